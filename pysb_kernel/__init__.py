@@ -1,0 +1,1 @@
+"""Python (sandboxed): run each cell under a profile, in a confined worker."""

@@ -1,0 +1,1 @@
+"""Trusted: the MCP server and agent-framework adapters over session."""

@@ -1,0 +1,1 @@
+"""Trusted: running and grading many notebooks, as adapters over session."""

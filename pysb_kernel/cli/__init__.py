@@ -1,0 +1,27 @@
+"""The `pysb-kernel` command. Each subcommand is a module with `configure` and `run`."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+COMMANDS = {
+    "install": "register the kernel of this Python environment with Jupyter",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Return 0 if all is well, 1 if a cell or check failed, 2 on wrong usage or a bad profile."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="pysb-kernel", description="Python (sandboxed)")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        # Only the chosen command is imported: some of them need extras.
+        if words[:1] == [name]:
+            command = importlib.import_module(f"{__name__}.{name}")
+            command.configure(subparser)
+            subparser.set_defaults(run=command.run)
+    arguments = parser.parse_args(words)
+    status: int = arguments.run(arguments)
+    return status

@@ -1,0 +1,3 @@
+from pysb_kernel.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Trusted: the Jupyter protocol, as an adapter over session."""

@@ -1,0 +1,1 @@
+"""The eval-* checker, rewriter, budgets and guards. Imports only the standard library."""

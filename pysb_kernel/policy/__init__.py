@@ -1,0 +1,1 @@
+"""Profiles and the decisions made from them. No processes, no sockets; imports only language."""

@@ -1,0 +1,1 @@
+"""Trusted: the one engine. Imports broker, gateway, output, policy and wire."""

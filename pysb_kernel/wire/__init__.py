@@ -1,0 +1,1 @@
+"""Frames and the data-only value codec. No I/O; imports nothing else of ours."""

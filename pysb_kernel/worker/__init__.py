@@ -1,0 +1,1 @@
+"""The untrusted side, which runs cell code. Imports only language, policy and wire."""
