@@ -4,14 +4,17 @@
 """
 
 import json
+import mmap
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 MAX_JSON_BYTES = 128 * 2**20
 MAX_FRAME_BYTES = 2**30
 MAX_BUFFERS = 4096
 
+_SCRATCH_BYTES = 2**16
 _PREFIX = struct.Struct("!IH")
 _encode_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -31,49 +34,103 @@ class Frame(NamedTuple):
 def encode(message: Message, buffers: Sequence[Buffer] = ()) -> list[Buffer]:
     """Return the pieces of a frame, to be sent in order. Buffers are not copied."""
     text = _encode_json(message).encode()
-    views = [memoryview(buffer).cast("B") if len(buffer) else b"" for buffer in buffers]
+    views = [view.cast("B") if view.nbytes else b"" for view in map(memoryview, buffers)]
     sizes = [len(view) for view in views]
     _check_sizes(len(text), len(sizes), sum(sizes))
     return [struct.pack(f"!IH{len(sizes)}I", len(text), len(sizes), *sizes) + text, *views]
 
 
 class FrameReader:
-    """Turns a byte stream into frames. A limit is checked before its bytes are awaited."""
+    """Turns a byte stream into frames. A limit is checked before its bytes are awaited.
+
+    Either `feed` it bytes, or read into `space()` and report the count to `filled`, which
+    copies a long frame only once.
+    """
 
     def __init__(self) -> None:
+        self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
         self._pending = bytearray()
+        self._long: memoryview | None = None
+        self._long_filled = 0
 
-    def feed(self, data: Buffer) -> Iterator[Frame]:
-        self._pending += data
+    def space(self) -> memoryview:
+        return self._scratch if self._long is None else self._long[self._long_filled :]
+
+    def filled(self, count: int) -> Iterator[Frame]:
+        if self._long is None:
+            self._pending += self._scratch[:count]
+        else:
+            self._long_filled += count
         return iter(self._take_frame, None)
 
+    def feed(self, data: Buffer) -> Iterator[Frame]:
+        frames: list[Frame] = []
+        rest = memoryview(data)
+        while rest:
+            space = self.space()
+            count = min(len(space), len(rest))
+            space[:count], rest = rest[:count], rest[count:]
+            frames += self.filled(count)
+        return iter(frames)
+
     def _take_frame(self) -> Frame | None:
-        pending = self._pending
-        if len(pending) < _PREFIX.size:
+        if self._long is not None:
+            if self._long_filled < len(self._long):
+                return None
+            data, self._long = self._long, None
+            return _parse(data)
+        size = _frame_size(self._pending)
+        if size is None:
             return None
-        json_size, count = _PREFIX.unpack_from(pending)
-        _check_sizes(json_size, count, 0)
-        start = _PREFIX.size + 4 * count
-        if len(pending) < start:
-            return None
-        sizes = struct.unpack_from(f"!{count}I", pending, _PREFIX.size)
-        _check_sizes(json_size, count, sum(sizes))
-        offset = start + json_size
-        end = offset + sum(sizes)
-        if len(pending) < end:
-            return None
-        message = _decode_json(pending[start:offset])
-        if not sizes:
-            del pending[:end]
-            return Frame(message)
-        # The frame keeps the storage, so that large buffers are not copied again.
-        self._pending = pending[end:]
-        view = memoryview(pending)
-        buffers = []
-        for size in sizes:
-            buffers.append(view[offset : offset + size])
-            offset += size
-        return Frame(message, buffers)
+        if size <= len(self._pending):
+            data = memoryview(self._pending[:size])
+            del self._pending[:size]
+            return _parse(data)
+        if size > _SCRATCH_BYTES:
+            self._long, self._long_filled = _untouched_memory(size), len(self._pending)
+            self._long[: self._long_filled] = self._pending
+            self._pending.clear()
+        return None
+
+
+def _untouched_memory(size: int) -> memoryview:
+    """Memory that costs nothing until it is written, so a sender pays for what it claims."""
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)
+
+
+def _layout(data: Buffer) -> tuple[int, int, tuple[int, ...]] | None:
+    """Return where the JSON starts, its size and the buffers' sizes, once they have arrived."""
+    if len(data) < _PREFIX.size:
+        return None
+    json_size, count = _PREFIX.unpack_from(data)
+    _check_sizes(json_size, count, 0)
+    start = _PREFIX.size + 4 * count
+    if len(data) < start:
+        return None
+    sizes = struct.unpack_from(f"!{count}I", data, _PREFIX.size)
+    _check_sizes(json_size, count, sum(sizes))
+    return start, json_size, sizes
+
+
+def _frame_size(data: Buffer) -> int | None:
+    layout = _layout(data)
+    return layout and layout[0] + layout[1] + sum(layout[2])
+
+
+def _parse(data: memoryview) -> Frame:
+    layout = _layout(data)
+    assert layout
+    start, json_size, sizes = layout
+    offset = start + json_size
+    message = _decode_json(data[start:offset])
+    buffers = []
+    for size in sizes:
+        buffers.append(data[offset : offset + size])
+        offset += size
+    return Frame(message, buffers or ())
 
 
 def _check_sizes(json_size: int, count: int, buffer_size: int) -> None:
@@ -92,9 +149,9 @@ def _refuse_constant(name: str) -> None:
 _decoder = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
-def _decode_json(text: bytearray) -> Message:
+def _decode_json(text: memoryview) -> Message:
     try:
-        message = _decoder.decode(text.decode())
+        message = _decoder.decode(str(text, "utf-8"))
     except (ValueError, RecursionError) as error:
         raise FrameError(f"a message is not valid JSON ({type(error).__name__})") from None
     if not isinstance(message, dict):

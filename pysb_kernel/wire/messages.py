@@ -1,0 +1,45 @@
+"""What host and worker say to each other. Each message names itself in `op`.
+
+The host sends one request at a time, and the worker ends each with `reply`:
+
+    execute   run a cell, or call one of its functions
+    jupyter   completion, inspection, history, is_complete or a comm message
+    export    encode variables       absorb    decode and bind them
+    copy      fork, and serve the new channel in the child
+    exit      run exit handlers and leave
+
+At any time it may send `profile` (language rules and environment), `locate` (which line is
+running) and `answer` (to a question). The worker's messages are in `FROM_WORKER`.
+"""
+
+from types import NoneType
+from typing import Any
+
+from pysb_kernel.wire.frames import FrameError, Message
+
+CHANNEL_FD = 3
+DOOR_FD = 4  # New channels for forked copies arrive here.
+
+FROM_WORKER: dict[str, dict[str, Any]] = {
+    "ready": {},
+    "started": {},
+    "reply": {"id": int, "content": dict},
+    "stream": {"parent": str, "name": str, "text": str, "flush": bool},
+    "publish": {"parent": str, "type": str, "content": dict, "metadata": dict, "lifted": list},
+    "located": {"line": (int, NoneType)},
+    # Questions, each of which the host ends with `answer`.
+    "input": {"id": int, "prompt": str, "password": bool},
+    "violations": {"id": int, "violations": list},
+    "tool": {"id": int, "name": str, "arguments": object},
+}
+
+
+def check_from_worker(message: Message) -> str:
+    """Return the message's `op` if it has that operation's fields; else raise `FrameError`."""
+    op = message.get("op")
+    if not isinstance(op, str) or op not in FROM_WORKER:
+        raise FrameError("a message has no known operation")
+    for field, kind in FROM_WORKER[op].items():
+        if field not in message or not isinstance(message[field], kind):
+            raise FrameError(f'a "{op}" message has no valid "{field}"')
+    return op
