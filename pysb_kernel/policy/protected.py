@@ -1,0 +1,158 @@
+"""What no rule opens: the files through which a cell could take over the host."""
+
+import os
+import site
+import sys
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from pysb_kernel.policy.places import SYSTEM_FOLDER, config_folder, home, state_folder, xdg
+
+StrPath = str | os.PathLike[str]
+
+_PREFIX_PARTS = ("bin", "lib", "lib64", "include", "etc", "share", "conda-meta", "pyvenv.cfg")
+_MODULE_ENDINGS = (".py", ".pyc", ".so", ".pth")
+
+
+@dataclass(frozen=True)
+class Protected:
+    """Real paths, each with all that lies below it."""
+
+    unwritable: frozenset[str] = frozenset()
+    unreadable: frozenset[str] = frozenset()
+    #: Folders on the host's `sys.path`. Data may be written there, but no module.
+    import_roots: frozenset[str] = frozenset()
+
+    @classmethod
+    def discover(
+        cls, folder: StrPath, environ: Mapping[str, str], extra: Iterable[StrPath] = ()
+    ) -> "Protected":
+        """List what this host must protect. `extra` paths are never writable either."""
+        unwritable = _real(
+            *_python_paths(os.path.realpath(folder)),
+            *_jupyter_paths(environ),
+            *(config_folder(environ), state_folder(environ), SYSTEM_FOLDER, "/proc", "/sys"),
+            *extra,
+        )
+        runtime = [f"{data}/runtime" for data in _jupyter_data(environ)]
+        return cls(
+            unwritable=unwritable,
+            unreadable=_real(*runtime, environ.get("JUPYTER_RUNTIME_DIR", "")),
+            import_roots=_real(*(entry or "." for entry in sys.path)),
+        )
+
+    def hiding(self, *paths: StrPath) -> "Protected":
+        """Add paths that are never readable, such as the connection file."""
+        return replace(self, unreadable=self.unreadable | _real(*paths))
+
+    @cached_property
+    def parents(self) -> frozenset[str]:
+        return parents_of(self.unwritable | self.unreadable | self.import_roots)
+
+    def why_unreadable(self, path: str) -> str | None:
+        if path.startswith("/proc/") and path[6:7].isdigit():
+            return "it belongs to another process"
+        if lies_in(path, self.unreadable):
+            return "it holds Jupyter's connection keys"
+        return None
+
+    def why_unwritable(self, path: str) -> str | None:
+        folder, name = os.path.split(path)
+        if is_profile_name(name):
+            return "it is a profile file"
+        if "/.git/" in path + "/":
+            return "Git runs programs that are named there"
+        if lies_in(path, self.unwritable):
+            return "the host or Jupyter loads code or settings from there"
+        in_package = name.startswith("__init__.") or folder.endswith((".dist-info", ".egg-info"))
+        if (in_package or folder.endswith("/__pycache__")) and (
+            os.path.dirname(folder) in self.import_roots
+        ):
+            return "the host imports modules from there"
+        if name.endswith(_MODULE_ENDINGS) and folder in self.import_roots:
+            return "the host imports modules from there"
+        return None
+
+    def to_json(self) -> dict[str, list[str]]:
+        return {name: sorted(getattr(self, name)) for name in self.__dataclass_fields__}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Protected":
+        return cls(**{name: frozenset(data[name]) for name in cls.__dataclass_fields__})
+
+
+def is_profile_name(name: str) -> bool:
+    return name == "sandbox.yaml" or name.endswith(".py-sandboxes")
+
+
+def lies_in(path: str, trees: Container[str]) -> bool:
+    while path:
+        if path in trees:
+            return True
+        path = path.rpartition("/")[0]
+    return "/" in trees
+
+
+def parents_of(paths: Iterable[str]) -> frozenset[str]:
+    """Return `paths` and every folder above them."""
+    found: set[str] = set()
+    for path in paths:
+        while path and path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0]
+    return frozenset(found)
+
+
+def _real(*paths: StrPath) -> frozenset[str]:
+    """Return where each path leads, and each symlink on the way, which must not be replaced."""
+    found = set()
+    for path in filter(None, paths):
+        found.add(os.path.realpath(path))
+        found.update(links_on_the_way(os.path.abspath(path)))
+    return frozenset(found)
+
+
+def links_on_the_way(path: str) -> Iterator[str]:
+    while path != (parent := os.path.dirname(path)):
+        if os.path.islink(path):
+            yield os.path.join(os.path.realpath(parent), os.path.basename(path))
+        path = parent
+
+
+def _python_paths(folder: str) -> Iterator[str]:
+    for prefix in {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}:
+        if lies_in(folder, {os.path.realpath(prefix)}):
+            # A project below /usr, or one that is its own virtual environment.
+            yield from (os.path.join(prefix, part) for part in _PREFIX_PARTS)
+        else:
+            yield prefix
+    yield sys.executable
+    yield site.getusersitepackages()
+    yield from (entry for entry in sys.path if entry.endswith(("-packages", ".zip", ".egg")))
+    package = os.path.dirname(os.path.dirname(__file__))
+    yield package
+    for entry in sys.path:
+        if os.path.isdir(providers := os.path.join(entry, "pysb_providers")):
+            yield providers
+
+
+def _jupyter_data(environ: Mapping[str, str]) -> list[str]:
+    usual = f"{xdg(environ, 'XDG_DATA_HOME', '.local/share')}/jupyter"
+    folders = (usual, f"{home(environ)}/.local/share/jupyter", environ.get("JUPYTER_DATA_DIR"))
+    return [folder for folder in folders if folder]
+
+
+def _jupyter_paths(environ: Mapping[str, str]) -> Iterator[str]:
+    yield from _jupyter_data(environ)
+    for name in ("jupyter", "ipython"):
+        yield f"{home(environ)}/.{name}"
+        yield f"{xdg(environ, 'XDG_CONFIG_HOME', '.config')}/{name}"
+        for parent in ("/etc", "/usr/local/etc", "/usr/share", "/usr/local/share"):
+            yield f"{parent}/{name}"
+    for variable in (
+        *("JUPYTER_CONFIG_DIR", "JUPYTER_CONFIG_PATH", "JUPYTER_PATH", "IPYTHONDIR"),
+        *("JUPYTERLAB_DIR", "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"),
+    ):
+        yield from environ.get(variable, "").split(os.pathsep)

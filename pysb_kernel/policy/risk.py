@@ -1,0 +1,73 @@
+"""How much a person gives away by accepting a rule."""
+
+import os
+
+from pysb_kernel.policy.globs import components
+
+_CREDENTIAL_WORDS = ("credential", "secret", "password", "passwd", "token", "id_rsa", "id_ecdsa")
+_CREDENTIAL_NAMES = {"shadow", "gshadow", "id_ed25519", "id_dsa", "kubeconfig", "sudoers"}
+_CREDENTIAL_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".kdbx", ".keytab", ".env", ".gpg")
+_SYSTEM_FOLDERS = {"bin", "boot", "dev", "etc", "lib", "proc", "run", "sbin", "sys", "usr", "var"}
+#: Each of these leads out of the language layer.
+_ESCAPES = frozenset(
+    {"builtins", "cffi", "ctypes", "gc", "importlib", "inspect", "marshal", "multiprocessing"}
+    | {"operator", "os", "pickle", "posix", "pty", "runpy", "subprocess", "sys"}
+    | {"compile", "delattr", "eval", "exec", "getattr", "globals", "setattr", "vars"}
+    | {"format", "format_map", "__import__", "*"}
+)
+
+
+def is_sensitive_path(path: str) -> bool:
+    """Tell whether `path` is, or lies in, a dotfile or something named like a credential."""
+    parts = components(path.lower())
+    if any(part.startswith(".") or part in ("secrets", "credentials") for part in parts):
+        return True
+    name = parts[-1] if parts else ""
+    return (
+        name in _CREDENTIAL_NAMES
+        or name.endswith(_CREDENTIAL_ENDINGS)
+        or (any(word in name for word in _CREDENTIAL_WORDS) and "tokeniz" not in name)
+        or path.startswith(("/etc/ssh/", "/etc/ssl/private"))
+    )
+
+
+def is_broad_path(path: str) -> bool:
+    """Tell whether `path` is a top-level folder or somebody's whole home."""
+    parts = components(path)
+    is_home = path == os.path.expanduser("~") or (len(parts) == 2 and parts[0] == "home")
+    return len(parts) <= 1 or is_home
+
+
+def is_private_host(target: str) -> bool:
+    import ipaddress
+
+    host = target.rpartition(":")[0].strip("[]") or target
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith((".localhost", ".local", ".internal"))
+    return not (getattr(address, "ipv4_mapped", None) or address).is_global
+
+
+def rate(kind: str, action: str, target: str, rule: str | None) -> str:
+    """Return low, medium or high."""
+    key = (rule or "").partition("=")[0]
+    if kind == "file":
+        return _rate_file(target, writing=action not in ("read", "list"), fixed=rule is None)
+    if kind == "net":
+        return "high" if action != "connect" or is_private_host(target) else "medium"
+    if kind in ("import", "language"):
+        escapes = target.partition(".")[0] in _ESCAPES or key == "eval-magic"
+        return "high" if escapes else "low"
+    if kind == "output":
+        return "high" if rule == "outputs=trusted" else "low"
+    return {"budget": "low", "api": "medium"}.get(kind, "high")
+
+
+def _rate_file(path: str, *, writing: bool, fixed: bool) -> str:
+    if fixed or is_sensitive_path(path) or is_broad_path(path):
+        return "high"
+    system = components(path)[0] in _SYSTEM_FOLDERS
+    if writing:
+        return "high" if system else "medium"
+    return "medium" if system else "low"
