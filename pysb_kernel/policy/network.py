@@ -1,0 +1,322 @@
+"""Network rules and secrets as data: their forms, and how they are read and written.
+
+Decisions are in `network_decisions`; containment is at the end of this module.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.network_http import HTTP_KEYS, HttpRule, parse_http_rule
+
+Ports = tuple[tuple[int, int], ...]
+
+DEFAULT_PORT = 443
+MAX_PORT = 65535
+ALL_PORTS: Ports = ((0, MAX_PORT),)
+MAX_RULE_LENGTH = 16_384
+
+_PROTOCOLS = frozenset({"tcp", "udp"})
+_DIRECTIONS = frozenset({"IN", "OUT"})
+_TCP = frozenset({"tcp"})
+_OUT = frozenset({"OUT"})
+
+
+@dataclass(frozen=True)
+class NetRule:
+    """One entry of `net`. Its `str` is a value that `parse_net_rule` reads back."""
+
+    host: str
+    ports: Ports = ((DEFAULT_PORT, DEFAULT_PORT),)
+    allow: bool = True
+    protocols: frozenset[str] = _TCP
+    directions: frozenset[str] = _OUT
+    http: HttpRule | None = None
+    # Cut from a wildcard by `meet`. Like that wildcard, it cannot reach Jupyter's ports.
+    from_wildcard: bool = False
+
+    def __str__(self) -> str:
+        if not self.allow or self.protocols != _TCP or self.directions != _OUT:
+            return self.long_form()
+        short = hosts.join(self.host, _ports_text(self.ports))
+        return json.dumps({"host": short, **self.http.to_json()}) if self.http else short
+
+    def long_form(self) -> str:
+        """The form that `.py-sandboxes` uses. It cannot hold HTTP conditions."""
+        return "|".join(
+            (
+                "ALLOW" if self.allow else "DENY",
+                ",".join(sorted(self.protocols)),
+                self.host,
+                _ports_text(self.ports),
+                ",".join(sorted(self.directions)),
+            )
+        )
+
+    @property
+    def exact(self) -> bool:
+        """Whether it names one port of one address, or of `localhost`."""
+        (low, high), *others = self.ports
+        return low == high and not others and not self.from_wildcard and hosts.is_one(self.host)
+
+    def has_port(self, port: int) -> bool:
+        return any(low <= port <= high for low, high in self.ports)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "rule": self.long_form(),
+            "http": self.http.to_json() if self.http else None,
+            "from_wildcard": self.from_wildcard,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "NetRule":
+        http = parse_http_rule(data["http"]) if data["http"] else None
+        return replace(_parse_long(data["rule"]), http=http, from_wildcard=data["from_wildcard"])
+
+
+@dataclass(frozen=True)
+class Secret:
+    """A variable whose real value the gateway puts into requests to `hosts`."""
+
+    name: str
+    from_env: str
+    hosts: tuple[NetRule, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        listed = [rule.to_json() for rule in self.hosts]
+        return {"name": self.name, "from_env": self.from_env, "hosts": listed}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Secret":
+        return cls(data["name"], data["from_env"], tuple(map(NetRule.from_json, data["hosts"])))
+
+
+def parse_net_rule(entry: object) -> NetRule:
+    """Read one entry of `net`, in any form. A ValueError says how to mend it."""
+    if isinstance(entry, Mapping):
+        return _parse_mapping(entry)
+    if not isinstance(entry, str):
+        raise ValueError("a net rule is text such as pypi.org:443, or a mapping with a host")
+    if len(entry) > MAX_RULE_LENGTH:
+        raise ValueError(f"a net rule may have at most {MAX_RULE_LENGTH:,} characters")
+    text = entry.strip()
+    if text.startswith("{"):
+        try:
+            return _parse_mapping(json.loads(text))
+        except (json.JSONDecodeError, RecursionError):
+            raise ValueError(f"{text!r} is not a JSON object") from None
+    return _parse_long(text) if "|" in text else _parse_short(text)
+
+
+def parse_secret(name: object, entry: object) -> Secret:
+    """Read one entry of `secrets`. A ValueError says how to mend it."""
+    variable = _variable(name)
+    if not isinstance(entry, Mapping):
+        raise ValueError(f"write {variable}: {{from-env: {variable}, hosts: [api.example.org]}}")
+    _check_keys(entry, ("from-env", "hosts"))
+    listed = entry.get("hosts")
+    if not listed:
+        raise ValueError(f"secret {variable} needs hosts: the servers that may receive it")
+    rules = tuple(map(parse_net_rule, listed if isinstance(listed, list | tuple) else [listed]))
+    for rule in rules:
+        if not rule.allow or rule.protocols != _TCP or rule.directions != _OUT:
+            raise ValueError(f"write the hosts of secret {variable} as host or host:port")
+    return Secret(variable, _variable(entry.get("from-env", variable)), rules)
+
+
+def _variable(name: object) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{name!r} is not a variable's name; use letters, digits and _")
+    return name
+
+
+def _check_keys(entry: Mapping[Any, Any], known: Sequence[str]) -> None:
+    for key in entry:
+        if key not in known:
+            from difflib import get_close_matches
+
+            nearest = get_close_matches(str(key), known, 1, 0)[0]
+            raise ValueError(f"unknown key {key!r}; did you mean {nearest!r}?")
+
+
+def _parse_mapping(entry: Mapping[Any, Any]) -> NetRule:
+    _check_keys(entry, ("host", *HTTP_KEYS))
+    host = entry.get("host")
+    if not isinstance(host, str):
+        raise ValueError("a net rule needs a host, such as {host: api.example.org}")
+    return replace(_parse_short(host.strip()), http=parse_http_rule(entry))
+
+
+def _parse_short(text: str) -> NetRule:
+    if "://" in text:
+        raise ValueError(f"{text!r} is a URL; write its host or host:port, without the scheme")
+    if match := re.fullmatch(r"\[(.*)\](?::(.*))?|([^:]*):([^:]*)", text):
+        host, ports = match.group(1, 2) if match[3] is None else match.group(3, 4)
+    else:
+        host, ports = text, None
+    pattern = hosts.parse_pattern(host)
+    return NetRule(pattern) if ports is None else NetRule(pattern, _parse_ports(ports))
+
+
+def _parse_long(text: str) -> NetRule:
+    fields = [field.strip() for field in text.split("|")]
+    if len(fields) != 5:
+        raise ValueError(f"{text!r} needs five fields, as in ALLOW|tcp|pypi.org|443|OUT")
+    verdict, protocols, host, ports, directions = fields
+    if verdict.upper() not in ("ALLOW", "DENY"):
+        raise ValueError(f"a net rule starts with ALLOW or DENY, not {verdict!r}")
+    return NetRule(
+        hosts.parse_pattern(host.removeprefix("[").removesuffix("]")),
+        _parse_ports(ports),
+        verdict.upper() == "ALLOW",
+        _parse_words(protocols.lower().replace("any", "*"), _PROTOCOLS),
+        _parse_words(directions.upper(), _DIRECTIONS),
+    )
+
+
+def _parse_words(text: str, known: frozenset[str]) -> frozenset[str]:
+    words = frozenset(word.strip() for word in text.split(","))
+    if not words <= known | {"*"}:
+        raise ValueError(f"{text!r} must be {', '.join(sorted(known))} or *")
+    return known if "*" in words else words
+
+
+def _parse_ports(text: str) -> Ports:
+    ranges = []
+    for part in map(str.strip, text.split(",")):
+        match = re.fullmatch(
+            r"([0-9]{1,5})(?: *(-) *([0-9]{1,5})?)?", "0-" if part == "*" else part
+        )
+        if match:
+            low = int(match[1])
+            high = int(match[3] or MAX_PORT) if match[2] else low
+        if not match or not low <= high <= MAX_PORT:
+            raise ValueError(f"{part!r} is not a port; write 443, 8000-8100, 80,443 or *")
+        ranges.append((low, high))
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+        else:
+            merged.append((low, high))
+    return tuple(merged)
+
+
+def _ports_text(ports: Ports) -> str:
+    if ports == ALL_PORTS:
+        return "*"
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in ports)
+
+
+def within(inner: Sequence[NetRule], outer: Sequence[NetRule]) -> bool:
+    return breach(inner, outer) is None
+
+
+def breach(inner: Sequence[NetRule], outer: Sequence[NetRule]) -> str | None:
+    """Describe an access that `inner` may allow and `outer` refuses. Unsure counts as one."""
+    allowed = [rule for rule in inner if rule.allow]
+    known = set(outer)
+    for rule in allowed:
+        if rule not in known and not any(wide.allow and _covers(wide, rule) for wide in outer):
+            return f"reach {rule}"
+    for ban in outer:
+        if ban.allow or any(not own.allow and _bans_all_of(own, ban) for own in inner):
+            continue
+        for rule in allowed:
+            if _may_overlap(rule, ban):
+                return f"reach {rule} in spite of {ban}"
+    return None
+
+
+def meet(first: Sequence[NetRule], second: Sequence[NetRule]) -> tuple[NetRule, ...]:
+    """Rules that allow only what both allow."""
+    others = [rule for rule in second if rule.allow]
+    known = set(others)
+    kept: list[NetRule | None] = []
+    for rule in first:
+        if not rule.allow or rule in known:
+            kept.append(rule)
+        else:
+            kept += [_common(rule, other) for other in others]
+    kept += [rule for rule in second if not rule.allow]
+    return tuple(dict.fromkeys(rule for rule in kept if rule))
+
+
+def secrets_breach(inner: Sequence[Secret], outer: Sequence[Secret]) -> str | None:
+    for secret in inner:
+        if beyond := breach(secret.hosts, _hosts_of(secret, outer)):
+            return f"use the secret {secret.name} to {beyond}"
+    return None
+
+
+def secrets_meet(first: Sequence[Secret], second: Sequence[Secret]) -> tuple[Secret, ...]:
+    cut = (replace(secret, hosts=meet(secret.hosts, _hosts_of(secret, second))) for secret in first)
+    return tuple(secret for secret in cut if secret.hosts)
+
+
+def _hosts_of(secret: Secret, others: Sequence[Secret]) -> list[NetRule]:
+    same = (other for other in others if other.from_env == secret.from_env)
+    return [rule for other in same if other.name == secret.name for rule in other.hosts]
+
+
+def _common_ports(first: Ports, second: Ports) -> Ports:
+    pairs = ((max(a[0], b[0]), min(a[1], b[1])) for a in first for b in second)
+    return tuple((low, high) for low, high in pairs if low <= high)
+
+
+def _spans(wide: NetRule, narrow: NetRule) -> bool:
+    return (
+        narrow.protocols <= wide.protocols
+        and narrow.directions <= wide.directions
+        and _common_ports(narrow.ports, wide.ports) == narrow.ports
+    )
+
+
+def _opens_all_of(wide: NetRule, narrow: NetRule) -> bool:
+    if narrow.directions == {"IN"} and wide.host == "*":
+        return True
+    return hosts.covers(wide.host, narrow.host)
+
+
+def _covers(wide: NetRule, narrow: NetRule) -> bool:
+    return (
+        _spans(wide, narrow)
+        and _opens_all_of(wide, narrow)
+        and (wide.http is None or (narrow.http is not None and narrow.http.within(wide.http)))
+    )
+
+
+def _bans_all_of(wide: NetRule, narrow: NetRule) -> bool:
+    return _spans(wide, narrow) and wide.host in ("*", narrow.host)
+
+
+def _may_overlap(rule: NetRule, ban: NetRule) -> bool:
+    return bool(
+        rule.protocols & ban.protocols
+        and rule.directions & ban.directions
+        and _common_ports(rule.ports, ban.ports)
+        and hosts.may_overlap(rule.host, ban.host)
+    )
+
+
+def _common(first: NetRule, second: NetRule) -> NetRule | None:
+    if _opens_all_of(second, first):
+        host = first.host
+    elif _opens_all_of(first, second):
+        host = second.host
+    else:
+        return None
+    http = first.http or second.http
+    if first.http and second.http and (http := first.http.meet(second.http)) is None:
+        return None
+    ports = _common_ports(first.ports, second.ports)
+    protocols = first.protocols & second.protocols
+    directions = first.directions & second.directions
+    if not (ports and protocols and directions):
+        return None
+    rule = NetRule(host, ports, True, protocols, directions, http)
+    return replace(rule, from_wildcard=rule.exact and not (first.exact and second.exact))

@@ -1,0 +1,137 @@
+"""What net rules say of one access, and the narrowest rule that would allow it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.network import NetRule
+from pysb_kernel.policy.network_http import HttpRule, Request
+
+
+class Destination(NamedTuple):
+    """Where code wants to connect, send or listen. `host` is a canonical name or address."""
+
+    host: str
+    port: int
+    protocol: str = "tcp"
+    direction: str = "OUT"
+
+    def __str__(self) -> str:
+        return hosts.join(self.host, self.port)
+
+    @property
+    def action(self) -> str:
+        if self.direction == "IN":
+            return "listen"
+        return "connect" if self.protocol == "tcp" else "send"
+
+    @property
+    def address(self) -> hosts.Address | None:
+        """Its address, if that is known without asking a resolver."""
+        local = self.host == hosts.LOCALHOST
+        return hosts.parse_address(hosts.LOCALHOST_ADDRESSES[0] if local else self.host)
+
+    def rule(self, http: HttpRule | None = None) -> NetRule:
+        """The rule that allows this and no more."""
+        ports = ((self.port, self.port),)
+        return NetRule(
+            self.host, ports, True, frozenset({self.protocol}), frozenset({self.direction}), http
+        )
+
+
+class Objection(NamedTuple):
+    """Why an access is refused. `rule` would allow it; None if no rule can."""
+
+    action: str
+    target: str
+    rule: NetRule | None
+    detail: str = ""
+
+    @property
+    def rule_text(self) -> str | None:
+        return f"net={self.rule}" if self.rule else None
+
+
+def admitting(rules: Sequence[NetRule], destination: Destination) -> list[NetRule]:
+    """The ALLOW rules that match the destination."""
+    relevant = [rule for rule in rules if rule.allow and _applies(rule, destination)]
+    address = destination.address
+    if address is None:
+        return [rule for rule in relevant if hosts.matches_name(rule.host, destination.host)]
+    matches = hosts.holds if destination.direction == "IN" else hosts.opens
+    return [rule for rule in relevant if matches(rule.host, address)]
+
+
+def judge(rules: Sequence[NetRule], destination: Destination) -> Objection | None:
+    """Judge a destination as the code named it, before any name is resolved."""
+    action, target = destination.action, str(destination)
+    if ban := _ban(rules, destination):
+        return Objection(action, target, None, f"The rule {ban} forbids it.")
+    if admitting(rules, destination):
+        return None
+    return Objection(action, target, destination.rule())
+
+
+def judge_resolved(
+    rules: Sequence[NetRule], destination: Destination, address: hosts.Address
+) -> Objection | None:
+    """Judge one address that an allowed name resolved to."""
+    action, target = destination.action, str(destination)
+    resolved = destination._replace(host=str(address))
+    if ban := _ban(rules, resolved):
+        return Objection(action, target, None, f"It resolves to {address}, which {ban} forbids.")
+    closed = hosts.closed_range(address)
+    if closed and not admitting(rules, resolved):
+        detail = f"It resolves to the {closed[0]} address {address}, which needs its own rule."
+        return Objection(action, target, resolved.rule(), detail)
+    return None
+
+
+def judge_request(
+    admitted_by: Sequence[NetRule], destination: Destination, request: Request
+) -> Objection | None:
+    """Judge one HTTP request by the rules that admitted its connection."""
+    if any(rule.http is None or rule.http.allows(request) for rule in admitted_by):
+        return None
+    # A literal star would turn into a wildcard, and so into more than was asked for.
+    narrowest = HttpRule(tuple(sorted(request.methods)), (request.path,))
+    exact = "*" not in request.path + "".join(request.methods) and narrowest.allows(request)
+    rule = destination.rule(narrowest if exact else None)
+    return Objection("request", f"{request.method} {destination}{request.path}", rule)
+
+
+def may_resolve(rules: Sequence[NetRule], name: str) -> bool:
+    """Whether some port of the name is allowed, so that a resolver may hear of it."""
+    for rule in rules:
+        if rule.allow and "OUT" in rule.directions and hosts.matches_name(rule.host, name):
+            ends = (port for span in rule.ports for port in span)
+            tried = (Destination(name, port, kind) for port in ends for kind in rule.protocols)
+            if any(_ban(rules, destination) is None for destination in tried):
+                return True
+    return False
+
+
+def is_closed(rule: NetRule) -> bool:
+    """Whether the rule opens a private, loopback or otherwise closed address."""
+    return any(hosts.closed_range(net.network_address) for net in hosts.networks_of(rule.host))
+
+
+def _applies(rule: NetRule, destination: Destination) -> bool:
+    return (
+        destination.protocol in rule.protocols
+        and destination.direction in rule.directions
+        and rule.has_port(destination.port)
+    )
+
+
+def _ban(rules: Sequence[NetRule], destination: Destination) -> NetRule | None:
+    address = destination.address
+    for rule in rules:
+        if rule.allow or not _applies(rule, destination):
+            continue
+        if address is None:
+            if hosts.matches_name(rule.host, destination.host):
+                return rule
+        elif any(hosts.holds(rule.host, form) for form in (address, *hosts.embedded(address))):
+            return rule
+    return None
