@@ -1,0 +1,81 @@
+import { Kernel, KernelMessage } from '@jupyterlab/services';
+import { JSONObject, PromiseDelegate, UUID } from '@lumino/coreutils';
+
+import { COMM_TARGET, Operations, PROTOCOL_VERSION } from './protocol';
+
+/**
+ * Requests to the host of one run of a kernel, and its answers.
+ *
+ * The comm's id is random and never reaches the worker, so only the host can speak on it. Plain
+ * messages are used because `createComm` serves only the first notebook that shares a kernel.
+ */
+export class Connection {
+  constructor(
+    private readonly kernel: Kernel.IKernelConnection,
+    private readonly onChange: () => void
+  ) {
+    kernel.iopubMessage.connect(this.receive, this);
+    this.send('comm_open', { version: PROTOCOL_VERSION });
+  }
+
+  async request<Op extends keyof Operations>(
+    op: Op,
+    fields: Operations[Op][0]
+  ): Promise<Operations[Op][1]> {
+    const request = UUID.uuid4();
+    const answer = new PromiseDelegate<object>();
+    this.send('comm_msg', { ...fields, op, request });
+    this.waiting.set(request, answer);
+    return answer.promise;
+  }
+
+  close(): void {
+    this.kernel.iopubMessage.disconnect(this.receive, this);
+    if (this.kernel.connectionStatus === 'connected' && isRunning(this.kernel)) {
+      this.send('comm_close', {});
+    }
+    for (const answer of this.waiting.values()) {
+      answer.reject(new Error('The kernel went away before it answered.'));
+    }
+    this.waiting.clear();
+  }
+
+  private send(msgType: 'comm_open' | 'comm_msg' | 'comm_close', data: JSONObject): void {
+    const target = msgType === 'comm_open' ? { target_name: COMM_TARGET } : {};
+    const message = KernelMessage.createMessage<KernelMessage.ICommMsgMsg<'shell'>>({
+      msgType: msgType as 'comm_msg',
+      channel: 'shell',
+      username: this.kernel.username,
+      session: this.kernel.clientId,
+      content: { comm_id: this.commId, data, ...target }
+    });
+    // A restart rejects the future; `close` is what tells the callers.
+    this.kernel.sendShellMessage(message, false, true).done.catch(() => undefined);
+  }
+
+  private receive(_: unknown, message: KernelMessage.IIOPubMessage): void {
+    if (!KernelMessage.isCommMsgMsg(message) || message.content.comm_id !== this.commId) {
+      return;
+    }
+    const data = message.content.data as { op: string; request?: string; message?: string };
+    if (data.op === 'changed') {
+      this.onChange();
+      return;
+    }
+    const answer = this.waiting.get(data.request ?? '');
+    this.waiting.delete(data.request ?? '');
+    if (data.op === 'error') {
+      answer?.reject(new Error(data.message));
+    } else {
+      answer?.resolve(data);
+    }
+  }
+
+  private readonly commId = UUID.uuid4();
+  private readonly waiting = new Map<string, PromiseDelegate<object>>();
+}
+
+export function isRunning(kernel: Kernel.IKernelConnection): boolean {
+  const between = ['starting', 'restarting', 'autorestarting', 'terminating', 'dead'];
+  return !kernel.isDisposed && !between.includes(kernel.status);
+}

@@ -1,0 +1,165 @@
+import { Cell } from '@jupyterlab/cells';
+import * as React from 'react';
+
+import { SandboxedNotebook } from '../model/notebook';
+import { Denial } from '../model/protocol';
+import { isAcceptable } from '../model/sandbox';
+import { Action, Attempt, OWN_KEYS, Shield, useArmed, useAttempt } from './controls';
+import { reviewDenials } from './dialogs';
+import { Risk } from './risk';
+import { Literal, Visible } from './text';
+import { SCOPES, SCOPE_ORDER, headline } from './wording';
+
+interface CardProps {
+  notebook: SandboxedNotebook;
+  denial: Denial;
+  /** Absent where the card stands outside its cell. */
+  cell?: Cell;
+}
+
+/** One denial, in the live kernel's words, with the ways forward. */
+export function Card(props: CardProps): React.JSX.Element {
+  const { denial } = props;
+  const [folder, setFolder] = React.useState(false);
+  const attempt = useAttempt();
+  const acceptable = isAcceptable(props.denial);
+  const rule = denial.accepted?.rule ?? (folder ? denial.folder_rule : denial.rule);
+  const needsReason = !denial.rule || !['file', 'net', 'import'].includes(denial.kind);
+  return (
+    <div
+      className="pysb-card"
+      data-status={denial.status}
+      role="group"
+      aria-label="Sandbox denial"
+      {...OWN_KEYS}
+    >
+      <Heading denial={denial} />
+      {needsReason && !denial.accepted && (
+        <p>
+          <Visible text={denial.message} />
+        </p>
+      )}
+      {rule && (
+        <div className="pysb-row">
+          <span className="pysb-label">Rule</span>
+          <span className="pysb-rule">
+            <Literal text={rule} />
+          </span>
+          {acceptable && denial.folder_rule && (
+            <Check label="Whole folder" checked={folder} onChange={setFolder} />
+          )}
+        </div>
+      )}
+      {acceptable && <Risk denial={denial} folder={folder} />}
+      {denial.obstacle && !denial.accepted && (
+        <p className="pysb-note">
+          <Visible text={denial.obstacle} />
+        </p>
+      )}
+      <Choices {...props} folder={folder} attempt={attempt} />
+      {attempt.failure}
+    </div>
+  );
+}
+
+function Heading({ denial }: { denial: Denial }): React.JSX.Element {
+  return (
+    <div className="pysb-heading">
+      <span className="pysb-title">
+        <Shield />
+        <strong role="status">{headline(denial)}:</strong> <Visible text={denial.action} />{' '}
+        <Literal text={denial.target} />
+      </span>
+      <span className="pysb-note">
+        {denial.count > 1 && `${denial.count} times · `}
+        {denial.line !== null && `line ${denial.line} · `}
+        profile <Visible text={denial.profile} />
+      </span>
+    </div>
+  );
+}
+
+function Choices(props: CardProps & { folder: boolean; attempt: Attempt }): React.JSX.Element {
+  const { notebook, denial, cell, folder, attempt } = props;
+  const { sandbox, settings } = notebook;
+  const disabled = !useArmed(denial.id) || attempt.busy;
+  const held = denial.status === 'held';
+  const acceptable = isAcceptable(props.denial);
+  const ended = cell && !held && !notebook.runs.isRunning(cell.model.id);
+  const ids = cell ? notebook.denialIds(cell) : [];
+  const open = ids.map(id => sandbox.denial(id)).filter(isAcceptable);
+  return (
+    <div className="pysb-actions">
+      {acceptable &&
+        SCOPE_ORDER.map(scope => (
+          <Action
+            key={scope}
+            label={SCOPES[scope].label}
+            title={SCOPES[scope].hint}
+            primary={scope === 'once'}
+            disabled={disabled}
+            onClick={() => attempt.start(() => notebook.allow([denial], scope, cell, folder))}
+          />
+        ))}
+      {held && (
+        <Action
+          label="Refuse"
+          title="Let the call fail"
+          disabled={disabled}
+          onClick={() => attempt.start(() => sandbox.request('refuse', { id: denial.id }))}
+        />
+      )}
+      {cell && open.length > 1 && open.at(-1)?.id === denial.id && (
+        <Action
+          label={`Allow all ${open.length}…`}
+          title="Review and accept all of this cell's rules together"
+          disabled={disabled}
+          onClick={() => attempt.start(() => reviewDenials(notebook, cell))}
+        />
+      )}
+      {ended && acceptable && (
+        <Check
+          label="Then run again"
+          checked={settings.values.runAgain}
+          onChange={checked => settings.setRunAgain(checked)}
+        />
+      )}
+      {ended && denial.accepted && !denial.accepted.continued && (
+        <Action label="Run again" primary={!open.length} onClick={() => notebook.run(cell)} />
+      )}
+    </div>
+  );
+}
+
+function Check(props: {
+  label: string;
+  checked: boolean;
+  onChange: (checked: boolean) => void;
+}): React.JSX.Element {
+  const { label, checked, onChange } = props;
+  return (
+    <label className="pysb-check">
+      <input type="checkbox" checked={checked} onChange={event => onChange(event.target.checked)} />
+      {label}
+    </label>
+  );
+}
+
+/** An output that the live kernel does not vouch for. It offers nothing, and shows no rule. */
+export function InertCard({ savedText }: { savedText: string }): React.JSX.Element {
+  const [open, setOpen] = React.useState(false);
+  return (
+    <div className="pysb-card" data-status="inert" {...OWN_KEYS}>
+      <details onToggle={event => setOpen(event.currentTarget.open)}>
+        <summary>
+          A saved denial that the running kernel does not know. Run the cell again to act on it.
+        </summary>
+        {open && (
+          <p>
+            Unverified text from the notebook: <Visible text={savedText} />
+          </p>
+        )}
+      </details>
+    </div>
+  );
+}

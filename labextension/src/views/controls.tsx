@@ -1,0 +1,90 @@
+import { Button, LabIcon } from '@jupyterlab/ui-components';
+import { ISignal } from '@lumino/signaling';
+import * as React from 'react';
+
+import { Visible } from './text';
+
+const ARMING_MILLISECONDS = 400;
+
+export const shieldIcon = new LabIcon({
+  name: 'pysb-kernel:shield',
+  svgstr:
+    '<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">' +
+    '<path class="jp-icon3" fill="#616161" fill-rule="evenodd" ' +
+    'd="M12 1.5 3.5 4.7V11c0 5.3 3.4 9.6 8.5 11.5C17.1 20.6 20.5 16.3 20.5 11V4.7z' +
+    'M12 3.7 18.5 6.1V11c0 4.2-2.5 7.6-6.5 9.3z"/></svg>'
+});
+
+export function Shield(): React.JSX.Element {
+  return <shieldIcon.react tag="span" className="pysb-icon" />;
+}
+
+/** Keeps Enter and Space for a focused control, where the notebook would take them as commands. */
+export const OWN_KEYS = { 'data-lm-suppress-shortcuts': 'true' };
+
+/** Render again whenever a signal fires. */
+export function useSignal(signal: ISignal<unknown, unknown>): void {
+  const [, render] = React.useReducer((count: number) => count + 1, 0);
+  React.useEffect(() => {
+    signal.connect(render);
+    render(); // It may have fired between the first render and this effect.
+    return () => void signal.disconnect(render);
+  }, [signal]);
+}
+
+/**
+ * False for a moment after `shown` changes. Cell code chooses when a denial appears, so a click
+ * that was meant for what stood there before must not land on it.
+ */
+export function useArmed(shown: string): boolean {
+  const [armedFor, setArmedFor] = React.useState<string | null>(null);
+  React.useEffect(() => {
+    const timer = setTimeout(() => setArmedFor(shown), ARMING_MILLISECONDS);
+    return () => clearTimeout(timer);
+  }, [shown]);
+  return armedFor === shown;
+}
+
+export interface Attempt {
+  busy: boolean;
+  /** The kernel's reason, if the last attempt failed. */
+  failure: React.JSX.Element | null;
+  start: (work: () => Promise<unknown>) => void;
+}
+
+export function useAttempt(): Attempt {
+  const [busy, setBusy] = React.useState(false);
+  const [reason, setReason] = React.useState('');
+  const start = (work: () => Promise<unknown>) => {
+    setBusy(true);
+    setReason('');
+    work()
+      .catch((error: unknown) => setReason(reasonOf(error)))
+      .finally(() => setBusy(false));
+  };
+  const failure = reason ? (
+    <p className="pysb-failure" role="alert">
+      <Visible text={reason} />
+    </p>
+  ) : null;
+  return { busy, failure, start };
+}
+
+export function reasonOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function Action(props: {
+  label: string;
+  onClick: () => void;
+  title?: string;
+  primary?: boolean;
+  disabled?: boolean;
+}): React.JSX.Element {
+  const { label, primary, ...button } = props;
+  return (
+    <Button type="button" className={`pysb-action${primary ? ' pysb-primary' : ''}`} {...button}>
+      {label}
+    </Button>
+  );
+}

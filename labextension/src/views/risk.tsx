@@ -1,0 +1,13 @@
+import * as React from 'react';
+
+import { Denial } from '../model/protocol';
+import { RISKS, consequence, riskOf } from './wording';
+
+export function Risk({ denial, folder }: { denial: Denial; folder: boolean }): React.JSX.Element {
+  const risk = riskOf(denial, folder);
+  return (
+    <p className="pysb-risk" data-risk={risk}>
+      <strong>{RISKS[risk]}.</strong> {consequence(denial, folder)}
+    </p>
+  );
+}

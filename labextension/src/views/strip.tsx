@@ -1,0 +1,116 @@
+import { Cell } from '@jupyterlab/cells';
+import { ReactWidget } from '@jupyterlab/ui-components';
+import { PanelLayout } from '@lumino/widgets';
+import * as React from 'react';
+
+import { SandboxedNotebook } from '../model/notebook';
+import { Budgets, CellReport } from '../model/protocol';
+import { selectedProfile } from '../model/selector';
+import { OWN_KEYS, Shield, useSignal } from './controls';
+import { openPicker } from './picker';
+import { Visible, visibleString } from './text';
+
+/** Put the strip, with the profile's badge and the use of budgets, under each code cell's input. */
+export function addStrips(notebook: SandboxedNotebook): void {
+  const { content } = notebook.panel;
+  const seen = new WeakSet<Cell>();
+  const add = async (cell: Cell) => {
+    seen.add(cell);
+    await cell.ready; // A cell far out of view has no input yet.
+    if (!cell.isDisposed) {
+      const layout = cell.layout as PanelLayout;
+      const input = layout.widgets.findIndex(part => part.hasClass('jp-Cell-inputWrapper'));
+      layout.insertWidget(input + 1, ReactWidget.create(<Strip {...{ notebook, cell }} />));
+    }
+  };
+  const addMissing = () => {
+    if (notebook.sandbox.description) {
+      const missing = content.widgets.filter(cell => cell.model.type === 'code' && !seen.has(cell));
+      missing.forEach(cell => void add(cell));
+    }
+  };
+  notebook.sandbox.changed.connect(addMissing);
+  // The notebook makes a new cell's widget in answer to the same change, so look afterwards.
+  content.model?.cells.changed.connect(() => queueMicrotask(addMissing), notebook);
+}
+
+function Strip({ notebook, cell }: { notebook: SandboxedNotebook; cell: Cell }) {
+  const { sandbox, settings, runs } = notebook;
+  const [model] = React.useState(cell.model); // A disposed cell forgets its model.
+  useSignal(notebook.changed);
+  useSignal(model.contentChanged);
+  if (!sandbox.description || model.isDisposed) {
+    return null;
+  }
+  const selected = selectedProfile(model.sharedModel.getSource());
+  const name = selected ?? sandbox.description.default;
+  const { badges, showBudgets } = settings.values;
+  const badged = badges === 'always' || (badges === 'selected' && selected !== null);
+  const report = showBudgets ? runs.report(model.id) : undefined;
+  const budgets = sandbox.profile(report?.profile)?.budgets;
+  const kind = selected === null ? 'default' : sandbox.profile(name) ? 'selected' : 'unknown';
+  return (
+    <div className="pysb-strip" {...OWN_KEYS}>
+      {report && budgets && <Meters usage={report.usage} budgets={budgets} />}
+      {badged && name !== null && (
+        <button
+          type="button"
+          className="pysb-badge"
+          data-kind={kind}
+          aria-haspopup="menu"
+          title={kind === 'unknown' ? 'No profile has this name' : "Choose this cell's profile"}
+          aria-label={`Sandbox profile: ${visibleString(name)}`}
+          onClick={() => openPicker(sandbox, cell)}
+        >
+          <Shield />
+          <Visible text={name} />
+        </button>
+      )}
+    </div>
+  );
+}
+
+const plain = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 });
+const compact = new Intl.NumberFormat('en', { maximumSignificantDigits: 3, notation: 'compact' });
+
+const duration = (seconds: number) =>
+  seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${plain.format(seconds)} s`;
+const size = (bytes: number) =>
+  bytes < 1e9 ? `${plain.format(bytes / 1e6)} MB` : `${plain.format(bytes / 1e9)} GB`;
+const amount = (count: number) => compact.format(count);
+
+function Meters({ usage, budgets }: { usage: CellReport['usage']; budgets: Budgets }) {
+  return (
+    <>
+      <Meter label="time" used={usage.wall_seconds} limit={budgets.seconds} format={duration} />
+      <Meter
+        label="iterations"
+        used={usage.iterations}
+        limit={budgets.iterations}
+        format={amount}
+      />
+      <Meter label="memory" used={usage.peak_memory_bytes} limit={budgets.memory} format={size} />
+    </>
+  );
+}
+
+function Meter(props: {
+  label: string;
+  used: number | null | undefined;
+  limit: number | null;
+  format: (value: number) => string;
+}) {
+  const { label, used, limit, format } = props;
+  if (typeof used !== 'number' || !limit) {
+    return null;
+  }
+  const share = Math.min(used / limit, 1);
+  return (
+    <span className="pysb-meter" data-level={share === 1 ? 'spent' : share > 0.8 ? 'near' : 'low'}>
+      <span className="pysb-meter-track" aria-hidden>
+        <span style={{ width: `${share * 100}%` }} />
+      </span>
+      {`${label} ${format(used)} of ${format(limit)}`}
+    </span>
+  );
+}
