@@ -103,7 +103,7 @@ def _missing_tool() -> str | None:
     version = tuple(int(part) for part in re.findall(r"\d+", found)[:2])
     # The bundler needs require() of ES modules, which 20.19 and 22.12 brought and 21 never had.
     if not ((20, 19) <= version < (21, 0) or version >= (22, 12)):
-        return f"Node.js {found} is too old to build it"
+        return f"Node.js {found} cannot build it"
     return None
 
 
