@@ -1,0 +1,392 @@
+"""Answers the guest's file requests, as far as the view allows.
+
+The guest's kernel follows symlinks by itself, so every path here is a real one. It is opened in
+one step that refuses symlinks, and all further work is done on that descriptor.
+"""
+
+import ctypes
+import errno
+import os
+import stat
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from pysb_kernel.broker.vm import fuse
+from pysb_kernel.broker.vm.fuse import Change, Op, Request, failure
+from pysb_kernel.broker.vm.nodes import Handle, Node, Nodes, identity_of
+from pysb_kernel.broker.vm.view import View
+from pysb_providers.qemu.guest_init import MAX_TRANSFER
+
+_OPENAT2, _RESOLVE_NO_SYMLINKS = 437, 4
+_OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_TRUNC
+_FILE_MODES, _FOLDER_MODES = 0o1777, 0o3777  # no program is made to run as its owner
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class FileService:
+    """Bytes in, bytes out. The process's umask must be 0: the guest has applied its own."""
+
+    def __init__(self, view: View, nodes: Nodes) -> None:
+        self._view, self._nodes = view, nodes
+        self._handlers: dict[int, Callable[[Request], bytes]] = {
+            op: getattr(self, f"_{op.name.lower()}") for op in Op
+        }
+
+    def answer(self, request: Request) -> bytes:
+        try:
+            if request.opcode not in self._handlers:
+                raise failure(errno.ENOSYS)
+            answer = fuse.reply(request, self._handlers[request.opcode](request))
+        except OSError as error:
+            answer = fuse.reply(request, error=error.errno or errno.EIO)
+        except OverflowError:
+            answer = fuse.reply(request, error=errno.EINVAL)
+        return b"" if request.opcode in fuse.UNANSWERED else answer
+
+    def reopen(self, node: Node, number: int) -> None:
+        """Give a restored guest back a file that it had open for reading."""
+        with self._pinned(node) as pin:
+            self._nodes.open(node, os.open(_by_name(pin), os.O_RDONLY), number)
+
+    # Looking
+
+    def _init(self, request: Request) -> bytes:
+        return fuse.greeting()
+
+    def _interrupt(self, request: Request) -> bytes:
+        return b""  # Requests are answered in order, so that one already has been.
+
+    def _lookup(self, request: Request) -> bytes:
+        path = self._child(request.node, *request.texts(0, 1))
+        # A name that is in use must stay, or the guest would take it for deleted.
+        known = self._nodes.at(path)
+        in_use = known is not None and (known.is_folder or bool(known.handles))
+        seen = self._view.shows(path)
+        if not (seen or in_use or self._view.is_broker(request)):
+            raise failure(errno.ENOENT)
+        with self._pinned_path(path) as pin:
+            return self._entry(path, os.fstat(pin) if seen else _bare(os.fstat(pin)))
+
+    def _forget(self, request: Request) -> bytes:
+        self._nodes.forget(request.node, *request.fields("Q"))
+        return b""
+
+    def _batch_forget(self, request: Request) -> bytes:
+        pairs = request.body[8:]
+        for number, lookups in struct.iter_unpack("<QQ", pairs[: len(pairs) // 16 * 16]):
+            self._nodes.forget(number, lookups)
+        return b""
+
+    def _getattr(self, request: Request) -> bytes:
+        node = self._nodes[request.node]
+        if node.handles and not node.is_folder:
+            status = os.fstat(next(iter(node.handles)).descriptor)
+        else:
+            seen = self._require_sight(request, node)
+            with self._pinned(node) as pin:
+                status = os.fstat(pin) if seen else _bare(os.fstat(pin))
+        return fuse.attributes(status, self._view.lifetimes(node)[1])
+
+    def _access(self, request: Request) -> bytes:
+        node, (mode,) = self._nodes[request.node], request.fields("I")
+        if not self._require_sight(request, node):
+            return b""
+        with self._pinned(node) as pin:
+            if not os.access(_by_name(pin), mode & 7):
+                raise failure(errno.EACCES)
+        return b""
+
+    def _readlink(self, request: Request) -> bytes:
+        node = self._nodes[request.node]
+        self._require_sight(request, node)
+        with self._pinned(node) as pin:
+            return os.readlink(b"", dir_fd=pin)
+
+    def _statfs(self, request: Request) -> bytes:
+        node = self._nodes[request.node]
+        shown = node if self._require_sight(request, node) else self._nodes[fuse.ROOT_ID]
+        with self._pinned(shown) as pin:
+            return fuse.disk_status(os.fstatvfs(pin))
+
+    # Open files and folders
+
+    def _open(self, request: Request) -> bytes:
+        return self._open_node(self._nodes[request.node], *request.fields("I"))
+
+    def _open_node(self, node: Node, flags: int) -> bytes:
+        writing = flags & (os.O_ACCMODE | os.O_TRUNC)
+        self._view.require("write" if writing else "read", node.path)
+        if node.identity[0] != stat.S_IFREG:
+            raise failure(errno.EACCES)
+        with self._pinned(node) as pin:
+            descriptor = os.open(_by_name(pin), flags & _OPEN_FLAGS | os.O_NONBLOCK)
+        handle = self._nodes.open(node, descriptor)
+        return fuse.opened(handle.number, fuse.KEEP_CACHE if self._view.is_floor(node.path) else 0)
+
+    def _read(self, request: Request) -> bytes:
+        number, offset, size = request.fields("QqI")
+        return os.pread(self._nodes.handle(number).descriptor, min(size, MAX_TRANSFER), offset)
+
+    def _write(self, request: Request) -> bytes:
+        number, offset, size = request.fields("QqI20x")
+        descriptor = self._nodes.handle(number).descriptor
+        self._view.require_room()
+        before = os.fstat(descriptor).st_blocks
+        count = os.pwrite(descriptor, request.body[40 : 40 + size], offset)
+        self._view.count_growth(512 * (os.fstat(descriptor).st_blocks - before))
+        return fuse.written(count)
+
+    def _fsync(self, request: Request) -> bytes:
+        os.fsync(self._handle(request).descriptor)
+        return b""
+
+    def _release(self, request: Request) -> bytes:
+        self._nodes.release(self._handle(request))
+        return b""
+
+    _fsyncdir, _releasedir = _fsync, _release
+
+    def _opendir(self, request: Request) -> bytes:
+        node = self._nodes[request.node]
+        self._view.require("list", node.path)
+        with self._pinned(node) as pin:
+            descriptor = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=pin)
+        return fuse.opened(self._nodes.open(node, descriptor).number)
+
+    def _readdir(self, request: Request) -> bytes:
+        number, position, size = request.fields("QQI")
+        handle = self._nodes.handle(number)
+        if not handle.node.is_folder:
+            raise failure(errno.ENOTDIR)
+        records = self._nodes.listing(handle, _list_folder, afresh=position == 0)
+        answer = bytearray()
+        for index in range(position, len(records)):
+            if len(answer) + len(records[index]) > min(size, MAX_TRANSFER):
+                break
+            answer += records[index]
+        return bytes(answer)
+
+    # Changing
+
+    def _setattr(self, request: Request) -> bytes:
+        node = self._nodes[request.node]
+        valid, number, size, *times, mode, uid, gid = request.fields("I4xQq8xqq8xII4xI4xII")
+        changes = Change(valid)
+        if Change.SIZE in changes:
+            self._truncate(node, size, number if Change.HANDLE in changes else None)
+        elif changes & (Change.MODE | Change.UID | Change.GID | Change.ATIME | Change.MTIME):
+            self._view.require("metadata", node.path)
+            with self._pinned(node) as pin:
+                _change_status(pin, changes, mode, (uid, gid), times)
+        return self._getattr(request)
+
+    def _truncate(self, node: Node, size: int, handle: int | None) -> None:
+        if handle is not None:
+            return os.ftruncate(self._nodes.handle(handle).descriptor, size)
+        self._view.require("write", node.path)
+        with self._pinned(node) as pin:
+            os.truncate(_by_name(pin), size)
+
+    def _create(self, request: Request) -> bytes:
+        flags, mode = request.fields("II8x")
+        path = self._child(request.node, *request.texts(16, 1))
+        try:
+            with self._creating("create", path) as (folder, name):
+                new = flags & _OPEN_FLAGS | os.O_CREAT | os.O_EXCL
+                descriptor = os.open(name, new, mode & _FILE_MODES, dir_fd=folder)
+        except FileExistsError:
+            # If the host made it just now, the guest looks again and opens it as what it is.
+            raise failure(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
+        try:
+            entry = self._entry(path, os.fstat(descriptor))
+        except OSError:
+            os.close(descriptor)
+            raise
+        node = self._nodes.at(path)
+        assert node is not None
+        return entry + fuse.opened(self._nodes.open(node, descriptor).number)
+
+    def _mknod(self, request: Request) -> bytes:
+        (mode,) = request.fields("I12x")
+        path = self._child(request.node, *request.texts(16, 1))
+        if not stat.S_ISREG(mode):
+            raise failure(errno.EPERM)
+        with self._creating("create", path) as (folder, name):
+            os.mknod(name, stat.S_IFREG | mode & _FILE_MODES, dir_fd=folder)
+            return self._entry(path, os.lstat(name, dir_fd=folder))
+
+    def _mkdir(self, request: Request) -> bytes:
+        (mode,) = request.fields("I4x")
+        path = self._child(request.node, *request.texts(8, 1))
+        with self._creating("create", path) as (folder, name):
+            os.mkdir(name, mode & _FOLDER_MODES, dir_fd=folder)
+            return self._entry(path, os.lstat(name, dir_fd=folder))
+
+    def _symlink(self, request: Request) -> bytes:
+        link, target = request.texts(0, 2)
+        path = self._child(request.node, link)
+        with self._creating("symlink", path) as (folder, name):
+            os.symlink(target, name, dir_fd=folder)
+            return self._entry(path, os.lstat(name, dir_fd=folder))
+
+    def _link(self, request: Request) -> bytes:
+        source = self._nodes[request.fields("Q")[0]]
+        path = self._child(request.node, *request.texts(8, 1))
+        self._view.require_move(source.path, path, replacing=False)
+        with self._pinned(source) as pin, self._creating("create", path) as (folder, name):
+            os.link(_by_name(pin), name, dst_dir_fd=folder, follow_symlinks=True)
+            return self._entry(path, os.fstat(pin))
+
+    def _unlink(self, request: Request) -> bytes:
+        return self._remove(request, os.unlink)
+
+    def _rmdir(self, request: Request) -> bytes:
+        return self._remove(request, os.rmdir)
+
+    def _remove(self, request: Request, remove: Callable[..., None]) -> bytes:
+        path = self._child(request.node, *request.texts(0, 1))
+        self._view.require("delete", path)
+        with self._pinned_parent(path) as (folder, name):
+            status = os.lstat(name, dir_fd=folder)
+            remove(name, dir_fd=folder)
+        node = self._nodes.at(path)
+        if status.st_nlink == 1 and not (node and node.handles):
+            self._view.count_growth(-512 * status.st_blocks)
+        self._nodes.unlink(path)
+        self._view.note_removed(path)
+        return b""
+
+    def _rename(self, request: Request) -> bytes:
+        return self._move(request, *request.fields("Q"), 0, request.texts(8, 2))
+
+    def _rename2(self, request: Request) -> bytes:
+        folder, flags = request.fields("QI4x")
+        if flags & ~fuse.RENAME_NOREPLACE:
+            raise failure(errno.EINVAL)
+        return self._move(request, folder, flags, request.texts(16, 2))
+
+    def _move(self, request: Request, to_folder: int, flags: int, names: list[str]) -> bytes:
+        source, destination = self._child(request.node, names[0]), self._child(to_folder, names[1])
+        with (
+            self._pinned_parent(source) as (old_folder, old_name),
+            self._pinned_parent(destination) as (new_folder, new_name),
+        ):
+            replacing = os.access(new_name, os.F_OK, dir_fd=new_folder, follow_symlinks=False)
+            self._view.require_move(source, destination, replacing=replacing)
+            if replacing and flags:
+                raise failure(errno.EEXIST)
+            is_folder = stat.S_ISDIR(os.lstat(old_name, dir_fd=old_folder).st_mode)
+            os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+        if source != destination:
+            self._nodes.move(source, destination, is_folder=is_folder)
+            self._view.note_moved(source, destination, replacing=replacing)
+        return b""
+
+    # From numbers to descriptors
+
+    def _child(self, folder: int, name: str) -> str:
+        return self._nodes[folder].child(name)
+
+    def _handle(self, request: Request) -> Handle:
+        return self._nodes.handle(*request.fields("Q"))
+
+    def _entry(self, path: str, status: os.stat_result) -> bytes:
+        node = self._nodes.look_up(path, status)
+        return fuse.entry(node.number, status, *self._view.lifetimes(node))
+
+    def _require_sight(self, request: Request, node: Node) -> bool:
+        """False: the guest's broker may learn only what kind of file it is."""
+        if self._view.shows(node.path) or node.handles:
+            return True
+        if not self._view.is_broker(request):
+            raise failure(errno.ENOENT)
+        return False
+
+    @contextmanager
+    def _pinned_path(self, path: str) -> Iterator[int]:
+        how = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+        name = os.fsencode(self._view.host_path(path))
+        pin = _libc.syscall(_OPENAT2, -1, name, how, ctypes.c_size_t(len(how)))
+        if pin < 0:
+            code = ctypes.get_errno()
+            raise failure(errno.ESTALE if code == errno.ELOOP else code)
+        try:
+            yield pin
+        finally:
+            os.close(pin)
+
+    @contextmanager
+    def _pinned(self, node: Node) -> Iterator[int]:
+        for handle in node.handles:
+            if os.fstat(handle.descriptor).st_nlink == 0:
+                yield handle.descriptor
+                return
+        with self._pinned_path(node.path) as pin:
+            if identity_of(os.fstat(pin)) != node.identity:
+                raise failure(errno.ESTALE)
+            yield pin
+
+    @contextmanager
+    def _pinned_parent(self, path: str) -> Iterator[tuple[int, str]]:
+        folder, name = os.path.split(path)
+        with self._pinned_path(folder) as pin:
+            yield pin, name
+
+    @contextmanager
+    def _creating(self, action: str, path: str) -> Iterator[tuple[int, str]]:
+        self._view.require(action, path)
+        self._view.require_room()
+        with self._pinned_parent(path) as place:
+            yield place
+        self._view.note_created(path)
+
+
+def _by_name(descriptor: int) -> str:
+    return f"/proc/self/fd/{descriptor}"
+
+
+def _bare(status: os.stat_result) -> os.stat_result:
+    """Keep only the kind of file, and which one it is."""
+    mode = stat.S_IFMT(status.st_mode) | 0o755
+    times = {f"st_{name}time_ns": 0 for name in "amc"}
+    return os.stat_result((mode, status.st_ino, 0, 1, 0, 0, 0, 0, 0, 0), times)
+
+
+def _list_folder(descriptor: int) -> list[bytes]:
+    inode = os.fstat(descriptor).st_ino
+    found = [(".", inode, stat.S_IFDIR), ("..", inode, stat.S_IFDIR)]
+    with os.scandir(descriptor) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                found.append((entry.name, entry.inode(), _kind(entry)))
+    return [fuse.folder_entry(position, *entry) for position, entry in enumerate(found, 1)]
+
+
+def _kind(entry: os.DirEntry[str]) -> int:
+    if entry.is_symlink():
+        return stat.S_IFLNK
+    return stat.S_IFDIR if entry.is_dir() else stat.S_IFREG if entry.is_file() else 0
+
+
+def _change_status(
+    pin: int, changes: Change, mode: int, owner: tuple[int, int], times: list[int]
+) -> None:
+    status = os.fstat(pin)
+    if changes & (Change.UID | Change.GID):
+        uid, gid = owner
+        os.chown(
+            _by_name(pin),
+            uid if Change.UID in changes else -1,
+            gid if Change.GID in changes else -1,
+        )
+    if Change.MODE in changes:
+        allowed = _FOLDER_MODES if stat.S_ISDIR(status.st_mode) else _FILE_MODES
+        os.chmod(_by_name(pin), mode & allowed)
+    if Change.ATIME_NOW in changes and Change.MTIME_NOW in changes:
+        os.utime(_by_name(pin))
+    elif changes & (Change.ATIME | Change.MTIME):
+        atime, mtime, atime_ns, mtime_ns = times
+        accessed = atime * 10**9 + atime_ns if Change.ATIME in changes else status.st_atime_ns
+        modified = mtime * 10**9 + mtime_ns if Change.MTIME in changes else status.st_mtime_ns
+        os.utime(_by_name(pin), ns=(accessed, modified))
