@@ -1,1 +1,4 @@
-"""Trusted: names, HTTP rules and secrets on the worker's connections. Imports policy and wire."""
+"""Trusted. The host's side of the network: resolves, connects, judges requests, holds secrets.
+
+It may import policy and wire. It trusts neither the worker nor the broker, which may be in a VM.
+"""

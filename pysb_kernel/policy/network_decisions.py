@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.denial import Refusal, refusal
 from pysb_kernel.policy.network import NetRule
 from pysb_kernel.policy.network_http import HttpRule, Request
 
@@ -50,6 +51,11 @@ class Objection(NamedTuple):
     @property
     def rule_text(self) -> str | None:
         return f"net={self.rule}" if self.rule else None
+
+    def refusal(self, profile_name: str) -> Refusal:
+        action, target, _, detail = self
+        rule = self.rule_text
+        return refusal(profile_name, "net", action, target, rule, layer="os", detail=detail)
 
 
 def admitting(rules: Sequence[NetRule], destination: Destination) -> list[NetRule]:

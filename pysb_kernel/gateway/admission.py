@@ -1,0 +1,108 @@
+"""Decides where the worker may connect. A name is resolved only after a rule has allowed it."""
+
+import errno
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from pysb_kernel.gateway.jupyter_ports import is_jupyter
+from pysb_kernel.gateway.resolver import in_thread, resolve
+from pysb_kernel.gateway.terms import Route, terms_for
+from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.denial import Refusal
+from pysb_kernel.policy.network import NetRule
+from pysb_kernel.policy.network_decisions import (
+    Destination,
+    Objection,
+    judge,
+    judge_resolved,
+    may_resolve,
+)
+from pysb_kernel.policy.profile import Profile
+
+OnRefusal = Callable[[Refusal, bool], Awaitable[bool]]
+
+# A client looks a name up and then connects; one answer serves both.
+_ANSWER_SECONDS = 5.0
+_MAX_ANSWERS = 1024
+
+
+class Admission:
+    def __init__(self, host_environ: Mapping[str, str], on_refusal: OnRefusal) -> None:
+        self.profile: Profile | None = None
+        self._environ = host_environ
+        self._on_refusal = on_refusal
+        self._answers: dict[str, tuple[float, list[hosts.Address]]] = {}
+
+    @property
+    def rules(self) -> tuple[NetRule, ...]:
+        return tuple(self.profile.net) if self.profile else ()
+
+    def word(self, objection: Objection) -> Refusal:
+        return objection.refusal(self.profile.name if self.profile else "")
+
+    async def show(self, refused: Refusal) -> bool:
+        """Return whether a person, or learning, allows it after all."""
+        held = refused.rule is not None
+        return await self._on_refusal(refused, held) and held
+
+    async def insist(self, objection: Objection | None) -> tuple[NetRule, ...]:
+        """Raise EACCES unless it is allowed; return the rule that was allowed for this once."""
+        if objection is None:
+            return ()
+        if not await self.show(self.word(objection)) or objection.rule is None:
+            raise PermissionError(errno.EACCES, "refused")
+        return (objection.rule,)
+
+    async def exists(self, name: str) -> bool:
+        """Whether a name resolves. A refused one is said to, so that its connect is shown."""
+        return not may_resolve(self.rules, name) or bool(await self._resolve(name))
+
+    async def routes(self, destination: Destination, *, proxied: bool = False) -> list[Route]:
+        """Return the allowed ways to a destination, best first, or raise OSError."""
+        once = await self.insist(judge(self.rules, destination))
+        addresses = await self._addresses(destination)
+        if not addresses:
+            if not proxied:
+                raise OSError(errno.EHOSTUNREACH, "the name does not resolve")
+            return [Route(destination, None, once)]
+        if destination.address is None:
+            objections = [judge_resolved(self.rules, destination, a) for a in addresses]
+            if all(objections):
+                once += await self.insist(objections[0])
+        routes = [Route(destination, address, once) for address in addresses]
+        routes = [await self._mark_jupyter(route) for route in routes if self.gives(route)]
+        if any(route.jupyter for route in routes) and not any(map(self.gives, routes)):
+            detail = "Jupyter or a kernel listens there, which no wildcard reaches."
+            await self.insist(Objection(destination.action, str(destination), None, detail))
+        if allowed := list(filter(self.gives, routes)):
+            return allowed
+        raise PermissionError(errno.EACCES, "the profile has changed")
+
+    def gives(self, route: Route) -> bool:
+        return self.profile is not None and terms_for(self.profile, route) is not None
+
+    async def _mark_jupyter(self, route: Route) -> Route:
+        marked = route._replace(jupyter=True)
+        if route.address is None or route.destination.protocol != "tcp":
+            return route
+        address, port = route.address, route.destination.port
+        if self.gives(marked):
+            # Not looked up, as it makes no odds now. A later wildcard does not inherit it.
+            return marked
+        found = await in_thread(lambda: is_jupyter(address, port, self._environ))
+        return marked if found else route
+
+    async def _addresses(self, destination: Destination) -> list[hosts.Address]:
+        if destination.address is not None:
+            return [destination.address]
+        answered, addresses = self._answers.get(destination.host, (None, []))
+        if answered is not None and time.monotonic() - answered < _ANSWER_SECONDS:
+            return addresses
+        return await self._resolve(destination.host)
+
+    async def _resolve(self, name: str) -> list[hosts.Address]:
+        addresses = await resolve(name)
+        if len(self._answers) >= _MAX_ANSWERS:
+            self._answers.clear()
+        self._answers[name] = (time.monotonic(), addresses)
+        return addresses

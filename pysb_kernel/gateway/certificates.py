@@ -1,0 +1,103 @@
+"""The session's certificate authority, and the host's trust in real servers."""
+
+import os
+import re
+import ssl
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from pysb_kernel.policy import network_hosts as hosts
+
+_PEM = serialization.Encoding.PEM
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+
+
+class Certificates:
+    """The authority's key exists only in this object."""
+
+    def __init__(self, host_environ: Mapping[str, str]) -> None:
+        self._environ = host_environ
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        title = f"pysb-kernel gateway {os.urandom(8).hex()}"
+        self._name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, title)])
+        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+        self._root = (
+            self._draft(self._name, self._key)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(usage, critical=True)
+            .sign(self._key, hashes.SHA256())
+        )
+        self.facing_client = lru_cache(maxsize=256)(self._facing_client)
+
+    def bundle(self) -> bytes:
+        """What the worker should trust: this authority, and all that the host trusts."""
+        trusted = _CERTIFICATE.findall(self._host_bundle())
+        return b"\n".join([self._root.public_bytes(_PEM).strip(), *trusted, b""])
+
+    def _host_bundle(self) -> bytes:
+        named = self._environ.get("SSL_CERT_FILE")
+        default = ssl.get_default_verify_paths().openssl_cafile
+        for path in (named,) if named else (default, *_SYSTEM_BUNDLES):
+            try:
+                return Path(path).read_bytes()
+            except OSError:
+                continue
+        return b""
+
+    @cached_property
+    def facing_server(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if trusted := _CERTIFICATE.findall(self._host_bundle()):
+            context.load_verify_locations(cadata=b"\n".join(trusted).decode("latin-1"))
+        folder = self._environ.get("SSL_CERT_DIR") or ssl.get_default_verify_paths().openssl_capath
+        context.load_verify_locations(capath=folder)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.set_alpn_protocols(["http/1.1"])
+        return context
+
+    def _facing_client(self, names: frozenset[str]) -> ssl.SSLContext:
+        key = ec.generate_private_key(ec.SECP256R1())
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        subject = x509.Name([x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, "pysb-kernel")])
+        leaf = (
+            self._draft(subject, key)
+            .add_extension(x509.SubjectAlternativeName(map(_general_name, names)), critical=False)
+            .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), False)
+            .add_extension(issuer, critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
+        private = key.private_bytes(
+            _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.set_alpn_protocols(["http/1.1"])
+        # `ssl` loads keys only by path, and this one must touch no disk.
+        with open(os.memfd_create("leaf"), "wb", buffering=0) as file:
+            file.write(private + leaf.public_bytes(_PEM))
+            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        return context
+
+    def _draft(
+        self, subject: x509.Name, key: ec.EllipticCurvePrivateKey
+    ) -> x509.CertificateBuilder:
+        now = datetime.now(UTC)
+        return x509.CertificateBuilder(
+            issuer_name=self._name,
+            subject_name=subject,
+            public_key=key.public_key(),
+            serial_number=x509.random_serial_number(),
+            not_valid_before=now - timedelta(days=1),
+            not_valid_after=now + timedelta(days=365),
+        ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
+
+
+def _general_name(host: str) -> x509.GeneralName:
+    address = hosts.parse_address(host)
+    return x509.DNSName(host) if address is None else x509.IPAddress(address)

@@ -1,0 +1,96 @@
+"""The real socket behind one UDP socket of the worker."""
+
+import asyncio
+import errno
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from pysb_kernel.gateway.admission import Admission
+from pysb_kernel.gateway.terms import Route
+from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.network_decisions import Destination, judge
+
+MAX_PEERS = 4096
+
+_Peer = tuple[str, int]
+
+
+class DatagramPort:
+    """Lets in only the answers of those it has sent to, unless a rule lets it listen."""
+
+    def __init__(self, admission: Admission, deliver: Callable[[str, int, bytes], None]) -> None:
+        self._admission = admission
+        self._deliver = deliver
+        self._loop = asyncio.get_running_loop()
+        self._sockets: dict[int, socket.socket] = {}
+        self._listening: Destination | None = None
+        self._contacted: dict[_Peer, Route] = {}
+        self._callers: dict[_Peer, None] = {}
+        self._closed = False
+
+    async def listen(self, local: Destination) -> int:
+        """Return the port that was bound."""
+        await self._admission.insist(judge(self._admission.rules, local))
+        if local.address is None:
+            raise OSError(errno.EADDRNOTAVAIL, "a name cannot be bound")
+        bound = self._socket(local.address)
+        bound.bind((str(local.address), local.port))
+        self._listening = local
+        return int(bound.getsockname()[1])
+
+    async def send(self, destination: Destination, data: bytes) -> None:
+        address = destination.address
+        if address is None or (str(address), destination.port) not in self._callers:
+            route = (await self._admission.routes(destination))[0]
+            address = route.address
+            assert address is not None
+            self._contacted[str(address), destination.port] = route
+            if len(self._contacted) > MAX_PEERS:
+                del self._contacted[next(iter(self._contacted))]
+        with suppress(BlockingIOError):
+            self._socket(address).sendto(data, (str(address), destination.port))
+
+    def follow_profile(self) -> None:
+        gives = self._admission.gives
+        self._contacted = {
+            peer: route for peer, route in self._contacted.items() if gives(route._replace(once=()))
+        }
+        if self._listening and judge(self._admission.rules, self._listening):
+            self._listening = None
+            self._callers.clear()
+            self._close_sockets()
+
+    def close(self) -> None:
+        self._closed = True
+        self._close_sockets()
+
+    def _close_sockets(self) -> None:
+        while self._sockets:
+            _, each = self._sockets.popitem()
+            self._loop.remove_reader(each)
+            each.close()
+
+    def _socket(self, address: hosts.Address) -> socket.socket:
+        if self._closed:
+            raise OSError(errno.EBADF, "the socket is closed")
+        if address.version not in self._sockets:
+            family = socket.AF_INET if address.version == 4 else socket.AF_INET6
+            made = self._sockets[address.version] = socket.socket(family, socket.SOCK_DGRAM)
+            made.setblocking(False)
+            self._loop.add_reader(made, self._receive, made)
+        return self._sockets[address.version]
+
+    def _receive(self, source: socket.socket) -> None:
+        try:
+            data, (host, port, *_) = source.recvfrom(65535)
+        except OSError:
+            return
+        peer = (str(hosts.parse_address(host)), port)
+        if route := self._contacted.get(peer):
+            self._deliver(route.destination.host, port, data)
+        elif self._listening:
+            self._callers[peer] = None
+            if len(self._callers) > MAX_PEERS:
+                del self._callers[next(iter(self._callers))]
+            self._deliver(*peer, data)

@@ -1,0 +1,144 @@
+"""Connects to the addresses that were checked, directly or through the host's proxy."""
+
+import asyncio
+import base64
+import errno
+import socket
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import h11
+
+from pysb_kernel.gateway.resolver import resolve
+from pysb_kernel.gateway.terms import Route
+from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.network_decisions import Destination
+
+# The head start of each address over the next, as RFC 8305 recommends.
+_STAGGER_SECONDS = 0.25
+
+
+class BadProxy(ValueError):
+    """The host's proxy variable cannot be used. The text does not quote it."""
+
+
+class Proxy(NamedTuple):
+    host: str
+    port: int
+    authorization: str | None
+
+
+def proxy_for(destination: Destination, environ: Mapping[str, str]) -> Proxy | None:
+    variable = "http_proxy" if destination.port == 80 else "https_proxy"
+    url = environ.get(variable, environ.get(variable.upper()))
+    if not url or _bypasses(destination, environ.get("no_proxy", environ.get("NO_PROXY", ""))):
+        return None
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        host, port = hosts.parse_host(parts.hostname or ""), parts.port or 80
+    except ValueError:
+        host = None
+    if host is None or parts.scheme != "http":
+        raise BadProxy(f"The host's {variable.upper()} must have the form http://host:port.")
+    if _is_loopback(destination) and not _is_loopback(Destination(host, port)):
+        return None  # That would be the loopback of the proxy's machine.
+    if parts.username is None:
+        return Proxy(host, port, None)
+    credentials = unquote(f"{parts.username}:{parts.password or ''}").encode()
+    return Proxy(host, port, "Basic " + base64.b64encode(credentials).decode())
+
+
+def _is_loopback(destination: Destination) -> bool:
+    return destination.address is not None and destination.address.is_loopback
+
+
+def _bypasses(destination: Destination, no_proxy: str) -> bool:
+    address = destination.address
+    for entry in no_proxy.lower().replace(",", " ").split():
+        pattern = entry.removesuffix(f":{destination.port}").removeprefix("*.").strip(".[]")
+        if pattern in ("*", destination.host) or destination.host.endswith(f".{pattern}"):
+            return True
+        if address is not None and hosts.holds(pattern, address):
+            return True
+    return False
+
+
+async def dial(routes: Sequence[Route], proxy: Proxy | None) -> tuple[socket.socket, Route]:
+    destination = routes[0].destination
+    direct = {route.address: route for route in routes if route.address is not None}
+    if proxy:
+        try:
+            return await _tunnel(proxy, destination), routes[0]
+        except OSError:
+            # A database or SSH client would not have used the proxy, which often refuses them.
+            if destination.port in (80, 443) or not direct:
+                raise
+    server, address = await _first_to_answer(list(direct), destination.port)
+    return server, direct[address]
+
+
+async def _first_to_answer(
+    addresses: Sequence[hosts.Address], port: int
+) -> tuple[socket.socket, hosts.Address]:
+    untried = list(addresses)
+    attempts: dict[asyncio.Task[socket.socket], hosts.Address] = {}
+    error: BaseException = OSError(errno.EHOSTUNREACH, "there is no address")
+    try:
+        while untried or attempts:
+            if untried:
+                address = untried.pop(0)
+                attempts[asyncio.create_task(_connect(address, port))] = address
+            done, _ = await asyncio.wait(
+                attempts,
+                timeout=_STAGGER_SECONDS if untried else None,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+            for attempt in done:
+                address = attempts.pop(attempt)
+                if (failure := attempt.exception()) is None:
+                    return attempt.result(), address
+                error = failure
+        raise error
+    finally:
+        for attempt in attempts:
+            if not attempt.cancel() and attempt.exception() is None:
+                attempt.result().close()
+
+
+async def _connect(address: hosts.Address, port: int) -> socket.socket:
+    server = socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
+    try:
+        server.setblocking(False)
+        # The client's own keep-alive probes get no further than the gateway.
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+        await asyncio.get_running_loop().sock_connect(server, (str(address), port))
+    except BaseException:
+        server.close()
+        raise
+    return server
+
+
+async def _tunnel(proxy: Proxy, destination: Destination) -> socket.socket:
+    loop = asyncio.get_running_loop()
+    server, _ = await _first_to_answer(await resolve(proxy.host), proxy.port)
+    headers = [("Host", str(destination))]
+    if proxy.authorization:
+        headers.append(("Proxy-Authorization", proxy.authorization))
+    http = h11.Connection(h11.CLIENT)
+    request = h11.Request(method="CONNECT", target=str(destination), headers=headers)
+    try:
+        await loop.sock_sendall(server, http.send(request) or b"")
+        while not isinstance(event := http.next_event(), h11.Response):
+            if event is h11.NEED_DATA:
+                # Byte by byte, since what follows the reply is the server's.
+                http.receive_data(await loop.sock_recv(server, 1))
+        if event.status_code // 100 != 2:
+            raise ConnectionRefusedError(errno.ECONNREFUSED, "the proxy refuses the tunnel")
+    except BaseException as error:
+        server.close()
+        if isinstance(error, h11.ProtocolError):
+            raise ConnectionRefusedError(errno.ECONNREFUSED, "the proxy gave no reply") from None
+        raise
+    return server

@@ -1,0 +1,258 @@
+"""The gateway of one worker: it serves the broker's requests under the running cell's profile."""
+
+import asyncio
+import errno
+import resource
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+from pysb_kernel.gateway.admission import Admission, OnRefusal
+from pysb_kernel.gateway.certificates import Certificates
+from pysb_kernel.gateway.connection import Connection
+from pysb_kernel.gateway.datagrams import DatagramPort
+from pysb_kernel.gateway.dialing import BadProxy, dial, proxy_for
+from pysb_kernel.gateway.link import Link
+from pysb_kernel.gateway.terms import Route, terms_for
+from pysb_kernel.gateway.vault import MissingSecret, Vault
+from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.network_decisions import Destination, Objection
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.wire.frames import Frame, Message
+
+__all__ = ["Gateway", "MissingSecret"]
+
+MAX_SOCKETS = 1024
+
+_TRUST_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+)
+_BUNDLE_PIECE = 64 * 1024
+_STORE_SECONDS = 30.0
+# Loopback answers at once, so even a connect that does not block can wait for its verdict.
+_LOOPBACK_SECONDS = 0.1
+
+
+class Confined(Protocol):
+    @property
+    def network(self) -> socket.socket: ...
+
+
+class Gateway:
+    def __init__(self, host_environ: Mapping[str, str], on_refusal: OnRefusal) -> None:
+        self._environ = host_environ
+        self._admission = Admission(host_environ, on_refusal)
+        self._vault = Vault(host_environ)
+        self._requests: dict[int, asyncio.Task[None]] = {}
+        self._dialing = 0
+        self._dialed: dict[int, tuple[socket.socket, Route]] = {}
+        self._connections: set[Connection] = set()
+        self._flows: dict[int, DatagramPort] = {}
+        self._bundle_path: asyncio.Future[str | None] | None = None
+        self._channel: socket.socket | None = None
+        self._link: Link | None = None
+        # A connection takes up to six descriptors, and the host needs some of its own.
+        self._capacity = min(MAX_SOCKETS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
+
+    async def attach(self, confinement: Confined) -> None:
+        self._channel = confinement.network
+        self._open_link()
+
+    async def set_profile(self, profile: Profile) -> None:
+        """Follow a profile, and cut the connections that it would not give."""
+        before, self._admission.profile = self._admission.profile, profile
+        self._open_link()
+        if before is not None and before != profile:
+            self._cut_to(profile, before)
+        if profile.net and self._link:
+            await self._store_bundle(self._link)
+
+    def environment(self, profile: Profile) -> dict[str, str]:
+        """The worker's variables: placeholders, and the certificates that clients trust."""
+        stored = self._bundle_path
+        path = stored.result() if stored and stored.done() else None
+        variables = dict.fromkeys(_TRUST_VARIABLES, path) if path else {}
+        return variables | {each.name: self._vault.placeholder(each) for each in profile.secrets}
+
+    async def close(self) -> None:
+        ending = [*self._requests.values(), *(each.ended for each in self._connections)]
+        self._channel = None
+        if self._link:
+            self._link.close()
+        if ending:
+            await asyncio.wait(ending, timeout=5)
+
+    @cached_property
+    def _certificates(self) -> Certificates:
+        return Certificates(self._environ)
+
+    def _open_link(self) -> None:
+        # With no profile yet, requests wait in the channel.
+        if self._link is None and self._channel and self._admission.profile:
+            self._link = Link(self._channel, self._on_frame, self._on_end)
+            self._link.send({"op": "ready"})
+
+    async def _store_bundle(self, link: Link) -> None:
+        if self._bundle_path is None and link.open:
+            self._bundle_path = asyncio.get_running_loop().create_future()
+            bundle = self._certificates.bundle()
+            for start in range(0, len(bundle), _BUNDLE_PIECE):
+                end = start + _BUNDLE_PIECE
+                link.send({"op": "bundle", "last": end >= len(bundle)}, bundle[start:end])
+        if self._bundle_path and not self._bundle_path.done():
+            await asyncio.wait([self._bundle_path], timeout=_STORE_SECONDS)
+
+    def _cut_to(self, profile: Profile, before: Profile) -> None:
+        # What a person allowed once survives other acceptances, but no switch of profile.
+        widened = profile.name == before.name and set(before.net) <= set(profile.net)
+        for connection in self._connections:
+            route = connection.route if widened else connection.route._replace(once=())
+            if not connection.follow(terms_for(profile, route)):
+                connection.cut()
+        for flow in self._flows.values():
+            flow.follow_profile()
+
+    def _send(self, message: Message, *buffers: bytes) -> None:
+        if self._link:
+            self._link.send(message, *buffers)
+
+    def _on_end(self) -> None:
+        for key in {*self._requests, *self._dialed, *self._flows}:
+            self._drop(key)
+        for connection in self._connections:
+            connection.cut()
+        self._on_stored(None)
+
+    def _on_stored(self, path: str | None) -> None:
+        if self._bundle_path and not self._bundle_path.done():
+            self._bundle_path.set_result(path)
+
+    def _on_frame(self, frame: Frame, stream: socket.socket | None) -> None:
+        """A ValueError ends the link."""
+        message = frame.message
+        op = _field(message, "op", str)
+        if op == "stream":
+            self._join(_field(message, "id", int), stream)
+        elif stream:
+            raise ValueError("only a stream comes with a socket")
+        elif op == "stored":
+            self._on_stored(_field(message, "path", str) or None)
+        elif op == "drop":
+            self._drop(_field(message, "id", int))
+        else:
+            key = _field(message, "id", int)
+            if key in self._requests or key in self._dialed:
+                raise ValueError("an id is used twice")
+            work = self._work_for(op, key, frame)
+            if len(self._requests) >= MAX_SOCKETS:
+                self._send({"op": "answer", "id": key, "errno": errno.ENOBUFS})
+            else:
+                task = self._requests[key] = asyncio.create_task(self._answer(key, work))
+                task.add_done_callback(lambda _: self._requests.pop(key))
+
+    def _work_for(self, op: str, key: int, frame: Frame) -> Callable[[], Awaitable[int | None]]:
+        message = frame.message
+        host = hosts.parse_host(_field(message, "host", str))
+        port = _field(message, "port", int)
+        if host is None or not 0 <= port <= 65535:
+            raise ValueError("not a host and port")
+        if op == "lookup":
+            return partial(self._look_up, Destination(host, port))
+        if op == "connect":
+            return partial(self._connect, key, Destination(host, port))
+        flow = _field(message, "flow", int)
+        if op == "listen":
+            return lambda: self._flow(flow).listen(Destination(host, port, "udp", "IN"))
+        if op == "send":
+            data = b"".join(frame.buffers)
+            return lambda: self._flow(flow).send(Destination(host, port, "udp"), data)
+        raise ValueError("unknown operation")
+
+    async def _answer(self, key: int, work: Callable[[], Awaitable[int | None]]) -> None:
+        answer: Message = {"op": "answer", "id": key, "errno": errno.EINTR}
+        try:
+            answer |= {"errno": 0, "port": await work()}
+        except OSError as error:
+            answer["errno"] = error.errno or errno.EIO
+        finally:
+            self._send(answer)
+
+    async def _look_up(self, destination: Destination) -> None:
+        try:
+            if proxy_for(destination, self._environ):
+                return  # The proxy may know names that the host does not.
+        except BadProxy:
+            return  # Shown at the connect.
+        if not await self._admission.exists(destination.host):
+            raise OSError(errno.ENOENT, "the name does not resolve")
+
+    async def _connect(self, key: int, destination: Destination) -> None:
+        try:
+            proxy = proxy_for(destination, self._environ)
+        except BadProxy as error:
+            await self._admission.insist(Objection("connect", str(destination), None, str(error)))
+            raise
+        routes = await self._admission.routes(destination, proxied=proxy is not None)
+        self._check_capacity()
+        near = routes[0].address is not None and routes[0].address.is_loopback
+        notice = asyncio.get_running_loop().call_later(
+            _LOOPBACK_SECONDS if near else 0, self._send, {"op": "admitted", "id": key}
+        )
+        self._dialing += 1
+        try:
+            self._dialed[key] = await dial(routes, proxy)
+        finally:
+            self._dialing -= 1
+            notice.cancel()
+
+    def _check_capacity(self) -> None:
+        held = self._dialing + len(self._dialed) + len(self._connections) + len(self._flows)
+        if held >= self._capacity:
+            raise OSError(errno.EMFILE, "too many connections")
+
+    def _join(self, key: int, client: socket.socket | None) -> None:
+        if key not in self._dialed:
+            raise ValueError("a stream belongs to no connection")
+        server, route = self._dialed.pop(key)
+        profile = self._admission.profile
+        terms = terms_for(profile, route) if profile else None
+        if terms is None or client is None:
+            server.close()
+            if client:
+                client.close()
+            return
+        connection = Connection(route, terms, self._admission, self._vault, self._certificates)
+        self._connections.add(connection)
+        connection.ended.add_done_callback(lambda _: self._connections.discard(connection))
+        connection.start(client, server)
+
+    def _flow(self, key: int) -> DatagramPort:
+        if key not in self._flows:
+            self._check_capacity()
+            self._flows[key] = DatagramPort(self._admission, partial(self._deliver, key))
+        return self._flows[key]
+
+    def _deliver(self, key: int, host: str, port: int, data: bytes) -> None:
+        if self._link and not self._link.congested:
+            self._link.send({"op": "datagram", "id": key, "host": host, "port": port}, data)
+
+    def _drop(self, key: int) -> None:
+        if key in self._requests:
+            self._requests[key].cancel()
+        if key in self._dialed:
+            self._dialed.pop(key)[0].close()
+        if key in self._flows:
+            self._flows.pop(key).close()
+
+
+def _field(message: Message, name: str, kind: type) -> Any:
+    if type(message.get(name)) is not kind:
+        raise ValueError(f"{name} is missing, or of the wrong type")
+    return message[name]

@@ -1,0 +1,100 @@
+"""Stages that overwrite secrets in a reply. Lengths are kept, so framing stays true."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from pysb_kernel.gateway.relay import Stage
+
+
+class Mask(Stage):
+    """Holds back only an ending that may be the start of a secret, so streams stay live."""
+
+    unseen = 0
+
+    def __init__(self, secrets: Sequence[bytes]) -> None:
+        self._secrets = secrets
+        self._held = b""
+
+    def whole(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            if secret in data:
+                data = data.replace(secret, b"*" * len(secret))
+        return data
+
+    def feed(self, data: bytes) -> bytes:
+        data = self.whole(self._held + data)
+        cut = min((_unfinished(data, secret) for secret in self._secrets), default=len(data))
+        self._held = data[cut:]
+        return data[:cut]
+
+    def finish(self) -> bytes:
+        held, self._held = self._held, b""
+        return held
+
+
+def _unfinished(data: bytes, secret: bytes) -> int:
+    """Return where the longest ending that begins the secret starts."""
+    start = max(0, len(data) - len(secret) + 1)
+    while (start := data.find(secret[0], start)) >= 0:
+        if secret.startswith(data[start:]):
+            return start
+        start += 1
+    return len(data)
+
+
+class WebSocketMask(Stage):
+    """Masks each message of a server (RFC 6455, section 5.2), however it is fragmented."""
+
+    unseen = 0
+
+    def __init__(self, mask: Mask) -> None:
+        self._mask = mask
+        self._input = b""
+        self._remaining = 0
+        self._last_fragment = False
+        self._masked = bytearray()
+        # What is due, in order: bytes of their own, then so many bytes of `_masked`.
+        self._due: deque[tuple[bytes, int]] = deque()
+
+    def feed(self, data: bytes) -> bytes:
+        data, position = self._input + data, 0
+        while (taken := self._take(data, position)) > 0:
+            position += taken
+            if not self._remaining and self._last_fragment:
+                self._masked += self._mask.finish()
+        self._input = data[position:]
+        return self._release()
+
+    def _take(self, data: bytes, start: int) -> int:
+        if self._remaining:
+            payload = data[start : start + self._remaining]
+            self._remaining -= len(payload)
+            self._masked += self._mask.feed(payload)
+            return len(payload)
+        if len(data) - start < 2:
+            return 0
+        first, length = data[start], data[start + 1] & 0x7F
+        size = 2 + {126: 2, 127: 8}.get(length, 0)
+        control = first & 0x08 and size == 2
+        frame = data[start : start + size + (length if control else 0)]
+        if len(frame) < size + (length if control else 0):
+            return 0
+        if not control:
+            self._remaining = int.from_bytes(frame[2:]) if size > 2 else length
+            self._last_fragment = bool(first & 0x80)
+        if len(self._due) > len(data) + 4096:
+            raise OSError("a WebSocket message is interrupted by too many empty frames")
+        self._due.append((frame[:size] + self._mask.whole(frame[size:]), self._remaining))
+        return len(frame)
+
+    def _release(self) -> bytes:
+        output = bytearray()
+        while self._due:
+            own, count = self._due.popleft()
+            payload = self._masked[:count]
+            del self._masked[:count]
+            output += own + payload
+            if len(payload) < count:
+                self._due.appendleft((b"", count - len(payload)))
+                break
+        return bytes(output)
