@@ -1,1 +1,39 @@
 """Python (sandboxed): run each cell under a profile, in a confined worker."""
+
+# Host, broker and worker all pass through here as they start, so nothing is imported until used.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pysb_kernel.api.async_session import AsyncSession as AsyncSession
+    from pysb_kernel.api.results import Result as Result
+    from pysb_kernel.api.results import SandboxError as SandboxError
+    from pysb_kernel.api.session import Session as Session
+    from pysb_kernel.policy.denial import Denial as Denial
+    from pysb_kernel.policy.errors import ProfileError as ProfileError
+    from pysb_kernel.session.approvals import ApprovalError as ApprovalError
+    from pysb_kernel.session.snapshots import SnapshotError as SnapshotError
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "ApprovalError": "session.approvals",
+    "AsyncSession": "api.async_session",
+    "Denial": "policy.denial",
+    "ProfileError": "policy.errors",
+    "Result": "api.results",
+    "SandboxError": "api.results",
+    "Session": "api.session",
+    "SnapshotError": "session.snapshots",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 COMMANDS = {
     "install": "register the kernel of this Python environment with Jupyter",
+    "accept": "list the denials of running kernels, or answer one",
+    "snapshot": "save or restore a running kernel's variables",
 }
 
 

@@ -1,6 +1,6 @@
 """Length-prefixed frames: one JSON object, then raw buffers.
 
-    u32 JSON length | u16 buffer count | u32 length of each buffer | JSON | buffers
+u32 JSON length | u16 buffer count | u32 length of each buffer | JSON | buffers
 """
 
 import json
@@ -52,6 +52,7 @@ class FrameReader:
         self._pending = bytearray()
         self._long: memoryview | None = None
         self._long_filled = 0
+        self.last_size = 0  # of the frame that was yielded last
 
     def space(self) -> memoryview:
         return self._scratch if self._long is None else self._long[self._long_filled :]
@@ -78,6 +79,7 @@ class FrameReader:
             if self._long_filled < len(self._long):
                 return None
             data, self._long = self._long, None
+            self.last_size = len(data)
             return _parse(data)
         size = _frame_size(self._pending)
         if size is None:
@@ -85,6 +87,7 @@ class FrameReader:
         if size <= len(self._pending):
             data = memoryview(self._pending[:size])
             del self._pending[:size]
+            self.last_size = size
             return _parse(data)
         if size > _SCRATCH_BYTES:
             self._long, self._long_filled = _untouched_memory(size), len(self._pending)

@@ -2,14 +2,18 @@
 
 The host sends one request at a time, and the worker ends each with `reply`:
 
-    execute   run a cell, or call one of its functions
-    jupyter   completion, inspection, history, is_complete or a comm message
-    export    encode variables       absorb    decode and bind them
-    copy      fork, and serve the new channel in the child
-    exit      run exit handlers and leave
+    execute     run a cell, or call one of its functions
+    introspect  completion, inspection, history or is_complete
+    comm        a client's comm message
+    export      encode variables
+    absorb      decode variables and bind them
+    copy        fork, and serve the new channel in the child
+    tools       bind the host's functions
+    exit        run exit handlers and leave
 
-At any time it may send `profile` (language rules and environment), `locate` (which line is
-running) and `answer` (to a question). The worker's messages are in `FROM_WORKER`.
+Its first message, once the worker is `ready`, is `settle` (folder and environment). At any
+time it may send `profile` (language rules and environment), `locate` (which line is running)
+and `answer` (to a question). The worker's messages are in `FROM_WORKER`.
 """
 
 from types import NoneType
@@ -22,7 +26,8 @@ DOOR_FD = 4  # New channels for forked copies arrive here.
 
 FROM_WORKER: dict[str, dict[str, Any]] = {
     "ready": {},
-    "started": {},
+    "started": {},  # The request can now be interrupted.
+    "unwound": {},  # The cell has raised, and only its traceback is still to come.
     "reply": {"id": int, "content": dict},
     "stream": {"parent": str, "name": str, "text": str, "flush": bool},
     "publish": {"parent": str, "type": str, "content": dict, "metadata": dict, "lifted": list},

@@ -1,0 +1,1 @@
+"""Trusted: the Python API, as an adapter over session."""

@@ -1,0 +1,172 @@
+"""A sandboxed Python session for code that runs on an event loop."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from pysb_kernel.api.results import Recorder, Result
+from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.denial import Denial
+from pysb_kernel.session import snapshots
+from pysb_kernel.session.control_socket import ControlSocket
+from pysb_kernel.session.engine import Engine
+from pysb_kernel.session.launch import start_first_worker
+from pysb_kernel.session.requests import Call, Cell, Origin, Parcel
+from pysb_kernel.session.tools import Tool
+from pysb_kernel.wire import values
+from pysb_kernel.wire.frames import Message
+
+StrPath = str | os.PathLike[str]
+Asker = Callable[[Denial], str | Awaitable[str | None] | None]
+OnOutput = Callable[[Message], None]
+
+
+class AsyncSession:
+    """Runs code in confined workers, keeping its variables from one run to the next.
+
+    `config` is a profile file, trusted by being named. `profile` pins the code to that profile.
+    `cwd` is the notebook's folder. `ask` decides the calls that `on-denial: ask` holds: it gets
+    the denial and returns "once", "session", "saved" or None. `environ` stands in for
+    `os.environ` as the host's environment.
+    """
+
+    def __init__(
+        self,
+        config: StrPath | None = None,
+        profile: str | None = None,
+        cwd: StrPath | None = None,
+        *,
+        ask: Asker | None = None,
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
+        folder = Path(cwd or ".").resolve()
+        if not folder.is_dir():
+            raise NotADirectoryError(f"cwd must be a folder that exists, not {str(folder)!r}")
+        self._environ = dict(os.environ if environ is None else environ)
+        file = None if config is None else Path(config).absolute()
+        self._authority = Authority(folder, self._environ, config=file, pin=profile, owned=True)
+        self._authority.refresh()
+        self._asker = ask
+        self._engine: Engine | None = None
+        self._one_at_a_time = asyncio.Lock()
+        self._resources = ExitStack()
+        self._closed = False
+
+    @property
+    def engine(self) -> Engine:
+        """For this package's own adapters; not part of the public API."""
+        if self._closed:
+            raise RuntimeError("This session is closed.")
+        if self._engine is None:
+            first = start_first_worker(self._authority, self._environ)
+            self._engine = Engine(self._authority, self._environ, first)
+            self._resources.enter_context(ControlSocket(self._engine, self._environ))
+        return self._engine
+
+    async def __aenter__(self) -> Self:
+        _ = self.engine
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def run(
+        self,
+        code: str,
+        *,
+        profile: str | None = None,
+        names: Mapping[str, object] | None = None,
+        fork: bool = False,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """Run `code` as a cell. Its failure is in the result; nothing is raised for it.
+
+        `profile` pins this run. `names` are variables to bind first, as data. With `fork`, the
+        run changes no variable. `on_output` sees each output as it comes.
+        """
+        if not isinstance(code, str):
+            raise TypeError(f"code must be text, not {type(code).__name__}")
+        given = Parcel("data", list(names), *values.encode(dict(names))) if names else None
+        return await self.submit(
+            Cell(code, profile, given=given, fork=fork, want_value=True), on_output
+        )
+
+    async def call(self, name: str, /, *args: object, **kwargs: object) -> Any:
+        """Call a function that earlier code defined. Raises `SandboxError` if it fails."""
+        return (await self.apply(name, args, kwargs)).unwrap()
+
+    async def apply(
+        self,
+        name: str,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+        *,
+        profile: str | None = None,
+        fork: bool = False,
+    ) -> Result:
+        """Like `call`, with the options and the whole result of `run`."""
+        call = Call(name, *values.encode((tuple(args), dict(kwargs or {}))))
+        return await self.submit(Cell("", profile, call=call, fork=fork, want_value=True))
+
+    async def submit(self, cell: Cell, on_output: OnOutput | None = None) -> Result:
+        """For this package's own adapters; not part of the public API."""
+        recorder = Recorder(on_output)
+        origin = Origin(recorder.publish, ask=self._ask if self._asker else None)
+        async with self._one_at_a_time:
+            running = asyncio.ensure_future(self.engine.execute(cell, origin))
+            try:
+                return recorder.result(await asyncio.shield(running))
+            except asyncio.CancelledError:
+                # The engine still has to put the worker back under its resting profile.
+                running.add_done_callback(lambda done: done.cancelled() or done.exception())
+                asyncio.get_running_loop().call_soon(self.interrupt)
+                raise
+
+    async def accept(self, denial_id: str, scope: str = "session") -> None:
+        """Accept a denial's rule: "once", for the "session", or "saved" to the profile file."""
+        await self.engine.approvals.accept(denial_id, scope)
+
+    def expose(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        *,
+        profiles: Collection[str] | None = None,
+    ) -> None:
+        """Let the code call `function`, which runs here, unconfined. Only data crosses."""
+        name = name or function.__name__
+        if not name.isidentifier():
+            raise ValueError(f"A tool's name must be an identifier, not {name!r}.")
+        allowed = {profiles} if isinstance(profiles, str) else profiles
+        self.engine.tools.add(name, Tool(function, allowed))
+
+    async def snapshot(self, path: StrPath, *, profile: str | None = None) -> snapshots.Report:
+        """Save the variables of a profile's worker. The report names those that could not be."""
+        return await snapshots.save(self.engine, Path(path), profile)
+
+    async def restore(
+        self, path: StrPath, *, profile: str | None = None, foreign: bool = False
+    ) -> snapshots.Report:
+        """Bind a snapshot's variables. `foreign` admits one that another user or machine wrote."""
+        return await snapshots.restore(self.engine, Path(path), profile, foreign=foreign)
+
+    def interrupt(self) -> None:
+        if self._engine:
+            self._engine.interrupt()
+
+    async def close(self) -> None:
+        """End every process of the session."""
+        self._closed = True
+        self._resources.close()
+        if engine := self._engine:
+            self._engine = None
+            await engine.close()
+
+    async def _ask(self, denial: Denial) -> str | None:
+        assert self._asker
+        answer = await asyncio.to_thread(self._asker, denial)
+        return await answer if inspect.isawaitable(answer) else answer

@@ -1,0 +1,128 @@
+"""The blocking session: an `AsyncSession` on a loop and a thread of its own."""
+
+import asyncio
+import os
+import threading
+import weakref
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from pysb_kernel.api.async_session import Asker, AsyncSession, OnOutput, StrPath
+from pysb_kernel.api.results import Result
+from pysb_kernel.session.snapshots import Report
+
+T = TypeVar("T")
+
+
+class Session:
+    """Runs code in confined workers. Any thread may use it; runs take turns.
+
+    The arguments and methods are those of `AsyncSession`.
+    """
+
+    def __init__(
+        self,
+        config: StrPath | None = None,
+        profile: str | None = None,
+        cwd: StrPath | None = None,
+        *,
+        ask: Asker | None = None,
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
+        self._session = AsyncSession(config, profile, cwd, ask=ask, environ=environ)
+        self._loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=_serve, args=(self._loop,), name="pysb", daemon=True)
+        thread.start()
+        self._close = weakref.finalize(self, _close, self._session, self._loop, thread, os.getpid())
+        self.within(AsyncSession.__aenter__)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def within(self, action: Callable[[AsyncSession], Coroutine[Any, Any, T]]) -> T:
+        """For this package's own adapters; not part of the public API."""
+        if not self._close.alive:
+            raise RuntimeError("This session is closed.")
+        future = asyncio.run_coroutine_threadsafe(action(self._session), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # Ctrl-C in the caller interrupts the cell.
+
+    def run(
+        self,
+        code: str,
+        *,
+        profile: str | None = None,
+        names: Mapping[str, object] | None = None,
+        fork: bool = False,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        return self.within(
+            lambda s: s.run(code, profile=profile, names=names, fork=fork, on_output=on_output)
+        )
+
+    def call(self, name: str, /, *args: object, **kwargs: object) -> Any:
+        return self.apply(name, args, kwargs).unwrap()
+
+    def apply(
+        self,
+        name: str,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+        *,
+        profile: str | None = None,
+        fork: bool = False,
+    ) -> Result:
+        return self.within(lambda s: s.apply(name, args, kwargs, profile=profile, fork=fork))
+
+    def accept(self, denial_id: str, scope: str = "session") -> None:
+        self.within(lambda s: s.accept(denial_id, scope))
+
+    def expose(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        *,
+        profiles: Collection[str] | None = None,
+    ) -> None:
+        self._session.expose(function, name, profiles=profiles)
+
+    def snapshot(self, path: StrPath, *, profile: str | None = None) -> Report:
+        return self.within(lambda s: s.snapshot(path, profile=profile))
+
+    def restore(
+        self, path: StrPath, *, profile: str | None = None, foreign: bool = False
+    ) -> Report:
+        return self.within(lambda s: s.restore(path, profile=profile, foreign=foreign))
+
+    def interrupt(self) -> None:
+        if self._close.alive:
+            self._loop.call_soon_threadsafe(self._session.interrupt)
+
+    def close(self) -> None:
+        self._close()
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    # Callers in other threads may still be waiting for these.
+    if tasks := asyncio.all_tasks(loop):
+        for task in tasks:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(tasks))
+    loop.close()
+
+
+def _close(
+    session: AsyncSession, loop: asyncio.AbstractEventLoop, thread: threading.Thread, owner: int
+) -> None:
+    if os.getpid() != owner:
+        return  # A forked child has the object, but neither its thread nor its workers.
+    closing = asyncio.run_coroutine_threadsafe(session.close(), loop)
+    closing.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+    if thread is not threading.current_thread():
+        thread.join()

@@ -1,0 +1,41 @@
+"""What the kernel says of itself, and its answers when no worker can give one."""
+
+import platform
+
+from pysb_kernel import __version__
+from pysb_kernel.wire.frames import Message
+
+
+def kernel_info() -> Message:
+    python = platform.python_version()
+    return {
+        "status": "ok",
+        "protocol_version": "5.3",
+        "implementation": "pysb-kernel",
+        "implementation_version": __version__,
+        "language_info": {
+            "name": "python",
+            "version": python,
+            "mimetype": "text/x-python",
+            "codemirror_mode": {"name": "ipython", "version": 3},
+            "pygments_lexer": "ipython3",
+            "nbconvert_exporter": "python",
+            "file_extension": ".py",
+        },
+        "banner": f"Python {python} (sandboxed). %%sandbox NAME picks a cell's profile.\n",
+        "help_links": [{"text": "Python Reference", "url": "https://docs.python.org/3/"}],
+        "debugger": False,
+        "supported_features": [],
+    }
+
+
+def empty_reply(kind: str, request: Message) -> Message:
+    if kind == "complete_request":
+        cursor = request.get("cursor_pos") or 0
+        span = {"cursor_start": cursor, "cursor_end": cursor}
+        return {"status": "ok", "matches": [], "metadata": {}, **span}
+    if kind == "inspect_request":
+        return {"status": "ok", "found": False, "data": {}, "metadata": {}}
+    if kind == "history_request":
+        return {"status": "ok", "history": []}
+    return {"status": "unknown"}

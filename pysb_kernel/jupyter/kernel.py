@@ -1,0 +1,241 @@
+"""Speaks the Jupyter messaging protocol for the engine."""
+
+import asyncio
+import collections
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from pysb_kernel.jupyter.control_comm import ControlComm
+from pysb_kernel.jupyter.info import empty_reply, kernel_info
+from pysb_kernel.jupyter.prompts import Prompts
+from pysb_kernel.jupyter.sockets import Request, Sockets
+from pysb_kernel.policy.denial import Denial
+from pysb_kernel.session.approvals import Ask
+from pysb_kernel.session.engine import Engine
+from pysb_kernel.session.requests import Cell, Origin
+from pysb_kernel.session.services import Tasks
+from pysb_kernel.wire.frames import Buffer, Message
+
+Handler = Callable[[Request], Awaitable[None]]
+_HEADER_FIELDS = ("msg_id", "msg_type", "version")
+
+
+class Kernel:
+    def __init__(self, engine: Engine, sockets: Sockets, log: logging.Logger | Any) -> None:
+        self.stopped = asyncio.Event()
+        self._engine = engine
+        self._sockets = sockets
+        self._log = log
+        self._prompts = Prompts(sockets.stdin)
+        self._comm = ControlComm(engine, self._publish)
+        self._queue: collections.deque[Request] = collections.deque()
+        self._aborted: set[str] = set()
+        self._running: Request | None = None
+        self._tasks = Tasks()
+        self._control_handlers: dict[str, Handler] = {
+            "kernel_info_request": self._kernel_info,
+            "interrupt_request": self._interrupt,
+            "shutdown_request": self._shutdown,
+        }
+        self._shell_handlers = self._control_handlers | {
+            "execute_request": self._execute,
+            "complete_request": self._introspect,
+            "inspect_request": self._introspect,
+            "history_request": self._introspect,
+            "is_complete_request": self._introspect,
+            "comm_info_request": self._comm_info,
+            "connect_request": self._connect,
+            "comm_open": self._to_worker_comm,
+            "comm_msg": self._to_worker_comm,
+            "comm_close": self._to_worker_comm,
+        }
+
+    async def serve(self) -> None:
+        self._sockets.iopub.listen_raw(self._welcome)
+        self._sockets.shell.listen(self._on_shell)
+        self._sockets.control.listen(self._on_control)
+        self._status("starting", {})
+        await self.stopped.wait()
+        self._queue.clear()
+
+    def _on_shell(self, request: Request) -> None:
+        comm_id = request.content.get("comm_id")
+        if request.kind in ("comm_open", "comm_msg", "comm_close") and not isinstance(comm_id, str):
+            self._log.warning("A comm message with no id was dropped")
+        elif request.kind != "comm_info_request" and self._comm.claims(request):
+            self._tasks.start(self._serve_aside(request, self._comm.handle))
+        else:
+            self._queue.append(request)
+            if self._running is None:
+                self._running = request
+                self._tasks.start(self._serve_queue())
+
+    def _on_control(self, request: Request) -> None:
+        # No cell runs from here: two at once would race the profile switch.
+        handler = self._control_handlers.get(request.kind, self._refuse)
+        self._tasks.start(self._serve(request, handler))
+
+    async def _serve_queue(self) -> None:
+        while self._queue:
+            self._running = request = self._queue.popleft()
+            await self._serve(request, self._shell_handlers.get(request.kind, self._refuse))
+        self._running = None
+
+    async def _serve_aside(self, request: Request, handler: Handler) -> None:
+        await self._serve(request, handler)
+        if self._running:
+            # A front end would take our `idle` to mean that the cell has ended.
+            self._status("busy", {})
+
+    async def _serve(self, request: Request, handler: Handler) -> None:
+        self._status("busy", request.header)
+        try:
+            await handler(request)
+        except Exception as error:
+            if not self.stopped.is_set():
+                self._log.exception("A %s failed", request.kind)
+            self._reply_error(request, type(error).__name__, str(error))
+        self._status("idle", request.header)
+
+    def _publish(
+        self,
+        kind: str,
+        content: Message,
+        parent: Message,
+        metadata: Message | None = None,
+        buffers: Sequence[Buffer] = (),
+    ) -> None:
+        self._sockets.iopub.send(kind, content, parent, [kind.encode()], metadata, buffers)
+
+    def _status(self, state: str, parent: Message) -> None:
+        self._publish("status", {"execution_state": state}, parent)
+
+    def _welcome(self, parts: list[bytes]) -> None:
+        if parts[0].startswith(b"\x01"):
+            topic = parts[0][1:]
+            content = {"subscription": topic.decode(errors="replace")}
+            self._sockets.iopub.send("iopub_welcome", content, {}, [topic] if topic else [])
+
+    def _reply(self, request: Request, content: Message, metadata: Message | None = None) -> None:
+        kind = request.kind.removesuffix("_request") + "_reply"
+        request.channel.send(kind, content, request.header, request.idents, metadata)
+
+    def _reply_error(self, request: Request, ename: str, evalue: str) -> None:
+        if request.kind.endswith("_request"):
+            content: Message = {
+                "status": "error",
+                "ename": ename,
+                "evalue": evalue,
+                "traceback": [],
+            }
+            if request.kind == "execute_request":
+                content["execution_count"] = self._engine.execution_count
+            self._reply(request, content)
+
+    def _origin(self, request: Request) -> Origin:
+        def publish(kind: str, content: Message, metadata: Message, buffers: Any) -> None:
+            self._publish(kind, content, request.header, metadata, buffers)
+
+        has_stdin = request.kind == "execute_request" and bool(request.content.get("allow_stdin"))
+        return Origin(
+            publish,
+            header={field: request.header.get(field) for field in _HEADER_FIELDS},
+            read_line=functools.partial(self._prompts.read_line, request) if has_stdin else None,
+            ask=self._asker(request, has_stdin),
+            outlives_reply=True,
+        )
+
+    def _asker(self, request: Request, has_stdin: bool) -> Ask | None:
+        """With no person attached there is nobody to ask, and the answer is no."""
+        if has_stdin and not self._comm.watches(request.header.get("session")):
+            return functools.partial(self._prompts.ask, request)
+        return _wait_for_the_comm if self._comm.is_open else None
+
+    async def _execute(self, request: Request) -> None:
+        if request.header["msg_id"] in self._aborted:
+            self._aborted.remove(request.header["msg_id"])
+            self._reply(request, {"status": "aborted"}, {"status": "aborted"})
+            return
+        cell, started = _cell_of(request), datetime.now(UTC)
+        if not cell.silent:
+            content = {"code": cell.source, "execution_count": self._engine.execution_count + 1}
+            self._publish("execute_input", content, request.header)
+        reply = await self._engine.execute(cell, self._origin(request))
+        status = reply.content["status"]
+        if status == "error" and not cell.silent and request.content.get("stop_on_error", True):
+            self._abort_queued_cells()
+        metadata = {"started": started, "status": status, "pysb": reply.metadata()}
+        self._reply(request, reply.content, metadata)
+
+    def _abort_queued_cells(self) -> None:
+        self._sockets.shell.poll()
+        self._aborted = {r.header["msg_id"] for r in self._queue if r.kind == "execute_request"}
+
+    async def _introspect(self, request: Request) -> None:
+        reply = await self._engine.introspect(request.kind, request.content, self._origin(request))
+        self._reply(request, reply or empty_reply(request.kind, request.content))
+
+    async def _to_worker_comm(self, request: Request) -> None:
+        if self._comm.claims(request):
+            # Its comm was opened while this message stood in the queue.
+            await self._comm.handle(request)
+            return
+        origin = self._origin(request)
+        message = {
+            "header": origin.header,
+            "parent_header": {},
+            "metadata": request.message["metadata"],
+            "content": request.content,
+            **{field: origin.header[field] for field in ("msg_id", "msg_type")},
+        }
+        await self._engine.send_to_comm(message, request.message["buffers"], origin)
+
+    async def _comm_info(self, request: Request) -> None:
+        wanted = request.content.get("target_name")
+        comms = {
+            comm_id: {"target_name": target}
+            for comm_id, target in self._engine.comms.items()
+            if wanted in (None, target)
+        }
+        self._reply(request, {"status": "ok", "comms": comms})
+
+    async def _kernel_info(self, request: Request) -> None:
+        self._reply(request, kernel_info())
+
+    async def _connect(self, request: Request) -> None:
+        self._reply(request, {"status": "ok", **self._sockets.ports})
+
+    async def _interrupt(self, request: Request) -> None:
+        self._engine.interrupt()
+        self._reply(request, {"status": "ok"})
+
+    async def _shutdown(self, request: Request) -> None:
+        content = {"status": "ok", "restart": bool(request.content.get("restart"))}
+        self._reply(request, content)
+        self._publish("shutdown_reply", content, request.header)
+        self.stopped.set()
+
+    async def _refuse(self, request: Request) -> None:
+        reason = f"This kernel does not serve {request.kind} on this channel."
+        self._reply_error(request, "NotImplementedError", reason)
+
+
+async def _wait_for_the_comm(denial: Denial) -> str | None:
+    return await asyncio.Future[str | None]()
+
+
+def _cell_of(request: Request) -> Cell:
+    content, cell_id = request.content, request.message["metadata"].get("cellId")
+    if not isinstance(content.get("code"), str):
+        raise TypeError("An execute_request needs its code as text.")
+    silent = bool(content.get("silent", False))
+    return Cell(
+        content["code"],
+        silent=silent,
+        store_history=bool(content.get("store_history", not silent)),
+        user_expressions=content.get("user_expressions") or {},
+        cell_id=cell_id if isinstance(cell_id, str) else None,
+    )

@@ -1,0 +1,214 @@
+"""One cell, from its first line to its reply."""
+
+import time
+from contextlib import suppress
+
+from pysb_kernel.policy.containment import within
+from pysb_kernel.policy.denial import Denial
+from pysb_kernel.session import choice, selector
+from pysb_kernel.session.activity import Activity
+from pysb_kernel.session.budgets import limits_of, raised_limit
+from pysb_kernel.session.failures import EXPECTED, as_cell_error, error_content
+from pysb_kernel.session.pool import Home
+from pysb_kernel.session.process import WorkerLost
+from pysb_kernel.session.requests import Cell, CellError, CellReply, Origin, Parcel
+from pysb_kernel.session.services import Services
+from pysb_kernel.session.turn import Turn
+from pysb_kernel.session.worker import Worker
+from pysb_kernel.wire.frames import Frame, Message
+
+BUDGET_ERROR = "BudgetExceeded"
+
+
+class CellRun:
+    def __init__(self, services: Services, turn: Turn, cell: Cell, origin: Origin, count: int):
+        self.next_count: object = None  # as the worker has it, after cells that ran other cells
+        self._services = services
+        self._turn = turn
+        self._cell = cell
+        self._origin = origin
+        self._count = count
+        self._selector = selector.Selector(cell.source)
+        self._activities: list[Activity] = []
+        self._reply = CellReply({}, None, None, [], {})
+
+    async def perform(self) -> CellReply:
+        start, reply = time.perf_counter(), self._reply
+        failure = None
+        try:
+            await self._run()
+        except EXPECTED as error:
+            failure = as_cell_error(error)
+        for activity in self._activities:
+            activity.finish()
+            activity.report_losses()
+            reply.denials += activity.denials
+        self._conclude(failure)
+        reply.usage = {
+            "wall_time": time.perf_counter() - start,
+            "cpu_time": None,
+            "peak_memory": None,
+            "iterations": None,
+            "output": sum(a.quota.shown + a.quota.cut for a in self._activities),
+            "limits": {},
+        } | reply.usage
+        return reply
+
+    def _activity(self, resolve: choice.Resolve) -> Activity:
+        activity = Activity(self._services, self._origin, resolve, choice.key_of(self._cell))
+        self._activities.append(activity)
+        return activity
+
+    async def _run(self) -> None:
+        self._services.authority.refresh()
+        own = choice.base_of(self._services, self._cell.profile)
+        base = self._activity(own)
+        self._reply.profile = base.profile.name
+        for warning in self._services.new_warnings():
+            base.say(warning)
+        self._selector = chosen = selector.parse(self._cell.source)
+        picked = await choice.choose(self._turn, base, self._cell, chosen)
+        activity = self._activity(picked.running)
+        activity.count = self._count
+        activity.line_offset = 0 if chosen.name else selector.leading_blank_lines(chosen.body)
+        self._reply.profile = activity.profile.name
+        self._reply.usage["limits"] = limits_of(activity.profile)
+
+        # The variables that in= and out= name live where a cell with no first line would run.
+        source = Home.of(base.profile)
+        crosses = source != picked.home
+        inputs = None
+        if chosen.inputs and crosses:
+            inputs = await self._fetch_inputs(source, own, activity)
+        worker = await self._turn.pool.get(picked.home, activity, picked.selected)
+        self._reply.provider = worker.confinement.provider
+        returns = crosses or activity.profile.state == "fork"
+        outputs = await self._run_in(worker, activity, inputs, returns)
+        if outputs:
+            receiving = self._activity(own)
+            worker = await self._turn.pool.get(source, receiving, own)
+            async with self._turn.visit(worker, receiving):
+                await self._turn.absorb(worker, outputs, "out=")
+
+    async def _fetch_inputs(self, source: Home, own: choice.Resolve, receiver: Activity) -> Parcel:
+        sending = self._activity(own)
+        worker = await self._turn.pool.get(source, sending, own)
+        codec = "pickle" if within(receiver.profile, sending.profile) else "data"
+        async with self._turn.visit(worker, sending, changes=False):
+            return (await self._turn.export(worker, self._selector.inputs, codec, "in="))[0]
+
+    async def _run_in(
+        self, worker: Worker, activity: Activity, inputs: Parcel | None, returns: bool
+    ) -> Parcel | None:
+        turn, profile = self._turn, activity.profile
+        is_fork = profile.state == "fork" or self._cell.fork
+        worker.wants_copy = is_fork or profile.checkpoint
+        async with (
+            turn.visit_fork(worker, activity)
+            if is_fork
+            else turn.visit(worker, activity, checkpoint=profile.checkpoint)
+        ):
+            await self._bind_tools(worker, profile.name)
+            for parcel in filter(None, (self._cell.given, inputs)):
+                await turn.absorb(worker, parcel, "in=")
+            await self._execute(worker, activity)
+            is_ok = self._reply.content["status"] == "ok" and not activity.spent_budget
+            if self._selector.outputs and returns and is_ok:
+                return (await turn.export(worker, self._selector.outputs, "data", "out="))[0]
+        return None
+
+    async def _bind_tools(self, worker: Worker, profile: str) -> None:
+        if (tools := self._services.tools.open_to(profile)) and tools != worker.process.tools:
+            await self._turn.request(worker, {"op": "tools", "tools": tools})
+            worker.process.tools = tools
+
+    async def _execute(self, worker: Worker, activity: Activity) -> None:
+        call = self._cell.call
+        worker.confinement.begin_cell()
+        try:
+            reply = await self._turn.request(worker, self._request(), call.buffers if call else ())
+        finally:
+            with suppress(ConnectionError):
+                usage = worker.confinement.usage()
+                self._reply.usage["cpu_time"], self._reply.usage["peak_memory"] = usage
+        self._take_reply(worker, activity, reply)
+        if worker.timed_out:
+            await self._end_overdue_work(worker, reply.message["content"])
+
+    def _request(self) -> Message:
+        cell, chosen = self._cell, self._selector
+        given = cell.given.names or () if cell.given else ()
+        return {
+            "op": "execute",
+            "message": {"header": self._origin.header, "content": {"code": cell.source}},
+            "source": cell.source,
+            "body": None if chosen.name is None else chosen.body,
+            "skipped_lines": chosen.skipped_lines,
+            "inputs": [*chosen.inputs, *given],
+            "required": chosen.inputs,
+            "count": self._count,
+            "silent": cell.silent,
+            "store_history": cell.store_history and not cell.silent,
+            "user_expressions": dict(cell.user_expressions),
+            "allow_stdin": self._origin.read_line is not None,
+            "cell_id": cell.cell_id,
+            "call": cell.call and {"name": cell.call.name, "arguments": cell.call.arguments},
+            "want_value": cell.want_value,
+        }
+
+    def _take_reply(self, worker: Worker, activity: Activity, frame: Frame) -> None:
+        said, reply = frame.message["content"], self._reply
+        if said.get("failed"):
+            raise CellError(str(said.get("ename"))[:100], str(said.get("evalue"))[:10_000])
+        fields = ["status", "user_expressions", "payload"]
+        if said.get("status") != "ok":
+            fields += ["ename", "evalue", "traceback"]
+        content = {field: said.get(field) for field in fields}
+        reply.content = worker.filter_reply("execute_reply", content)
+        if isinstance(bases := said.get("bases"), list):
+            reply.bases = [str(name) for name in bases[:10]]
+        self.next_count = said.get("next_count")
+        if type(said.get("iterations")) is int:
+            reply.usage["iterations"] = said["iterations"]
+        if self._cell.want_value and "value" in said:
+            reply.value = Parcel("data", None, said["value"], frame.buffers)
+        elif "value_problem" in said:
+            reply.value_problem = str(said["value_problem"])[:1000]
+        if said.get("ename") == "MemoryError" and activity.profile.limits.memory:
+            rule = raised_limit(activity.profile, "max-memory")
+            activity.deny("budget", "exceed", "max-memory", rule)
+
+    async def _end_overdue_work(self, worker: Worker, said: Message) -> None:
+        if said.get("left_threads"):
+            worker.lose("was killed, because the cell's threads outlived its time")
+            raise worker.process.lost or WorkerLost()
+        await worker.confinement.kill_started()
+
+    def _conclude(self, failure: CellError | None) -> None:
+        """A spent budget or a failure of the host's gives an error output and an error reply."""
+        content = self._reply.content
+        spent = self._spent_budget()
+        if spent and not self._has_shown(spent, failure):
+            message = f"{spent.message}. {failure}" if failure else spent.message
+            failure = CellError(BUDGET_ERROR, message)
+        if failure:
+            shown = error_content(failure)
+            self._origin.publish("error", shown, {}, ())
+            self._reply.value, self._reply.bases = None, ()
+            self._reply.content = {
+                "status": "error",
+                "user_expressions": {},
+                "payload": content.get("payload", []),
+                **shown,
+            }
+
+    def _spent_budget(self) -> Denial | None:
+        return next(filter(None, (a.spent_budget for a in self._activities)), None)
+
+    def _has_shown(self, spent: Denial, failure: CellError | None) -> bool:
+        """Whether the worker's own error says enough about the budget."""
+        content = self._reply.content
+        ename = content.get("ename")
+        if failure or not any(ename and a.shown_error == ename for a in self._activities):
+            return False
+        return spent.target == "max-output" or spent.target in content["evalue"]

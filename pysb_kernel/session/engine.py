@@ -1,0 +1,183 @@
+"""The one engine behind the kernel, the Python API, the command and the MCP server."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.errors import ProfileError
+from pysb_kernel.policy.log import DecisionLog
+from pysb_kernel.session.activity import Activity
+from pysb_kernel.session.approvals import Approvals
+from pysb_kernel.session.cell_run import CellRun
+from pysb_kernel.session.failures import EXPECTED
+from pysb_kernel.session.launch import Launched
+from pysb_kernel.session.pool import Home, Pool
+from pysb_kernel.session.process import WorkerLost
+from pysb_kernel.session.requests import Cell, CellReply, Origin
+from pysb_kernel.session.services import Services, Tasks
+from pysb_kernel.session.tools import Tools
+from pysb_kernel.session.turn import Turn
+from pysb_kernel.session.worker import Worker
+from pysb_kernel.wire.frames import Buffer, Message
+
+# With no request for this long, the copy that the next cell will need is made ahead.
+IDLE_SECONDS = 0.02
+_MAX_NESTED_CELLS = 10_000
+
+
+class Engine:
+    """Lives on one event loop. Requests take turns; accepting and interrupting do not wait."""
+
+    def __init__(
+        self, authority: Authority, environ: Mapping[str, str], first: Launched | None = None
+    ) -> None:
+        self.authority = authority
+        self.log = DecisionLog(authority.folder, environ)
+        self.approvals = Approvals(authority, self.log, self._notify, self._reapply)
+        self.tools = Tools(self.log)
+        self.execution_count = 0
+        self.host_comms: dict[str, str] = {}  # id to target; no worker may use these ids
+        self.services = Services(
+            environ, authority, self.approvals, self.log, self.tools, self._notify, self._has_comm
+        )
+        self._pool = Pool(self.services)
+        self._subscribers: list[Callable[[Message], None]] = []
+        self._turns = asyncio.Lock()
+        self._turn: Turn | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._background = Tasks()
+        self._closed = False
+        if first:
+            self._pool.adopt(first)
+
+    @property
+    def provider(self) -> str | None:
+        return next((worker.confinement.provider for worker in self._pool), None)
+
+    @property
+    def comms(self) -> dict[str, str]:
+        """Every open comm's id and target."""
+        comms = {key: name for worker in self._pool for key, name in worker.outlet.comms.items()}
+        return comms | self.host_comms
+
+    def subscribe(self, callback: Callable[[Message], None]) -> None:
+        """Events are `denial`, `held` and `released` with an `id`, `usage`, and `changed`."""
+        self._subscribers.append(callback)
+
+    async def execute(self, cell: Cell, origin: Origin) -> CellReply:
+        async with self.turn() as turn:
+            count = self.execution_count + 1
+            run = CellRun(self.services, turn, cell, origin, count)
+            reply = await run.perform()
+            if cell.store_history and not cell.silent and cell.source.strip():
+                self.execution_count = count
+            if type(run.next_count) is int and count < run.next_count < count + _MAX_NESTED_CELLS:
+                self.execution_count = run.next_count - 1
+            reply.content["execution_count"] = self.execution_count
+        self._notify({"event": "usage", "profile": reply.profile, "usage": reply.usage})
+        return reply
+
+    async def introspect(self, kind: str, content: Message, origin: Origin) -> Message | None:
+        """Answer a completion, inspection, history or is_complete request, if a worker can."""
+        with suppress(*EXPECTED):
+            async with self.turn() as turn, self.at_home(turn, origin, read_only=True) as worker:
+                message = {"header": origin.header | {"msg_type": kind}, "content": content}
+                reply = await turn.request(worker, {"op": "introspect", "request": message})
+                said = reply.message["content"]
+                if said.get("status") != "error":
+                    return worker.filter_reply(kind.replace("_request", "_reply"), said)
+        return None
+
+    async def send_to_comm(
+        self, message: Message, buffers: Sequence[Buffer], origin: Origin
+    ) -> None:
+        """Pass a client's comm message to the worker that has that comm."""
+        kind, content = message["header"]["msg_type"], message["content"]
+        with suppress(*EXPECTED):
+            async with self.turn() as turn:
+                owners = (w for w in self._pool if content["comm_id"] in w.outlet.comms)
+                if owner := next(owners, None):
+                    activity = self._pool.resting(owner, origin)
+                    activity.origin = origin
+                    async with turn.visit(owner, activity):
+                        owner.outlet.track_comm(kind, content)
+                        await turn.request(owner, {"op": "comm", "message": message}, buffers)
+                elif kind == "comm_open":
+                    async with self.at_home(turn, origin) as worker:
+                        worker.outlet.track_comm(kind, content)
+                        await turn.request(worker, {"op": "comm", "message": message}, buffers)
+
+    def interrupt(self) -> None:
+        if self._turn:
+            self._turn.interrupt()
+
+    async def close(self) -> None:
+        self._closed = True
+        self._cancel_idle_work()
+        self._background.cancel()
+        await self._pool.close()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[Turn]:
+        self._cancel_idle_work()
+        async with self._turns:
+            if self._closed:
+                raise RuntimeError("This session is closed.")
+            self._turn = Turn(self._pool)
+            try:
+                yield self._turn
+            finally:
+                self._turn = None
+                self._plan_idle_work()
+
+    @asynccontextmanager
+    async def at_home(
+        self, turn: Turn, origin: Origin, *, read_only: bool = False, profile: str | None = None
+    ) -> AsyncIterator[Worker]:
+        """Visit the worker of the named profile, or of the default one."""
+        authority = self.authority
+        authority.refresh()
+        resolve = authority.default if profile is None else lambda: authority.choose(profile)
+        activity = Activity(self.services, origin, resolve, quiet=read_only)
+        worker = await self._pool.get(Home.of(activity.profile), activity, resolve)
+        async with turn.visit(worker, activity, changes=not read_only):
+            yield worker
+
+    def _notify(self, event: Message) -> None:
+        for callback in self._subscribers:
+            callback(event)
+
+    def _has_comm(self, comm_id: str) -> bool:
+        return comm_id in self.host_comms or any(comm_id in w.outlet.comms for w in self._pool)
+
+    async def _reapply(self) -> None:
+        for worker in self._pool:
+            if worker.is_running:
+                try:
+                    worker.activity.refresh()
+                    await worker.enforce()
+                except ProfileError:
+                    continue
+                except EXPECTED:
+                    worker.lose("was ended, because its profile is no longer allowed")
+
+    def _plan_idle_work(self) -> None:
+        if not self._closed and any(worker.wants_copy for worker in self._pool):
+            self._idle_timer = asyncio.get_running_loop().call_later(
+                IDLE_SECONDS, lambda: self._background.start(self._copy_ahead())
+            )
+
+    def _cancel_idle_work(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+            self._idle_timer = None
+
+    async def _copy_ahead(self) -> None:
+        if self._turns.locked():
+            return
+        async with self._turns:
+            for worker in self._pool:
+                if worker.wants_copy and worker.is_idle:
+                    with suppress(WorkerLost, OSError):
+                        await worker.park_copy()

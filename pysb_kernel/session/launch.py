@@ -1,0 +1,49 @@
+"""Starts a confined worker. Its imports are few, so that the host can call it before its own."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from pysb_kernel.broker.confinement import Confinement, Launch, start
+from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.environment import worker_environment
+from pysb_kernel.policy.profile import Profile
+
+# -P: a file in the notebook's folder must not stand in for a module of ours.
+_WORKER_COMMAND = (sys.executable, "-P", "-m", "pysb_kernel.worker")
+
+
+class Launched(NamedTuple):
+    confinement: Confinement
+    launch: Launch
+
+
+def provider_for(authority: Authority, profile: Profile) -> str:
+    own = profile.provider if profile.state == "private" else None
+    return own or authority.provider
+
+
+def start_worker(
+    authority: Authority, environ: Mapping[str, str], profile: Profile, *, private: bool
+) -> Launched:
+    launch = Launch(
+        provider=provider_for(authority, profile) if private else authority.provider,
+        folder=authority.folder,
+        argv=_WORKER_COMMAND,
+        environ=worker_environment(profile, environ),
+        profile=profile,
+        protected=authority.protected,
+        private=private,
+        options=authority.provider_options,
+    )
+    return Launched(start(launch), launch)
+
+
+def start_first_worker(authority: Authority, environ: Mapping[str, str]) -> Launched | None:
+    """If this fails, the first cell tries again and reports why."""
+    with suppress(Exception):
+        authority.refresh()
+        profile = authority.default()
+        return start_worker(authority, environ, profile, private=profile.state == "private")
+    return None

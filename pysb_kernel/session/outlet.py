@@ -1,0 +1,175 @@
+"""The one exit for a worker's output: counted, filtered, and coalesced as ipykernel does."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pysb_kernel.output.filter import Filtered, OutputFilter
+from pysb_kernel.session.requests import Origin
+from pysb_kernel.wire import bundles
+from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
+
+if TYPE_CHECKING:
+    from pysb_kernel.session.activity import Activity
+
+STREAMS = ("stdout", "stderr")
+MAX_COMMS = 100_000
+_DISPLAYS = {"display_data", "update_display_data", "execute_result", "error", "clear_output"}
+_COMM_MESSAGES = {"comm_open", "comm_msg", "comm_close"}
+_FLUSH_SECONDS = 0.2
+_FLUSH_CHARACTERS = 2**20
+_REMEMBERED_ORIGINS = 256
+_PIPE_BYTES = 2**20
+_MAX_NAME = 256
+
+
+class Outlet:
+    def __init__(self, activity: Activity, pipes: Sequence[int]) -> None:
+        self.activity = activity
+        self.comms: dict[str, str] = {}  # id to target, for the comms that this worker may use
+        self._loop = asyncio.get_running_loop()
+        self._filter = OutputFilter()
+        self._origins: dict[str, Origin] = {}
+        self._held: dict[str, tuple[Origin, list[str]]] = {}
+        self._held_characters = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._pipes = dict(zip(STREAMS, pipes, strict=True))
+        self._decoders = {
+            name: codecs.getincrementaldecoder("utf-8")("replace") for name in STREAMS
+        }
+        for name, pipe in self._pipes.items():
+            os.set_blocking(pipe, False)
+            self._loop.add_reader(pipe, self._read_pipe, name)
+
+    def close(self) -> None:
+        self.drain()
+        while self._pipes:
+            self._loop.remove_reader(self._pipes.popitem()[1])
+
+    def switch(self, activity: Activity) -> None:
+        self.drain()
+        self.activity = activity
+        activity.flush_text = self.flush
+        if activity.origin.outlives_reply:
+            self._origins[activity.origin.header["msg_id"]] = activity.origin
+            if len(self._origins) > _REMEMBERED_ORIGINS:
+                del self._origins[next(iter(self._origins))]
+
+    def drain(self) -> None:
+        """Publish all text that has been written so far."""
+        for name in list(self._pipes):
+            self._read_pipe(name)
+        self.flush()
+
+    def flush(self) -> None:
+        for name in STREAMS:
+            self._flush_stream(name)
+        self._held_characters = 0
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def stream(self, message: Message) -> None:
+        if message["name"] not in STREAMS:
+            raise FrameError("a stream is neither stdout nor stderr")
+        self._hold(self._origin(message), message["name"], message["text"])
+        if message["flush"]:
+            self._flush_stream(message["name"])
+
+    def publish(self, frame: Frame, size: int) -> None:
+        message = frame.message
+        kind, content, lifted = message["type"], message["content"], message["lifted"]
+        bundles.restore(content, lifted, frame.buffers[: len(lifted)])
+        if kind == "stream":
+            text = content.get("text")
+            if not isinstance(text, str):
+                raise FrameError("a stream has no text")
+            self.stream({**message, "name": content.get("name"), "text": text, "flush": True})
+        elif kind not in _DISPLAYS | _COMM_MESSAGES:
+            raise FrameError("the worker tried to publish a message that only the host may send")
+        elif self.activity.quota.admit(size, is_error=kind == "error"):
+            self._emit(message, frame.buffers[len(lifted) :])
+
+    def reply(self, kind: str, content: Message) -> Message:
+        """Filter the parts of a reply that a browser renders."""
+        filtered = self._filter.reply(self.activity.profile.outputs, kind, content)
+        for shown in filtered.shown:
+            self.activity.origin.publish("display_data", shown, {}, ())
+        self._report(filtered)
+        return filtered.content or {}
+
+    def _emit(self, message: Message, buffers: Sequence[Buffer]) -> None:
+        kind, activity = message["type"], self.activity
+        is_comm = kind in _COMM_MESSAGES
+        if is_comm and not self._may_use_comm(kind, message["content"]):
+            return
+        filtered = self._filter.message(activity.profile.outputs, kind, message["content"], buffers)
+        if (content := filtered.content) is not None:
+            if is_comm:
+                self.track_comm(kind, content)
+            # An Output widget captures by the order of text and its own messages.
+            self.drain()
+            activity.note_output(kind, content)
+            version = message["metadata"].get("version")
+            metadata = {"version": version} if is_comm and isinstance(version, str) else {}
+            self._origin(message).publish(kind, content, metadata, filtered.buffers)
+        self._report(filtered)
+
+    def _may_use_comm(self, kind: str, content: Message) -> bool:
+        comm_id, target = content.get("comm_id"), content.get("target_name", "")
+        if not all(isinstance(name, str) and len(name) <= _MAX_NAME for name in (comm_id, target)):
+            raise FrameError("a comm has no valid id or target")
+        if kind != "comm_open":
+            return comm_id in self.comms
+        if len(self.comms) >= MAX_COMMS:
+            raise FrameError(f"more than {MAX_COMMS:,} comms are open")
+        return comm_id in self.comms or not self.activity.services.comm_is_taken(str(comm_id))
+
+    def track_comm(self, kind: str, content: Message) -> None:
+        if kind == "comm_open":
+            self.comms[content["comm_id"]] = content["target_name"]
+        elif kind == "comm_close":
+            self.comms.pop(content["comm_id"], None)
+
+    def _report(self, filtered: Filtered) -> None:
+        for part in filtered.withheld:
+            self.activity.deny("output", "display", part.target, part.rule, part.detail)
+
+    def _origin(self, message: Message) -> Origin:
+        return self._origins.get(message["parent"], self.activity.origin)
+
+    def _read_pipe(self, name: str) -> None:
+        try:
+            data = os.read(self._pipes[name], _PIPE_BYTES)
+        except BlockingIOError:
+            return
+        if data:
+            self._hold(self.activity.origin, name, self._decoders[name].decode(data))
+        else:
+            self._loop.remove_reader(self._pipes.pop(name))
+
+    def _hold(self, origin: Origin, name: str, text: str) -> None:
+        self.activity.quota.admit_text(text, lambda fits: self._keep(origin, name, fits))
+
+    def _keep(self, origin: Origin, name: str, text: str) -> None:
+        if name in self._held and self._held[name][0] is not origin:
+            self._flush_stream(name)
+        self._held.setdefault(name, (origin, []))[1].append(text)
+        self._held_characters += len(text)
+        if self._held_characters >= _FLUSH_CHARACTERS:
+            self.flush()
+        elif self._timer is None:
+            self._timer = self._loop.call_later(_FLUSH_SECONDS, self.flush)
+
+    def _flush_stream(self, name: str) -> None:
+        if name in self._held:
+            origin, texts = self._held.pop(name)
+            content = {"name": name, "text": "".join(texts)}
+            filtered = self._filter.message(self.activity.profile.outputs, "stream", content, ())
+            if filtered.content is not None:
+                origin.publish("stream", filtered.content, {}, ())
+            self._report(filtered)

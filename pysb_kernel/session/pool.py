@@ -1,0 +1,203 @@
+"""A session's workers: the shared one, one for each private profile, and a warm spare."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pysb_kernel.policy.errors import ProfileError, UnknownProfile
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.activity import Activity
+from pysb_kernel.session.launch import Launched, provider_for, start_worker
+from pysb_kernel.session.process import WorkerLost
+from pysb_kernel.session.requests import CellError, Origin
+from pysb_kernel.session.services import Services, Tasks
+from pysb_kernel.session.worker import Worker
+
+NOBODY = Origin(publish=lambda *_: None)
+ROLLED_BACK = (
+    "The variables were rolled back to their state before {when}. Threads, child processes "
+    "and what was half read from open connections are lost; changes to files stay."
+)
+
+
+class Home(NamedTuple):
+    """Names a worker. Text under a pin gets private workers apart from everyone else's."""
+
+    private_profile: str | None = None
+    pin: str | None = None
+
+    @classmethod
+    def of(cls, profile: Profile, pin: str | None = None) -> "Home":
+        if profile.state != "private":
+            return cls()
+        return cls(profile.name, None if pin == profile.name else pin)
+
+    @property
+    def lost_variables(self) -> str:
+        whose = f'profile "{self.private_profile}"' if self.private_profile else "the notebook"
+        return f"All variables of {whose} are lost."
+
+
+@dataclass
+class Member:
+    worker: Worker
+    booted: asyncio.Future[None]
+    resting_profile: Callable[[], Profile]
+
+
+class Pool:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._members: dict[Home, Member] = {}
+        self._spare: Member | None = None
+        self._closing = Tasks()
+        self._has_launched = False
+
+    def __iter__(self) -> Iterator[Worker]:
+        return (member.worker for member in list(self._members.values()))
+
+    def home_of(self, worker: Worker) -> Home:
+        return next(home for home, member in self._members.items() if member.worker is worker)
+
+    def adopt(self, launched: Launched) -> None:
+        """Take on the default profile's worker, which was launched ahead of the engine."""
+        member = self._boot(launched)
+        member.resting_profile = self._services.authority.default
+        self._members[Home.of(launched.launch.profile)] = member
+
+    async def get(self, home: Home, activity: Activity, own: Callable[[], Profile]) -> Worker:
+        """Return a live worker. A private one rests under `own`; the shared one, the default."""
+        resting = own if home.private_profile else self._services.authority.default
+        if (member := self._members.get(home)) and member.booted.done():
+            await self._recover_from_rest(member.worker, activity)
+        if home not in self._members:
+            self._members[home] = self._new_member(home, resting())
+        member = self._members[home]
+        member.resting_profile = resting
+        if not member.booted.done():
+            member.worker.on_progress = activity.say
+        try:
+            await asyncio.shield(member.booted)
+        except Exception:
+            self._remove(home)
+            raise
+        self._check_provider(home, member.worker, activity.profile)
+        return member.worker
+
+    def resting(self, worker: Worker, origin: Origin) -> Activity:
+        """The activity that covers the worker's threads and tasks until its next request."""
+        resolve = self._members[self.home_of(worker)].resting_profile
+        try:
+            return Activity(self._services, origin.afterwards(), resolve)
+        except (ProfileError, UnknownProfile):
+            # Its profile has gone from the file.
+            closed = Profile(worker.activity.profile.name, outputs="text")
+            return Activity(self._services, origin.afterwards(), lambda: closed)
+
+    async def recover(self, worker: Worker, when: str) -> str:
+        """Go on after the worker's process was lost, and say what that cost."""
+        home = self.home_of(worker)
+        with suppress(ConnectionError):
+            if await worker.roll_back():
+                return ROLLED_BACK.format(when=when)
+        self._remove(home)
+        return f"{home.lost_variables} The next cell gets a new worker."
+
+    async def close(self) -> None:
+        for home in list(self._members):
+            self._remove(home)
+        self._drop_spare()
+        await self._closing.finish()
+
+    async def _recover_from_rest(self, worker: Worker, activity: Activity) -> None:
+        if loss := worker.process.lost:
+            cost = (await self.recover(worker, "that")).replace("The next cell", "This cell")
+            activity.say(f"Between cells the worker {loss}. {cost}")
+
+    def _new_member(self, home: Home, profile: Profile) -> Member:
+        if not home.private_profile:
+            return self._launch(profile, private=False)
+        is_first = not self._has_launched
+        blank = Profile("spare", env=profile.env, state="private", provider=profile.provider)
+        member = self._take_spare(blank) or self._launch(profile, private=True)
+        if not is_first:
+            self._closing.start(self._warm_spare(blank, after=member.booted))
+        return member
+
+    def _take_spare(self, blank: Profile) -> Member | None:
+        spare = self._spare
+        if spare and not spare.worker.process.lost:
+            launch = spare.worker.launch
+            if (launch.profile, launch.provider) == (blank, self._provider_for(blank)):
+                self._spare = None
+                return spare
+        self._drop_spare()
+        return None
+
+    async def _warm_spare(self, blank: Profile, after: asyncio.Future[None]) -> None:
+        await asyncio.wait([after])
+        # The cell that asked for a worker goes first.
+        await asyncio.sleep(0.1)
+        if self._members and self._spare is None:
+            with suppress(Exception):
+                self._spare = self._launch(blank, private=True)
+
+    def _drop_spare(self) -> None:
+        if spare := self._spare:
+            self._spare = None
+            self._closing.start(_close(spare))
+
+    def _launch(self, profile: Profile, *, private: bool) -> Member:
+        services = self._services
+        return self._boot(
+            start_worker(services.authority, services.environ, profile, private=private)
+        )
+
+    def _boot(self, launched: Launched) -> Member:
+        self._has_launched = True
+        profile = launched.launch.profile
+        booting = Activity(self._services, NOBODY, lambda: profile, quiet=True)
+        worker = Worker(self._services, launched, booting)
+        booted = asyncio.ensure_future(_boot_or_explain(worker))
+        # Whoever needs the worker is told of a failure; nobody else has to be.
+        booted.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return Member(worker, booted, lambda: profile)
+
+    def _remove(self, home: Home) -> None:
+        self._closing.start(_close(self._members.pop(home)))
+
+    def _provider_for(self, profile: Profile) -> str:
+        return provider_for(self._services.authority, profile)
+
+    def _check_provider(self, home: Home, worker: Worker, profile: Profile) -> None:
+        authority = self._services.authority
+        wanted = self._provider_for(profile) if home.private_profile else authority.provider
+        running = worker.confinement.provider
+        if wanted not in ("auto", running, worker.launch.provider):
+            raise CellError(
+                "ProviderError",
+                f"The profile file now asks for the provider {wanted}, but the worker runs under "
+                f"{running}. Restart the kernel to change it, or put the old provider back.",
+            )
+
+
+async def _boot_or_explain(worker: Worker) -> None:
+    said: list[str] = []
+    listener = Origin(publish=lambda _, content, *__: said.append(content.get("text", "")))
+    worker.activity.origin = listener
+    try:
+        await worker.boot()
+    except WorkerLost as loss:
+        worker.outlet.drain()
+        last_words = "".join(said)[-2000:]
+        raise CellError("WorkerDied", f"The worker {loss} as it started.\n{last_words}") from None
+    finally:
+        worker.activity.origin = NOBODY
+
+
+async def _close(member: Member) -> None:
+    member.booted.cancel()
+    await asyncio.wait([member.booted])
+    await member.worker.close()

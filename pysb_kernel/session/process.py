@@ -1,0 +1,85 @@
+"""One Python process of a worker: the first one, or a forked copy of it."""
+
+import asyncio
+import itertools
+import socket
+from collections.abc import Callable, Sequence
+
+from pysb_kernel.session.link import Link
+from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
+from pysb_kernel.wire.messages import check_from_worker
+
+_LOCATE_SECONDS = 0.1
+
+
+class WorkerLost(Exception):
+    """The running process is gone. The message completes "The worker ..."."""
+
+
+class Process:
+    def __init__(
+        self,
+        connection: socket.socket,
+        on_frame: Callable[[str, Frame, int], None],
+        on_end: Callable[["Process", str | None], None],
+    ) -> None:
+        self.pid = 0
+        self.link = Link(connection, self._receive, lambda fault: on_end(self, fault))
+        self.told: object = None  # the rules and environment that it last heard of
+        self.tools: dict[str, str] = {}
+        self.lost: WorkerLost | None = None
+        self.quiet = False  # no thread or task of its own was at work at its last reply
+        self._loop = asyncio.get_running_loop()
+        self._on_frame = on_frame
+        self._request_ids = itertools.count(1)
+        self._request_id = 0
+        self._awaited: asyncio.Future[Frame] | None = None
+        self._located: asyncio.Future[int | None] | None = None
+
+    async def request(self, message: Message, buffers: Sequence[Buffer] = ()) -> Frame:
+        self._request_id = next(self._request_ids)
+        self.link.send({**message, "id": self._request_id}, buffers)
+        return await self.next_reply()
+
+    async def next_reply(self) -> Frame:
+        """Wait for the reply to the request; before any request, for the word `ready`."""
+        if self.lost:
+            raise self.lost
+        self._awaited = self._loop.create_future()
+        try:
+            return await self._awaited
+        finally:
+            self._awaited = None
+
+    def lose(self, loss: WorkerLost) -> None:
+        self.lost = loss
+        self.link.close()
+        if self._awaited and not self._awaited.done():
+            self._awaited.set_exception(loss)
+
+    async def locate(self) -> int | None:
+        """Ask which line of the cell is running. A C call that holds the GIL cannot say."""
+        if self._located is not None:
+            return None
+        located = self._located = self._loop.create_future()
+        self.link.send({"op": "locate"})
+        await asyncio.wait([located], timeout=_LOCATE_SECONDS)
+        return located.result() if located.done() else None
+
+    def _receive(self, frame: Frame, size: int) -> None:
+        message = frame.message
+        op = check_from_worker(message)
+        if op in ("reply", "ready"):
+            is_awaited = self._awaited is not None and not self._awaited.done()
+            if not is_awaited or message.get("id", 0) != self._request_id:
+                raise FrameError("a reply answers no request")
+            assert self._awaited
+            self.quiet = op == "reply" and message["content"].get("quiet") is True
+            self._awaited.set_result(frame)
+        elif op == "located":
+            located, self._located = self._located, None
+            if located:
+                line = message["line"]
+                located.set_result(int(line) if line and 0 < line < 2**31 else None)
+        else:
+            self._on_frame(op, frame, size)

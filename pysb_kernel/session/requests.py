@@ -1,0 +1,95 @@
+"""What adapters hand to the engine, and what they get back."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pysb_kernel.policy.denial import Denial
+from pysb_kernel.wire.frames import Buffer, Message
+
+DENIAL_MIME_TYPE = "application/vnd.pysb.denial+json"
+
+Publish = Callable[[str, Message, Message, Sequence[Buffer]], None]
+
+
+def _new_header() -> Message:
+    return {"msg_id": os.urandom(16).hex(), "msg_type": "execute_request"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Whoever made a request: where its output goes, and who answers its questions."""
+
+    publish: Publish  # message type, content, metadata, buffers
+    header: Message = field(default_factory=_new_header)
+    read_line: Callable[[str, bool], Awaitable[str]] | None = None  # prompt, is a password
+    ask: Callable[[Denial], Awaitable[str | None]] | None = None  # gives a scope, or None
+    outlives_reply: bool = False  # still takes output from tasks that its cell left running
+
+    def afterwards(self) -> "Origin":
+        """Who is left once the reply is sent: nobody waits at a prompt."""
+        if not self.outlives_reply:
+            return Origin(lambda *_: None)
+        return Origin(self.publish, self.header, outlives_reply=True)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Encoded variables on their way to a worker. The host passes them on unopened."""
+
+    codec: str  # "data" or "pickle"
+    names: Sequence[str] | None  # None binds whatever the parcel holds
+    value: Any
+    buffers: Sequence[Buffer]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of a function in the namespace; `arguments` is `(args, kwargs)`, encoded as data."""
+
+    name: str
+    arguments: Any
+    buffers: Sequence[Buffer]
+
+
+@dataclass(frozen=True)
+class Cell:
+    source: str
+    profile: str | None = None  # a pin for this cell alone
+    silent: bool = False
+    store_history: bool = True
+    user_expressions: Mapping[str, str] = field(default_factory=dict)
+    cell_id: str | None = None
+    given: Parcel | None = None  # variables from the session's owner
+    call: Call | None = None  # runs in place of the source
+    fork: bool = False  # run in a throw-away copy, whatever the profile's state
+    want_value: bool = False
+
+
+@dataclass
+class CellReply:
+    content: Message  # of a Jupyter execute_reply
+    profile: str | None
+    provider: str | None
+    denials: list[Denial]
+    usage: Message
+    value: Parcel | None = None
+    value_problem: str | None = None
+    bases: Sequence[str] = ()  # the built-in classes of the error
+
+    def metadata(self) -> Message:
+        return {
+            "profile": self.profile,
+            "provider": self.provider,
+            "denials": [denial.to_json() for denial in self.denials],
+            "usage": self.usage,
+        }
+
+
+class CellError(Exception):
+    """A failure that the host reports as the cell's error, under the name `ename`."""
+
+    def __init__(self, ename: str, message: str) -> None:
+        super().__init__(message)
+        self.ename = ename

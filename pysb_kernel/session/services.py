@@ -1,0 +1,53 @@
+"""What all of a session's workers and cells share."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pysb_kernel.wire.frames import Message
+
+if TYPE_CHECKING:
+    from pysb_kernel.policy.authority import Authority
+    from pysb_kernel.policy.log import DecisionLog
+    from pysb_kernel.session.approvals import Approvals
+    from pysb_kernel.session.tools import Tools
+
+
+@dataclass(frozen=True)
+class Services:
+    environ: Mapping[str, str]
+    authority: Authority
+    approvals: Approvals
+    log: DecisionLog
+    tools: Tools
+    notify: Callable[[Message], None]
+    comm_is_taken: Callable[[str], bool]
+    _warned: set[str] = field(default_factory=set)
+
+    def new_warnings(self) -> list[str]:
+        """What the profile file warns of, each thing once."""
+        new = [str(w) for w in self.authority.warnings if str(w) not in self._warned]
+        self._warned.update(new)
+        return new
+
+
+@dataclass
+class Tasks:
+    """Background tasks with one owner, who ends them."""
+
+    running: set[asyncio.Task[Any]] = field(default_factory=set)
+
+    def start(self, work: Coroutine[Any, Any, Any]) -> None:
+        task = asyncio.ensure_future(work)
+        self.running.add(task)
+        task.add_done_callback(self.running.discard)
+
+    def cancel(self) -> None:
+        for task in self.running:
+            task.cancel()
+
+    async def finish(self) -> None:
+        await asyncio.gather(*self.running, return_exceptions=True)

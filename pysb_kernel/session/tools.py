@@ -1,0 +1,51 @@
+"""Functions that a session's owner exposes to cell code. Only data crosses, both ways."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pysb_kernel.policy.log import DecisionLog
+from pysb_kernel.wire.frames import Frame
+
+
+@dataclass(frozen=True)
+class Tool:
+    function: Callable[..., Any]
+    profiles: Collection[str] | None  # None opens it to every profile
+
+
+class Tools:
+    def __init__(self, log: DecisionLog) -> None:
+        self._log = log
+        self._tools: dict[str, Tool] = {}
+
+    def add(self, name: str, tool: Tool) -> None:
+        self._tools[name] = tool
+
+    def open_to(self, profile: str) -> dict[str, str]:
+        """The names and descriptions of the tools that this profile may call."""
+        return {
+            name: inspect.getdoc(tool.function) or ""
+            for name, tool in self._tools.items()
+            if tool.profiles is None or profile in tool.profiles
+        }
+
+    async def call(self, profile: str, question: Frame) -> Frame:
+        from pysb_kernel.wire import values
+
+        name = question.message["name"][:200]
+        allowed = name in self.open_to(profile)
+        self._log.write("tool", profile=profile, target=name, allowed=allowed)
+        if not allowed:
+            return Frame({"error": f'Profile "{profile}" has no tool {name!r}.'})
+        try:
+            args, kwargs = values.decode(question.message["arguments"], question.buffers)
+            result = await asyncio.to_thread(self._tools[name].function, *args, **kwargs)
+            if inspect.isawaitable(result):
+                result = await result
+            value, buffers = values.encode(result)
+        except Exception as error:
+            return Frame({"error": f"{name} failed: {type(error).__name__}: {error}"})
+        return Frame({"value": value}, buffers)

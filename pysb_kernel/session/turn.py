@@ -1,0 +1,119 @@
+"""One request's turn at the workers. Turns never overlap, so no profile switch is raced."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from pysb_kernel.session.activity import Activity
+from pysb_kernel.session.pool import Pool
+from pysb_kernel.session.process import WorkerLost
+from pysb_kernel.session.requests import CellError, Parcel
+from pysb_kernel.session.worker import Worker
+from pysb_kernel.wire.frames import Buffer, Frame, Message
+
+MAX_ERROR_LENGTH = 10_000
+
+
+class Turn:
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.waiting: Activity | None = None  # for a person, with no worker involved yet
+        self._interrupted = False
+        self._serving: Worker | None = None
+
+    def interrupt(self) -> None:
+        if self._serving:
+            self._serving.interrupt()
+        else:
+            self._interrupted = True
+            if self.waiting:
+                self.waiting.stop_waiting()
+
+    def check_interrupt(self) -> None:
+        if self._interrupted:
+            raise CellError("KeyboardInterrupt", "")
+
+    @asynccontextmanager
+    async def visit(
+        self, worker: Worker, activity: Activity, *, changes: bool = True, checkpoint: bool = False
+    ) -> AsyncIterator[None]:
+        """Work under the activity's profile. A lost worker raises `CellError`, once recovered."""
+        try:
+            if checkpoint:
+                await worker.wake()
+                await worker.park_copy()
+            elif changes:
+                worker.drop_copy()
+            await worker.enter(activity)
+            await worker.wake()
+            yield
+        except (WorkerLost, ConnectionError) as error:
+            worker.lose("was killed, because its broker died")
+            cost = await self.pool.recover(worker, "this cell")
+            raise CellError(
+                "WorkerDied", f"The worker {worker.last_loss or error}. {cost}"
+            ) from None
+        finally:
+            if changes:
+                worker.drop_copy()
+            await self._rest(worker, activity)
+
+    @asynccontextmanager
+    async def visit_fork(self, worker: Worker, activity: Activity) -> AsyncIterator[None]:
+        """Like `visit`, in a copy of the worker that is thrown away afterwards."""
+        origin = activity.origin
+        async with (
+            self.visit(worker, worker.activity, changes=False),
+            worker.forked(lambda: self.pool.resting(worker, origin)),
+        ):
+            try:
+                await worker.enter(activity)
+                yield
+            except WorkerLost as loss:
+                message = f"The cell's copy of the worker {loss}. No variable has changed."
+                raise CellError("WorkerDied", message) from None
+
+    async def _rest(self, worker: Worker, activity: Activity) -> None:
+        if worker not in self.pool:
+            return
+        resting = self.pool.resting(worker, activity.origin)
+        try:
+            if worker.launch.private and resting.profile.language.effective().timeout:
+                await worker.suspend()
+            await worker.enter(resting)
+        except Exception:
+            # It must not run on under a profile that is no longer its own.
+            worker.lose("could not be put back under its profile")
+
+    async def request(
+        self, worker: Worker, message: Message, buffers: Sequence[Buffer] = ()
+    ) -> Frame:
+        self.check_interrupt()
+        self._serving = worker
+        try:
+            return await worker.request(message, buffers)
+        finally:
+            self._serving = None
+
+    async def export(
+        self, worker: Worker, names: Sequence[str] | None, codec: str, label: str
+    ) -> tuple[Parcel, Message]:
+        reply = await self.request(worker, {"op": "export", "names": names, "codec": codec})
+        content = _succeeded(reply, label)
+        return Parcel(codec, names, content.get("value"), reply.buffers), content
+
+    async def absorb(self, worker: Worker, parcel: Parcel, label: str) -> Message:
+        message = {
+            "op": "absorb",
+            "names": parcel.names,
+            "codec": parcel.codec,
+            "value": parcel.value,
+        }
+        return _succeeded(await self.request(worker, message, parcel.buffers), label)
+
+
+def _succeeded(reply: Frame, label: str) -> Message:
+    content: Message = reply.message["content"]
+    if content.get("status") != "ok":
+        reason = str(content.get("evalue") or content.get("ename"))[:MAX_ERROR_LENGTH]
+        raise CellError("CannotCross", f"{label}: {reason}. No variable has changed.")
+    return content

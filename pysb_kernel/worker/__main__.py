@@ -1,0 +1,23 @@
+"""The worker's entry point. The provider has confined this process already."""
+
+import asyncio
+import gc
+import sys
+
+
+def main() -> None:
+    # Start-up makes almost no garbage, and frozen objects stay shared with forked copies.
+    gc.disable()
+    from pysb_kernel.worker.server import Server
+
+    sys.argv[:] = ["pysb-kernel"]
+    loop = asyncio.SelectorEventLoop()
+    asyncio.set_event_loop(loop)
+    server = Server(loop)
+    gc.freeze()
+    gc.enable()
+    server.serve()
+
+
+if __name__ == "__main__":
+    main()

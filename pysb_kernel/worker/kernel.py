@@ -1,0 +1,101 @@
+"""ipykernel's own kernel object and shell, with the host's channel in place of its sockets."""
+
+import logging
+import os
+import pdb
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ipykernel.ipkernel import IPythonKernel
+from IPython.core import debugger
+from IPython.core.error import StdinNotImplementedError, UsageError
+from traitlets.config import Config
+
+from pysb_kernel.worker.outbox import Outbox, OutboxSession
+from pysb_kernel.worker.streams import OutStream
+
+_WINDOWLESS_LOOPS = (None, "inline", "asyncio", "ipympl", "widget", "notebook", "nbagg")
+
+
+class WorkerKernel(IPythonKernel):
+    """What `get_ipython().kernel` is. Only the `do_*` methods and the comms are used."""
+
+    outbox: Outbox
+
+    def _input_request(self, prompt: str, ident: Any, parent: Any, password: bool = False) -> str:
+        if self.outbox.channel is None:
+            raise EOFError("a child process cannot ask for input")
+        sys.stdout.flush()
+        sys.stderr.flush()
+        try:
+            question = {"op": "input", "prompt": prompt, "password": password}
+            value: str | None = self.outbox.channel.ask(question).message["value"]
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("Interrupted by user") from None
+        if value is None:
+            raise StdinNotImplementedError("input was asked for, but no front end can answer.")
+        if value == "\x04":
+            raise EOFError
+        return value
+
+
+def make_kernel(outbox: Outbox) -> WorkerKernel:
+    os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
+    session = OutboxSession(key=b"")
+    session.outbox = outbox
+    # History on disk would carry one start's text into the next, and costs a thread.
+    config = Config({"HistoryManager": {"hist_file": ":memory:"}})
+    with _hidden_module("debugpy"):
+        kernel = WorkerKernel.instance(config=config, session=session, log=_silent_log())
+    kernel.outbox = outbox
+    _adapt_shell(kernel.shell)
+    _use_interruptible_debugger()
+    sys.stdout = OutStream("stdout", outbox)
+    sys.stderr = OutStream("stderr", outbox)
+    _put_folder_on_path()
+    return kernel
+
+
+def _adapt_shell(shell: Any) -> None:
+    def enable_gui(gui: str | None = None) -> None:
+        if gui not in _WINDOWLESS_LOOPS:
+            raise UsageError(f"The sandbox has no display for {gui!r}. Use %matplotlib inline.")
+        shell.active_eventloop = gui
+
+    def sandbox(line: str, cell: str) -> None:
+        """%%sandbox NAME [in=a,b] [out=c]: run this cell under the named profile."""
+        raise UsageError("%%sandbox must be the first line of a cell, and stand there once.")
+
+    shell.enable_gui = enable_gui
+    shell.register_magic_function(sandbox, "cell")
+    shell.extension_manager.load_extension("storemagic")
+
+
+def _use_interruptible_debugger() -> None:
+    debugger.Pdb = pdb.Pdb = debugger.InterruptiblePdb  # type: ignore[misc,assignment]
+    pdb.set_trace = debugger.set_trace
+
+
+def _put_folder_on_path() -> None:
+    """As IPython does: after the standard library, before installed packages."""
+    packages = [i for i, path in enumerate(sys.path) if path.endswith("-packages")]
+    sys.path.insert(packages[0] if packages else 0, "")
+
+
+def _silent_log() -> logging.Logger:
+    log = logging.getLogger("IPKernelApp")
+    log.addHandler(logging.NullHandler())
+    log.propagate = False
+    return log
+
+
+@contextmanager
+def _hidden_module(name: str) -> Iterator[None]:
+    """Keep a slow optional import from happening; cell code can still import it."""
+    sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[name]

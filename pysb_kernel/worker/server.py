@@ -1,0 +1,230 @@
+"""Serves the host's requests on the main thread, inside an event loop that lasts."""
+
+import asyncio
+import dataclasses
+import functools
+import inspect
+import os
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.language.violation import Violation
+from pysb_kernel.wire.frames import Buffer, Frame, Message
+from pysb_kernel.wire.messages import CHANNEL_FD, DOOR_FD
+from pysb_kernel.worker import signals, variables
+from pysb_kernel.worker.cells import CellRunner, describe
+from pysb_kernel.worker.channel import Channel
+from pysb_kernel.worker.environment import Environment
+from pysb_kernel.worker.forking import Forker
+from pysb_kernel.worker.kernel import make_kernel
+from pysb_kernel.worker.outbox import Outbox, send_cleaned
+from pysb_kernel.worker.shell_guard import ShellGuard
+from pysb_kernel.worker.tools import HostTool
+
+Reply = tuple[Message, Sequence[Buffer]]
+_OWN_THREADS = 4
+
+
+class Server:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._door = socket.socket(socket.AF_UNIX, fileno=DOOR_FD)
+        self._door.set_inheritable(False)
+        self._channel = Channel(socket.socket(fileno=CHANNEL_FD))
+        self._outbox = Outbox(self._channel)
+        self._kernel = make_kernel(self._outbox)
+        self._shell: Any = self._kernel.shell
+        self._guard = ShellGuard(self._shell, self._report)
+        self._cells = CellRunner(self._kernel, self._guard, self._announce_start)
+        self._environment = Environment()
+        self._forker = Forker(loop)
+        self._copies: set[int] = set()
+        self._serving: asyncio.Task[None] | None = None
+        self._exiting = False
+        self._announce_tracebacks()
+
+    def _announce_tracebacks(self) -> None:
+        """Formatting one takes a while, which the host should not mistake for a stuck cell."""
+        show = self._shell.showtraceback
+
+        def showtraceback(*args: Any, **kwargs: Any) -> None:
+            if self._outbox.channel:
+                self._channel.send({"op": "unwound"})
+            show(*args, **kwargs)
+
+        self._shell.showtraceback = showtraceback
+
+    def serve(self) -> None:
+        signals.ignore_between_requests()
+        self._listen()
+        while not self._exiting:
+            # Cell code can stop the loop, or raise these in a background task.
+            with suppress(KeyboardInterrupt, SystemExit):
+                self._loop.run_forever()
+
+    def _listen(self) -> None:
+        self._channel.listen(self._receive)
+        self._channel.send({"op": "ready"})
+
+    def _receive(self, frame: Frame) -> None:
+        """Runs in the reader thread, so it answers while a cell keeps the main thread busy."""
+        message = frame.message
+        if message["op"] == "profile":
+            with self._guard.kernel_work():
+                self._environment.follow(message["environ"])
+                self._guard.set_rules(LanguageRules.from_json(message["language"]))
+        elif message["op"] == "settle":
+            self._environment.settle(self._shell, message["folder"], message["environ"])
+        elif message["op"] == "locate":
+            with self._guard.kernel_work():
+                self._channel.send({"op": "located", "line": self._cells.running_line()})
+        else:
+            self._loop.call_soon_threadsafe(self._dispatch, frame)
+
+    def _dispatch(self, frame: Frame) -> None:
+        if frame.message["op"] == "copy":
+            self._copy(frame.message["id"])
+        elif frame.message["op"] == "exit":
+            self._exit()
+        else:
+            self._serving = self._loop.create_task(self._answer(frame))
+
+    def _exit(self) -> None:
+        self._exiting = True
+        self._loop.stop()
+
+    async def _answer(self, frame: Frame) -> None:
+        request = frame.message
+        if "message" in request:
+            self._kernel.set_parent(b"", request["message"])
+        try:
+            handler = getattr(self, f"_{request['op']}")
+            self._reply(request["id"], *await handler(request, frame.buffers))
+        except BaseException as error:
+            self._reply(request["id"], _failure(error))
+        if self._shell.exit_now:
+            self._exit()
+
+    def _reply(self, request_id: int, content: Message, buffers: Sequence[Buffer] = ()) -> None:
+        self._outbox.drain()
+        # With no thread or task at work, nothing changes until the next request.
+        tasks = asyncio.all_tasks(self._loop) - {self._serving}
+        content["quiet"] = threading.active_count() <= _OWN_THREADS and not tasks
+        send_cleaned(self._channel, {"op": "reply", "id": request_id, "content": content}, buffers)
+
+    def _announce_start(self) -> None:
+        """Tell the host that a signal will now be heard."""
+        self._channel.send({"op": "started"})
+
+    def _report(self, violations: Sequence[Violation]) -> bool:
+        if self._outbox.channel is None:
+            return False
+        self._outbox.drain()
+        question = {"op": "violations", "violations": [dataclasses.asdict(v) for v in violations]}
+        return bool(self._channel.ask(question).message["allowed"])
+
+    async def _execute(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
+        variables.require(self._shell.user_ns, request["required"], "in=: ")
+        call = self._prepare_call(request["call"], buffers) if request["call"] else None
+        content, value = await self._cells.run(request, call)
+        if not request["want_value"] or value is None:
+            return content, ()
+        try:
+            with self._guard.kernel_work():
+                content["value"], encoded = variables.encode(value, "data")
+        except Exception as error:
+            content["value_problem"], encoded = describe(error), []
+        return content, encoded
+
+    def _prepare_call(self, call: Message, buffers: Sequence[Buffer]) -> Callable[[], object]:
+        with self._guard.kernel_work():
+            args, kwargs = variables.decode(call["arguments"], buffers, "data")
+        if call["name"] not in self._shell.user_ns:
+            raise NameError(f"name {call['name']!r} is not defined")
+        function = self._shell.user_ns[call["name"]]
+        return functools.partial(function, *args, **kwargs)
+
+    async def _introspect(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
+        message = request["request"]
+        method = getattr(
+            self._kernel, f"do_{message['header']['msg_type'].removesuffix('_request')}"
+        )
+        arguments = _arguments(message["content"], inspect.signature(method).parameters)
+        with self._guard.introspecting(), signals.raising(self._guard.expire):
+            self._announce_start()
+            return method(**arguments), ()
+
+    async def _comm(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
+        message = request["message"]
+        message["buffers"] = [memoryview(bytes(buffer)) for buffer in buffers]
+        with signals.raising(self._guard.expire):
+            self._announce_start()
+            getattr(self._kernel.comm_manager, message["header"]["msg_type"])(None, b"", message)
+        return {"status": "ok"}, ()
+
+    async def _export(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
+        with self._guard.kernel_work(), signals.raising(self._guard.expire):
+            self._announce_start()
+            if request["names"] is None:
+                content, encoded = variables.export_all(self._shell)
+                return {"status": "ok", **content}, encoded
+            value, encoded = variables.export(
+                self._shell.user_ns, request["names"], request["codec"]
+            )
+        return {"status": "ok", "value": value}, encoded
+
+    async def _absorb(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
+        with self._guard.kernel_work(), signals.raising(self._guard.expire):
+            self._announce_start()
+            names = variables.absorb(self._shell.user_ns, request, buffers)
+        return {"status": "ok", "names": names}, ()
+
+    async def _tools(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
+        for name, doc in request["tools"].items():
+            self._shell.user_ns[name] = HostTool(name, doc, self._outbox, self._guard)
+        return {"status": "ok"}, ()
+
+    def _copy(self, request_id: int) -> None:
+        try:
+            with self._guard.kernel_work():
+                self._outbox.drain()
+                self._reap_copies()
+                _, (descriptor,), _, _ = socket.recv_fds(self._door, 1, 1)
+                with socket.socket(fileno=descriptor) as connection:
+                    if not (pid := self._forker.fork()):
+                        self._become_copy(connection.dup())
+                        return
+            self._copies.add(pid)
+        except Exception as error:
+            self._reply(request_id, _failure(error))
+        else:
+            self._reply(request_id, {"status": "ok"})
+
+    def _become_copy(self, connection: socket.socket) -> None:
+        self._copies.clear()
+        self._channel.close()
+        self._channel = Channel(connection)
+        self._outbox.connect(self._channel)
+        self._channel.listen(self._receive)
+        connection.sendall(b"\0")  # The host learns our pid from this byte's credentials.
+
+    def _reap_copies(self) -> None:
+        for pid in list(self._copies):
+            with suppress(ChildProcessError):
+                if os.waitpid(pid, os.WNOHANG)[0] == 0:
+                    continue
+            self._copies.remove(pid)
+
+
+def _arguments(content: Message, accepted: Any) -> Message:
+    defaults = {"cursor_pos": len(content.get("code", "")), "output": False, "raw": True}
+    return {key: value for key, value in (defaults | content).items() if key in accepted}
+
+
+def _failure(error: BaseException) -> Message:
+    name, text = type(error).__name__, describe(error)
+    return {"status": "error", "ename": name, "evalue": text, "traceback": [], "failed": True}

@@ -1,0 +1,107 @@
+"""Takes variables out of the namespace and puts them in: all of them, or none."""
+
+import io
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+from pysb_kernel.wire.frames import Buffer, Message
+from pysb_kernel.worker.cells import describe
+
+
+class CannotCross(Exception):
+    """Says which variable, and why."""
+
+
+def require(namespace: dict[str, Any], names: Sequence[str], label: str = "") -> None:
+    if missing := [name for name in names if name not in namespace]:
+        raise CannotCross(f"{label}there is no variable {', '.join(map(repr, missing))}")
+
+
+def export(namespace: dict[str, Any], names: Sequence[str], codec: str) -> tuple[Any, list[Buffer]]:
+    require(namespace, names)
+    chosen = {name: namespace[name] for name in names}
+    try:
+        return encode(chosen, codec)
+    except Exception as error:
+        problems = _problems(chosen, codec)
+        reasons = [f"{name!r} cannot cross: {why}" for name, why in problems.items()]
+        raise CannotCross("; ".join(reasons) or describe(error)) from None
+
+
+def export_all(shell: Any) -> tuple[Message, list[Buffer]]:
+    """Pickle the user's variables together, so that shared objects stay shared."""
+    hidden = shell.user_ns_hidden
+    chosen = {
+        name: value
+        for name, value in shell.user_ns.items()
+        if not (name in hidden and hidden[name] is value) and not name.startswith("__")
+    }
+    skipped: dict[str, str] = {}
+    try:
+        value, buffers = encode(chosen, "pickle")
+    except Exception:
+        skipped = _problems(chosen, "pickle")
+        chosen = {name: value for name, value in chosen.items() if name not in skipped}
+        value, buffers = encode(chosen, "pickle")
+    return {"value": value, "names": list(chosen), "skipped": skipped}, buffers
+
+
+def _problems(variables: dict[str, Any], codec: str) -> dict[str, str]:
+    problems = {}
+    for name, value in variables.items():
+        try:
+            encode(value, codec)
+        except Exception as error:
+            problems[name] = describe(error)
+    return problems
+
+
+def encode(value: object, codec: str) -> tuple[Any, list[Buffer]]:
+    if codec == "data":
+        from pysb_kernel.wire import values
+
+        tree, buffers = values.encode(value)
+        return tree, list(buffers)
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, obj: object) -> Any:
+            # cloudpickle would silently turn an open file into a copy of its text.
+            if isinstance(obj, io.TextIOWrapper):
+                raise pickle.PicklingError("an open file cannot be pickled")
+            return super().reducer_override(obj)
+
+    large: list[Buffer] = []
+
+    def set_aside(buffer: pickle.PickleBuffer) -> bool:
+        stays_inline = buffer.raw().nbytes < 2**20
+        if not stays_inline:
+            large.append(buffer.raw())
+        return stays_inline
+
+    stream = io.BytesIO()
+    Pickler(stream, protocol=5, buffer_callback=set_aside).dump(value)
+    return None, [stream.getbuffer(), *large]
+
+
+def decode(value: Any, buffers: Sequence[Buffer], codec: str) -> Any:
+    """The host names the codec; what a less trusted worker wrote is only ever read as data."""
+    if codec == "data":
+        from pysb_kernel.wire import values
+
+        return values.decode(value, buffers)
+    return pickle.loads(buffers[0], buffers=buffers[1:])
+
+
+def absorb(namespace: dict[str, Any], request: Message, buffers: Sequence[Buffer]) -> list[str]:
+    """Bind the names that the host asked for, and no others."""
+    try:
+        variables = decode(request["value"], buffers, request["codec"])
+        names = list(variables) if request["names"] is None else request["names"]
+        chosen = {name: variables[name] for name in names}
+    except Exception as error:
+        reason = f"{type(error).__name__}: {describe(error)}"
+        raise CannotCross(f"the values could not be read ({reason})") from None
+    namespace.update(chosen)
+    return names
