@@ -1,1 +1,1 @@
-"""The filter on all that a browser renders. No I/O; imports only policy."""
+"""The filter on all that a browser renders. No I/O; imports only wire."""

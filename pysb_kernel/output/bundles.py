@@ -1,0 +1,221 @@
+"""Outputs and their MIME bundles: which representations each level lets through."""
+
+import importlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pysb_kernel.output.review import (
+    MAX_DEPTH,
+    SAFE,
+    TEXT,
+    TRUSTED,
+    MalformedOutput,
+    Refused,
+    Review,
+    field,
+    is_shallow,
+    is_strings,
+)
+
+Content = dict[str, Any]
+
+HTML = "text/html"
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+_RESERVED = "application/vnd.pysb."
+_PLAIN = {"text/plain", "application/vnd.jupyter.stdout", "application/vnd.jupyter.stderr"}
+_RASTER = {f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "bmp")}
+
+# The module that checks each type, imported on first use. Its `check(review, mime, value)` returns
+# the type and value to send, or raises Refused.
+_TEXT_CHECKERS = {
+    HTML: "html",
+    "text/markdown": "markdown",
+    "text/latex": "tex",
+    "image/svg+xml": "svg",
+    "application/javascript": "frame",
+    "text/javascript": "frame",
+}
+_CHECKERS = {
+    **_TEXT_CHECKERS,
+    "application/vnd.plotly.v1+json": "plotly",
+    **{f"application/vnd.vegalite.v{major}{end}json": "vega" for major in "3456" for end in "+."},
+}
+_SAFE_TYPES = {*_CHECKERS, "application/json", WIDGET_VIEW}
+
+_WORDS = re.compile(r"[\w .,%+#@-]*")
+_EMBED_OPTIONS = {"actions", "scaleFactor", "theme"}
+_REMEMBERED = 4096
+_ENTRY_STEPS = 10
+
+
+class BundleFilter:
+    def __init__(self, is_shown: Callable[[str], bool]) -> None:
+        self._is_shown = is_shown
+        # An Output widget sends its outputs back through the worker, our own frames included.
+        self._made: dict[bytes, None] = {}
+
+    def output(self, review: Review, kind: str, content: Content) -> Content | None:
+        """Rebuild an output from the fields that the protocol gives its kind."""
+        if kind == "stream":
+            if content.get("name") not in ("stdout", "stderr"):
+                raise MalformedOutput("a stream is neither stdout nor stderr")
+            return {"name": content["name"], "text": field(content, "text", str)}
+        if kind == "error":
+            traceback = field(content, "traceback", list, [])
+            if not is_strings(traceback):
+                raise MalformedOutput("a traceback is not a list of strings")
+            names = {key: field(content, key, str, "") for key in ("ename", "evalue")}
+            return {**names, "traceback": traceback}
+        if kind not in ("display_data", "update_display_data", "execute_result"):
+            raise MalformedOutput("a message is of a kind that a worker does not send")
+        output = self.display(review, content)
+        if content["data"] and not output["data"]:
+            return None
+        if kind == "execute_result":
+            count = content.get("execution_count")
+            output["execution_count"] = count if type(count) is int else None
+        if "transient" in content:
+            display_id = field(content, "transient", dict, {}).get("display_id")
+            named = isinstance(display_id, str | int)
+            output["transient"] = {"display_id": display_id} if named else {}
+        return output
+
+    def display(self, review: Review, content: Content) -> Content:
+        """Return the `data` and `metadata` of a display."""
+        bundle = field(content, "data", dict, {} if "status" in content else None)
+        data: Content = {}
+        for mime, value in bundle.items():
+            if not self._admits(review, mime, value):
+                continue
+            try:
+                sent, value = self._representation(review, mime, value)
+            except Refused as refusal:
+                review.withhold(mime, str(refusal))
+            else:
+                # One that became HTML gives way to the author's own, which front ends prefer too.
+                if sent == mime or sent not in bundle:
+                    data.setdefault(sent, value)
+        metadata = _metadata(review, field(content, "metadata", dict, {}), bundle.keys() - data)
+        return {"data": data, "metadata": metadata}
+
+    def markup(self, review: Review, source: str) -> str:
+        return str(self._representation(review, HTML, source)[1])
+
+    def _admits(self, review: Review, mime: str, value: object) -> bool:
+        if is_reserved(mime):
+            review.withhold(mime, "only the host may send this type", needs=None)
+        elif not isinstance(value, str) and not is_shallow(value):
+            review.withhold(mime, f"it is nested more than {MAX_DEPTH} deep", needs=None)
+        elif review.level == TRUSTED or mime in _PLAIN or mime in _RASTER:
+            return True
+        elif mime not in _SAFE_TYPES:
+            review.withhold(mime, "the filter cannot check this type")
+        elif review.level == TEXT:
+            review.withhold(mime, "only text and raster images are shown", needs=SAFE)
+        else:
+            return True
+        return False
+
+    def _representation(self, review: Review, mime: str, value: Any) -> tuple[str, Any]:
+        if review.level == TRUSTED or mime == "application/json":
+            return mime, value
+        if mime == WIDGET_VIEW:
+            return mime, self._widget_view(value)
+        if mime in _PLAIN:
+            return mime, _text(value)
+        if mime in _RASTER:
+            return mime, _raster(_text(value))
+        if mime in _TEXT_CHECKERS:
+            value = _text(value)
+            review.spend(_ENTRY_STEPS + len(value) // 30)
+            if mime == HTML and self._made and _digest(value) in self._made:
+                return mime, value
+        checker = importlib.import_module(f"{__package__}.{_CHECKERS[mime]}")
+        sent, checked = checker.check(review, mime, value)
+        if sent == HTML and checked != value:
+            self._made[_digest(checked)] = None
+            if len(self._made) > _REMEMBERED:
+                del self._made[next(iter(self._made))]
+        return sent, checked
+
+    def _widget_view(self, view: object) -> Content:
+        match view:
+            case {"model_id": str(model_id)} if self._is_shown(model_id):
+                return {"version_major": 2, "version_minor": 0, "model_id": model_id}
+        raise Refused("its widget was withheld")
+
+
+def is_reserved(mime: str) -> bool:
+    return mime.strip().lower().startswith(_RESERVED)
+
+
+def _digest(text: str) -> bytes:
+    import hashlib  # Loads OpenSSL, which start-up does without.
+
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
+
+
+def _text(value: Any) -> str:
+    if is_strings(value):
+        return "".join(value)
+    if not isinstance(value, str):
+        raise Refused("it is not text")
+    return value
+
+
+def _raster(encoded: str) -> str:
+    # Exporters paste this into an attribute. Single-character searches run at memory speed.
+    if '"' in encoded or "<" in encoded:
+        raise Refused("it is not base64")
+    return encoded
+
+
+def _metadata(review: Review, metadata: Content, absent: set[str]) -> Content:
+    if not is_shallow(metadata):
+        review.withhold("metadata", f"it is nested more than {MAX_DEPTH} deep", needs=None)
+        return {}
+    metadata = {k: v for k, v in metadata.items() if k not in absent and not is_reserved(k)}
+    try:
+        return metadata if review.level == TRUSTED else _hints(review, metadata)
+    except Refused as refusal:
+        review.withhold("metadata", str(refusal))
+        return {}
+
+
+def _hints(review: Review, metadata: Content) -> Content:
+    """Keep sizes, flags and plain words: nothing that a renderer could take for an address."""
+    kept = {}
+    for key, value in metadata.items():
+        review.spend(1)
+        if key == "isolated":
+            continue  # It asks for a frame with the page's own rights; cleaned HTML needs none.
+        if key == "filenames" or (key == "embed_options" and not is_plain_embedding(value)):
+            review.withhold(f"metadata {key}", "it can name something for the browser to load")
+        elif isinstance(value, dict):
+            kept[key] = _hints(review, value)
+        elif _is_hint(review, value) or (key == "alt" and _is_caption(value)):
+            kept[key] = value
+        else:
+            review.withhold(f"metadata {key}", "it is more than numbers and plain words")
+    return kept
+
+
+def _is_hint(review: Review, value: object) -> bool:
+    if isinstance(value, list):
+        review.spend(len(value))
+        return all(_is_hint(review, item) for item in value)
+    if isinstance(value, str):
+        review.spend(len(value) // 50)
+        return _WORDS.fullmatch(value) is not None
+    return not isinstance(value, dict)
+
+
+def _is_caption(value: object) -> bool:
+    return isinstance(value, str) and '"' not in value and "<" not in value
+
+
+def is_plain_embedding(options: object) -> bool:
+    """Vega's other embedding options name documents to fetch."""
+    return isinstance(options, dict) and options.keys() <= _EMBED_OPTIONS

@@ -1,0 +1,125 @@
+"""Markdown under `safe`.
+
+Markdown parsers disagree, and front ends splice TeX back into the HTML that theirs made. So text
+stays Markdown only if no parser could find markup or an image in it. Anything else is rendered
+here, and goes on as HTML.
+"""
+
+import functools
+import re
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from pysb_kernel.output import html, tex, urls
+from pysb_kernel.output.markup import unescape
+from pysb_kernel.output.review import Review, has_markup
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+_STEPS_PER_CHARACTER = 8
+_STEPS_PER_TOKEN = 8
+
+_ADDRESS = r"(?:https?://[\w./?=&#%~:+,@-]++|[\w./#%~+-]++)"
+_ODD_LINK = re.compile(rf"\]\((?!{_ADDRESS}[) ])|\]:(?! ?{_ADDRESS}(?:\s|\Z))")
+_OPENS_MATH = re.compile(r"\$|\\\\[(\[]|\\begin", re.IGNORECASE)
+_IMAGE = re.compile(r"!\[([^\[\]]*+)\](?:\([^()\[]*+\)|\[[^\[\]]*+\])?")
+_MATH = re.compile(
+    r"(?<!\\)(?:\$\$[^$`]++\$\$|\$(?:[^$`\n]|\n(?!\n))++\$)"
+    r"|\\begin\{([a-z]{1,20}\*?)\}[^`$]{0,5000}?\\end\{\1\}"
+)
+_MARK = "\ue000"  # A private-use character that brackets the number of a formula.
+
+
+def check(review: Review, mime: str, source: str) -> tuple[str, str]:
+    if _is_plain(review, source):
+        return mime, source
+    review.spend(len(source) * _STEPS_PER_CHARACTER + 100 * source.count("\\begin"))
+    source = re.sub(r"\r\n?", "\n", source)
+    formulas: list[str] = []
+
+    def set_aside(formula: re.Match[str]) -> str:
+        if re.search(r"</[a-z]|\]\(", formula[0]):
+            return formula[0]  # Two prices with markup between them.
+        formulas.append(formula[0])
+        return f"{_MARK}{len(formulas) - 1}{_MARK}"
+
+    def put_back(number: re.Match[str]) -> str:
+        formula = formulas[int(number[1])] if int(number[1]) < len(formulas) else ""
+        review.spend(len(formula))
+        return escape(formula)
+
+    if (trimmed := _without_images(review, source)) is not None:
+        return mime, trimmed
+    tokens, environment = _parse(review, _MATH.sub(set_aside, source.replace(_MARK, "")))
+    markup = _parser().renderer.render(tokens, _parser().options, environment)
+    return html.check(review, "text/html", re.sub(rf"{_MARK}(\d{{1,9}}){_MARK}", put_back, markup))
+
+
+def _is_plain(review: Review, source: str) -> bool:
+    if has_markup(source) or "![" in source or "@@" in source or _ODD_LINK.search(source):
+        return False
+    if "mermaid" in source or re.search(r"<[^\s<>]*+>", source):  # Diagrams load images; autolinks.
+        return False
+    if '"' in source and _OPENS_MATH.search(source):
+        return False  # TeX that is spliced into an attribute could end it.
+    # What MathJax may be left with once the parser has taken escapes and references away.
+    unescaped = re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", source) if "\\" in source else source
+    return all(tex.is_harmless(unescape(review, text)) for text in {source, unescaped})
+
+
+def _without_images(review: Review, source: str) -> str | None:
+    """The text less its remote images and their definitions, if that leaves it plain."""
+    if "![" not in source or has_markup(source):
+        return None
+    tokens, environment = _parse(review, source)
+    children = [child for token in tokens for child in token.children or ()]
+    images = [str(child.attrs["src"]) for child in children if child.type == "image"]
+    remote = {address: None for address in images if not urls.is_inline_image(address)}
+    lines = source.split("\n")
+    for definition in environment.get("references", {}).values():
+        if definition["href"] in remote:
+            start, end = definition["map"]
+            lines[start:end] = [""] * (end - start)
+    trimmed, count = _IMAGE.subn(r"\1", "\n".join(lines))
+    if count != len(images) or remote.keys() != set(images) or not _is_plain(review, trimmed):
+        return None
+    for address in remote:
+        review.withhold(address, "the browser would load it")
+    return trimmed
+
+
+def _parse(review: Review, source: str) -> tuple[list[Any], dict[str, Any]]:
+    environment: dict[str, Any] = {"review": review, "charged": 0}
+    tokens = _parser().parse(source, environment)
+    for token in tokens:
+        for child in token.children or ():
+            # One long definition can be used many times.
+            review.spend(sum(len(str(value)) for value in child.attrs.values()) // 10)
+        if token.type == "fence" and token.info.strip().startswith("mermaid"):
+            review.withhold("mermaid", "a diagram can load images, so its text is shown")
+    return tokens, environment
+
+
+def _charge_block(state: Any, *_: object) -> bool:
+    """A table pads its short rows, so a little text can make a great many tokens."""
+    made, state.env["charged"] = len(state.tokens) - state.env["charged"], len(state.tokens)
+    state.env["review"].spend((made + 1) * _STEPS_PER_TOKEN)
+    return False
+
+
+def _charge_inline(state: Any, *_: object) -> bool:
+    # Several of the parser's rules copy the rest of the paragraph.
+    state.env["review"].spend(_STEPS_PER_TOKEN + len(state.src) // 10_000)
+    return False
+
+
+@functools.cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    parser.validateLink = lambda url: True  # type: ignore[method-assign]  # Judged, and reported, as HTML.
+    parser.block.ruler.before("table", "charge", _charge_block)
+    parser.inline.ruler.before("text", "charge", _charge_inline)
+    return parser

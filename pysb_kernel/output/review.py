@@ -1,0 +1,93 @@
+"""What the parts of the filter share: the record of one message's review, and its limits."""
+
+import re
+from typing import Any, NamedTuple, TypeVar
+
+TEXT, SAFE, TRUSTED = LEVELS = ("text", "safe", "trusted")
+
+MAX_DEPTH = 100
+MAX_STEPS = 4_000_000  # For each message. Parsers charge about one step a microsecond.
+MAX_REPORTS = 20
+
+_MAX_TARGET = 200
+_MARKUP = re.compile(r"<[A-Za-z/!?]")
+
+T = TypeVar("T")
+
+
+class MalformedOutput(ValueError):
+    """The message breaks the Jupyter protocol in a way that no ordinary code can cause."""
+
+
+class Refused(Exception):
+    """A whole representation must be withheld. The argument says why."""
+
+
+class Withheld(NamedTuple):
+    """`target` may quote the worker's text, cut short. `detail` never does."""
+
+    target: str
+    rule: str | None
+    detail: str
+
+
+class Review:
+    def __init__(self, level: str) -> None:
+        if level not in LEVELS:
+            raise ValueError(f"outputs must be one of {', '.join(LEVELS)}, not {level!r}")
+        self.level = level
+        self.withheld: list[Withheld] = []
+        self.losses = 0  # Counts repeats too.
+        self._steps = 0
+
+    def withhold(self, target: str, detail: str, needs: str | None = TRUSTED) -> None:
+        self.losses += 1
+        if len(self.withheld) > MAX_REPORTS:
+            return
+        if len(target) > _MAX_TARGET:
+            target = target[: _MAX_TARGET - 3] + "..."
+        report = Withheld(target, needs and f"outputs={needs}", detail)
+        if report in self.withheld:
+            return
+        if len(self.withheld) == MAX_REPORTS:
+            report = report._replace(target="further parts", detail="there are too many to list")
+        self.withheld.append(report)
+
+    def spend(self, steps: int) -> None:
+        """Charge for work before doing it."""
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise Refused("it is too large or complex to check")
+
+
+def field(content: dict[str, Any], key: str, kind: type[T], default: T | None = None) -> T:
+    value = content.get(key)
+    if value is None and default is not None:
+        return default
+    if not isinstance(value, kind):
+        raise MalformedOutput(f"a message's {key} is not of type {kind.__name__}")
+    return value
+
+
+def is_shallow(value: object) -> bool:
+    """Whether recursive code, here or in a client, can walk this JSON."""
+    layer = [value]
+    for _ in range(MAX_DEPTH + 1):
+        layer = [
+            child
+            for parent in layer
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not layer:
+            return True
+    return False
+
+
+def is_strings(value: object) -> bool:
+    return isinstance(value, list) and {str}.issuperset(map(type, value))
+
+
+def has_markup(text: str) -> bool:
+    return _MARKUP.search(text) is not None
