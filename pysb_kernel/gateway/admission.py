@@ -70,7 +70,7 @@ class Admission:
             if all(objections):
                 once += await self.insist(objections[0])
         routes = [Route(destination, address, once) for address in addresses]
-        routes = [await self._mark_jupyter(route) for route in routes if self.gives(route)]
+        routes = [await self.mark_jupyter(route) for route in routes]
         if any(route.jupyter for route in routes) and not any(map(self.gives, routes)):
             detail = "Jupyter or a kernel listens there, which no wildcard reaches."
             await self.insist(Objection(destination.action, str(destination), None, detail))
@@ -81,16 +81,15 @@ class Admission:
     def gives(self, route: Route) -> bool:
         return self.profile is not None and terms_for(self.profile, route) is not None
 
-    async def _mark_jupyter(self, route: Route) -> Route:
-        marked = route._replace(jupyter=True)
-        if route.address is None or route.destination.protocol != "tcp":
+    async def mark_jupyter(self, route: Route) -> Route:
+        """Find out whether Jupyter listens there, unless the profile gives it either way."""
+        address, port, marked = route.address, route.destination.port, route._replace(jupyter=True)
+        if address is None or route.jupyter is not None or route.destination.protocol != "tcp":
             return route
-        address, port = route.address, route.destination.port
-        if self.gives(marked):
-            # Not looked up, as it makes no odds now. A later wildcard does not inherit it.
-            return marked
+        if self.gives(marked) or not self.gives(route):
+            return route
         found = await in_thread(lambda: is_jupyter(address, port, self._environ))
-        return marked if found else route
+        return route._replace(jupyter=found)
 
     async def _addresses(self, destination: Destination) -> list[hosts.Address]:
         if destination.address is not None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from pysb_kernel.policy import network_hosts as hosts
 
@@ -69,7 +70,7 @@ class Certificates:
         leaf = (
             self._draft(subject, key)
             .add_extension(x509.SubjectAlternativeName(map(_general_name, names)), critical=False)
-            .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), False)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
             .add_extension(issuer, critical=False)
             .sign(self._key, hashes.SHA256())
         )

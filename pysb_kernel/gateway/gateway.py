@@ -70,7 +70,7 @@ class Gateway:
         before, self._admission.profile = self._admission.profile, profile
         self._open_link()
         if before is not None and before != profile:
-            self._cut_to(profile, before)
+            await self._cut_to(profile, before)
         if profile.net and self._link:
             await self._store_bundle(self._link)
 
@@ -109,15 +109,16 @@ class Gateway:
         if self._bundle_path and not self._bundle_path.done():
             await asyncio.wait([self._bundle_path], timeout=_STORE_SECONDS)
 
-    def _cut_to(self, profile: Profile, before: Profile) -> None:
+    async def _cut_to(self, profile: Profile, before: Profile) -> None:
         # What a person allowed once survives other acceptances, but no switch of profile.
         widened = profile.name == before.name and set(before.net) <= set(profile.net)
-        for connection in self._connections:
-            route = connection.route if widened else connection.route._replace(once=())
-            if not connection.follow(terms_for(profile, route)):
-                connection.cut()
         for flow in self._flows.values():
             flow.follow_profile()
+        for connection in list(self._connections):
+            route = connection.route if widened else connection.route._replace(once=())
+            connection.route = await self._admission.mark_jupyter(route)
+            if not connection.follow(terms_for(profile, connection.route)):
+                connection.cut()
 
     def _send(self, message: Message, *buffers: bytes) -> None:
         if self._link:

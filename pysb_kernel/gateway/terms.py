@@ -17,8 +17,8 @@ class Route(NamedTuple):
     address: hosts.Address | None
     #: Rules that a person allowed for this connection alone.
     once: tuple[NetRule, ...] = ()
-    #: Whether a Jupyter server or a kernel listens there.
-    jupyter: bool = False
+    #: Whether a Jupyter server or a kernel listens there; None until that matters.
+    jupyter: bool | None = None
 
 
 class Terms(NamedTuple):

@@ -1,0 +1,255 @@
+"""What the gateway makes of the bytes on a connection, however they are split. No socket."""
+
+import base64
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pysb_kernel.gateway.http_exchange import Exchange
+from pysb_kernel.gateway.inspector import Inspector, Refused
+from pysb_kernel.gateway.masking import Mask, WebSocketMask
+from pysb_kernel.gateway.opening import ACCESS_DENIED, Opening
+from pysb_kernel.gateway.relay import Lanes
+from pysb_kernel.gateway.terms import Route, terms_for
+from pysb_kernel.gateway.tls_hello import BadHello, HelloReader
+from pysb_kernel.gateway.vault import MissingSecret, Vault
+from pysb_kernel.policy.network import parse_net_rule, parse_secret
+from pysb_kernel.policy.network_decisions import Destination
+from pysb_kernel.policy.network_hosts import parse_address
+from pysb_kernel.policy.profile import Profile
+from tests.support.network import SECRET, client_hello
+
+quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+any_split = pytest.mark.parametrize("size", [1, 7, 10**6])
+KEY = parse_secret("KEY", {"hosts": ["a.org"]})
+HELLO = client_hello("a.org")
+GET = b"GET /v1/x HTTP/1.1\r\nHost: a.org\r\n\r\n"
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
+V1_ONLY = {"host": "a.org", "paths": ["/v1/*"]}
+
+
+class Wire:
+    def __init__(self, rule="a.org", *, secret=False, tls=True, size=10**6):
+        profile = Profile("p", net=(parse_net_rule(rule),), secrets=(KEY,) if secret else ())
+        route = Route(Destination("a.org", 443), parse_address("203.0.113.9"))
+        vault, terms = Vault({"KEY": SECRET}), terms_for(profile, route)
+        self.placeholder = vault.placeholder(KEY).encode()
+        self.objections, self.lanes, self.size = [], Lanes(), size
+        inspector = Inspector(route, terms, vault, self.report)
+        inspector.confidential = tls
+        if terms.intercepts:
+            Exchange(self.lanes, inspector)
+        else:
+            self.lanes.outbound = Opening(self.lanes, inspector)
+
+    def report(self, objection):
+        self.objections.append(objection)
+        return Refused(objection.detail)
+
+    def pieces(self, data):
+        return [data[start : start + self.size] for start in range(0, len(data), self.size)]
+
+    def up(self, data):
+        return b"".join(self.lanes.outbound.feed(piece) for piece in self.pieces(data))
+
+    def down(self, data):
+        return b"".join(self.lanes.inbound.feed(piece) for piece in self.pieces(data))
+
+
+def in_records(hello, size):
+    parts = [hello[start : start + size] for start in range(5, len(hello), size)]
+    return b"".join(hello[:3] + len(part).to_bytes(2) + part for part in parts)
+
+
+@any_split
+@pytest.mark.parametrize(
+    "data",
+    [
+        HELLO + b"more",
+        in_records(HELLO, 3),
+        client_hello("A.ORG"),
+        client_hello(None),
+        b"ping",
+        b"SSH-2.0-x y\r\nGET / HTTP/1.1\r\n",
+        b"\x00\x00\x00\x08\x04\xd2\x16\x2f",
+        b"\x16\x00\x00\x01",
+        GET * 2,
+        b"GET //a/../b HTTP/1.0\r\n\r\n",
+    ],
+    ids=range(10),
+)
+def test_an_agreeing_or_unknown_protocol_passes_unchanged_and_at_once(data, size):
+    wire = Wire(size=size)
+    assert wire.up(data) == data
+    assert not wire.objections
+
+
+@any_split
+@pytest.mark.parametrize(
+    "data",
+    [client_hello("b.org"), in_records(client_hello("b.org"), 3), ACCESS_DENIED + HELLO],
+    ids=["plain", "fragmented", "after an alert"],
+)
+def test_a_hello_for_another_host_does_not_leave(data, size):
+    wire = Wire(size=size)
+    assert wire.up(data) == b""
+    assert wire.lanes.farewell == ACCESS_DENIED
+    assert len(wire.objections) == 1
+
+
+@quick
+@given(st.lists(st.tuples(st.integers(0, len(HELLO) - 1), st.binary(max_size=3)), max_size=4))
+def test_a_damaged_hello_is_read_refused_or_awaited(edits):
+    data = bytearray(HELLO)
+    for position, replacement in edits:
+        data[position : position + len(replacement) or 1] = replacement
+    reader = HelloReader()
+    with suppress(BadHello):
+        if reader.feed(bytes(data)) and reader.server_name is not None:
+            assert reader.server_name.encode("latin-1") in data
+
+
+@quick
+@given(st.lists(st.binary(min_size=1, max_size=40), max_size=5), st.sampled_from([b"", GET[:20]]))
+def test_any_bytes_from_either_side_raise_nothing(pieces, start):
+    for wire in (Wire(), Wire(V1_ONLY, secret=True)):
+        for piece in pieces:
+            assert isinstance(wire.up(start + piece) + wire.down(piece), bytes)
+
+
+POST = b"POST /v1/x HTTP/1.1\r\nHost: a.org\r\n"
+
+
+@any_split
+@pytest.mark.parametrize("rule", ["a.org", V1_ONLY], ids=["plain", "intercepted"])
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        (b"GET /v1/x HTTP/1.1\r\nHost: b.org\r\n\r\n", 403),
+        (b"GET /v1/x HTTP/1.1\r\nHost: a.org@b.org\r\n\r\n", 403),
+        (b"GET http://b.org/v1/x HTTP/1.1\r\nHost: a.org\r\n\r\n", 403),
+        (b"CONNECT b.org:443 HTTP/1.1\r\nHost: a.org\r\n\r\n", 403),
+        (POST + b"Host: b.org\r\n\r\n", 400),
+        (POST + b"Content-Length: 4\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", 400),
+        (POST + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", 400),
+        (POST + b"Content-Length: +1\r\n\r\na", 400),
+        (POST + b"Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", 400),
+        (POST + b"Transfer-Encoding : chunked\r\n\r\n0\r\n\r\n", 400),
+        (b"POST /v1/x HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", 400),
+        (b"\r\nGET /v1/x HTTP/1.1\r\nHost: b.org\r\n\r\n", 400),
+        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400),
+    ],
+    ids=range(13),
+)
+def test_a_request_for_another_host_or_with_ambiguous_framing_is_refused(
+    request_, status, rule, size
+):
+    wire = Wire(rule, size=size)
+    assert b"HTTP/1" not in wire.up(request_)
+    assert wire.lanes.farewell.startswith(b"HTTP/1.1 %d " % status)
+    assert len(wire.objections) == 1
+
+
+@any_split
+def test_each_request_is_judged_and_earlier_ones_get_their_replies(size):
+    wire = Wire(V1_ONLY, size=size)
+    inner = b"GET /admin HTTP/1.1\r\nHost: a.org\r\n\r\n"
+    carrier = POST + b"Content-Length: %d\r\n\r\n" % len(inner) + inner
+    assert wire.up(carrier + GET.replace(b"/x", b"/../admin") + GET) == carrier
+    assert wire.lanes.farewell is None
+    assert wire.down(OK) == OK
+    assert wire.lanes.farewell.startswith(b"HTTP/1.1 403")
+    assert [objection.target for objection in wire.objections] == ["GET a.org:443/admin"]
+
+
+def test_the_server_gets_the_path_that_was_judged():
+    assert Wire(V1_ONLY).up(GET.replace(b"/v1/x", b"/admin/..//%761/x")) == GET
+
+
+def test_only_a_websocket_that_the_server_accepts_ends_the_judging():
+    upgrade = GET[:-2] + b"Connection: upgrade\r\nUpgrade: websocket\r\n\r\n"
+    declined, accepted = Wire(V1_ONLY), Wire(V1_ONLY)
+    assert b"h2c" not in Wire(V1_ONLY).up(upgrade.replace(b"websocket", b"h2c"))
+    assert declined.up(upgrade) == accepted.up(upgrade) == upgrade
+    declined.down(OK)
+    accepted.down(b"HTTP/1.1 101 Yes\r\nUpgrade: websocket\r\n\r\n")
+    assert (declined.up(b"\x81\x00\r\n\r\n"), accepted.up(b"\x81\x00")) == (b"", b"\x81\x00")
+
+
+@any_split
+@pytest.mark.parametrize(
+    ("method", "reply"),
+    [
+        (b"HEAD", b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"),
+        (b"GET", b"HTTP/1.1 304 Same\r\nContent-Length: 9\r\n\r\n"),
+        (b"GET", b"HTTP/1.1 100 Go\r\n\r\n" + OK),
+        (
+            b"GET",
+            b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX: y\r\n\r\n",
+        ),
+    ],
+    ids=range(4),
+)
+def test_the_end_of_each_kind_of_reply_is_found(method, reply, size):
+    wire = Wire(secret=True, size=size)
+    wire.up(GET.replace(b"GET", method) + GET)
+    assert wire.down(reply + OK) == reply + OK
+    assert wire.lanes.farewell is None
+
+
+@any_split
+def test_a_secret_goes_into_headers_only_and_does_not_come_back(size):
+    wire, real = Wire(secret=True, size=size), SECRET.encode()
+    fake = wire.placeholder
+    basic = b"Authorization: Basic " + base64.b64encode(b"me:" + fake)
+    head = b"POST /%s HTTP/1.1\r\nHost: a.org\r\nX-Key: %s\r\n%s\r\n" % (fake, fake, basic)
+    sent = wire.up(head + b"Content-Length: %d\r\n\r\n%s" % (len(fake), fake))
+    token = base64.b64encode(b"me:" + real)
+    assert (sent.count(real), sent.count(token), sent.count(fake)) == (1, 1, 2)
+    reply = b"HTTP/1.1 401 %s\r\nX: %s\r\n\r\n%s %s!" % (real, token, real, token)
+    back = wire.down(reply) + wire.lanes.inbound.finish()
+    assert len(back) == len(reply)
+    assert real not in back
+    assert token[:16] not in back
+
+
+def test_a_secret_does_not_travel_in_the_clear():
+    wire = Wire(secret=True, tls=False)
+    request = GET[:-2] + b"X-Key: %s\r\n\r\n" % wire.placeholder
+    assert wire.up(request) == request
+
+
+@pytest.mark.parametrize(
+    "head", [b"Content-Encoding: gzip", b"Content-Length: " + SECRET.encode(), SECRET.encode()]
+)
+def test_a_reply_that_cannot_be_masked_is_withheld_and_not_quoted(head):
+    wire = Wire(secret=True)
+    wire.up(GET)
+    assert wire.down(b"HTTP/1.1 200 OK\r\n%s\r\n\r\nbody" % head) == b""
+    assert wire.lanes.farewell.startswith(b"HTTP/1.1 502")
+    assert SECRET not in repr((wire.objections, wire.lanes.farewell))
+
+
+@pytest.mark.parametrize("environ", [{}, {"KEY": ""}, {"KEY": "a\r\nX-Injected: b"}])
+def test_an_unusable_secret_is_an_error_that_names_its_variable(environ):
+    with pytest.raises(MissingSecret, match="variable KEY"):
+        Vault(environ).placeholder(KEY)
+
+
+@quick
+@given(st.lists(st.text("abc", max_size=6).map(str.encode), max_size=8))
+def test_masking_does_not_depend_on_the_pieces(pieces):
+    mask = Mask([b"abac"])
+    output = b"".join(map(mask.feed, pieces)) + mask.finish()
+    assert output == b"".join(pieces).replace(b"abac", b"****")
+
+
+@any_split
+def test_a_websocket_message_is_masked_across_fragments_and_never_held_past_its_end(size):
+    stage = WebSocketMask(Mask([b"abac"]))
+    long = b"\x82\x7e\x00\x80" + b"x" * 126 + b"ab"
+    frames = b"\x01\x03xab" + b"\x89\x04abac" + b"\x80\x03acx" + long
+    output = b"".join(map(stage.feed, Wire(size=size).pieces(frames)))
+    assert output == b"\x01\x03x**" + b"\x89\x04****" + b"\x80\x03**x" + long
