@@ -7,6 +7,11 @@ from collections.abc import Sequence
 
 COMMANDS = {
     "install": "register the kernel of this Python environment with Jupyter",
+    "check": "validate a profile file, or compare it with a ceiling",
+    "explain": "say why a profile allows or refuses an access",
+    "trust": "let the profile file of a folder grant what it says",
+    "convert": "write a .py-sandboxes file as sandbox.yaml",
+    "log": "read the decision log of a folder",
     "accept": "list the denials of running kernels, or answer one",
     "snapshot": "save or restore a running kernel's variables",
 }

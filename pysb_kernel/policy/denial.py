@@ -17,7 +17,6 @@ _PHRASES = {
     ("file", "metadata"): "change the mode, owner or times of {}",
     ("net", "connect"): "connect to {}",
     ("net", "listen"): "listen on {}",
-    ("net", "bind"): "listen on {}",
     ("net", "send"): "send to {}",
     ("net", "request"): "send the request {}",
     ("exec", None): "run {}",
@@ -31,7 +30,8 @@ _PHRASES = {
 _WORKER_KEYS = {
     "import": {"python-import", "eval-import"},
     "api": {"python-api"},
-    "language": {"eval-syntax", "eval-call", "eval-attribute", "eval-import", "eval-magic"},
+    "language": {"eval-syntax", "eval-call", "eval-attribute", "eval-import", "eval-magic"}
+    | {"eval-namespace"},
     "budget": {"eval-max-iterations", "eval-max-call-depth", "eval-max-alloc"}
     | {"eval-max-depth", "eval-max-nodes"},
 }
@@ -86,7 +86,7 @@ def refusal(
     line: int | None = None,
     detail: str = "",
 ) -> Refusal:
-    """Word a refusal and rate it. `detail` adds the reason, or the way round if there is no rule."""
+    """Word a refusal and rate it. `detail` adds the reason, or the way round."""
     phrase = _PHRASES.get((kind, action)) or _PHRASES.get((kind, None))
     shown = printable(target)
     attempt = phrase.format(shown) if phrase else f"{printable(action)} {shown}"
@@ -95,7 +95,7 @@ def refusal(
         sentences.append(printable(detail[0].upper() + detail[1:], 800).rstrip("."))
     if rule is not None and kind != "profile":
         key, _, value = rule.partition("=")
-        verb = "set" if kind in ("budget", "output") else "add"
+        verb = "set" if kind in ("budget", "output") or key == "eval-namespace" else "add"
         sentences.append(f"To allow it, {verb} {key}: {printable(value)}")
     risk = rate(kind, action, target, rule)
     return Refusal(kind, action, target, rule, ". ".join(sentences), risk, layer, line)
@@ -135,5 +135,8 @@ def _fits(kind: str, target: str, rule: str) -> bool:
         return False
     if kind == "budget":
         return key == target and re.fullmatch(r"[0-9_]{1,30}([KMG]i?B|B)?", value) is not None
-    name = value.removeprefix("ALLOW:")
-    return name == target and all(part.isidentifier() for part in name.split("."))
+    if key == "eval-namespace":
+        return value == "adaptive"
+    name = value.removeprefix("ALLOW:") if key == "python-api" else value
+    fits = name == target or (key == "python-import" and target.startswith(f"{name}."))
+    return fits and all(part.isidentifier() for part in name.removeprefix("%").split("."))

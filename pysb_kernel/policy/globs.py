@@ -14,8 +14,8 @@ def components(path: str) -> list[str]:
 class GlobSet:
     """Finds the glob that closes a path.
 
-    A glob with no `/` matches one name. One that starts with `/` matches from the root. Any other
-    matches a run of names. `**` stands for any number of folders.
+    A glob with no `/` matches one name. One that starts with `/` matches from the root, and its
+    `*` may span folders. Any other matches a run of names. `**` is any number of folders.
     """
 
     def __init__(self, globs: Iterable[str]) -> None:
@@ -51,8 +51,10 @@ class GlobSet:
                 if glob := self._paths.get("/".join(parts[:end])):
                     return glob
         for glob, pattern in self._runs:
-            shortest = 0 if glob.startswith("/") else depth + 1
-            if any(end >= shortest for end in _match_ends(pattern, parts)):
+            if glob.startswith("/"):
+                if _match_ends(pattern, parts) or _spans_folders(glob, parts):
+                    return glob
+            elif any(end > depth for end in _match_ends(pattern, parts)):
                 return glob
         return None
 
@@ -69,7 +71,11 @@ class GlobSet:
         return None
 
 
-def _match_ends(pattern: Sequence[str], parts: Sequence[str]) -> Iterable[int]:
+def _spans_folders(glob: str, parts: Sequence[str]) -> bool:
+    return fnmatch.fnmatchcase(f"/{'/'.join(parts)}/", f"{glob.rstrip('/')}/*")
+
+
+def _match_ends(pattern: Sequence[str], parts: Sequence[str]) -> Sequence[int]:
     """Return the length of each prefix of `parts` that matches, without backtracking."""
     ends: Sequence[int] = [0]
     for piece in pattern:

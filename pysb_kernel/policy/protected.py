@@ -39,7 +39,9 @@ class Protected:
         runtime = [f"{data}/runtime" for data in _jupyter_data(environ)]
         return cls(
             unwritable=unwritable,
-            unreadable=_real(*runtime, environ.get("JUPYTER_RUNTIME_DIR", "")),
+            unreadable=_real(
+                *runtime, environ.get("JUPYTER_RUNTIME_DIR", ""), f"{state_folder(environ)}/log"
+            ),
             import_roots=_real(*(entry or "." for entry in sys.path)),
         )
 
@@ -55,7 +57,7 @@ class Protected:
         if path.startswith("/proc/") and path[6:7].isdigit():
             return "it belongs to another process"
         if lies_in(path, self.unreadable):
-            return "it holds Jupyter's connection keys"
+            return "it holds the host's keys or records"
         return None
 
     def why_unwritable(self, path: str) -> str | None:

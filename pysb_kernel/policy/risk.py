@@ -2,12 +2,14 @@
 
 import os
 
+from pysb_kernel.policy import network_hosts
 from pysb_kernel.policy.globs import components
 
 _CREDENTIAL_WORDS = ("credential", "secret", "password", "passwd", "token", "id_rsa", "id_ecdsa")
 _CREDENTIAL_NAMES = {"shadow", "gshadow", "id_ed25519", "id_dsa", "kubeconfig", "sudoers"}
 _CREDENTIAL_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".kdbx", ".keytab", ".env", ".gpg")
 _SYSTEM_FOLDERS = {"bin", "boot", "dev", "etc", "lib", "proc", "run", "sbin", "sys", "usr", "var"}
+_USER_PLACES = ("/var/tmp/", "/var/home/", "/usr/src/", "/run/media/")
 #: Each of these leads out of the language layer.
 _ESCAPES = frozenset(
     {"builtins", "cffi", "ctypes", "gc", "importlib", "inspect", "marshal", "multiprocessing"}
@@ -38,24 +40,27 @@ def is_broad_path(path: str) -> bool:
     return len(parts) <= 1 or is_home
 
 
-def is_private_host(target: str) -> bool:
-    import ipaddress
+def is_system_path(path: str) -> bool:
+    return path.lstrip("/").partition("/")[0] in _SYSTEM_FOLDERS and not path.startswith(
+        _USER_PLACES
+    )
 
-    host = target.rpartition(":")[0].strip("[]") or target
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith((".localhost", ".local", ".internal"))
-    return not (getattr(address, "ipv4_mapped", None) or address).is_global
+
+def is_private_host(target: str) -> bool:
+    host = target.rpartition(":")[0].strip("[]")
+    networks = network_hosts.networks_of(host)
+    return any(network_hosts.closed_range(network.network_address) for network in networks)
 
 
 def rate(kind: str, action: str, target: str, rule: str | None) -> str:
     """Return low, medium or high."""
-    key = (rule or "").partition("=")[0]
+    key, _, value = (rule or "").partition("=")
     if kind == "file":
         return _rate_file(target, writing=action not in ("read", "list"), fixed=rule is None)
     if kind == "net":
-        return "high" if action != "connect" or is_private_host(target) else "medium"
+        # The rule may name the private address that the target resolved to.
+        private = is_private_host(target) or is_private_host(value)
+        return "high" if private or action not in ("connect", "request") else "medium"
     if kind in ("import", "language"):
         escapes = target.partition(".")[0] in _ESCAPES or key == "eval-magic"
         return "high" if escapes else "low"
@@ -67,7 +72,7 @@ def rate(kind: str, action: str, target: str, rule: str | None) -> str:
 def _rate_file(path: str, *, writing: bool, fixed: bool) -> str:
     if fixed or is_sensitive_path(path) or is_broad_path(path):
         return "high"
-    system = components(path)[0] in _SYSTEM_FOLDERS
+    system = is_system_path(path)
     if writing:
         return "high" if system else "medium"
     return "medium" if system else "low"

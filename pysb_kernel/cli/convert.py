@@ -1,0 +1,41 @@
+"""`pysb-kernel convert`: write a `.py-sandboxes` file as `sandbox.yaml`."""
+
+import argparse
+import os
+import sys
+
+from pysb_kernel.policy.discovery import Finder
+from pysb_kernel.policy.errors import ProfileError
+from pysb_kernel.policy.formats.conversion import to_yaml
+from pysb_kernel.policy.formats.loader import load
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE", default=".py-sandboxes")
+    parser.add_argument("-o", "--out", metavar="FILE", help="a new file; default: standard output")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        finder, path = Finder.for_command(arguments.file, os.environ)
+        catalogue = load(path, finder.context())
+        if catalogue.document.is_yaml:
+            raise ProfileError.at(path, None, "This is YAML already. Name a .py-sandboxes file.")
+        text = to_yaml(catalogue)
+        if arguments.out:
+            with open(arguments.out, "x", encoding="utf-8") as file:
+                file.write(text)
+    except FileExistsError:
+        print(f"{arguments.out} exists. Remove it, or name another file.", file=sys.stderr)
+        return 2
+    except (ProfileError, ValueError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 2
+    dropped = [f"{name} is left out." for name in catalogue.document.provider_options]
+    for warning in (*catalogue.document.warnings, *dropped):
+        print(f"warning: {warning}", file=sys.stderr)
+    if arguments.out:
+        print(f"Wrote {arguments.out}. Read it, then run: pysb-kernel trust {arguments.out}")
+    else:
+        print(text, end="")
+    return 0

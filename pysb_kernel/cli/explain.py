@@ -1,0 +1,48 @@
+"""`pysb-kernel explain`: why a profile allows or refuses an access, or all of its rules."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.errors import ProfileError, UnknownProfile
+from pysb_kernel.policy.explanation import ACTIONS, Explainer
+from pysb_kernel.policy.wording import printable, quoted
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", metavar="ACTION", help=", ".join(ACTIONS))
+    parser.add_argument("target", nargs="?", metavar="TARGET", help="a path, host:port or name")
+    parser.add_argument("--profile", metavar="NAME", help="default: the default profile")
+    parser.add_argument("--config", metavar="FILE", type=Path, help="as PYSB_CONFIG")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Return 1 if the access is refused."""
+    if arguments.action and not arguments.target:
+        print("Name an action and its target, as in: explain read data.csv", file=sys.stderr)
+        return 2
+    authority = Authority(Path.cwd(), os.environ, config=arguments.config)
+    try:
+        name = arguments.profile
+        profile = authority.choose(name) if name else authority.default()
+        explainer = Explainer(profile, authority.protected)
+        verdict = (
+            explainer.explain(arguments.action, arguments.target) if arguments.action else None
+        )
+    except (ProfileError, UnknownProfile, ValueError) as error:
+        print(error, file=sys.stderr)
+        return 2
+    for warning in authority.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    origins = {found["rule"]: found["origin"] for found in authority.origins(profile)}
+    if verdict:
+        print(f"{'allowed' if verdict.allowed else 'refused'}: {verdict.message}")
+    else:
+        print(f"Profile {quoted(profile.name)}, provider {profile.provider or authority.provider}")
+        if profile.files.dotfiles_closed:
+            print("  dotfiles are closed")
+    for rule in verdict.rules if verdict else origins:
+        print(f"  {printable(rule, 5000)}  ({origins.get(rule, 'implied')})")
+    return 1 if verdict and not verdict.allowed else 0

@@ -1,0 +1,285 @@
+"""Who may give a cell which profile: the files, trust, the pin, the ceiling and grants."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pysb_kernel.policy.containment import breach, meet, within
+from pysb_kernel.policy.denial import refusal
+from pysb_kernel.policy.discovery import Finder, Setup, Watch
+from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused, UnknownProfile
+from pysb_kernel.policy.formats.values import provider_name
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.protected import Protected
+from pysb_kernel.policy.resolution import Resolver, with_dotfiles_of
+from pysb_kernel.policy.widening import parse_rule, widened
+from pysb_kernel.policy.wording import printable, quoted
+
+__all__ = ["Authority", "ProfileError", "RuleRefused", "SelectionRefused", "UnknownProfile"]
+
+SELECT = "profile="
+
+
+class Authority:
+    """Every profile that it returns is effective: cut to its bounds, with its grants added.
+
+    `owned`: a program holds the session, and may accept rules under a pin without a ceiling.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        environ: Mapping[str, str],
+        *,
+        config: Path | None = None,
+        pin: str | None = None,
+        owned: bool = False,
+    ) -> None:
+        self._environ = dict(environ)
+        if ceiling := environ.get("PYSB_CEILING"):
+            self._environ["PYSB_CEILING"] = os.path.abspath(ceiling)
+        named = config or environ.get("PYSB_CONFIG")
+        self._finder = Finder(
+            os.path.realpath(folder), self._environ, os.path.abspath(named) if named else None
+        )
+        self._pin = pin or environ.get("PYSB_PROFILE") or None
+        self._owned = owned
+        self._watch: Watch | None = None
+        self._loaded: Resolver | None = None
+        self._grants: dict[str, list[str]] = {}
+        self._chosen: dict[str, Profile] = {}
+        self._selected: dict[tuple[str, Profile | None, bool], Profile] = {}
+
+    def refresh(self) -> bool:
+        """Read the files again if they changed. Raise ProfileError while one is invalid."""
+        if self._watch and not self._watch.is_stale():
+            return False
+        previous, self._loaded, self._watch = self._loaded, None, None
+        watch = Watch()
+        resolver = Resolver(self._finder.find(watch), self._pin)
+        self._check_variables(resolver)
+        unchanged = previous is not None and previous.setup.same_as(resolver.setup)
+        self._loaded, self._watch = previous if unchanged else resolver, watch
+        if not unchanged:
+            self._forget()
+        return not unchanged
+
+    @property
+    def provider(self) -> str:
+        if override := self._environ.get("PYSB_PROVIDER"):
+            return override.lower() if override.isupper() else override
+        return str(self._resolver.trusted.document.setting("provider", "auto"))
+
+    @property
+    def provider_options(self) -> Mapping[str, str]:
+        return self._resolver.trusted.document.provider_options
+
+    @property
+    def pinned(self) -> bool:
+        return self._pin is not None
+
+    @property
+    def may_learn(self) -> bool:
+        return self._why_no_rules(self.pinned) is None
+
+    @cached_property
+    def protected(self) -> Protected:
+        named = (self._finder.config, self._environ.get("PYSB_CEILING"))
+        return Protected.discover(self._finder.folder, self._environ, filter(None, named))
+
+    @property
+    def warnings(self) -> list[str]:
+        if self._loaded is None:
+            return []
+        found = (text for one in self._setup.catalogues for text in one.document.warnings)
+        return [*self._setup.warnings, *found]
+
+    @property
+    def grants(self) -> dict[str, list[str]]:
+        """The rules granted for this session, by profile."""
+        return {name: list(rules) for name, rules in self._grants.items() if rules}
+
+    def names(self) -> list[str]:
+        return self._resolver.names
+
+    def default(self) -> Profile:
+        return self._effective(self._resolver.default, self._resolver.default_profile, "")
+
+    def choose(self, name: str) -> Profile:
+        """Return any profile, for the owner of the session. The ceiling still applies."""
+        base = self._resolver.profile(name)
+        return (
+            self.default()
+            if base is self._resolver.default_profile
+            else self._effective(name, base, name)
+        )
+
+    def select(self, name: str, *, pin: Profile | None = None, accepted: bool = False) -> Profile:
+        """Return the profile that cell text names, if it may. `accepted`: a person allowed it."""
+        self._resolver.check_known(name)
+        if (name, pin, accepted) not in self._selected:
+            if len(self._selected) > 256:
+                self._selected.clear()
+            self._selected[name, pin, accepted] = self._select(name, pin, accepted)
+        return self._selected[name, pin, accepted]
+
+    def widen(self, profile: Profile, rules: Sequence[str]) -> Profile:
+        """Return `profile` with each `key=value` added, or raise RuleRefused."""
+        if rules and (reason := self._why_no_rules(self.pinned)):
+            raise RuleRefused(reason)
+        for rule in rules:
+            profile = self._with_rule(profile, rule)
+        return profile
+
+    def grant(self, profile_name: str, rule: str) -> None:
+        """Add a rule to a profile until the session ends."""
+        self.widen(self._named(profile_name), [rule])
+        granted = self._grants.setdefault(profile_name, [])
+        if rule not in granted:
+            granted.append(rule)
+            self._forget()
+
+    def revoke(self, profile_name: str, rule: str) -> None:
+        if rule not in self._grants.get(profile_name, ()):
+            raise RuleRefused(f"{quoted(rule)} is not a grant of {quoted(profile_name)}.")
+        self._grants[profile_name].remove(rule)
+        self._forget()
+
+    def save(self, profile_name: str, rules: Sequence[str]) -> Path:
+        """Write the rules to the file in force, or raise RuleRefused and leave it as it was."""
+        from pysb_kernel.policy.saving import save
+
+        self.widen(self._named(profile_name), rules)
+        path = save(self._finder, profile_name, rules)
+        self.refresh()
+        return Path(path)
+
+    def preview(self, profile_name: str, rules: Sequence[str]) -> str:
+        """Return what `save` would change, as a unified diff."""
+        from pysb_kernel.policy.saving import preview
+
+        self.widen(self._named(profile_name), rules)
+        return preview(self._finder, profile_name, rules)
+
+    def trust(self, digest: str | None = None) -> None:
+        """Trust the folder's file; with the `digest` of `describe`, only if it is unchanged."""
+        from pysb_kernel.policy.saving import trust_folder_file
+
+        trust_folder_file(self._finder, digest)
+        self.refresh()
+
+    def origins(self, profile: Profile) -> list[dict[str, str]]:
+        """Return each rule of the profile, and where it came from."""
+        from pysb_kernel.policy.description import rules_with_origins
+
+        return rules_with_origins(profile, self._setup, self._grants.get(profile.name, ()))
+
+    def describe(self) -> dict[str, Any]:
+        from pysb_kernel.policy.description import describe_file
+
+        profiles = {}
+        for name in self.names():
+            try:
+                profile, selectable = self.select(name), True
+            except SelectionRefused:
+                profile, selectable = self.choose(name), False
+            profiles[name] = {"selectable": selectable, "rules": self.origins(profile)}
+        summary = {"default": self._resolver.default, "pinned": self.pinned, "profiles": profiles}
+        return describe_file(self._setup) | summary
+
+    @property
+    def _resolver(self) -> Resolver:
+        if self._loaded is None:
+            self.refresh()
+        assert self._loaded is not None
+        return self._loaded
+
+    @property
+    def _setup(self) -> Setup:
+        return self._resolver.setup
+
+    def _check_variables(self, resolver: Resolver) -> None:
+        if self._pin and self._pin not in resolver.names:
+            raise ProfileError.at("The pinned profile", None, resolver.no_such_profile(self._pin))
+        try:
+            provider_name(self._environ.get("PYSB_PROVIDER") or "auto")
+        except ValueError as error:
+            raise ProfileError.at("PYSB_PROVIDER", None, str(error)) from None
+
+    def _forget(self) -> None:
+        self._chosen.clear()
+        self._selected.clear()
+
+    def _named(self, name: str) -> Profile:
+        if name not in self.names():
+            raise RuleRefused(self._resolver.no_such_profile(name))
+        return self.default() if name == self._resolver.default else self.choose(name)
+
+    def _granted(self, name: str) -> list[str]:
+        if self._why_no_rules(self.pinned):
+            return []
+        return [*self._setup.saved.get(name, ()), *self._grants.get(name, ())]
+
+    def _effective(self, name: str, profile: Profile, cache_key: str) -> Profile:
+        if cache_key not in self._chosen:
+            for rule in self._granted(name):
+                try:
+                    profile = self._with_rule(profile, rule)
+                except RuleRefused:
+                    continue  # A file has changed since it was granted, and now forbids it.
+            self._chosen[cache_key] = profile
+        return self._chosen[cache_key]
+
+    def _with_rule(self, profile: Profile, text: str) -> Profile:
+        if text.startswith(SELECT):
+            self._named(text.removeprefix(SELECT))
+            return profile
+        rule = parse_rule(text, self._finder.folder)
+        wider = widened(profile, rule)
+        if wider is profile:
+            return profile
+        for ceiling in self._resolver.ceilings:
+            if beyond := breach(wider, ceiling):
+                reason = f"it would let a cell {printable(beyond)}"
+                raise RuleRefused(f"{quoted(text)} is past the ceiling: {reason}.")
+        return self._resolver.under_ceiling(wider) if rule.key.name == "net" else wider
+
+    def _why_no_rules(self, pinned: bool) -> str | None:
+        for catalogue in self._setup.catalogues:
+            if not catalogue.document.setting("learn", True):
+                origin = catalogue.document.settings["learn"].origin
+                return f"learn=false at {origin} forbids learning and accepting rules."
+        if pinned and not (self._owned or self._setup.ceilings):
+            return "A pinned kernel accepts rules only under a ceiling. Set PYSB_CEILING."
+        return None
+
+    def _select(self, name: str, pin: Profile | None, accepted: bool) -> Profile:
+        resolver = self._resolver
+        pinned = pin is not None or self.pinned
+        bound = pin or self.default()
+        if name == bound.name and (pinned or name in resolver.setup.catalogue.document.profiles):
+            return bound
+        profile = self.choose(name)
+        obstacle = self._why_no_rules(pinned)
+        holders = [bound.name] if pinned else [*self._grants, *self._setup.saved]
+        granted = any(SELECT + name in self._granted(holder) for holder in holders)
+        if ((accepted or granted) and not obstacle) or (not pinned and resolver.is_declared(name)):
+            return profile
+        beyond = resolver.breach_of_selection(name, bound, pinned=pinned)
+        if beyond is None:
+            closed = with_dotfiles_of(bound, profile)
+            # A pin holds against what was granted to another profile, too.
+            return (
+                meet(closed, bound)
+                if pinned and (closed.net or not within(closed, bound))
+                else closed
+            )
+        detail = (
+            f"It would let the cell {beyond}. {obstacle or resolver.way_to_select(name, pinned)}"
+        )
+        rule = None if obstacle else SELECT + name
+        raise SelectionRefused(
+            refusal(bound.name, "profile", "select", name, rule, layer="os", detail=detail)
+        )

@@ -1,0 +1,1 @@
+"""Reading and editing `sandbox.yaml` and `.py-sandboxes`. Both load into one `Document`."""

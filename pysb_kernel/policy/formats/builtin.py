@@ -1,0 +1,33 @@
+"""The profiles that exist with no file."""
+
+import os
+from typing import Any
+
+from pysb_kernel.policy.errors import Origin
+from pysb_kernel.policy.formats.document import Declaration, Entry
+from pysb_kernel.policy.formats.expansion import Context
+from pysb_kernel.policy.formats.keys import KEYS
+
+DEFAULT = "notebook"
+
+_RULES = {
+    "notebook": ["expose-ro=."],
+    "workspace": ["expose-rw=."],
+    "untrusted": [
+        *("state=private", "outputs=text", "eval-timeout=30s"),
+        *("max-memory=2GB", "max-processes=512", "max-output=10MB", "max-disk=1GB"),
+    ],
+    "calculator": ["eval-syntax=arith", "eval-syntax=compare"],
+}
+NAMES = tuple(_RULES)
+
+
+def builtin(name: str, context: Context) -> Declaration:
+    origin = Origin(f"built-in {name}")
+    too_wide = context.folder in ("/", os.path.realpath(context.variables["HOME"]))
+    entries = []
+    for key, _, written in (rule.partition("=") for rule in _RULES[name]):
+        if not (too_wide and key.startswith("expose-")):
+            value: Any = KEYS[key].type.parse(written, context)
+            entries.append(Entry(key, value, written, origin))
+    return Declaration(origin, entries, closes_dotfiles=name in ("notebook", "workspace"))

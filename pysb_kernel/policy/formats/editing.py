@@ -1,0 +1,93 @@
+"""The text of a profile file with accepted rules added, in either format."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pysb_kernel.policy.errors import RuleRefused
+from pysb_kernel.policy.formats import yaml_editor
+from pysb_kernel.policy.formats.catalogue import Catalogue
+from pysb_kernel.policy.formats.document import Entry
+from pysb_kernel.policy.formats.expansion import literal
+from pysb_kernel.policy.formats.line_format import without_comment
+from pysb_kernel.policy.formats.source import Source
+from pysb_kernel.policy.formats.yaml_writer import Bare
+from pysb_kernel.policy.widening import Rule
+from pysb_kernel.policy.wording import quoted
+
+_CONVERT = "Allow it for this session, or move to sandbox.yaml with `pysb-kernel convert`."
+
+
+def declare(source: Source, catalogue: Catalogue, name: str) -> Source:
+    """Name a built-in profile in the file, so that it can take rules and be selected."""
+    if name in catalogue.document.profiles:
+        return source
+    if not catalogue.document.is_yaml:
+        raise RuleRefused(f"A .py-sandboxes file cannot declare {quoted(name)}. {_CONVERT}")
+    return yaml_editor.put(source, ["profiles", name, "extends"], name)
+
+
+def add_rules(source: Source, catalogue: Catalogue, name: str, rules: Sequence[Rule]) -> Source:
+    if not catalogue.document.is_yaml:
+        return _add_lines(source, catalogue, name, rules)
+    by_key: dict[str, Any] = {}
+    for rule in rules:
+        if rule.key.shape == "one":
+            by_key[rule.key.name] = Bare(rule.text)
+        else:
+            by_key.setdefault(rule.key.name, []).append(_yaml_item(rule))
+    for key, value in by_key.items():
+        source = yaml_editor.put(source, ["profiles", name, key], value)
+    return source
+
+
+def _yaml_item(rule: Rule) -> Any:
+    if rule.key.name == "net" and rule.value.http:
+        host = str(replace(rule.value, http=None))
+        return _literal({"host": host, **rule.value.http.to_json()})
+    return literal(rule.text)
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    return literal(value) if isinstance(value, str) else [_literal(item) for item in value]
+
+
+def _add_lines(source: Source, catalogue: Catalogue, name: str, rules: Sequence[Rule]) -> Source:
+    lines = source.text.removesuffix("\n").split("\n") if source.text else []
+    entries = [entry for entry in catalogue.entries(name) if entry.origin.file == source.path]
+    last_of_key = {rule.key.name: rule for rule in rules}
+    for rule in rules:
+        if rule.key.shape == "one" and rule is not last_of_key[rule.key.name]:
+            continue
+        line = _line(rule, "" if name == catalogue.default else name)
+        old = next((entry.origin.line for entry in entries if _gives_way(entry, rule)), None)
+        if old:
+            lines[old - 1] = lines[old - 1].replace(without_comment(lines[old - 1]), line, 1)
+        else:
+            lines.append(line)
+    return replace(source, text="\n".join([*lines, ""]))
+
+
+def _gives_way(entry: Entry, rule: Rule) -> bool:
+    if rule.key.name == "expose-rw":
+        return entry.key == "expose-ro" and entry.value and entry.value.real == rule.value
+    return rule.key.shape == "one" and entry.key == rule.key.name
+
+
+def _line(rule: Rule, profile: str) -> str:
+    text = rule.text
+    if rule.key.name == "net" and not rule.value.http:
+        text = rule.value.long_form()
+    elif rule.key.name == "net" or not _can_hold(text):
+        raise RuleRefused(f"A .py-sandboxes file cannot hold {quoted(str(rule))}. {_CONVERT}")
+    suffix = f":{profile}" if profile and rule.key.name.startswith("eval-") else ""
+    return f"{rule.key.name}{suffix}={text}"
+
+
+def _can_hold(text: str) -> bool:
+    """The format has no way to escape anything."""
+    return (
+        text.isprintable() and without_comment(text) == text and not ("," in text or "${" in text)
+    )

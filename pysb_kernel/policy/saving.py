@@ -1,0 +1,162 @@
+"""The two ways in which a person changes what is on disk: saving rules, and trusting a file."""
+
+import contextlib
+import difflib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pysb_kernel.policy.atomic import locked, write_whole
+from pysb_kernel.policy.containment import within
+from pysb_kernel.policy.discovery import Finder, Setup, Watch
+from pysb_kernel.policy.errors import ProfileError, RuleRefused
+from pysb_kernel.policy.formats.catalogue import Catalogue
+from pysb_kernel.policy.formats.editing import add_rules, declare
+from pysb_kernel.policy.formats.loader import load, parse
+from pysb_kernel.policy.formats.source import Source, decode
+from pysb_kernel.policy.places import FILE_NAMES, state_folder
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.trust import Approval, content_hash, digest_of
+from pysb_kernel.policy.widening import Rule, parse_rule, widened
+from pysb_kernel.policy.wording import printable, quoted
+
+
+@dataclass(frozen=True)
+class _Edit:
+    setup: Setup
+    before: Source
+    after: Source
+    #: What the file will say.
+    catalogue: Catalogue
+
+
+def preview(finder: Finder, name: str, rules: Sequence[str]) -> str:
+    edit = _plan(finder, name, rules)
+    before, after = (source.text.splitlines() for source in (edit.before, edit.after))
+    path = edit.after.path
+    return "".join(
+        f"{line}\n" for line in difflib.unified_diff(before, after, path, path, lineterm="")
+    )
+
+
+def save(finder: Finder, name: str, rules: Sequence[str]) -> str:
+    """Return the path of the file in force. It is read again under the lock."""
+    with _exclusively(finder, "saved"):
+        edit = _plan(finder, name, rules)
+        path = edit.after.path
+        if os.path.exists(path) and not os.access(path, os.W_OK):
+            raise RuleRefused(f"{printable(path)} is read-only. Allow the rule for this session.")
+        if edit.setup.in_folder or edit.setup.catalogue.document.path is None:
+            _write_with_approval(finder, edit, _approval(edit, name, rules))
+        else:
+            write_whole(path, edit.after.encode())
+    return path
+
+
+def trust_folder_file(finder: Finder, digest: str | None) -> None:
+    with _exclusively(finder, "trusted"):
+        setup = finder.find(Watch())
+        shown = setup.catalogue
+        if shown.document.path is None:
+            raise RuleRefused(f"There is no profile file in {printable(finder.folder)}.")
+        changed = RuleRefused("The file has changed since it was shown. Read it again.")
+        if digest is not None and digest != digest_of(shown):
+            raise changed
+        if setup.outer is not None:
+            whole = load(shown.document.path, finder.context())
+            if not shown.document.sources.items() <= whole.document.sources.items():
+                raise changed
+            record_trust(finder, whole)
+
+
+def record_trust(finder: Finder, catalogue: Catalogue) -> None:
+    """Trust just what `catalogue` was read from, whatever the file holds by now."""
+    source = _main_source(catalogue)
+    finder.record(source.path).write([Approval(content_hash(source), digest_of(catalogue), {})])
+
+
+@contextlib.contextmanager
+def _exclusively(finder: Finder, verb: str) -> Iterator[None]:
+    file = finder.file_in_force()
+    folder = os.path.dirname(os.path.realpath(file)) if file else finder.folder
+    try:
+        with locked(os.path.join(state_folder(finder.environ), "save.lock"), folder):
+            yield
+    except OSError as error:
+        cause = f"{error.strerror} ({printable(str(error.filename or folder))})"
+        raise RuleRefused(f"Nothing was {verb}: {cause}. The profile file is as it was.") from None
+
+
+def _main_source(catalogue: Catalogue) -> Source:
+    return next(source for source in catalogue.document.sources.values() if source)
+
+
+def _plan(finder: Finder, name: str, texts: Sequence[str]) -> _Edit:
+    setup = finder.find(Watch())
+    old = setup.catalogue
+    if old.document.path is None:
+        before = Source(os.path.join(finder.folder, FILE_NAMES[0]), "")
+        after = Source(before.path, "version: 1\n")
+    else:
+        after = before = _main_source(old)
+    selected = [text.partition("=")[2] for text in texts if text.startswith("profile=")]
+    parsed = [parse_rule(text, finder.folder) for text in texts if not text.startswith("profile=")]
+    if unknown := {name, *selected} - set(old.names):
+        raise RuleRefused(f"{quoted(min(unknown))} is not a profile of {printable(before.path)}.")
+    rules, expected = _needed(old.profile(name), parsed)
+    try:
+        for one in dict.fromkeys([*selected, *([name] if rules else [])]):
+            after = declare(after, old, one)
+        after = add_rules(after, old, name, rules)
+        new = parse(decode(after.path, after.encode()), old.context)
+    except (ProfileError, UnicodeError) as error:
+        raise RuleRefused(f"The rule cannot be written to the file: {error}") from None
+    _verify(old, new, expected)
+    return _Edit(setup, before, after, new)
+
+
+def _needed(profile: Profile, rules: Sequence[Rule]) -> tuple[list[Rule], Profile]:
+    """Return the rules that add something, and the profile with them."""
+    needed = []
+    for rule in rules:
+        if (wider := widened(profile, rule)) is not profile:
+            needed.append(rule)
+            profile = wider
+    return needed, profile
+
+
+def _verify(old: Catalogue, new: Catalogue, expected: Profile) -> None:
+    """Check that the new text means the old one plus the rules, no more and no less."""
+    actual = new.profile(expected.name)
+    includes = [list(one.document.sources.items())[1:] for one in (old, new)]
+    unmoved = all(new.targets.get(named, real) == real for named, real in old.targets.items())
+    if not (within(actual, expected) and within(expected, actual) and unmoved) or (
+        includes[0] != includes[1]
+    ):
+        raise RuleRefused(
+            "Nothing was saved: in the file the rule would not mean what was accepted. "
+            "A path may have become a symlink."
+        )
+
+
+def _approval(edit: _Edit, name: str, rules: Sequence[str]) -> Approval:
+    content = content_hash(edit.after)
+    if edit.setup.outer is None:
+        return Approval(content, digest_of(edit.catalogue), {})
+    saved = dict(edit.setup.saved)
+    saved[name] = list(dict.fromkeys([*saved.get(name, ()), *rules]))
+    return Approval(content, None, saved)
+
+
+def _write_with_approval(finder: Finder, edit: _Edit, approval: Approval) -> None:
+    """The record holds for the old text and the new, so no kernel sees either as untrusted."""
+    record = finder.record(edit.after.path)
+    old_content = content_hash(edit.before)
+    earlier = [one for one in record.read() if one.content == old_content]
+    record.write([approval, *earlier])
+    try:
+        write_whole(edit.after.path, edit.after.encode())
+    except OSError:
+        with contextlib.suppress(OSError):
+            record.write(earlier)
+        raise
