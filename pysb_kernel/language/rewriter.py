@@ -1,0 +1,250 @@
+"""Adds the run-time checks that the rules call for to a copy of a tree, and no others.
+
+Nothing here recurses, so any tree that Python can compile can be rewritten. Each node is replaced
+by exactly one node, and what is added takes the position of the node that it replaces.
+"""
+
+import __future__
+
+import ast
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pysb_kernel.language import marks, operators, reflection
+from pysb_kernel.language.linking import call, constant
+from pysb_kernel.language.meter import FUEL, METER
+from pysb_kernel.language.rules import LanguageRules
+
+_ANNOTATIONS = ("annotation", "returns")
+_JUMPS = (ast.Return, ast.Break, ast.Continue)
+_POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
+
+_Handler = Callable[[Any], ast.AST]
+_Place = tuple[Any, str | int]  # A node and a field, or a list and an index.
+
+
+def rewrite(tree: ast.AST, rules: LanguageRules, flags: int = 0) -> ast.AST:
+    """Return the tree to compile. Its code runs only after `linking.link`."""
+    handlers = _handlers(rules)
+    root = [tree]
+    copies = list(_copy(root, skip=_ANNOTATIONS if _keeps_annotations(tree, flags) else ()))
+    for node, place in reversed(copies):
+        if handler := handlers.get(type(node)):
+            replacement = handler(node)
+            if replacement is not node:
+                _put(place, ast.copy_location(replacement, node))
+    _fill_positions(root[0])
+    return root[0]
+
+
+def _handlers(rules: LanguageRules) -> dict[type, _Handler]:
+    handlers: dict[type, _Handler] = {
+        ast.For: _for,
+        ast.AsyncFor: _async_for,
+        ast.While: _while,
+        ast.comprehension: _comprehension,
+        ast.ExceptHandler: _except,
+        ast.Name: _name,
+        ast.AugAssign: _in_place,
+    }
+    handlers |= dict.fromkeys((ast.Try, ast.TryStar), _try)
+    handlers |= dict.fromkeys((ast.With, ast.AsyncWith), _with)
+    if rules.max_call_depth is not None:
+        handlers |= dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef), _function)
+        handlers[ast.Lambda] = _lambda
+    if rules.max_alloc is not None:
+        handlers[ast.BinOp] = operators.guard_binary
+        handlers[ast.AugAssign] = lambda node: _in_place(node, operators.guard_in_place)
+    if rules.sublanguage:
+        handlers |= {ast.Attribute: _attribute, ast.Match: _match}
+    return handlers
+
+
+def _keeps_annotations(tree: ast.AST, flags: int) -> bool:
+    """Whether annotations are kept as text, where a helper would show."""
+    return bool(flags & __future__.annotations.compiler_flag) or any(
+        isinstance(node, ast.ImportFrom)
+        and node.module == "__future__"
+        and any(alias.name == "annotations" for alias in node.names)
+        for node in (tree.body if isinstance(tree, ast.Module | ast.Interactive) else ())
+    )
+
+
+def _copy(root: list[ast.AST], skip: tuple[str, ...]) -> Iterator[tuple[ast.AST, _Place]]:
+    """Copy the tree in `root`, parents first. Patterns allow no calls, so they are left alone."""
+    pending: list[tuple[ast.AST, _Place]] = [(root[0], (root, 0))]
+    while pending:
+        original, place = pending.pop()
+        node = ast.AST.__new__(type(original))
+        vars(node).update(vars(original))
+        _put(place, node)
+        yield node, place
+        for field, value in ast.iter_fields(original):
+            if field in skip or isinstance(value, ast.pattern | ast.expr_context):
+                continue
+            if isinstance(value, ast.AST):
+                pending.append((value, (node, field)))
+            elif isinstance(value, list):
+                items = list(value)
+                setattr(node, field, items)
+                pending += [(v, (items, i)) for i, v in enumerate(items) if isinstance(v, ast.AST)]
+
+
+def _put(place: _Place, node: ast.AST) -> None:
+    owner, key = place
+    if isinstance(key, int):
+        owner[key] = node
+    else:
+        setattr(owner, key, node)
+
+
+def _fill_positions(tree: ast.AST) -> None:
+    pending = [(tree, tree)]
+    while pending:
+        node, anchor = pending.pop()
+        if hasattr(node, "lineno"):
+            anchor = node
+        elif node._attributes and hasattr(anchor, "lineno"):
+            for name in _POSITION:
+                setattr(node, name, getattr(anchor, name, None))
+        pending += [(child, anchor) for child in ast.iter_child_nodes(node)]
+
+
+def _meter(name: str, context: type[ast.expr_context] = ast.Load) -> ast.Attribute:
+    return ast.Attribute(constant(METER), name, context())
+
+
+def _block(*statements: ast.stmt) -> ast.stmt:
+    return ast.If(ast.Constant(True), list(statements), [])
+
+
+def _evaluate(value: ast.expr) -> ast.stmt:
+    """An expression statement would be displayed in interactive mode."""
+    return ast.If(ast.Compare(value, [ast.Is()], [ast.Constant(None)]), [ast.Pass()], [])
+
+
+def _step() -> ast.expr:
+    return call(next, constant(FUEL))
+
+
+def _fuelled(iterable: ast.expr) -> ast.expr:
+    return ast.copy_location(call(itertools.compress, iterable, constant(FUEL)), iterable)
+
+
+def _for(node: ast.For) -> ast.AST:
+    if not marks.is_free(node):
+        node.iter = _fuelled(node.iter)
+    return node
+
+
+def _async_for(node: ast.AsyncFor) -> ast.AST:
+    node.body.insert(0, _evaluate(_step()))
+    return node
+
+
+def _while(node: ast.While) -> ast.AST:
+    node.test = ast.copy_location(ast.BoolOp(ast.And(), [node.test, _step()]), node.test)
+    return node
+
+
+def _comprehension(node: ast.comprehension) -> ast.AST:
+    if node.is_async:
+        node.ifs.insert(0, _step())
+    else:
+        node.iter = _fuelled(node.iter)
+    return node
+
+
+def _unless_spent(error: ast.expr | None) -> ast.stmt:
+    spent = ast.Compare(_meter("spent"), [ast.IsNot()], [ast.Constant(None)])
+    return ast.If(spent, [ast.Raise(error, None)], [])
+
+
+def _except(node: ast.ExceptHandler) -> ast.AST:
+    node.body.insert(0, _unless_spent(None))
+    return node
+
+
+def _try(node: ast.Try) -> ast.AST:
+    """Clean-up still runs when a budget is spent, unless it could discard the error."""
+    if any(isinstance(inner, _JUMPS) for part in node.finalbody for inner in ast.walk(part)):
+        node.finalbody.insert(0, _unless_spent(_meter("spent")))
+    return node
+
+
+def _with(node: ast.With) -> ast.AST:
+    return _block(node, _unless_spent(_meter("spent")))
+
+
+def _function(node: ast.FunctionDef) -> ast.AST:
+    start = int(ast.get_docstring(node, clean=False) is not None)
+    if marks.is_free(node) or not node.body[start:]:
+        return node
+    is_deep = ast.Compare(_meter("room"), [ast.Lt()], [ast.Constant(0)])
+    measure = ast.If(is_deep, [ast.Expr(ast.Call(_meter("measure_depth"), [], []))], [])
+    enter, leave = (
+        ast.AugAssign(_meter("room", ast.Store), op, ast.Constant(1))
+        for op in (ast.Sub(), ast.Add())
+    )
+    body = node.body[start:]
+    node.body[start:] = [_at(node, enter), _at(node, ast.Try([measure, *body], [], [], [leave]))]
+    return node
+
+
+def _at(function: ast.FunctionDef, statement: ast.stmt) -> ast.stmt:
+    """Place it on the `def` line alone, or a traceback would show the whole function."""
+    statement.lineno = statement.end_lineno = function.lineno
+    statement.col_offset = statement.end_col_offset = function.col_offset
+    return statement
+
+
+def _lambda(node: ast.Lambda) -> ast.AST:
+    if any(isinstance(inner, ast.Call) for inner in ast.walk(node.body)):
+        enter, leave = (ast.Call(_meter(f"{way}_lambda"), [], []) for way in ("enter", "leave"))
+        steps = ast.Tuple([enter, node.body, leave], ast.Load())
+        node.body = ast.Subscript(steps, ast.Constant(1), ast.Load())
+    return node
+
+
+def _name(node: ast.Name) -> ast.AST:
+    return _watched(node, node) if isinstance(node.ctx, ast.Load) else node
+
+
+def _watched(marked: ast.Name, load: ast.Name) -> ast.expr:
+    watch = marks.watch_of(marked)
+    if watch is None:
+        return load
+    return call(reflection.named, load, ast.Constant(load.id), ast.Constant(watch))
+
+
+def _in_place(
+    node: ast.AugAssign, guard: Callable[[ast.AugAssign], ast.stmt] = lambda node: node
+) -> ast.AST:
+    target = node.target
+    if isinstance(target, ast.Name) and marks.watch_of(target) is not None:
+        return _block(_evaluate(_watched(target, ast.Name(target.id, ast.Load()))), guard(node))
+    return guard(node)
+
+
+def _attribute(node: ast.Attribute) -> ast.AST:
+    if isinstance(node.ctx, ast.Load) and node.attr in reflection.ROUTES:
+        return call(reflection.vetted, node)
+    return node
+
+
+def _match(node: ast.Match) -> ast.AST:
+    """Positional class patterns read attributes that the source does not name.
+
+    A case that never matches goes before each such case, and checks those names.
+    """
+    cases = []
+    for case in node.cases:
+        for pattern in ast.walk(case.pattern):
+            if isinstance(pattern, ast.MatchClass) and pattern.patterns:
+                count = ast.Constant(len(pattern.patterns))
+                check = ast.copy_location(call(reflection.positional, pattern.cls, count), pattern)
+                cases.append(ast.match_case(ast.MatchAs(None, None), check, [ast.Pass()]))
+        cases.append(case)
+    node.cases = cases
+    return node

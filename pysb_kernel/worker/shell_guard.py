@@ -1,0 +1,78 @@
+"""Puts the language layer on a stock IPython shell, for as long as a profile has language rules.
+
+Until the first such rule, nothing is imported, patched or hooked.
+"""
+
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from pysb_kernel.language.exemption import Exemption
+from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.language.violation import Report
+
+if TYPE_CHECKING:
+    from pysb_kernel.worker.shell_layer import Layer
+
+_NO_RULES = LanguageRules()
+
+
+@dataclass
+class Reading:
+    """What a cell used, known once it has ended. `spent` is set even if the cell caught it."""
+
+    iterations: int | None = None
+    spent: BaseException | None = None
+
+
+class ShellGuard:
+    def __init__(self, shell: Any, report: Report) -> None:
+        self._shell = shell
+        self._report = report
+        self._exemption = Exemption()
+        self._rules = _NO_RULES
+        self._switching = threading.Lock()
+        self._layer: Layer | None = None
+
+    def set_rules(self, rules: LanguageRules) -> None:
+        """Switch rules, from any thread. A running cell keeps its counts."""
+        with self._switching, self._exemption:
+            if rules != self._rules:
+                self._loaded_layer().set_rules(rules.effective())
+                self._rules = rules
+
+    @contextmanager
+    def cell(self, inputs: Collection[str] = ()) -> Iterator[Reading]:
+        """Run one cell with fresh budgets. `inputs` are its `in=` names."""
+        reading = Reading()
+        if self._layer is None:
+            yield reading
+            return
+        self._layer.begin(inputs)
+        try:
+            yield reading
+        finally:
+            reading.iterations, reading.spent = self._layer.end()
+
+    @contextmanager
+    def introspecting(self) -> Iterator[None]:
+        """Complete, inspect or evaluate user expressions, with budgets of their own."""
+        with self.cell():
+            yield
+
+    def kernel_work(self) -> AbstractContextManager[None]:
+        return self._exemption
+
+    def expire(self) -> NoReturn:
+        """Raise the error of a spent eval-timeout, and keep raising it until the cell ends."""
+        self._loaded_layer().expire()
+
+    def _loaded_layer(self) -> "Layer":
+        if self._layer is None:
+            with self._exemption:
+                from pysb_kernel.worker.shell_layer import Layer
+
+            self._layer = Layer(self._shell, self._report, self._exemption)
+        return self._layer
