@@ -12,7 +12,8 @@ import { COMM_TARGET, Operations, PROTOCOL_VERSION } from './protocol';
 export class Connection {
   constructor(
     private readonly kernel: Kernel.IKernelConnection,
-    private readonly onChange: () => void
+    private readonly onChange: () => void,
+    private readonly onClosed: () => void
   ) {
     kernel.iopubMessage.connect(this.receive, this);
     this.send('comm_open', { version: PROTOCOL_VERSION });
@@ -54,7 +55,11 @@ export class Connection {
   }
 
   private receive(_: unknown, message: KernelMessage.IIOPubMessage): void {
-    if (!KernelMessage.isCommMsgMsg(message) || message.content.comm_id !== this.commId) {
+    if ((message.content as { comm_id?: string }).comm_id !== this.commId) {
+      return;
+    }
+    if (!KernelMessage.isCommMsgMsg(message)) {
+      this.onClosed();
       return;
     }
     const data = message.content.data as { op: string; request?: string; message?: string };

@@ -20,36 +20,33 @@ export interface Denial {
   message: string;
   risk: Risk;
   count: number;
-  status: 'open' | 'held' | 'accepted' | 'refused';
-  /** The rule for the file's whole folder, where the denial can be widened. */
-  folder_rule: string | null;
+  /** `allowed`: another rule, accepted or written since, has made this one needless. */
+  status: 'open' | 'held' | 'accepted' | 'allowed' | 'revoked';
+  /** The rule for the file's whole folder, where that could be accepted. */
+  folder: { rule: string; risk: Risk } | null;
   /** Why this kernel would not accept the rule. */
   obstacle: string | null;
-  /** `continued`: the call was held, and went on. */
-  accepted: { scope: Scope; rule: string; continued: boolean } | null;
-}
-
-export interface Budgets {
-  seconds: number | null;
-  iterations: number | null;
-  memory: number | null;
+  accepted: { scope: Scope; rule: string } | null;
+  /** The call was held, and went on. */
+  continued: boolean;
 }
 
 export interface Profile {
   name: string;
   selectable: boolean;
   rules: { rule: string; origin: string }[];
-  budgets: Budgets;
 }
 
 export interface Proposal {
   profile: string;
   rules: string[];
-  diff: string;
+  /** Null if the rules cannot be saved. */
+  diff: string | null;
 }
 
 export interface Description {
-  provider: string;
+  /** Null while no worker runs. */
+  provider: string | null;
   /** Why no cell can run, while the profile file is invalid. */
   problem: string | null;
   file: string | null;
@@ -73,8 +70,12 @@ export interface LogEntry {
 
 /** `metadata.pysb` of an execute_reply. */
 export interface CellReport {
-  profile: string;
-  usage: Partial<Record<'wall_seconds' | 'iterations' | 'peak_memory_bytes', number | null>>;
+  usage: {
+    wall_time: number;
+    iterations: number | null;
+    peak_memory: number | null;
+    limits: Partial<Record<string, number>>;
+  };
 }
 
 /** Each operation's arguments, and its answer. */
@@ -88,5 +89,6 @@ export interface Operations {
   trust: [{ digest: string }, object];
   learn: [{ on: boolean }, object];
   accept_proposals: [{ scope: Scope; rules: Record<string, string[]> }, object];
+  discard_proposals: [object, object];
   log: [{ filter: string; limit: number }, { entries: LogEntry[] }];
 }

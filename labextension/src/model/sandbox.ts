@@ -11,6 +11,8 @@ export class Sandbox {
     session.kernelChanged.connect(this.onKernelChanged, this);
     session.statusChanged.connect(this.followKernel, this);
     session.connectionStatusChanged.connect(this.followKernel, this);
+    // A page that leaves without a word would still count as a person who can answer.
+    window.addEventListener('pagehide', this.onPageHide);
     this.onKernelChanged();
   }
 
@@ -69,6 +71,7 @@ export class Sandbox {
   }
 
   dispose(): void {
+    window.removeEventListener('pagehide', this.onPageHide);
     this.kernel = null;
     this.disconnect();
     Signal.clearData(this);
@@ -112,7 +115,11 @@ export class Sandbox {
     if (this.kernel?.connectionStatus !== 'connected' || !isRunning(this.kernel)) {
       this.disconnect();
     } else if (!this.connection) {
-      this.connection = new Connection(this.kernel, () => this.refresh());
+      this.connection = new Connection(
+        this.kernel,
+        () => this.refresh(),
+        () => this.disconnect()
+      );
       // It fails only if the kernel goes away, and then this runs again.
       this.connection.request('subscribe', {}).catch(() => undefined);
       this.refresh();
@@ -129,6 +136,7 @@ export class Sandbox {
     }
   }
 
+  private readonly onPageHide = () => this.disconnect();
   private kernel: Kernel.IKernelConnection | null = null;
   private connection: Connection | null = null;
   private denials = new Map<string, Denial | null>();
@@ -138,5 +146,5 @@ export class Sandbox {
 }
 
 export function isAcceptable(denial: Denial | null | undefined): denial is Denial {
-  return !!denial?.rule && !denial.obstacle && denial.status !== 'accepted';
+  return !!denial?.rule && !denial.obstacle && ['open', 'held'].includes(denial.status);
 }

@@ -20,10 +20,12 @@ interface CardProps {
 /** One denial, in the live kernel's words, with the ways forward. */
 export function Card(props: CardProps): React.JSX.Element {
   const { denial } = props;
-  const [folder, setFolder] = React.useState(false);
+  const [wantsFolder, setFolder] = React.useState(false);
+  const folder = wantsFolder && !!denial.folder;
+  const settled = !['open', 'held'].includes(denial.status);
   const attempt = useAttempt();
   const acceptable = isAcceptable(props.denial);
-  const rule = denial.accepted?.rule ?? (folder ? denial.folder_rule : denial.rule);
+  const rule = denial.accepted?.rule ?? (folder ? denial.folder?.rule : denial.rule);
   const needsReason = !denial.rule || !['file', 'net', 'import'].includes(denial.kind);
   return (
     <div
@@ -34,24 +36,24 @@ export function Card(props: CardProps): React.JSX.Element {
       {...OWN_KEYS}
     >
       <Heading denial={denial} />
-      {needsReason && !denial.accepted && (
+      {needsReason && !settled && (
         <p>
           <Visible text={denial.message} />
         </p>
       )}
-      {rule && (
+      {rule && denial.status !== 'allowed' && (
         <div className="pysb-row">
           <span className="pysb-label">Rule</span>
           <span className="pysb-rule">
             <Literal text={rule} />
           </span>
-          {acceptable && denial.folder_rule && (
+          {acceptable && denial.folder && (
             <Check label="Whole folder" checked={folder} onChange={setFolder} />
           )}
         </div>
       )}
       {acceptable && <Risk denial={denial} folder={folder} />}
-      {denial.obstacle && !denial.accepted && (
+      {denial.obstacle && (
         <p className="pysb-note">
           <Visible text={denial.obstacle} />
         </p>
@@ -84,6 +86,7 @@ function Choices(props: CardProps & { folder: boolean; attempt: Attempt }): Reac
   const { sandbox, settings } = notebook;
   const disabled = !useArmed(denial.id) || attempt.busy;
   const held = denial.status === 'held';
+  const allowed = denial.status === 'accepted' || denial.status === 'allowed';
   const acceptable = isAcceptable(props.denial);
   const ended = cell && !held && !notebook.runs.isRunning(cell.model.id);
   const ids = cell ? notebook.denialIds(cell) : [];
@@ -124,7 +127,7 @@ function Choices(props: CardProps & { folder: boolean; attempt: Attempt }): Reac
           onChange={checked => settings.setRunAgain(checked)}
         />
       )}
-      {ended && denial.accepted && !denial.accepted.continued && (
+      {ended && allowed && !denial.continued && (
         <Action label="Run again" primary={!open.length} onClick={() => notebook.run(cell)} />
       )}
     </div>

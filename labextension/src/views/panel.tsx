@@ -6,9 +6,9 @@ import { Description, Scope } from '../model/protocol';
 import { Sandbox } from '../model/sandbox';
 import { Card } from './card';
 import { Action, useArmed, useAttempt, useSignal } from './controls';
-import { LEARNING_EXPLAINED, reviewTrust } from './dialogs';
+import { LEARNING_EXPLAINED, WouldGrant, reviewTrust } from './dialogs';
 import { Log } from './log';
-import { Lines, Literal, Visible, baseName, visibleString } from './text';
+import { Lines, Literal, Visible, baseName, counted, visibleString } from './text';
 import { SCOPES } from './wording';
 
 interface PartProps {
@@ -85,7 +85,7 @@ function Summary({ sandbox, description }: PartProps): React.JSX.Element {
       <dl>
         <dt>Provider</dt>
         <dd>
-          <Visible text={provider} />
+          <Visible text={provider ?? 'no worker is running'} />
         </dd>
         <dt>{pinned ? 'Pinned to' : 'Default'}</dt>
         <dd>
@@ -178,8 +178,13 @@ function Proposals({ sandbox, description }: PartProps): React.JSX.Element {
   return (
     <>
       {!proposals.length && <p className="pysb-note">{explanation}</p>}
-      {proposals.map(({ profile, diff }) => (
-        <Lines key={profile} text={diff} diff />
+      {proposals.map(({ profile, rules, diff }) => (
+        <div key={profile}>
+          <p className="pysb-note">
+            {counted(rules.length, 'rule')} for the profile <Visible text={profile} />
+          </p>
+          {diff ? <Lines text={diff} diff /> : <WouldGrant rules={rules} />}
+        </div>
       ))}
       <div className="pysb-actions">
         {proposals.length > 0 &&
@@ -192,6 +197,13 @@ function Proposals({ sandbox, description }: PartProps): React.JSX.Element {
               onClick={() => attempt.start(() => accept(scope))}
             />
           ))}
+        {proposals.length > 0 && (
+          <Action
+            label="Discard"
+            disabled={attempt.busy}
+            onClick={() => attempt.start(() => sandbox.request('discard_proposals', {}))}
+          />
+        )}
         {mayLearn && (
           <Action
             label={learning ? 'Stop learning' : 'Start learning'}

@@ -10,7 +10,8 @@ export function Status({ sandbox, openPanel }: { sandbox: Sandbox; openPanel: ()
   if (!sandbox.description) {
     return null;
   }
-  const { provider, held, learning } = sandbox.description;
+  const { held, learning } = sandbox.description;
+  const provider = sandbox.description.provider ?? 'no worker';
   const activity = held.length ? `${held.length} waiting` : learning ? 'learning' : '';
   return (
     <button

@@ -4,7 +4,7 @@ import { PanelLayout } from '@lumino/widgets';
 import * as React from 'react';
 
 import { SandboxedNotebook } from '../model/notebook';
-import { Budgets, CellReport } from '../model/protocol';
+import { CellReport } from '../model/protocol';
 import { selectedProfile } from '../model/selector';
 import { OWN_KEYS, Shield, useSignal } from './controls';
 import { openPicker } from './picker';
@@ -47,11 +47,10 @@ function Strip({ notebook, cell }: { notebook: SandboxedNotebook; cell: Cell }) 
   const { badges, showBudgets } = settings.values;
   const badged = badges === 'always' || (badges === 'selected' && selected !== null);
   const report = showBudgets ? runs.report(model.id) : undefined;
-  const budgets = sandbox.profile(report?.profile)?.budgets;
   const kind = selected === null ? 'default' : sandbox.profile(name) ? 'selected' : 'unknown';
   return (
     <div className="pysb-strip" {...OWN_KEYS}>
-      {report && budgets && <Meters usage={report.usage} budgets={budgets} />}
+      {report && <Meters usage={report.usage} />}
       {badged && name !== null && (
         <button
           type="button"
@@ -79,29 +78,30 @@ const size = (bytes: number) =>
   bytes < 1e9 ? `${plain.format(bytes / 1e6)} MB` : `${plain.format(bytes / 1e9)} GB`;
 const amount = (count: number) => compact.format(count);
 
-function Meters({ usage, budgets }: { usage: CellReport['usage']; budgets: Budgets }) {
+function Meters({ usage }: CellReport) {
+  const { wall_time: time, iterations, peak_memory: memory, limits } = usage;
   return (
     <>
-      <Meter label="time" used={usage.wall_seconds} limit={budgets.seconds} format={duration} />
+      <Meter label="time" used={time} limit={limits['eval-timeout']} format={duration} />
       <Meter
         label="iterations"
-        used={usage.iterations}
-        limit={budgets.iterations}
+        used={iterations}
+        limit={limits['eval-max-iterations']}
         format={amount}
       />
-      <Meter label="memory" used={usage.peak_memory_bytes} limit={budgets.memory} format={size} />
+      <Meter label="memory" used={memory} limit={limits['max-memory']} format={size} />
     </>
   );
 }
 
 function Meter(props: {
   label: string;
-  used: number | null | undefined;
-  limit: number | null;
+  used: number | null;
+  limit: number | undefined;
   format: (value: number) => string;
 }) {
   const { label, used, limit, format } = props;
-  if (typeof used !== 'number' || !limit) {
+  if (used === null || !limit) {
     return null;
   }
   const share = Math.min(used / limit, 1);

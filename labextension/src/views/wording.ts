@@ -26,6 +26,14 @@ export const RISKS: Record<Risk, string> = {
   high: 'High risk'
 };
 
+const HEADLINES: Record<Denial['status'], string> = {
+  open: 'Denied',
+  held: 'Waiting for you',
+  accepted: 'Allowed',
+  allowed: 'Allowed by another rule',
+  revoked: 'Allowed, then revoked'
+};
+
 const CONSEQUENCES = new Map([
   ['net', 'Code could send this host anything it can read, and fetch from it.'],
   ['exec', 'Code could run this program, inside the same sandbox.'],
@@ -46,14 +54,9 @@ export function consequence(denial: Denial, folder: boolean): string {
   return `Code could ${verb} ${folder ? 'any file in this folder' : 'what is at this path'}.`;
 }
 
-/** A folder holds more than the one file that was rated. */
-export function riskOf(denial: Denial, folder: boolean): Risk {
-  return folder && denial.risk === 'low' ? 'medium' : denial.risk;
-}
-
 export function headline({ status, accepted }: Denial): string {
-  if (accepted) {
+  if (status === 'accepted' && accepted) {
     return SCOPES[accepted.scope].done;
   }
-  return status === 'held' ? 'Waiting for you' : 'Denied';
+  return HEADLINES[status];
 }

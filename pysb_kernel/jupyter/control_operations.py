@@ -1,0 +1,116 @@
+"""What a client may ask on the `pysb` comm. Each operation checks its fields, then acts."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from pysb_kernel.jupyter import control_views
+from pysb_kernel.session.approvals import ApprovalError
+from pysb_kernel.session.engine import Engine
+from pysb_kernel.wire.frames import Message
+
+MAX_IDS = 500
+MAX_LOG_ENTRIES = 1000
+
+T = TypeVar("T")
+_TYPE_NAMES = {str: "text", bool: "true or false", int: "a whole number", list: "a list"}
+
+
+async def perform(engine: Engine, request: Message) -> Message:
+    """Return the answer to a request, or raise ApprovalError."""
+    operation = _OPERATIONS.get(_field(request, "op", str))
+    if operation is None:
+        raise ApprovalError("This kernel knows no such operation.")
+    return await operation(engine, request)
+
+
+def _field(request: Message, name: str, kind: type[T], default: T | None = None) -> T:
+    value = request.get(name, default)
+    if type(value) is not kind:
+        raise ApprovalError(f'"{name}" must be {_TYPE_NAMES[kind]}.')
+    return value
+
+
+async def _accept(engine: Engine, request: Message) -> Message:
+    folder = _field(request, "folder", bool, False)
+    await engine.approvals.accept(request.get("id"), request.get("scope"), folder)
+    return {"op": "accepted", "id": request["id"]}
+
+
+async def _refuse(engine: Engine, request: Message) -> Message:
+    if not engine.approvals.is_held(request.get("id")):
+        raise ApprovalError("That call is not waiting for an answer.")
+    engine.approvals.refuse(request["id"])
+    return {"op": "refused", "id": request["id"]}
+
+
+async def _revoke(engine: Engine, request: Message) -> Message:
+    await engine.approvals.revoke(_field(request, "profile", str), _field(request, "rule", str))
+    return {"op": "revoked"}
+
+
+async def _trust(engine: Engine, request: Message) -> Message:
+    # With no digest the engine would trust whatever the file holds by now.
+    await engine.approvals.trust(_field(request, "digest", str))
+    return {"op": "trusted"}
+
+
+async def _learn(engine: Engine, request: Message) -> Message:
+    approvals, on = engine.approvals, _field(request, "on", bool)
+    if on and not approvals.learning:
+        approvals.start_learning()
+    elif not on and approvals.learning:
+        approvals.stop_learning()
+    return {"op": "learning", "on": on}
+
+
+async def _accept_proposals(engine: Engine, request: Message) -> Message:
+    proposals = engine.approvals.proposals()
+    if not proposals:
+        raise ApprovalError("No rules are proposed.")
+    if request.get("rules") != proposals:
+        raise ApprovalError("The proposed rules have changed. Look at them again.")
+    await engine.approvals.accept_proposals(request.get("scope"))
+    return {"op": "proposals_accepted"}
+
+
+async def _discard_proposals(engine: Engine, request: Message) -> Message:
+    engine.approvals.discard_proposals()
+    return {"op": "proposals_discarded"}
+
+
+async def _describe(engine: Engine, request: Message) -> Message:
+    return {"op": "description", **control_views.describe(engine)}
+
+
+async def _denials(engine: Engine, request: Message) -> Message:
+    ids = _field(request, "ids", list)
+    if len(ids) > MAX_IDS:
+        raise ApprovalError(f"Ask about at most {MAX_IDS} ids at a time.")
+    return {"op": "denials", "denials": control_views.denials(engine, ids)}
+
+
+async def _log(engine: Engine, request: Message) -> Message:
+    text, limit = _field(request, "filter", str, ""), _field(request, "limit", int, 200)
+    if not 1 <= limit <= MAX_LOG_ENTRIES:
+        raise ApprovalError(f'"limit" must be from 1 to {MAX_LOG_ENTRIES}.')
+    try:
+        # A full log is megabytes, and a running cell's output must not wait for it.
+        entries = await asyncio.to_thread(engine.log.read, text, limit)
+    except OSError as error:
+        raise ApprovalError(f"The log cannot be read: {error}") from None
+    return {"op": "log", "entries": entries[::-1]}
+
+
+_OPERATIONS: dict[str, Callable[[Engine, Message], Awaitable[Message]]] = {
+    "accept": _accept,
+    "refuse": _refuse,
+    "revoke": _revoke,
+    "trust": _trust,
+    "learn": _learn,
+    "accept_proposals": _accept_proposals,
+    "discard_proposals": _discard_proposals,
+    "describe": _describe,
+    "denials": _denials,
+    "log": _log,
+}

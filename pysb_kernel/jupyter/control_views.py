@@ -1,0 +1,122 @@
+"""What the host tells a front end of its sandbox and its denials. Nothing here grants."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused, UnknownProfile
+from pysb_kernel.policy.learning import folder_rule
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.risk import rate
+from pysb_kernel.session.approvals import ApprovalError, Case
+from pysb_kernel.session.engine import Engine
+from pysb_kernel.wire.frames import Message
+
+_CANNOT_ACCEPT = (ProfileError, RuleRefused, UnknownProfile)
+
+
+def describe(engine: Engine) -> Message:
+    authority, approvals = engine.authority, engine.approvals
+    description: Message = {
+        "provider": engine.provider,
+        "problem": None,
+        "file": None,
+        "untrusted": None,
+        "default": None,
+        "pinned": authority.pinned,
+        "profiles": [],
+        "grants": [
+            {"profile": profile, "rule": rule}
+            for profile, rules in authority.grants.items()
+            for rule in rules
+        ],
+        "held": [case.denial.id for case in approvals.pending() if case.status == "held"],
+        "may_learn": False,
+        "learning": approvals.learning,
+        "proposals": [],
+    }
+    try:
+        return description | _from_the_files(engine)
+    except ProfileError as error:
+        return description | {"problem": str(error)}
+
+
+def _from_the_files(engine: Engine) -> Message:
+    authority = engine.authority
+    authority.refresh()
+    found = authority.describe()
+    untrusted = {"digest": found["digest"], "would_grant": found["would_grant"]}
+    return {
+        "file": found["file"],
+        "untrusted": None if found["trusted"] else untrusted,
+        "default": found["default"],
+        "profiles": [{"name": name, **profile} for name, profile in found["profiles"].items()],
+        "may_learn": authority.may_learn,
+        "proposals": [
+            {"profile": name, "rules": rules, "diff": _diff(authority, name, rules)}
+            for name, rules in engine.approvals.proposals().items()
+        ],
+    }
+
+
+def _diff(authority: Authority, profile: str, rules: list[str]) -> str | None:
+    """None if the rules cannot be saved; trying to save them says why."""
+    try:
+        return authority.preview(profile, rules)
+    except (RuleRefused, OSError):
+        return None
+
+
+def denials(engine: Engine, ids: Iterable[object]) -> list[Message]:
+    """Describe the denials that this kernel made, and pass over any other id."""
+    known = []
+    for denial_id in ids:
+        with suppress(ApprovalError):
+            known.append(engine.approvals.case(denial_id))
+    return [_denial(engine.authority, case) for case in known]
+
+
+def _denial(authority: Authority, case: Case) -> Message:
+    accepted = {"scope": case.scope, "rule": case.accepted_rule} if case.scope else None
+    view = case.denial.to_json() | {
+        "status": case.status,
+        "accepted": accepted,
+        "continued": case.let_through,
+        "folder": None,
+        "obstacle": None,
+    }
+    granted = authority.grants.get(case.profile.name, ())
+    if case.scope == "session" and case.accepted_rule not in granted:
+        return view | {"status": "revoked"}
+    if case.scope or case.denial.rule is None:
+        return view
+    try:
+        return view | _prospects(authority, case, case.denial.rule)
+    except _CANNOT_ACCEPT as error:
+        return view | {"obstacle": str(error)}
+
+
+def _prospects(authority: Authority, case: Case, rule: str) -> Message:
+    """What accepting would come to, so that a card offers only what will work."""
+    was_missing = authority.widen(case.profile, [rule]) is not case.profile
+    if case.status == "open":
+        now = _as_it_stands(authority, case.profile.name)
+        if case.let_through or (was_missing and authority.widen(now, [rule]) is now):
+            return {"status": "allowed"}
+    with suppress(RuleRefused):
+        if wider := folder_rule(rule):
+            authority.widen(case.profile, [wider])
+            risks = (
+                rate("file", case.denial.action, wider.partition("=")[2], wider),
+                case.denial.risk,
+            )
+            # A folder holds more than the one file that was asked for, so it is never low.
+            return {"folder": {"rule": wider, "risk": "high" if "high" in risks else "medium"}}
+    return {}
+
+
+def _as_it_stands(authority: Authority, name: str) -> Profile:
+    try:
+        return authority.select(name)
+    except SelectionRefused:
+        return authority.choose(name)
