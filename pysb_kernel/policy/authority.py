@@ -26,6 +26,7 @@ class Authority:
     """Every profile that it returns is effective: cut to its bounds, with its grants added.
 
     `owned`: a program holds the session, and may accept rules under a pin without a ceiling.
+    `hidden`: more paths that no rule opens, such as the connection file.
     """
 
     def __init__(
@@ -36,13 +37,17 @@ class Authority:
         config: Path | None = None,
         pin: str | None = None,
         owned: bool = False,
+        hidden: Sequence[Path] = (),
     ) -> None:
+        self.folder = Path(os.path.realpath(folder))
+        self._hidden = hidden
+        self._changed = False
         self._environ = dict(environ)
         if ceiling := environ.get("PYSB_CEILING"):
             self._environ["PYSB_CEILING"] = os.path.abspath(ceiling)
         named = config or environ.get("PYSB_CONFIG")
         self._finder = Finder(
-            os.path.realpath(folder), self._environ, os.path.abspath(named) if named else None
+            str(self.folder), self._environ, os.path.abspath(named) if named else None
         )
         self._pin = pin or environ.get("PYSB_PROFILE") or None
         self._owned = owned
@@ -53,18 +58,13 @@ class Authority:
         self._selected: dict[tuple[str, Profile | None, bool], Profile] = {}
 
     def refresh(self) -> bool:
-        """Read the files again if they changed. Raise ProfileError while one is invalid."""
-        if self._watch and not self._watch.is_stale():
-            return False
-        previous, self._loaded, self._watch = self._loaded, None, None
-        watch = Watch()
-        resolver = Resolver(self._finder.find(watch), self._pin)
-        self._check_variables(resolver)
-        unchanged = previous is not None and previous.setup.same_as(resolver.setup)
-        self._loaded, self._watch = previous if unchanged else resolver, watch
-        if not unchanged:
-            self._forget()
-        return not unchanged
+        """Read the files again if they changed, and tell whether they have since the last call.
+
+        Raise ProfileError while one is invalid. The other methods keep to the last valid files.
+        """
+        self._reload()
+        changed, self._changed = self._changed, False
+        return changed
 
     @property
     def provider(self) -> str:
@@ -87,7 +87,8 @@ class Authority:
     @cached_property
     def protected(self) -> Protected:
         named = (self._finder.config, self._environ.get("PYSB_CEILING"))
-        return Protected.discover(self._finder.folder, self._environ, filter(None, named))
+        found = Protected.discover(self.folder, self._environ, filter(None, named))
+        return found.hiding(*self._hidden)
 
     @property
     def warnings(self) -> list[str]:
@@ -153,7 +154,7 @@ class Authority:
 
         self.widen(self._named(profile_name), rules)
         path = save(self._finder, profile_name, rules)
-        self.refresh()
+        self._reload()
         return Path(path)
 
     def preview(self, profile_name: str, rules: Sequence[str]) -> str:
@@ -168,7 +169,7 @@ class Authority:
         from pysb_kernel.policy.saving import trust_folder_file
 
         trust_folder_file(self._finder, digest)
-        self.refresh()
+        self._reload()
 
     def origins(self, profile: Profile) -> list[dict[str, str]]:
         """Return each rule of the profile, and where it came from."""
@@ -192,13 +193,25 @@ class Authority:
     @property
     def _resolver(self) -> Resolver:
         if self._loaded is None:
-            self.refresh()
+            self._reload()
         assert self._loaded is not None
         return self._loaded
 
     @property
     def _setup(self) -> Setup:
         return self._resolver.setup
+
+    def _reload(self) -> None:
+        if self._watch and not self._watch.is_stale():
+            return
+        self._watch = None
+        watch = Watch()
+        resolver = Resolver(self._finder.find(watch), self._pin)
+        self._check_variables(resolver)
+        self._watch = watch
+        if self._loaded is None or not self._loaded.setup.same_as(resolver.setup):
+            self._loaded, self._changed = resolver, True
+            self._forget()
 
     def _check_variables(self, resolver: Resolver) -> None:
         if self._pin and self._pin not in resolver.names:

@@ -69,7 +69,8 @@ class FileJudge:
         return self.judge("symlink", path) if self._is_pivotal(path) else None
 
     def _is_pivotal(self, path: str) -> bool:
-        return path in self._named or self._holds_protected(path)
+        importable = os.path.dirname(path) in self._protected.import_roots
+        return importable or path in self._named or self._holds_protected(path)
 
     def _holds_protected(self, path: str) -> bool:
         return path in self._protected.parents or path in self._source_parents
@@ -83,9 +84,7 @@ class FileJudge:
             return "it is a notebook that the sandbox did not create"
         if action in ("rename", "delete") and self._holds_protected(path):
             return "it holds files that the host depends on"
-        if action == "symlink" and (
-            self._is_pivotal(path) or os.path.dirname(path) in self._protected.import_roots
-        ):
+        if action == "symlink" and self._is_pivotal(path):
             return "a link there would redirect a rule or the host"
         return None
 

@@ -21,5 +21,9 @@ def config_folder(environ: Mapping[str, str]) -> str:
     return os.path.join(xdg(environ, "XDG_CONFIG_HOME", ".config"), "pysb-kernel")
 
 
+def cache_folder(environ: Mapping[str, str]) -> str:
+    return os.path.join(xdg(environ, "XDG_CACHE_HOME", ".cache"), "pysb-kernel")
+
+
 def state_folder(environ: Mapping[str, str]) -> str:
     return os.path.join(xdg(environ, "XDG_STATE_HOME", ".local/state"), "pysb-kernel")

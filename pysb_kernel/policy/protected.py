@@ -8,7 +8,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pysb_kernel.policy.places import SYSTEM_FOLDER, config_folder, home, state_folder, xdg
+from pysb_kernel.policy.places import (
+    SYSTEM_FOLDER,
+    cache_folder,
+    config_folder,
+    home,
+    state_folder,
+    xdg,
+)
 
 StrPath = str | os.PathLike[str]
 
@@ -33,14 +40,15 @@ class Protected:
         unwritable = _real(
             *_python_paths(os.path.realpath(folder)),
             *_jupyter_paths(environ),
-            *(config_folder(environ), state_folder(environ), SYSTEM_FOLDER, "/proc", "/sys"),
+            *(config_folder(environ), SYSTEM_FOLDER, "/proc", "/sys"),
+            *(cache_folder(environ), cache_folder({"HOME": home(environ)})),
             *extra,
         )
         runtime = [f"{data}/runtime" for data in _jupyter_data(environ)]
         return cls(
             unwritable=unwritable,
             unreadable=_real(
-                *runtime, environ.get("JUPYTER_RUNTIME_DIR", ""), f"{state_folder(environ)}/log"
+                *runtime, environ.get("JUPYTER_RUNTIME_DIR", ""), state_folder(environ)
             ),
             import_roots=_real(*(entry or "." for entry in sys.path)),
         )

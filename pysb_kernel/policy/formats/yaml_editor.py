@@ -28,14 +28,16 @@ class _Editor:
         node = parse_tree(self._source)
         if node is None:
             self.lines[-1:-1] = block(_nested(path, value))
-            return None
+            return
         for depth, name in enumerate(path):
             self._check_own(node)
             pair = next((pair for pair in node.pairs() if pair[0].text == name), None)
             if pair is None:
-                return self._append(node, _nested(path[depth:], value))
+                self._append(node, _nested(path[depth:], value))
+                return
             if pair[1].is_null:
-                return self._fill(node, *pair, _nested(path[depth + 1 :], value))
+                self._fill(node, *pair, _nested(path[depth + 1 :], value))
+                return
             node = pair[1]
         self._check_own(node)
         if isinstance(value, str):
