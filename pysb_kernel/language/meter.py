@@ -51,7 +51,7 @@ class Meter:
         # Calls left before the depth is worth measuring. Other threads and suspended
         # generators take from it too, so it can only err on the low side.
         self.room = self._max_depth = _NO_DEPTH_LIMIT
-        self._open_lambdas = 0
+        self._issued = self._open_lambdas = 0
         self.stop()
 
     def __reduce__(self) -> str:

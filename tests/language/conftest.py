@@ -1,0 +1,3 @@
+from tests.support.language import notebook, shell
+
+__all__ = ["notebook", "shell"]
