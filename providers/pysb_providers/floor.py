@@ -1,0 +1,77 @@
+"""The floor, as data: what a worker may reach whatever its profile."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_SYSTEM = """
+/bin /sbin /lib /lib32 /lib64 /nix/store
+/usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/share /usr/include
+/usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec
+/usr/local/share /usr/local/include /var/cache/fontconfig /var/lib/texmf
+"""
+_ETC = """
+ld.so.cache ld.so.conf ld.so.conf.d ld.so.preload alternatives passwd group localtime timezone
+locale.alias locale.conf os-release lsb-release debian_version fedora-release redhat-release
+mime.types magic protocols services host.conf gai.conf shells inputrc terminfo fonts papersize
+matplotlibrc texmf ImageMagick-6 ImageMagick-7 gitconfig gitattributes
+ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf
+pki/ca-trust ca-certificates crypto-policies gnutls/config
+"""
+_KERNEL_FACTS = """
+/proc/cpuinfo /proc/meminfo /proc/stat /proc/vmstat /proc/loadavg /proc/uptime /proc/version
+/proc/filesystems /proc/cgroups /proc/sys/vm /proc/sys/crypto /proc/sys/fs/pipe-max-size
+/proc/sys/kernel/osrelease /proc/sys/kernel/ostype /proc/sys/kernel/pid_max
+/proc/sys/kernel/ngroups_max /proc/sys/kernel/cap_last_cap /proc/sys/kernel/random/uuid
+/proc/sys/net/core/somaxconn /sys/devices/system/cpu /sys/devices/system/node
+/sys/kernel/mm/transparent_hugepage /sys/kernel/mm/hugepages
+"""
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+
+
+class Floor(NamedTuple):
+    """Real paths, each with all that lies below it."""
+
+    #: The worker reads and executes these by itself.
+    readable: tuple[str, ...]
+    #: The worker's own HOME, tmp and caches. It reads them by itself; the broker writes them.
+    private: tuple[str, ...]
+    #: The broker opens these for reading.
+    served: tuple[str, ...]
+    #: The broker lists these folders, but nothing below them.
+    listable: tuple[str, ...]
+
+
+def plan_floor(private: Iterable[str] = (), hidden: Iterable[str] = ()) -> Floor:
+    """Plan for a worker that runs this Python. The `hidden` real paths are left out."""
+    from pysb_providers.python_paths import python_paths
+
+    trees, import_roots = python_paths()
+    trees += _SYSTEM.split() + [f"/etc/{name}" for name in _ETC.split()]
+    real = {os.path.realpath(path) for path in trees if os.path.exists(path)}
+    holes, listable = set(hidden), {"/proc", *map(os.path.realpath, import_roots)}
+    readable = [part for path in _outermost(real) for part in _carve(path, holes, listable)]
+    return Floor(
+        tuple(readable), tuple(private), tuple(_KERNEL_FACTS.split()), tuple(sorted(listable))
+    )
+
+
+def _outermost(paths: set[str]) -> Iterator[str]:
+    last = None
+    for path in sorted(f"{path}/" for path in paths):
+        if last is None or not path.startswith(last):
+            last = path
+            yield path[:-1]
+
+
+def _carve(tree: str, holes: set[str], listable: set[str]) -> Iterator[str]:
+    """Landlock has no exceptions, so a tree with a hole is given as its other parts."""
+    if tree in holes:
+        return
+    if not any(hole.startswith(f"{tree}/") for hole in holes):
+        yield tree
+        return
+    listable.add(tree)
+    for entry in os.scandir(tree):
+        if not entry.is_symlink():
+            yield from _carve(entry.path, holes, listable)

@@ -1,0 +1,84 @@
+"""Finds the files that make up this Python environment, and no more.
+
+`sys.path` is not consulted: it also holds the host's script folder and whatever a program added.
+"""
+
+import os
+import site
+import sys
+from collections.abc import Iterator
+
+#: A prefix may also be a project's folder, or /usr, so only these parts of it count.
+_PREFIX_PARTS = """
+bin sbin lib lib64 libexec include share fonts pyvenv.cfg conda-meta ssl/cacert.pem ssl/cert.pem
+ssl/certs ssl/openssl.cnf etc/fonts var/cache/fontconfig x86_64-conda-linux-gnu
+aarch64-conda-linux-gnu
+"""
+_MODULE_ENDINGS = (".py", ".so", ".dist-info", ".egg-info")
+
+
+def python_paths() -> tuple[list[str], list[str]]:
+    """Return the trees to read, and the folders on the import path that are only to be listed."""
+    prefixes = {sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix}
+    sites = site_folders()
+    trees = [os.path.join(prefix, part) for prefix in prefixes for part in _PREFIX_PARTS.split()]
+    trees += [sys.executable, os.path.dirname(os.__file__), *sites]
+    trees.append(f"/etc/python3.{sys.version_info.minor}")
+    roots = [path for path in os.environ.get("PYTHONPATH", "").split(":") if os.path.isabs(path)]
+    for folder in sites:
+        for name in os.listdir(folder):
+            if name.endswith(".pth"):
+                roots += _added_by(os.path.join(folder, name))
+            elif name.startswith("__editable__") and name.endswith("_finder.py"):
+                trees += _mapped_by(os.path.join(folder, name))
+    return trees + [tree for root in roots for tree in _importable_in(root)], roots
+
+
+def site_folders() -> list[str]:
+    user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    return [folder for folder in site.getsitepackages() + user if os.path.isdir(folder)]
+
+
+def _lines(path: str) -> list[str]:
+    try:
+        with open(path, encoding="utf-8", errors="surrogateescape") as file:
+            return [line.rstrip() for line in file]
+    except OSError:
+        return []
+
+
+def _added_by(pth_file: str) -> Iterator[str]:
+    for line in _lines(pth_file):
+        if line and not line.startswith(("#", "import ", "import\t")):
+            yield os.path.join(os.path.dirname(pth_file), line)
+
+
+def _mapped_by(finder: str) -> Iterator[str]:
+    """setuptools writes an editable install's packages into a module, as one literal mapping."""
+    import ast
+
+    for line in _lines(finder):
+        if line.startswith("MAPPING"):
+            try:
+                mapping = ast.literal_eval(line.partition("=")[2].strip())
+            except (SyntaxError, ValueError):
+                continue
+            for path in mapping.values():
+                yield from (path, f"{path}.py")
+
+
+def _importable_in(root: str) -> Iterator[str]:
+    """An editable install puts a whole repository on the path. Only its modules are Python's."""
+    if os.path.isfile(root) or root.rstrip("/").endswith("-packages"):
+        yield root
+        return
+    try:
+        entries = list(os.scandir(root))
+    except OSError:
+        return
+    for entry in entries:
+        # A cell that may write here could plant a link, and so widen the next worker's floor.
+        if not entry.is_symlink() and (
+            entry.name.endswith(_MODULE_ENDINGS) or os.path.isfile(f"{entry.path}/__init__.py")
+        ):
+            yield entry.path

@@ -1,0 +1,162 @@
+"""Decides on a real path: first by the floor and the private folders, then by the profile."""
+
+import errno
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
+from pysb_kernel.broker.paths import process_in
+from pysb_kernel.broker.probes import is_harmless_probe
+from pysb_kernel.broker.processes import Processes
+from pysb_kernel.broker.rules import Refused, Rules, error
+from pysb_providers.floor import Floor
+from pysb_providers.linux.notify import Call
+
+if TYPE_CHECKING:
+    from pysb_kernel.policy.denial import Refusal
+
+#: The broker opens these with its own rights, so `mem`, `pagemap` and their kin are not here.
+_OWN_PROCESS_FILES = frozenset(
+    """auxv cgroup children cmdline comm cpuset environ fd fdinfo io limits loginuid maps mountinfo
+    mounts numa_maps oom_score oom_score_adj sched schedstat smaps smaps_rollup stat statm status
+    task""".split()  # noqa: SIM905
+)
+_CGROUP_SIZES = ("cpu.", "cpuset.", "memory.", "pids.", "cgroup.controllers")
+
+
+class Trees:
+    """Real paths, each with all that lies below it."""
+
+    def __init__(self, roots: Iterable[str]) -> None:
+        self._prefixes = tuple(f"{root}/" for root in roots)
+
+    def __contains__(self, path: str) -> bool:
+        return f"{path}/".startswith(self._prefixes)
+
+
+class Access:
+    rules: Rules
+
+    def __init__(
+        self, floor: Floor, folders: PrivateFolders, cache_root: str, processes: Processes
+    ) -> None:
+        #: What Landlock lets the worker read and execute by itself.
+        self.floor = Trees(floor.readable + floor.private)
+        #: The dotfiles and notebooks that the worker made, and so may go on using.
+        self.created: set[str] = set()
+        self._private = Trees(floor.private)
+        self._served = Trees(floor.served)
+        self._listable = frozenset(floor.listable)
+        self._closed = (folders.family, f"{cache_root}/")
+        self._fixed = {*_with_parents([*floor.private, cache_root])}
+        self._folders, self._processes = folders, processes
+
+    def require(self, call: Call, action: str, path: str) -> None:
+        """Raise unless the call may do this. `action` is one of `policy.files.ACTIONS`."""
+        refusal = self.judge(action, path)
+        if refusal and (refusal.action, refusal.target) not in call.waived:
+            raise Refused(refusal)
+
+    def require_move(self, source: str, destination: str) -> None:
+        """Judge what lies below a folder that is being moved."""
+        is_own = self.is_private(source)
+        if not (is_own and self.is_private(destination)) and (
+            refusal := self.rules.files.judge_move(source, destination, exempt=is_own)
+        ):
+            raise Refused(refusal, final=True)
+
+    def allows(self, action: str, path: str) -> bool:
+        try:
+            return self.judge(action, path) is None
+        except OSError:
+            return False
+
+    def judge(self, action: str, path: str) -> "Refusal | None":
+        """Raises OSError for a refusal that is not worth showing."""
+        reading = action in ("read", "list")
+        if action in ("delete", "rename") and path in self._fixed:
+            return self._never(action, path, "the sandbox's own folders depend on it")
+        if path in self._private:
+            return None
+        if f"{path}/".startswith(self._closed):
+            return self._never(action, path, "it belongs to the host or to another worker")
+        if reading and (path in self.floor or (action == "list" and path in self._listable)):
+            return None
+        if path.startswith(("/proc/", "/sys/", "/dev/")):
+            if pid := process_in(path):
+                return self._judge_process_file(action, path, pid)
+            if (reading and self._is_kernel_fact(path)) or self._is_shared_memory(action, path):
+                return None
+        if is_harmless_probe(action, path) and not self._may_be_exposed(path):
+            raise error(errno.EACCES)
+        refusal = self.rules.files.judge(action, path)
+        if refusal and is_harmless_probe(action, path):
+            raise error(errno.EACCES)
+        return refusal
+
+    def is_private(self, path: str) -> bool:
+        name = _shared_name(path)
+        return path in self._private or (bool(name) and self._folders.owns_shared(name))
+
+    def note_created(self, path: str) -> None:
+        parent, name = os.path.split(path)
+        if parent == SHARED_MEMORY:
+            self._folders.claim_shared(name)
+        elif (name.startswith(".") or name.endswith(".ipynb")) and path not in self._private:
+            self.created.add(path)
+
+    def note_removed(self, path: str) -> None:
+        parent, name = os.path.split(path)
+        if parent == SHARED_MEMORY:
+            self._folders.release_shared(name)
+        self.created.discard(path)
+
+    def note_folder_arrived(self, path: str) -> None:
+        """All that a moved folder holds was the worker's to change, and stays so."""
+        if path not in self._private:
+            for parent, folders, files in os.walk(path):
+                for name in folders + files:
+                    self.note_created(f"{parent}/{name}")
+
+    def _may_be_exposed(self, path: str) -> bool:
+        """A quick test that spares loading the policy."""
+        return f"{path}/".startswith(tuple(f"{root.rstrip('/')}/" for root in self.rules.exposed))
+
+    def _is_kernel_fact(self, path: str) -> bool:
+        if path.startswith("/sys/fs/cgroup/"):
+            return os.path.basename(path).startswith(_CGROUP_SIZES)
+        return path in self._served
+
+    def _is_shared_memory(self, action: str, path: str) -> bool:
+        if action == "create" and os.path.dirname(path) == SHARED_MEMORY:
+            return not os.path.lexists(path)
+        return self.is_private(path)
+
+    def _judge_process_file(self, action: str, path: str, pid: int) -> "Refusal | None":
+        names = path.split("/")[3:]
+        names = names[2:] if names[:1] == ["task"] and len(names) > 1 else names
+        name = names[0] if names else "task"
+        if not self._processes.is_running(pid):
+            # `ps` and psutil look at every process. To them, the others do not exist.
+            if name in ("task", "stat", "statm", "status", "cmdline", "comm"):
+                raise error(errno.ENOENT)
+            return self._never(action, path, "it belongs to another process")
+        if name in _OWN_PROCESS_FILES and (action in ("read", "list") or name == "comm"):
+            return None
+        raise error(errno.EACCES)
+
+    def _never(self, action: str, path: str, reason: str) -> "Refusal":
+        return self.rules.refusal("file", action, path, None, f"No rule can allow it: {reason}")
+
+
+def _shared_name(path: str) -> str:
+    inside = path.removeprefix(f"{SHARED_MEMORY}/")
+    return "" if inside == path else inside.partition("/")[0]
+
+
+def _with_parents(paths: Iterable[str]) -> Iterable[str]:
+    for path in paths:
+        while path:
+            yield path
+            path = path.rpartition("/")[0]

@@ -1,0 +1,136 @@
+"""Counts the disk space that a worker takes: its private folders, and what this cell wrote.
+
+The broker opens every file that is written, so it needs to walk no folder. A full count is made
+only if the free space has fallen by enough to pass the limit, or while counting is cheap.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from pysb_kernel.broker import procfs
+from pysb_kernel.broker.paths import Place
+
+#: Even an empty file uses up an inode, so each new name counts as this much at least.
+NAME_BYTES = 4096
+
+_RECOUNT_SECONDS = 0.5
+_SHARE_OF_TIME = 0.02
+
+
+class _Entry:
+    __slots__ = ("cell", "is_new", "start")
+
+    def __init__(self, start: int, cell: int, is_new: bool) -> None:
+        self.start, self.cell, self.is_new = start, cell, is_new
+
+
+class Ledger:
+    def __init__(self, is_private: Callable[[str], bool], cell: Callable[[], int]) -> None:
+        self._is_private, self._cell = is_private, cell
+        self._entries: dict[str, _Entry] = {}
+        self._volumes: dict[int, str] = {}  # device -> a folder on it
+        self._counted = self._free_then = self._names_since = 0
+        self._next_count = 0.0
+
+    def watch_volume(self, folder: str) -> None:
+        with suppress(OSError):
+            if (device := os.stat(folder).st_dev) not in self._volumes:
+                while os.stat(parent := os.path.dirname(folder)).st_dev == device and folder != "/":
+                    folder = parent
+                self._volumes[device] = folder
+                self._free_then += _free_bytes([folder])
+
+    def note(self, path: str, fd: int | None, *, is_new: bool) -> None:
+        """Record a new name, or a file that has been opened for writing."""
+        size = 0
+        if fd is not None:
+            status = os.fstat(fd)
+            size = _size(status)
+            if status.st_dev not in self._volumes:
+                self.watch_volume(os.path.dirname(path))
+        self._names_since += is_new
+        known = None if is_new else self._entries.get(path)
+        if known and (known.cell == self._cell() or self._is_private(path)):
+            known.start = min(known.start, size)
+        else:
+            self._entries[path] = _Entry(0 if is_new else size, self._cell(), is_new)
+
+    def removed(self, path: str) -> None:
+        self._entries.pop(path, None)
+
+    def moved(self, source: str, destination: str, *, is_folder: bool) -> None:
+        below = f"{source}/"
+        inner = [path for path in self._entries if path.startswith(below)] if is_folder else []
+        for path in (source, *inner):
+            if entry := self._entries.pop(path, None):
+                self._entries[destination + path[len(source) :]] = entry
+
+    def used(self, pids: Iterable[int], limit: int) -> int:
+        """Return the count, or an estimate if that is within the limit."""
+        free = _free_bytes(self._volumes.values())
+        estimate = self._counted + max(self._free_then - free, self._names_since * NAME_BYTES)
+        started = time.monotonic()
+        if estimate <= max(limit, self._counted) and started < self._next_count:
+            return estimate
+        self._counted, self._free_then, self._names_since = self._count(pids), free, 0
+        spent = time.monotonic() - started
+        self._next_count = started + max(_RECOUNT_SECONDS, spent / _SHARE_OF_TIME)
+        return self._counted
+
+    def remove_private_files_of(self, cell: int) -> None:
+        """Free what a killed cell filled the private folders with."""
+        for path, entry in reversed(list(self._entries.items())):
+            if entry.is_new and entry.cell == cell and self._is_private(path):
+                with suppress(OSError), Place(path, None) as place:
+                    is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+                    (os.rmdir if is_folder else os.unlink)(place.name, dir_fd=place.parent())
+                    del self._entries[path]
+        self._next_count = 0.0
+
+    def _count(self, pids: Iterable[int]) -> int:
+        open_files = {(s.st_dev, s.st_ino): s for pid in pids for s in _files_open_to_write(pid)}
+        sizes = {key: _size(status) for key, status in open_files.items() if not status.st_nlink}
+        cell = self._cell()
+        for path, entry in list(self._entries.items()):
+            try:
+                status = os.lstat(path)
+            except OSError:
+                del self._entries[path]
+                continue
+            key = (status.st_dev, status.st_ino)
+            if entry.cell != cell and not self._is_private(path):
+                # An earlier cell's file counts only for what is added to it from now on.
+                if key in open_files:
+                    self._entries[path] = _Entry(_size(status), cell, is_new=False)
+                else:
+                    del self._entries[path]
+                continue
+            grown = max(_size(status) - entry.start, NAME_BYTES * entry.is_new)
+            sizes[key] = max(sizes.get(key, 0), grown)
+        return sum(sizes.values())
+
+
+def _size(status: os.stat_result) -> int:
+    return status.st_blocks * 512
+
+
+def _free_bytes(folders: Iterable[str]) -> int:
+    free = 0
+    for folder in folders:
+        with suppress(OSError):
+            volume = os.statvfs(folder)
+            free += volume.f_bfree * volume.f_frsize
+    return free
+
+
+def _files_open_to_write(pid: int) -> Iterator[os.stat_result]:
+    tid = procfs.live_thread(pid)
+    for fd in procfs.numbered(f"{tid}/fd"):
+        with suppress(OSError):
+            link = f"/proc/{tid}/fd/{fd}"
+            # The link's own mode says how the file is open.
+            if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((s := os.stat(link)).st_mode):
+                yield s

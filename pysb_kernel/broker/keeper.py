@@ -1,0 +1,90 @@
+"""The process that the host starts. It forks the broker, which forks the worker.
+
+    host -> keeper -> broker -> worker
+
+The keeper only waits. When the host or the broker ends, by SIGKILL too, it kills all that is left
+and removes the private folders. If the keeper is killed, the broker does the same.
+"""
+
+import _socket
+import fcntl
+import marshal
+import os
+import select
+import sys
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from pysb_providers.floor import Floor
+from pysb_providers.linux import libc
+from pysb_providers.provider import HANDOFF_FD, Program, Provider, load_provider
+
+Settings = dict[str, Any]
+
+
+def main(settings_fd: int) -> NoReturn:
+    with open(settings_fd, "rb") as file:
+        settings: Settings = marshal.load(file)
+    libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+    keeper = libc.pidfd_open(os.getpid())
+    if not (broker := os.fork()):
+        _become_broker(settings, keeper)
+    for fd in (*settings["worker_fds"], *settings["broker_fds"].values()):
+        os.close(fd)
+    endings = select.poll()
+    for fd in (libc.pidfd_open(broker), *settings["lifelines"]):
+        endings.register(fd, select.POLLIN)
+    endings.poll()
+    _clean_up(settings)
+
+
+def _become_broker(settings: Settings, keeper: int) -> NoReturn:
+    try:
+        libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+        provider = load_provider(settings["provider"], settings["options"])
+        handoff, worker_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        handoff.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+        if not os.fork():
+            _become_worker(settings, provider, worker_end.fileno())
+        worker_end.close()
+        for fd in settings["worker_fds"]:
+            os.close(fd)
+        # Imported only now, while the worker is being confined.
+        from pysb_kernel.broker.server import serve
+
+        serve(settings, provider, handoff, keeper)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        if select.select([keeper], [], [], 0)[0]:
+            _clean_up(settings)
+        os._exit(1)
+
+
+def _become_worker(settings: Settings, provider: Provider, handoff: int) -> NoReturn:
+    try:
+        wanted = (0, *settings["worker_fds"], handoff)
+        copies = [fcntl.fcntl(fd, fcntl.F_DUPFD, HANDOFF_FD + 1) for fd in wanted]
+        for number, fd in enumerate(copies):
+            os.dup2(fd, number)
+        handoff = HANDOFF_FD
+        libc.close_from(HANDOFF_FD + 1)
+        provider.launch(Floor(*settings["floor"]), Program(*settings["program"]))
+    except BaseException as error:
+        os.write(handoff, (str(error) or repr(error)).encode(errors="replace"))
+    finally:
+        os._exit(126)
+
+
+def _clean_up(settings: Settings) -> NoReturn:
+    from pysb_kernel.broker.folders import PrivateFolders
+    from pysb_kernel.broker.tree import Tree
+
+    Tree().kill()
+    # With no child left there is no descendant either, whatever a scan of /proc has missed.
+    with suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                Tree().kill()
+    PrivateFolders(settings["root"]).remove()
+    os._exit(0)

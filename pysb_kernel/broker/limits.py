@@ -1,0 +1,178 @@
+"""Holds the running processes to max-memory, max-processes and max-disk, and measures them."""
+
+import errno
+import time
+from collections.abc import Callable, Mapping
+
+from pysb_kernel.broker import procfs
+from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.disk import Ledger
+from pysb_kernel.broker.gauge import Board
+from pysb_kernel.broker.loop import Loop, Timer
+from pysb_kernel.broker.opening import Handlers
+from pysb_kernel.broker.processes import Processes
+from pysb_kernel.broker.procfs import Stat
+from pysb_kernel.broker.rules import Refused, error
+from pysb_providers.linux.notify import Call, as_int
+
+#: Threads do not count towards max-processes, or a numeric library's pool would not start.
+MAX_THREADS = 16_384
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.01, 0.1
+
+#: The next sample is due when the room that is left could be used up at this many bytes a second.
+_FASTEST_GROWTH = 8e9
+_RESCAN_SECONDS = 1.0
+_FALLOCATE_FREES = 0x02 | 0x08
+
+
+class Limits:
+    def __init__(
+        self,
+        loop: Loop,
+        access: Access,
+        processes: Processes,
+        ledger: Ledger,
+        board: Board,
+        on_breach: Callable[[str, str], None],
+    ) -> None:
+        self._loop, self._access, self._processes = loop, access, processes
+        self._ledger, self._board, self._on_breach = ledger, board, on_breach
+        self._known: list[int] = []
+        self._forks_since_scan = 0
+        self._last_fork = self._last_scan = 0.0
+        self._disk_used = 0
+        self._breach: tuple[str, int] | None = None  # its key and its cell
+        self._cell = self._peak = 0
+        self._cpu_seen: dict[int, float] = {}
+        self._cpu = 0.0
+        self._timer: Timer = loop.call_later(0, self._sample)
+
+    def handlers(self) -> Handlers:
+        return {
+            **dict.fromkeys(("fork", "vfork", "clone"), self._fork),
+            "fallocate": self._reserve,
+        }
+
+    def changed(self) -> None:
+        """The limits, or the processes that run, are not what they were."""
+        self._last_scan = 0.0
+        self._timer.cancel()
+        self._timer = self._loop.call_later(SHORTEST_INTERVAL, self._sample)
+
+    def clear_breach(self) -> None:
+        if self._breach and self._breach[0] == "max-disk":
+            self._ledger.remove_private_files_of(self._breach[1])
+            self._disk_used = self._ledger.used((), 0)
+        self._breach = None
+        self.changed()
+
+    def _fork(self, call: Call, *_: int) -> None:
+        rules = self._access.rules
+        limit = rules.limits["processes"]
+        if self._breach:
+            raise error(errno.EAGAIN)
+        if len(self._known) + self._forks_since_scan >= limit and len(self._scan()) >= limit:
+            detail = f"It may have {limit:,} at a time"
+            rule = f"max-processes={2 * limit}"
+            refusal = rules.refusal("budget", "fork", "max-processes", rule, detail)
+            raise Refused(refusal, errno.EAGAIN, final=True)
+        self._forks_since_scan += 1
+        self._last_fork = time.monotonic()
+        call.proceed()
+
+    def _reserve(self, call: Call, _fd: int, mode: int, _offset: int, size: int, *_: int) -> None:
+        """This fills a disk faster than any sample. It needs a descriptor that may write."""
+        rules = self._access.rules
+        limit = rules.limits["disk"]
+        if not as_int(mode) & _FALLOCATE_FREES and limit < size < 2**63:
+            refusal = rules.refusal("budget", "reserve", "max-disk", f"max-disk={2 * size}")
+            raise Refused(refusal, errno.ENOSPC, final=True)
+        if self._ledger.used(self._known, limit) > limit:
+            raise error(errno.ENOSPC)
+        call.proceed()
+
+    def _scan(self) -> dict[int, Stat]:
+        everyone = self._processes.everyone()
+        running = {p: s for p, s in everyone.items() if not self._processes.is_parked(p, s)}
+        # A timer of its own can wake a parked process.
+        self._processes.stop_again(p for p, s in everyone.items() if p not in running)
+        self._known, self._forks_since_scan = list(running), 0
+        self._last_scan = time.monotonic()
+        return running
+
+    def _current(self) -> dict[int, Stat]:
+        """Only a fork adds a process, so /proc need not be listed for every sample."""
+        now = time.monotonic()
+        if now - self._last_fork < _RESCAN_SECONDS or now - self._last_scan > _RESCAN_SECONDS:
+            return self._scan()
+        return {pid: stat for pid in self._known if (stat := procfs.stat(pid))}
+
+    def _sample(self) -> None:
+        started = time.monotonic()
+        interval = LONGEST_INTERVAL
+        if self._breach:
+            self._processes.freeze()
+        else:
+            interval = min(interval, max(SHORTEST_INTERVAL, self._check() / _FASTEST_GROWTH))
+        # At least half of the broker's time stays free for calls.
+        interval = max(interval, time.monotonic() - started)
+        self._timer = self._loop.call_later(interval, self._sample)
+
+    def _check(self) -> float:
+        """Return the bytes that are left below the nearest limit."""
+        limits = self._access.rules.limits
+        running = self._current()
+        memory_limit, disk_limit = limits["memory"] or float("inf"), limits["disk"]
+        memory = _memory(running, memory_limit)
+        self._publish(running, memory)
+        disk_before, self._disk_used = self._disk_used, self._ledger.used(running, disk_limit)
+        threads = sum(stat.threads for stat in running.values())
+        if memory > memory_limit:
+            self._breached("max-memory", f"{_passed(memory, memory_limit)} of memory")
+        # A cell may start above the limit, and must be able to delete files.
+        elif self._disk_used > max(disk_limit, disk_before):
+            self._breached("max-disk", f"{_passed(self._disk_used, disk_limit)} of disk space")
+        elif threads > MAX_THREADS:
+            self._breached("max-processes", f"it had {threads:,} of {MAX_THREADS:,} threads")
+        return float(min(memory_limit - memory, disk_limit - self._disk_used))
+
+    def _publish(self, running: Mapping[int, Stat], memory: int) -> None:
+        cell = self._board.cell()
+        if cell.number != self._cell:
+            self._cell, self._cpu, self._peak = cell.number, 0.0, 0
+            self._cpu_seen = {
+                pid: stat.own_cpu
+                for pid, stat in running.items()
+                if stat.start_tick < cell.start_tick
+            }
+        for pid, stat in running.items():
+            self._cpu += max(0.0, stat.own_cpu - self._cpu_seen.get(pid, 0.0))
+            self._cpu_seen[pid] = stat.own_cpu
+        self._peak = max(self._peak, memory)
+        self._board.publish(self._cell, self._cpu, self._peak)
+
+    def _breached(self, key: str, detail: str) -> None:
+        self._breach = (key, self._board.cell().number)
+        self._processes.freeze()
+        self._on_breach(key, detail)
+
+
+def _passed(used: float, limit: float) -> str:
+    return f"it used {used / 1e6:,.0f} MB, and may use {limit / 1e6:,.0f} MB"
+
+
+def _memory(running: Mapping[int, Stat], limit: float) -> int:
+    """Private and shared memory, in RAM or swap. Mapped files, which Linux can drop, are free."""
+    threads = [procfs.live_thread(pid) if s.state == "Z" else pid for pid, s in running.items()]
+    statuses = (procfs.fields(f"{tid}/status") for tid in threads)
+    sizes = [procfs.kilobytes(s, "RssAnon", "RssShmem", "VmSwap", "VmPTE") for s in statuses]
+    largest = max(sizes, default=0)
+    if sum(sizes) <= limit or largest > limit:
+        return largest if largest > limit else sum(sizes)
+    # Forked processes share pages. Counting each page once is slow, so it is done only now.
+    shares = (procfs.fields(f"{tid}/smaps_rollup") for tid in threads)
+    counted = (
+        procfs.kilobytes(share, "Pss_Anon", "Pss_Shmem", "SwapPss") if "Pss" in share else size
+        for share, size in zip(shares, sizes, strict=True)
+    )
+    return max(largest, sum(counted))

@@ -1,0 +1,195 @@
+"""The host's handle on a worker that shares this machine's kernel."""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pysb_kernel.broker.folders import PrivateFolders, lasting_cache
+from pysb_kernel.broker.gauge import Gauge
+from pysb_kernel.broker.spawn import describe, spawn_keeper
+from pysb_providers.errors import ProviderError
+from pysb_providers.linux import libc
+
+if TYPE_CHECKING:
+    from pysb_kernel.broker.client import BrokerClient
+    from pysb_kernel.broker.confinement import Launch, OnBreach, OnExit, OnRefusal
+    from pysb_kernel.policy.profile import Profile
+    from pysb_kernel.policy.protected import Protected
+    from pysb_providers.provider import Provider
+
+_CREDENTIALS = struct.Struct("iII")
+_CLEAN_UP_SECONDS = 30
+
+
+class LocalConfinement:
+    """Implements `Confinement`, where each member is described."""
+
+    def __init__(self, launch: Launch, provider: Provider) -> None:
+        self.provider = provider.name
+        self.pid = 0
+        self._client: BrokerClient | None = None
+        self._killed = False
+        try:
+            with ExitStack() as given_away, ExitStack() as on_failure:
+                self._start(launch, provider, given_away, on_failure)
+                on_failure.pop_all()
+        except (OSError, ValueError) as error:
+            raise ProviderError(f"The worker cannot be started: {error}") from error
+
+    def _start(
+        self, launch: Launch, provider: Provider, given_away: ExitStack, on_failure: ExitStack
+    ) -> None:
+        def pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, int]:
+            ours, theirs = socket.socketpair(socket.AF_UNIX, kind)
+            return on_failure.enter_context(ours), given_away.enter_context(theirs).fileno()
+
+        def pipe() -> tuple[int, int]:
+            ours, theirs = os.pipe()
+            on_failure.callback(os.close, ours)
+            given_away.callback(os.close, theirs)
+            return ours, theirs
+
+        cache = None if launch.private else lasting_cache(str(launch.folder))
+        self._folders = PrivateFolders.create(cache)
+        on_failure.callback(self._folders.remove)
+        self.home, self.tmp = Path(self._folders.home), Path(self._folders.tmp)
+        self.stdout, stdout = pipe()
+        self.stderr, stderr = pipe()
+        self.channel, channel = pair()
+        self._new_channels, new_channels = pair()
+        self._control, control = pair()
+        self.network, network = pair(socket.SOCK_SEQPACKET)
+        self._lifeline, lifeline = pair()
+        # A forked copy of the host would keep that socket open, so the process is watched too.
+        given_away.callback(os.close, host := libc.pidfd_open(os.getpid()))
+        given_away.callback(os.close, board := libc.memfd_create("usage"))
+        self._gauge = Gauge(board)
+        on_failure.callback(self._gauge.close)
+        self._keeper = spawn_keeper(
+            launch,
+            provider,
+            self._folders,
+            cache,
+            worker_fds=(stdout, stderr, channel, new_channels),
+            broker_fds={"control": control, "network": network, "board": board},
+            lifelines=(lifeline, host),
+        )
+
+    async def attach(self, on_refusal: OnRefusal, on_breach: OnBreach, on_exit: OnExit) -> None:
+        from pysb_kernel.broker.client import BrokerClient
+
+        def exited(pid: int, status: int) -> None:
+            self._gauge.forget(pid)
+            on_exit(pid, status)
+
+        self._client = BrokerClient(self._control, on_refusal, on_breach, exited)
+        self.pid = await self._client.ready
+        self._gauge.watch(self.pid)
+
+    async def set_profile(
+        self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
+    ) -> None:
+        await self._ask(
+            "set_profile",
+            profile=describe(profile),
+            revoke=revoke,
+            protected=protected and protected.to_json(),
+        )
+
+    async def open_channel(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", theirs.fileno()))
+        with theirs:
+            try:
+                self._new_channels.sendmsg([b"."], [rights], socket.MSG_DONTWAIT)
+            except OSError as error:
+                ours.close()
+                raise ProviderError(f"The worker takes no new channel: {error}") from None
+        return ours
+
+    async def claim(self, channel: socket.socket) -> int:
+        from pysb_kernel.broker.client import readable
+
+        await readable(channel.fileno())
+        try:
+            # There is room for the credentials only, so descriptors that ride along are dropped.
+            byte, extras, _, _ = channel.recvmsg(1, socket.CMSG_LEN(_CREDENTIALS.size))
+        except OSError:
+            byte, extras = b"", []
+        if not byte or not extras:
+            raise ProviderError("The forked process ended before it could be claimed.")
+        channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
+        pid: int = _CREDENTIALS.unpack(extras[0][2])[0]
+        await self._ask("track", pid=pid)
+        self._gauge.watch(pid)
+        return pid
+
+    async def park(self, pids: Sequence[int] | None = None, *, spare: Sequence[int] = ()) -> int:
+        chosen = None if pids is None else list(pids)
+        return int(await self._ask("park", pids=chosen, spare=list(spare)))
+
+    async def unpark(self, token: int) -> None:
+        await self._ask("unpark", token=token)
+
+    async def discard(self, token: int) -> None:
+        await self._ask("discard", token=token)
+
+    async def kill_running(self) -> None:
+        await self._ask("kill_running")
+
+    async def kill_started(self) -> None:
+        await self._ask("kill_started")
+
+    def send_signal(self, signum: int, pid: int | None = None) -> None:
+        if self._client:
+            self._client.tell("signal", signum=int(signum), pid=pid)
+
+    def begin_cell(self) -> None:
+        self._gauge.begin_cell()
+
+    def usage(self) -> tuple[float, int]:
+        return self._gauge.usage()
+
+    async def close(self) -> None:
+        from pysb_kernel.broker.client import readable
+
+        try:
+            if not self._killed:
+                self._cut_lifeline()
+                # The broker has closed its copy, so this ends when the keeper does.
+                with self._lifeline.dup() as ending:
+                    await readable(ending.fileno(), timeout=_CLEAN_UP_SECONDS)
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        if self._killed:
+            return
+        self._killed = True
+        self._cut_lifeline()
+        self._lifeline.settimeout(_CLEAN_UP_SECONDS)
+        with suppress(OSError, subprocess.TimeoutExpired):
+            self._lifeline.recv(1)
+            self._keeper.wait(_CLEAN_UP_SECONDS)
+        for end in (self._lifeline, self._control, self._new_channels, self.network):
+            end.close()
+        self._gauge.close()
+
+    def _cut_lifeline(self) -> None:
+        if self._client:
+            self._client.close()
+        with suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
+    async def _ask(self, operation: str, **arguments: object) -> Any:
+        if not self._client:
+            raise RuntimeError("attach() must come first")
+        return await self._client.ask(operation, **arguments)

@@ -1,0 +1,177 @@
+"""open and its kin."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Mapping
+
+from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.disk import Ledger
+from pysb_kernel.broker.paths import Paths, Place
+from pysb_kernel.broker.processes import Processes
+from pysb_kernel.broker.rules import Refused, error
+from pysb_kernel.broker.terminals import Terminals
+from pysb_kernel.broker.waiting import Waiting
+from pysb_providers.floor import DEVICES
+from pysb_providers.linux import libc
+from pysb_providers.linux.libc import AT_FDCWD, syscall
+from pysb_providers.linux.notify import Call, as_int
+
+Handlers = dict[str, Callable[..., object]]
+
+#: The mode bits that a cell may set. A set-id program would outlive the sandbox.
+PLAIN_MODE = 0o1777
+
+_UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
+_CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | _UNNAMED
+_EXCLUSIVE = os.O_CREAT | os.O_EXCL
+_NOT_FOR_REOPENING = os.O_NOFOLLOW | _EXCLUSIVE
+
+
+def adopt_umask(call: Call) -> None:
+    os.umask(int(call.status("Umask"), 8))
+
+
+class Opening:
+    def __init__(
+        self,
+        paths: Paths,
+        access: Access,
+        processes: Processes,
+        waiting: Waiting,
+        ledger: Ledger,
+        made_up: Mapping[str, bytes],
+    ) -> None:
+        """`made_up` gives the content of files that the worker reads in place of the real ones."""
+        self._paths, self._access, self._processes = paths, access, processes
+        self._waiting, self._ledger, self._made_up = waiting, ledger, made_up
+        self._terminals = Terminals()
+        self._own_descriptors = os.open("/proc/self/fd", os.O_PATH)
+
+    def handlers(self) -> Handlers:
+        replace = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+        return {
+            "openat": self._open,
+            "open": lambda call, *args: self._open(call, AT_FDCWD, *args),
+            "creat": lambda call, path, mode, *_: self._open(call, AT_FDCWD, path, replace, mode),
+        }
+
+    def _open(self, call: Call, folder: int, address: int, flags: int, mode: int, *_: int) -> None:
+        path = self._paths.absolute(call, folder, call.read_text(address))
+        flags = as_int(flags)
+        changes = flags & _CHANGES
+        if changes and not call.is_waiting():
+            return
+        if not changes and path in self._made_up:
+            _give(call, _file_of(self._made_up[path]), flags)
+            return
+        follow = path.endswith("/") or not (
+            flags & os.O_NOFOLLOW or flags & _EXCLUSIVE == _EXCLUSIVE
+        )
+        with self._paths.find(call, path, follow=follow) as place:
+            if place.fd is None:
+                self._create(call, place, flags, mode)
+            elif not changes and place.path in self._access.floor and not self._processes.parked:
+                # Landlock refuses whatever else the path is changed to, but for a pipe by its
+                # link in /proc. That matters only while the pipe may be a parked process's.
+                call.proceed()
+            else:
+                self._open_existing(call, place, flags, mode)
+
+    def _create(self, call: Call, place: Place, flags: int, mode: int) -> None:
+        if not flags & os.O_CREAT:
+            raise error(errno.ENOENT)
+        if place.wants_folder:
+            raise error(errno.EISDIR)
+        place.vacant()
+        self._access.require(call, "create", place.path)
+        adopt_umask(call)
+        try:
+            fd = os.open(place.name, flags | os.O_EXCL, mode & PLAIN_MODE, dir_fd=place.parent())
+        except FileExistsError:
+            if flags & os.O_EXCL:
+                raise
+            self._retry(call, place, flags)
+            return
+        self._access.note_created(place.path)
+        self._ledger.note(place.path, fd, is_new=True)
+        _give(call, fd, flags)
+
+    def _retry(self, call: Call, place: Place, flags: int) -> None:
+        """Another program has made the file in the meantime."""
+        with self._paths.find(call, place.path, follow=False) as found:
+            self._open_existing(call, found, flags, 0)
+
+    def _open_existing(self, call: Call, place: Place, flags: int, mode: int) -> None:
+        kind = stat.S_IFMT(os.fstat(place.existing()).st_mode)
+        writes = flags & (os.O_ACCMODE | os.O_TRUNC)
+        if kind != stat.S_IFREG or flags & (os.O_CREAT | os.O_DIRECTORY):
+            _check_kind(kind, flags)
+        if flags & _UNNAMED:
+            self._create_unnamed(call, place, flags, mode)
+            return
+        own_flags = flags & ~_NOT_FOR_REOPENING | os.O_NOCTTY
+        if kind in (stat.S_IFCHR, stat.S_IFBLK):
+            _give(call, self._open_device(call, place, own_flags), flags)
+            return
+        if place.held_mode is not None:
+            if place.held_mode not in (flags & os.O_ACCMODE, os.O_RDWR) or writes == os.O_TRUNC:
+                raise error(errno.EACCES)
+        else:
+            action = "write" if writes else "list" if kind == stat.S_IFDIR else "read"
+            self._access.require(call, action, place.path)
+        if kind == stat.S_IFIFO and not flags & os.O_NONBLOCK:
+            self._open_fifo(call, os.dup(place.existing()), own_flags)
+            return
+        fd = os.open(str(place.fd), own_flags, dir_fd=self._own_descriptors)
+        if writes and kind == stat.S_IFREG and place.held_mode is None:
+            self._ledger.note(place.path, fd, is_new=False)
+        _give(call, fd, flags)
+
+    def _create_unnamed(self, call: Call, folder: Place, flags: int, mode: int) -> None:
+        if not self._access.allows("create", f"{folder.path}/unnamed"):
+            self._access.require(call, "write", folder.path)
+        adopt_umask(call)
+        _give(call, os.open(".", flags, mode & PLAIN_MODE, dir_fd=folder.fd), flags)
+
+    def _open_device(self, call: Call, place: Place, flags: int) -> int:
+        if place.path in DEVICES:
+            return os.open(place.handle, flags)
+        if (fd := self._terminals.open(call, place, flags)) is not None:
+            return fd
+        detail = "No rule can allow it: devices, such as GPUs, stay outside. Use another kernel"
+        raise Refused(self._access.rules.refusal("file", "open", place.path, None, detail))
+
+    def _open_fifo(self, call: Call, pinned: int, flags: int) -> None:
+        """This waits for the other end, whose own open needs the broker."""
+        name = str(pinned).encode()
+        self._waiting.in_thread(
+            call,
+            lambda: _give(call, syscall("openat", self._own_descriptors, name, flags), flags),
+            finish=lambda: os.close(pinned),
+        )
+
+
+def _check_kind(kind: int, flags: int) -> None:
+    """Fail as the kernel would before it checks permissions."""
+    if flags & _EXCLUSIVE == _EXCLUSIVE:
+        raise error(errno.EEXIST)
+    if kind != stat.S_IFDIR and flags & os.O_DIRECTORY:
+        raise error(errno.ENOTDIR)
+    if kind == stat.S_IFLNK:
+        raise error(errno.ELOOP)
+    if kind == stat.S_IFDIR and flags & _CHANGES and not flags & _UNNAMED:
+        raise error(errno.EISDIR)
+
+
+def _file_of(content: bytes) -> int:
+    with open(libc.memfd_create("file"), "wb", buffering=0) as file:
+        file.write(content)
+        return os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)
+
+
+def _give(call: Call, fd: int, flags: int) -> None:
+    try:
+        call.succeed_with(fd, close_on_exec=bool(flags & os.O_CLOEXEC))
+    finally:
+        os.close(fd)

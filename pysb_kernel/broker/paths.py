@@ -1,0 +1,222 @@
+"""Turns a path argument into the real path that it names, and pins the file there.
+
+Finding the real path may race with the worker. What counts is that the pin is then made by that
+very text, with symlinks refused: so the file that is judged is the file that is used.
+"""
+
+import ctypes
+import errno
+import os
+import stat
+import struct
+
+from pysb_kernel.broker import procfs
+from pysb_kernel.broker.processes import Processes
+from pysb_kernel.broker.rules import error
+from pysb_providers.linux.libc import AT_FDCWD, last_error
+from pysb_providers.linux.notify import Call, as_int
+from pysb_providers.linux.numbers import native
+
+_MAX_LINKS = 40
+_DELETED = " (deleted)"
+_RESOLVE_NO_SYMLINKS = 4
+_HOW = {
+    follow: struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC | flag, 0, _RESOLVE_NO_SYMLINKS)
+    for follow, flag in ((True, 0), (False, os.O_NOFOLLOW))
+}
+_HOW_SIZE = ctypes.c_size_t(24)
+_OPENAT2 = native().numbers["openat2"]
+_syscall = ctypes.PyDLL(None, use_errno=True).syscall
+
+
+def pin(real_path: str, follow: bool = True) -> int | None:
+    """Open with O_PATH; None if it is missing. With `follow`, a symlink at the end is ELOOP too."""
+    name = real_path.encode("utf-8", "surrogateescape")
+    fd: int = _syscall(_OPENAT2, AT_FDCWD, name, _HOW[follow], _HOW_SIZE)
+    if fd >= 0:
+        return fd
+    if ctypes.get_errno() == errno.ENOENT:
+        return None
+    raise last_error()
+
+
+class Place:
+    """A real path and, if there is a file, a pin on it. Use it in a `with`."""
+
+    __slots__ = ("_parent", "ends_in_dots", "fd", "held_mode", "path", "wants_folder")
+
+    def __init__(self, path: str, fd: int | None) -> None:
+        self.path, self.fd = path, fd
+        self.wants_folder = self.ends_in_dots = False
+        #: For a pipe or a deleted file, which has no path: how the worker has it open.
+        self.held_mode: int | None = None
+        self._parent: int | None = None
+
+    def __enter__(self) -> "Place":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.fd is not None:
+            os.close(self.fd)
+        if self._parent is not None:
+            os.close(self._parent)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def handle(self) -> str:
+        """A path by which the broker reaches the pinned file itself, even if it is a symlink."""
+        return f"/proc/self/fd/{self.existing()}"
+
+    def existing(self) -> int:
+        if self.fd is None:
+            raise error(errno.ENOENT)
+        return self.fd
+
+    def parent(self) -> int:
+        if self._parent is None:
+            self._parent = pin(os.path.dirname(self.path))
+        if self._parent is None:
+            raise error(errno.ENOENT)
+        return self._parent
+
+    def vacant(self) -> None:
+        """Fail as the kernel would, unless a file can be made here."""
+        if self.fd is not None:
+            raise error(errno.EEXIST)
+        self.parent()
+
+
+class Paths:
+    def __init__(self, processes: Processes) -> None:
+        self._processes = processes
+
+    def absolute(self, call: Call, folder_fd: int, text: str) -> str:
+        if text.startswith("/"):
+            return text
+        if not text:
+            raise error(errno.ENOENT)
+        folder_fd = as_int(folder_fd)
+        link = "cwd" if folder_fd == AT_FDCWD else f"fd/{folder_fd}"
+        try:
+            base = os.readlink(f"/proc/{call.tid}/{link}")
+        except FileNotFoundError:
+            raise error(errno.EBADF) from None
+        if not base.startswith("/"):
+            raise error(errno.ENOTDIR)
+        return f"{base}/{text}"
+
+    def named(self, call: Call, folder_fd: int, address: int, *, follow: bool) -> Place:
+        """Find what a path argument names, for a call that will change something."""
+        path = self.absolute(call, folder_fd, call.read_text(address))
+        if not call.is_waiting():
+            raise error(errno.ESRCH)
+        return self.find(call, path, follow=follow)
+
+    def find(self, call: Call, path: str, *, follow: bool) -> Place:
+        is_plain = not ("/./" in path or "/../" in path or "//" in path)
+        if is_plain and not path.endswith(("/", "/.", "/..")) and not path.startswith("/proc/"):
+            try:
+                return Place(path, pin(path, follow))
+            except OSError as failure:
+                if failure.errno != errno.ELOOP:
+                    raise
+        place = self._walk(call, path, follow)
+        place.ends_in_dots = path.rstrip("/").endswith(("/.", "/.."))
+        place.wants_folder = path.endswith("/")
+        if place.wants_folder and place.fd is not None and not is_folder(place.fd):
+            os.close(place.fd)
+            raise error(errno.ENOTDIR)
+        return place
+
+    def of_descriptor(self, call: Call, fd: int) -> Place:
+        fd = as_int(fd)
+        try:
+            return _behind_link(f"/proc/{call.tid}/{'cwd' if fd == AT_FDCWD else f'fd/{fd}'}")
+        except FileNotFoundError:
+            raise error(errno.EBADF) from None
+
+    def _walk(self, call: Call, path: str, follow: bool) -> Place:
+        """Resolve one name at a time, as the kernel would for the caller."""
+        pending = [name for name in reversed(path.split("/")) if name]
+        real, links = "", 0
+        while pending:
+            name = pending.pop()
+            if name in (".", ".."):
+                real = real if name == "." else real.rpartition("/")[0]
+                continue
+            here = f"{real}/{self._process_folder(call, real, name)}"
+            try:
+                mode = os.lstat(here).st_mode
+            except FileNotFoundError:
+                if pending:
+                    raise
+                mode = 0
+            if not stat.S_ISLNK(mode) or not (pending or follow):
+                if pending and not stat.S_ISDIR(mode):
+                    raise error(errno.ENOTDIR)
+                real = here
+                continue
+            if (links := links + 1) > _MAX_LINKS:
+                raise error(errno.ELOOP)
+            if owner := process_in(here):
+                if not self._processes.is_running(owner):
+                    return Place(here, pin(here, follow=False))
+                if not pending:
+                    return _behind_link(here)
+            target = os.readlink(here)
+            real = "" if target.startswith("/") else real
+            pending += [name for name in reversed(target.split("/")) if name]
+        return Place(real or "/", pin(real or "/", follow=False))
+
+    def _process_folder(self, call: Call, parent: str, name: str) -> str:
+        """In /proc, "self" must be the caller, and its numbers may not be the broker's."""
+        if parent == "/proc" and name in ("self", "thread-self"):
+            pid = call.status("Tgid")
+            return pid if name == "self" else f"{pid}/task/{call.tid}"
+        if _is_number(name) and (
+            parent == "/proc" or (process_in(parent) and parent.endswith("/task"))
+        ):
+            return str(self._processes.outer_id(int(name)))
+        return name
+
+
+def process_in(real_path: str) -> int:
+    """The pid in a path that begins /proc/PID, or 0."""
+    name = real_path[6:].partition("/")[0] if real_path.startswith("/proc/") else ""
+    return int(name) if _is_number(name) else 0
+
+
+def is_folder(fd: int) -> bool:
+    return stat.S_ISDIR(os.fstat(fd).st_mode)
+
+
+def _is_number(name: str) -> bool:
+    return name.isascii() and name.isdigit() and len(name) < 10
+
+
+def _behind_link(link: str) -> Place:
+    """Pin the file that a link in /proc stands for, and only then ask for its path."""
+    with Place(link, os.open(link, os.O_PATH)) as pinned:
+        status = os.fstat(pinned.existing())
+        path = os.readlink(pinned.handle)
+        if path.startswith("/") and not path.endswith(_DELETED):
+            return Place(path, os.dup(pinned.existing()))
+        if path.startswith("/") and status.st_nlink and _is_at(path, status):
+            return Place(path, os.dup(pinned.existing()))
+        info = procfs.fields(link.removeprefix("/proc/").replace("/fd/", "/fdinfo/"))
+        flags = int(info.get("flags", "0"), 8)
+        if info.get("ino") != str(status.st_ino) or flags & os.O_PATH:
+            raise error(errno.EACCES)
+        place = Place(path, os.dup(pinned.existing()))
+        place.held_mode = flags & os.O_ACCMODE
+        return place
+
+
+def _is_at(path: str, status: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(os.lstat(path), status)
+    except OSError:
+        return False

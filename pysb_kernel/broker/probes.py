@@ -1,0 +1,20 @@
+"""Accesses that libraries try by themselves and do well without. Refusing one shows no denial."""
+
+_READS = (
+    *("/sys/", "/proc/sys/", "/proc/driver/", "/proc/zoneinfo/", "/proc/modules/"),
+    *("/etc/machine-id/", "/var/lib/dbus/machine-id/", "/etc/selinux/", "/etc/gcrypt/"),
+    *("/etc/bash.bashrc/", "/etc/profile/", "/etc/profile.d/", "/etc/pip.conf/", "/etc/gss/"),
+    *("/etc/ipython/", "/usr/local/etc/ipython/", "/etc/jupyter/", "/usr/local/etc/jupyter/"),
+    *("/etc/apache2/mime.types/", "/etc/httpd/", "/etc/mailcap/", "/etc/lsb-release.d/"),
+    *("/run/systemd/", "/var/lib/sss/", "/etc/authselect/"),
+)
+_SOCKETS = ("/run/nscd/", "/var/run/nscd/", "/run/systemd/", "/var/lib/sss/", "/dev/log/")
+
+
+def is_harmless_probe(action: str, real_path: str) -> bool:
+    tree = f"{real_path}/"
+    if action in ("read", "list"):
+        return tree.startswith(_READS)
+    if action == "connect":
+        return tree.startswith(_SOCKETS)
+    return "/__pycache__/" in tree or tree.startswith("/var/cache/fontconfig/")

@@ -1,0 +1,112 @@
+"""Takes open files away from a process while the profile would not give them, and returns them.
+
+The broker can replace a descriptor only while a call of that process waits, so this happens at
+the next call that it mediates.
+"""
+
+import os
+import stat
+from contextlib import suppress
+from typing import NamedTuple
+
+from pysb_kernel.broker import procfs
+from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.processes import Processes
+from pysb_providers.linux import libc
+from pysb_providers.linux.notify import Call
+
+MAX_WITHHELD = 512
+
+_NO_ACCESS = 3  # Linux's access mode with which every read and write fails
+
+
+class _Withheld(NamedTuple):
+    fd: int
+    action: str
+    path: str
+
+
+class Revocation:
+    def __init__(self, access: Access, processes: Processes) -> None:
+        self._access, self._processes = access, processes
+        #: The processes whose descriptors have not been looked at since the profile changed.
+        self.due: set[int] = set()
+        self._revoking = False
+        self._withheld: dict[int, _Withheld] = {}  # by the inode of the placeholder
+
+    def profile_changed(self, *, revoke: bool) -> None:
+        self._revoking = revoke
+        self.due = set(self._processes.running()) if revoke or self._withheld else set()
+
+    def apply(self, call: Call) -> None:
+        pid = int(call.status("Tgid"))
+        if pid not in self.due:
+            return
+        self.due.remove(pid)
+        self._drop_closed()
+        for fd in procfs.numbered(f"{call.tid}/fd"):
+            with suppress(OSError, KeyError):
+                self._review(call, fd)
+
+    def _review(self, call: Call, fd: int) -> None:
+        link = f"/proc/{call.tid}/fd/{fd}"
+        status = os.stat(link)
+        if not stat.S_ISREG(status.st_mode):
+            return
+        info = procfs.fields(f"{call.tid}/fdinfo/{fd}")
+        flags = int(info["flags"], 8)
+        close_on_exec = bool(flags & os.O_CLOEXEC)
+        if flags & os.O_ACCMODE == _NO_ACCESS:
+            withheld = self._withheld[status.st_ino]
+            if self._access.allows(withheld.action, withheld.path):
+                call.install(withheld.fd, close_on_exec=close_on_exec, at=fd)
+            return
+        if not self._revoking or not status.st_nlink or flags & os.O_PATH:
+            return
+        action, path = "write" if flags & os.O_ACCMODE else "read", os.readlink(link)
+        if self._access.allows(action, path) or len(self._withheld) >= MAX_WITHHELD:
+            return
+        if _is_locked(call, status):
+            return
+        kept = _copy(call, fd, flags, int(info["pos"]))
+        placeholder = _placeholder()
+        self._withheld[os.fstat(placeholder).st_ino] = _Withheld(kept, action, path)
+        try:
+            call.install(placeholder, close_on_exec=close_on_exec, at=fd)
+        finally:
+            os.close(placeholder)
+
+    def _drop_closed(self) -> None:
+        """Let go of each file whose placeholder no process has any more."""
+        if not self._withheld:
+            return
+        closed = set(self._withheld)
+        for pid in self._processes.everyone():
+            for fd in procfs.numbered(f"{pid}/fd"):
+                with suppress(OSError):
+                    closed.discard(os.stat(f"/proc/{pid}/fd/{fd}").st_ino)
+        for inode in closed:
+            os.close(self._withheld.pop(inode).fd)
+
+
+def _is_locked(call: Call, file: os.stat_result) -> bool:
+    """Closing any descriptor of a file drops its locks, which would endanger a database."""
+    return any(
+        info.get("ino") == str(file.st_ino) and "lock" in info
+        for fd in procfs.numbered(f"{call.tid}/fd")
+        if (info := procfs.fields(f"{call.tid}/fdinfo/{fd}"))
+    )
+
+
+def _copy(call: Call, fd: int, flags: int, position: int) -> int:
+    try:
+        return call.borrow(fd)
+    except PermissionError:
+        copy = os.open(f"/proc/{call.tid}/fd/{fd}", flags & ~os.O_NOFOLLOW)
+        os.lseek(copy, position, os.SEEK_SET)
+        return copy
+
+
+def _placeholder() -> int:
+    with open(libc.memfd_create("revoked"), "rb") as empty:
+        return os.open(f"/proc/self/fd/{empty.fileno()}", _NO_ACCESS)

@@ -1,0 +1,213 @@
+"""The broker's process: it answers the worker's calls and the host's requests, one at a time."""
+
+import _socket
+import errno
+import os
+import resource
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.attributes import Attributes
+from pysb_kernel.broker.disk import Ledger
+from pysb_kernel.broker.entries import Entries
+from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
+from pysb_kernel.broker.gauge import Board
+from pysb_kernel.broker.inet import NAME_FILES, Inet
+from pysb_kernel.broker.limits import Limits
+from pysb_kernel.broker.link import Link
+from pysb_kernel.broker.loop import Loop
+from pysb_kernel.broker.opening import Opening
+from pysb_kernel.broker.paths import Paths
+from pysb_kernel.broker.processes import Processes
+from pysb_kernel.broker.programs import Programs
+from pysb_kernel.broker.revocation import Revocation
+from pysb_kernel.broker.rules import Refused, Rules
+from pysb_kernel.broker.sockets import Sockets
+from pysb_kernel.broker.waiting import Waiting
+from pysb_kernel.wire.frames import Message, encode
+from pysb_providers.errors import ProviderError
+from pysb_providers.floor import Floor
+from pysb_providers.linux import libc
+from pysb_providers.linux.notify import Call, Listener
+from pysb_providers.linux.numbers import native
+from pysb_providers.provider import Provider
+
+#: Under root, a granted file opens whoever owns it: DAC_OVERRIDE and FOWNER. KILL and SYS_PTRACE
+#: reach a worker that a provider has given another identity.
+_CAPABILITIES = (1, 3, 5, 19)
+
+
+def serve(
+    settings: dict[str, Any], provider: Provider, handoff: _socket.socket, keeper: int
+) -> None:
+    """Return when the host or the keeper has gone."""
+    for fd in settings["lifelines"]:
+        os.close(fd)
+    control = _socket.socket(fileno=settings["broker_fds"]["control"])
+    try:
+        listener, worker = _receive_listener(handoff, provider)
+        broker = Broker(settings, provider, control, listener, worker)
+    except (ProviderError, OSError) as error:
+        control.sendall(b"".join(encode({"event": "reply", "number": 0, "error": str(error)})))
+        return
+    libc.use_only_capabilities(_CAPABILITIES)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    broker.run(keeper)
+
+
+def _receive_listener(handoff: _socket.socket, provider: Provider) -> tuple[Listener, int]:
+    text, extras, _, _ = handoff.recvmsg(4096, 256)
+    handoff.close()
+    first_ints = {kind: struct.unpack_from("i", data)[0] for _, kind, data in extras}
+    if _socket.SCM_RIGHTS not in first_ints:
+        reason = text.decode(errors="replace") or "its launcher ended"
+        raise ProviderError(f'The provider "{provider.name}" cannot confine the worker: {reason}')
+    worker = first_ints[_socket.SCM_CREDENTIALS]
+    try:
+        os.close(os.open(f"/proc/{worker}/mem", os.O_RDONLY))
+    except PermissionError:
+        raise ProviderError(
+            "The broker may not read the worker's memory, so it cannot see which files are asked "
+            "for. Set the sysctl kernel.yama.ptrace_scope to 1 or 0."
+        ) from None
+    return Listener(first_ints[_socket.SCM_RIGHTS]), worker
+
+
+class Broker:
+    def __init__(
+        self,
+        settings: dict[str, Any],
+        provider: Provider,
+        control: _socket.socket,
+        listener: Listener,
+        worker: int,
+    ) -> None:
+        self._provider, self._listener, self._worker = provider, listener, worker
+        self._loop = loop = Loop()
+        self._link = Link(control, loop, self._obey, loop.stop)
+        self._waiting = waiting = Waiting(loop, self._link.send)
+        self._processes = processes = Processes(loop, worker, self._report_exit)
+        self._board = board = Board(settings["broker_fds"]["board"])
+        folders, floor = PrivateFolders(settings["root"]), Floor(*settings["floor"])
+        self._access = access = Access(floor, folders, settings["cache_root"], processes)
+        access.rules = Rules(settings["profile"], settings["protected"], access.created)
+        provider.reveal(worker, access.rules.exposed)
+        ledger = Ledger(access.is_private, lambda: board.cell().number)
+        for folder in (*floor.private, SHARED_MEMORY):
+            ledger.watch_volume(folder)
+        self._limits = Limits(loop, access, processes, ledger, board, self._report_breach)
+        self._revocation = Revocation(access, processes)
+        self._inet = Inet(loop, access, waiting, processes, settings["broker_fds"]["network"])
+        paths = Paths(processes)
+        parts = (
+            Opening(paths, access, processes, waiting, ledger, NAME_FILES),
+            Entries(paths, access, ledger),
+            Attributes(paths, access),
+            Programs(paths, access, processes),
+            Sockets(paths, access, waiting, self._inet, folders.tmp),
+            self._limits,
+        )
+        numbers = native().numbers
+        self._handlers = {
+            numbers[name]: handler
+            for part in parts
+            for name, handler in part.handlers().items()
+            if name in numbers
+        }
+        self._requests: dict[str, Callable[..., object]] = {
+            "set_profile": self._set_profile,
+            "decide": waiting.decide,
+            "signal": self._signal,
+            "track": processes.track,
+            "park": self._then_recheck(processes.park),
+            "unpark": self._then_recheck(processes.unpark),
+            "discard": self._then_recheck(processes.discard),
+            "kill_started": self._then_recheck(self._kill_started),
+            "kill_running": self._then_recheck(self._kill_running),
+        }
+
+    def run(self, keeper: int) -> None:
+        self._link.send({"event": "reply", "number": 0, "value": self._worker})
+        self._loop.add_reader(keeper, self._loop.stop)
+        self._loop.add_reader(self._listener.fd, self._take_call)
+        self._loop.run()
+
+    def _take_call(self) -> None:
+        if call := self._listener.receive():
+            self._handle(call)
+        elif self._listener.is_deserted():
+            self._loop.remove_reader(self._listener.fd)
+
+    def _handle(self, call: Call) -> None:
+        try:
+            if self._revocation.due:
+                self._revocation.apply(call)
+            self._handlers[call.number](call, *call.args)
+        except OSError as error:
+            call.fail(error.errno or errno.EIO)
+        except Refused as refused:
+            self._hold(call, refused)
+        except (ValueError, OverflowError):
+            call.fail(errno.EINVAL)
+
+    def _hold(self, call: Call, refused: Refused) -> None:
+        refusal, code, may_be_allowed = refused.refusal, refused.code, refused.may_be_allowed
+
+        def resume(allowed: bool | None) -> None:
+            if allowed and may_be_allowed:
+                # Judged anew, since the path may name another file by now.
+                call.waived += ((refusal.action, refusal.target),)
+                self._handle(call)
+            else:
+                call.fail(errno.EINTR if allowed is None else code)
+
+        self._waiting.show(refusal, may_be_allowed, resume, call)
+
+    def _obey(self, request: Message) -> None:
+        try:
+            outcome = {"value": self._requests[request["op"]](**request["arguments"])}
+        except (ProviderError, OSError) as error:
+            outcome = {"error": str(error)}
+        if "number" in request:
+            self._link.send({"event": "reply", "number": request["number"], **outcome})
+
+    def _set_profile(
+        self, profile: dict[str, Any], revoke: bool, protected: dict[str, Any] | None
+    ) -> None:
+        access = self._access
+        access.rules = Rules(profile, protected or access.rules.protected, access.created)
+        self._inet.profile_changed()
+        self._revocation.profile_changed(revoke=revoke)
+        self._limits.changed()
+        self._provider.reveal(self._worker, access.rules.exposed)
+
+    def _signal(self, signum: int, pid: int | None) -> None:
+        self._processes.signal(signum, pid)
+        self._waiting.withdraw_interrupted()
+
+    def _kill_started(self) -> None:
+        cell = self._board.cell()
+        self._processes.kill_started(cell.start_tick, cell.last_pid)
+
+    def _kill_running(self) -> None:
+        self._processes.kill_running()
+        self._limits.clear_breach()
+
+    def _then_recheck(self, change: Callable[..., object]) -> Callable[..., object]:
+        def request(**arguments: object) -> object:
+            value = change(**arguments)
+            self._limits.changed()
+            self._waiting.withdraw_interrupted()
+            return value
+
+        return request
+
+    def _report_exit(self, pid: int, status: int) -> None:
+        self._waiting.withdraw_interrupted()
+        self._link.send({"event": "exit", "pid": pid, "status": status})
+
+    def _report_breach(self, key: str, detail: str) -> None:
+        self._link.send({"event": "breach", "key": key, "detail": detail})

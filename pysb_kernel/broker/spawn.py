@@ -1,0 +1,110 @@
+"""Starts the keeper, with all that it, the broker and the worker need to know."""
+
+import marshal
+import os
+import shutil
+import site
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pysb_kernel.broker.folders import PrivateFolders, cache_root
+from pysb_providers.floor import plan_floor
+from pysb_providers.linux import libc
+from pysb_providers.provider import Provider
+from pysb_providers.python_paths import site_folders
+
+if TYPE_CHECKING:
+    from pysb_kernel.broker.confinement import Launch
+    from pysb_kernel.policy.profile import Profile
+
+# A package's parent may be a repository that cells can write, so it does not stay on the path.
+_BOOTSTRAP = """\
+import sys
+settings, sites, *packages = sys.argv[1:]
+for name, parent in zip(packages[::2], packages[1::2]):
+    sys.path.append(parent); __import__(name); sys.path.pop()
+sys.path += filter(None, sites.split(":"))
+from pysb_kernel.broker.keeper import main
+main(int(settings))
+"""
+_INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH")
+
+
+def describe(profile: "Profile") -> dict[str, Any]:
+    """The broker reads `whole` only when a call needs it, since loading the policy takes time."""
+    limits = profile.limits.effective()
+    return {
+        "name": profile.name,
+        "may_exec": profile.language.allows_process_exec(),
+        "limits": {"memory": limits.memory, "processes": limits.processes, "disk": limits.disk},
+        "exposed": sorted(profile.files.exposed),
+        "whole": profile.to_json(),
+    }
+
+
+def spawn_keeper(
+    launch: "Launch",
+    provider: Provider,
+    folders: PrivateFolders,
+    cache: str | None,
+    worker_fds: Sequence[int],
+    broker_fds: Mapping[str, int],
+    lifelines: Sequence[int],
+) -> "subprocess.Popen[bytes]":
+    """`worker_fds` become the worker's 1 to 4. All ends when one of `lifelines` is readable."""
+    private = [folders.home, folders.tmp, *([cache] if cache else [])]
+    floor = plan_floor(private, hidden=[*launch.protected.unreadable, cache_root(), folders.root])
+    module = type(provider).__module__
+    settings = {
+        "provider": f"{module}:{type(provider).__name__}",
+        "options": dict(launch.options),
+        "floor": tuple(floor),
+        "program": (_command(launch), _environment(launch, folders), str(launch.folder)),
+        "profile": describe(launch.profile),
+        "protected": launch.protected.to_json(),
+        "root": folders.root,
+        "cache_root": cache_root(),
+        "worker_fds": list(worker_fds),
+        "broker_fds": dict(broker_fds),
+        "lifelines": list(lifelines),
+    }
+    with open(libc.memfd_create("settings"), "w+b", buffering=0) as file:
+        file.write(marshal.dumps(settings))
+        file.seek(0)
+        arguments = [str(file.fileno()), ":".join(site_folders()), *_packages(module)]
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[file.fileno(), *worker_fds, *broker_fds.values(), *lifelines],
+            cwd="/",
+            env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
+            start_new_session=True,
+        )
+
+
+def _packages(provider_module: str) -> list[str]:
+    """Each package that the broker imports, followed by the folder that holds it."""
+    found = []
+    for name in dict.fromkeys(("pysb_kernel", "pysb_providers", provider_module.split(".")[0])):
+        module = sys.modules[name]
+        location = next(iter(getattr(module, "__path__", [module.__file__])))
+        found += [name, os.path.dirname(os.path.abspath(location))]
+    return found
+
+
+def _command(launch: "Launch") -> tuple[str, ...]:
+    program, *arguments = map(str, launch.argv)
+    return (shutil.which(program, path=launch.environ.get("PATH")) or program, *arguments)
+
+
+def _environment(launch: "Launch", folders: PrivateFolders) -> dict[str, str]:
+    environ = {**launch.environ, "HOME": folders.home, "TMPDIR": folders.tmp}
+    # The user's own packages stay importable, and none is ever loaded from the private HOME.
+    if site.ENABLE_USER_SITE:
+        environ["PYTHONUSERBASE"] = site.getuserbase()
+    else:
+        environ["PYTHONNOUSERSITE"] = "1"
+    return environ
