@@ -1,7 +1,6 @@
 """One cell, from its first line to its reply."""
 
 import time
-from contextlib import suppress
 
 from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.denial import Denial
@@ -128,12 +127,14 @@ class CellRun:
         try:
             reply = await self._turn.request(worker, self._request(), call.buffers if call else ())
         finally:
-            with suppress(ConnectionError):
-                usage = worker.confinement.usage()
-                self._reply.usage["cpu_time"], self._reply.usage["peak_memory"] = usage
+            usage = self._reply.usage
+            usage["cpu_time"], usage["peak_memory"] = worker.confinement.usage()
         self._take_reply(worker, activity, reply)
-        if worker.timed_out:
-            await self._end_overdue_work(worker, reply.message["content"])
+        if worker.timed_out and reply.message["content"].get("left_threads"):
+            worker.lose("was killed, because the cell's threads outlived its time")
+            raise worker.process.lost or WorkerLost()
+        if (spent := activity.spent_budget) and spent.target != "max-output":
+            await worker.confinement.kill_started()
 
     def _request(self) -> Message:
         cell, chosen = self._cell, self._selector
@@ -177,12 +178,6 @@ class CellRun:
         if said.get("ename") == "MemoryError" and activity.profile.limits.memory:
             rule = raised_limit(activity.profile, "max-memory")
             activity.deny("budget", "exceed", "max-memory", rule)
-
-    async def _end_overdue_work(self, worker: Worker, said: Message) -> None:
-        if said.get("left_threads"):
-            worker.lose("was killed, because the cell's threads outlived its time")
-            raise worker.process.lost or WorkerLost()
-        await worker.confinement.kill_started()
 
     def _conclude(self, failure: CellError | None) -> None:
         """A spent budget or a failure of the host's gives an error output and an error reply."""

@@ -179,5 +179,5 @@ class Engine:
         async with self._turns:
             for worker in self._pool:
                 if worker.wants_copy and worker.is_idle:
-                    with suppress(WorkerLost, OSError):
+                    with suppress(WorkerLost, *EXPECTED):
                         await worker.park_copy()

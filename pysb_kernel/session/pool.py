@@ -14,6 +14,7 @@ from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import CellError, Origin
 from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.session.worker import Worker
+from pysb_providers.errors import ProviderError
 
 NOBODY = Origin(publish=lambda *_: None)
 ROLLED_BACK = (
@@ -99,7 +100,7 @@ class Pool:
     async def recover(self, worker: Worker, when: str) -> str:
         """Go on after the worker's process was lost, and say what that cost."""
         home = self.home_of(worker)
-        with suppress(ConnectionError):
+        with suppress(ProviderError):
             if await worker.roll_back():
                 return ROLLED_BACK.format(when=when)
         self._remove(home)

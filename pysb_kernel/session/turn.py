@@ -9,6 +9,7 @@ from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import CellError, Parcel
 from pysb_kernel.session.worker import Worker
 from pysb_kernel.wire.frames import Buffer, Frame, Message
+from pysb_providers.errors import ProviderError
 
 MAX_ERROR_LENGTH = 10_000
 
@@ -46,7 +47,7 @@ class Turn:
             await worker.enter(activity)
             await worker.wake()
             yield
-        except (WorkerLost, ConnectionError) as error:
+        except (WorkerLost, ProviderError) as error:
             worker.lose("was killed, because its broker died")
             cost = await self.pool.recover(worker, "this cell")
             raise CellError(

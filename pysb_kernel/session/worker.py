@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.environment import worker_environment
+from pysb_kernel.policy.exposure import READ
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session import questions
 from pysb_kernel.session.activity import Activity
@@ -118,8 +119,15 @@ class Worker:
         if self._gateway:
             environ |= self._gateway.environment(profile)
         self.process.told = profile
-        language = profile.language.to_json()
-        self.process.link.send({"op": "profile", "language": language, "environ": environ})
+        self.process.link.send(
+            {
+                "op": "profile",
+                "language": profile.language.to_json(),
+                "environ": environ,
+                "folder_is_readable": profile.files.access(str(self.launch.folder), ()).level
+                >= READ,
+            }
+        )
 
     async def request(self, message: Message, buffers: Sequence[Buffer] = ()) -> Frame:
         """Send a request and return its reply, within the profile's time budget."""

@@ -2,9 +2,12 @@
 
 import os
 import random
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from pysb_kernel.worker import package_layer
 
 
 class Environment:
@@ -12,6 +15,7 @@ class Environment:
 
     def __init__(self) -> None:
         self._given: Mapping[str, str] = {}
+        self._folder_is_open = False
 
     def settle(self, shell: Any, folder: str, launched_with: Mapping[str, str]) -> None:
         """A worker that was restored from a machine's snapshot began somewhere else."""
@@ -22,9 +26,22 @@ class Environment:
             os.environ.setdefault(name, value)
         self._given = launched_with
         random.seed()
+        package_layer.install()
 
     def follow(self, wanted: Mapping[str, str]) -> None:
         for name in self._given.keys() - wanted.keys():
             os.environ.pop(name, None)
         os.environ.update({k: v for k, v in wanted.items() if self._given.get(k) != v})
         self._given = wanted
+
+    def open_folder(self, is_readable: bool) -> None:
+        """Look for modules in the notebook's folder only if that would not be a denial."""
+        if is_readable == self._folder_is_open:
+            return
+        self._folder_is_open = is_readable
+        if is_readable:
+            # As IPython does: after the standard library, before installed packages.
+            packages = [i for i, path in enumerate(sys.path) if path.endswith("-packages")]
+            sys.path.insert(packages[0] if packages else 0, "")
+        elif "" in sys.path:
+            sys.path.remove("")

@@ -54,7 +54,6 @@ def make_kernel(outbox: Outbox) -> WorkerKernel:
     _use_interruptible_debugger()
     sys.stdout = OutStream("stdout", outbox)
     sys.stderr = OutStream("stderr", outbox)
-    _put_folder_on_path()
     return kernel
 
 
@@ -76,12 +75,6 @@ def _adapt_shell(shell: Any) -> None:
 def _use_interruptible_debugger() -> None:
     debugger.Pdb = pdb.Pdb = debugger.InterruptiblePdb  # type: ignore[misc,assignment]
     pdb.set_trace = debugger.set_trace
-
-
-def _put_folder_on_path() -> None:
-    """As IPython does: after the standard library, before installed packages."""
-    packages = [i for i, path in enumerate(sys.path) if path.endswith("-packages")]
-    sys.path.insert(packages[0] if packages else 0, "")
 
 
 def _silent_log() -> logging.Logger:

@@ -75,6 +75,9 @@ class Server:
         message = frame.message
         if message["op"] == "profile":
             with self._guard.kernel_work():
+                # The broker withholds and returns open files at our next call that it sees.
+                os.kill(os.getpid(), 0)
+                self._environment.open_folder(message["folder_is_readable"])
                 self._environment.follow(message["environ"])
                 self._guard.set_rules(LanguageRules.from_json(message["language"]))
         elif message["op"] == "settle":
