@@ -20,7 +20,7 @@ stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 rea
 getcwd chdir fchdir fgetxattr flistxattr
 poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait
 epoll_pwait2 eventfd eventfd2 signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime
-inotify_init inotify_init1 inotify_rm_watch accept accept4 shutdown recvmmsg
+inotify_init inotify_init1 inotify_rm_watch shutdown recvmmsg
 brk mmap munmap mremap mprotect msync mincore madvise mlock mlock2 munlock mlockall munlockall
 mbind get_mempolicy set_mempolicy set_mempolicy_home_node membarrier mseal map_shadow_stack
 pkey_alloc pkey_free pkey_mprotect
@@ -43,7 +43,7 @@ symlink symlinkat truncate fallocate chmod fchmod fchmodat chown lchown fchown f
 utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr
 fremovexattr getxattr lgetxattr listxattr llistxattr inotify_add_watch
 execve execveat fork vfork kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal
-setpriority ioprio_set socket socketpair connect bind listen getpeername
+setpriority ioprio_set socket socketpair connect bind listen accept accept4 getpeername
 """
 _FORBIDDEN = """
 ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp
@@ -55,6 +55,7 @@ _CLONE_THREAD = 0x10000
 _CLONE_NEW_NAMESPACES = 0x7E020000
 _CLONE_NEW_TIME = 0x80
 _MSG_FASTOPEN = 0x20000000
+_SOL_IP, _SOL_IPV6, _SO_BINDTODEVICE, _SO_BINDTOIFINDEX = 0, 41, 25, 62
 _SIGCHLD = 17
 _PR_SET_DUMPABLE = 4
 _F_SETOWN, _F_SETSIG, _F_SETOWN_EX, _F_SETLEASE = 8, 10, 15, 1024
@@ -94,8 +95,13 @@ def _rules_by_argument() -> dict[str, Rule]:
         "sendto": (stand_in, _if_set(3, _MSG_FASTOPEN, NOTIFY), ALLOW),
         "sendmsg": (stand_in, _if_set(2, _MSG_FASTOPEN, NOTIFY), ALLOW),
         "sendmmsg": (stand_in, _if_set(3, _MSG_FASTOPEN, NOTIFY), ALLOW),
-        **dict.fromkeys(
-            ("recvfrom", "recvmsg", "setsockopt", "getsockopt", "getsockname"), (stand_in, ALLOW)
+        **dict.fromkeys(("recvfrom", "recvmsg", "getsockopt", "getsockname"), (stand_in, ALLOW)),
+        # Some options of IP, and a choice of interface, would send packets past loopback.
+        "setsockopt": (
+            stand_in,
+            *(When(1, level, NOTIFY) for level in (_SOL_IP, _SOL_IPV6)),
+            *(When(2, option, NOTIFY) for option in (_SO_BINDTODEVICE, _SO_BINDTOIFINDEX)),
+            ALLOW,
         ),
         "clone": (
             When(0, _CLONE_THREAD, ALLOW, mask=_CLONE_THREAD | _CLONE_NEW_NAMESPACES),

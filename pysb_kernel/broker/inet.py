@@ -1,23 +1,33 @@
-"""Sockets of every family but Unix. All use of the network is refused, with a denial."""
+"""Sockets of every family but Unix. The work is in `inet_sockets`, loaded at its first need."""
 
 import _socket
 import errno
-import os
-import struct
+from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.waiting import Waiting
-from pysb_providers.linux.libc import syscall
 from pysb_providers.linux.notify import Call, as_int
 
-#: What the worker reads in place of the host's files.
+if TYPE_CHECKING:
+    from pysb_kernel.broker.inet_sockets import Sockets
+
+#: What the worker reads in place of the host's files, so that every name comes to the broker.
 NAME_FILES = {
-    "/etc/hosts": b"127.0.0.1 localhost\n::1 localhost\n",
-    "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files\n",
-    "/etc/resolv.conf": b"",
+    "/etc/hosts": b"",
+    "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
+    "/etc/resolv.conf": b"nameserver 127.0.0.53\nsearch .\noptions timeout:30 attempts:1\n",
+}
+
+#: These would send packets past loopback: source routes, a chosen interface, a multicast group.
+_STEERING_OPTIONS = {
+    _socket.SOL_SOCKET: (25, 62),  # SO_BINDTODEVICE, SO_BINDTOIFINDEX
+    # IP_OPTIONS, IP_ADD_[SOURCE_]MEMBERSHIP, MCAST_JOIN_[SOURCE_]GROUP, IP_UNICAST_IF
+    _socket.IPPROTO_IP: (4, 35, 39, 42, 46, 50),
+    # IPV6_2292RTHDR, _2292PKTOPTIONS, _JOIN_GROUP, the two MCAST_, _PKTINFO, _RTHDR, _UNICAST_IF
+    _socket.IPPROTO_IPV6: (5, 6, 20, 42, 46, 50, 57, 76),
 }
 
 
@@ -25,36 +35,45 @@ class Inet:
     """A method answers its call, holds it in `waiting`, or raises OSError or Refused."""
 
     def __init__(
-        self, loop: Loop, access: Access, waiting: Waiting, processes: Processes, gateway_fd: int
+        self,
+        loop: Loop,
+        access: Access,
+        waiting: Waiting,
+        processes: Processes,
+        gateway_fd: int,
+        tmp: str,
     ) -> None:
         self._access = access
-        self._inodes: set[int] = set()
+        self._parts = (loop, access, waiting, processes, gateway_fd, tmp)
+        self._sockets: Sockets | None = None
+        loop.add_reader(gateway_fd, self._load)
 
     def profile_changed(self) -> None:
         """`access.rules` is new."""
+        if self._sockets:
+            self._sockets.profile_changed()
 
     def owns(self, inode: int) -> bool:
-        return inode in self._inodes
+        return self._sockets is not None and self._sockets.owns(inode)
 
     def make(self, call: Call, family: int, kind: int, protocol: int) -> None:
-        if family not in (_socket.AF_INET, _socket.AF_INET6):
-            raise error(errno.EAFNOSUPPORT)
-        if kind & 0xF != _socket.SOCK_STREAM or protocol not in (0, _socket.IPPROTO_TCP):
-            raise Refused(self._access.rules.refusal("net", "open", "a socket that is not TCP"))
-        fd = syscall("socket", family, kind, protocol)
-        self._inodes.add(os.fstat(fd).st_ino)
-        call.succeed_with(fd, close_on_exec=bool(kind & _socket.SOCK_CLOEXEC))
-        os.close(fd)
+        if family == _socket.AF_NETLINK:
+            raise error(errno.EAFNOSUPPORT)  # The C library tries it, and does without.
+        self._load().make(call, family, kind, protocol)
 
     def handle(self, name: str, call: Call, inode: int) -> None:
-        if name not in ("connect", "bind"):
-            raise error(errno.ENOTCONN if name == "getpeername" else errno.EACCES)
-        data = call.read(call.args[1], min(max(as_int(call.args[2]), 8), 28))
-        port = struct.unpack_from("!H", data, 2)[0]
-        if len(data) >= 24 and struct.unpack_from("H", data)[0] == _socket.AF_INET6:
-            target = f"[{_socket.inet_ntop(_socket.AF_INET6, data[8:24])}]:{port}"
-        else:
-            target = f"{_socket.inet_ntop(_socket.AF_INET, data[4:8])}:{port}"
-        if name == "bind" and not port:
-            raise error(errno.EACCES)  # urllib3 tries this when it is imported.
-        raise Refused(self._access.rules.refusal("net", name, target, f"net={target}"), final=True)
+        self._load().handle(name, call, inode)
+
+    def check_option(self, call: Call) -> None:
+        """Judge a setsockopt by its numbers alone, since its descriptor could be swapped."""
+        if as_int(call.args[2]) in _STEERING_OPTIONS.get(as_int(call.args[1]), ()):
+            what = "a socket option for routing or multicast"
+            refusal = self._access.rules.refusal("net", "set", what, None, "No rule can allow it")
+            raise Refused(refusal)
+
+    def _load(self) -> "Sockets":
+        if self._sockets is None:
+            from pysb_kernel.broker.inet_sockets import Sockets
+
+            self._sockets = Sockets(*self._parts)
+        return self._sockets

@@ -100,7 +100,8 @@ class Broker:
             ledger.watch_volume(folder)
         self._limits = Limits(loop, access, processes, ledger, board, self._report_breach)
         self._revocation = Revocation(access, processes)
-        self._inet = Inet(loop, access, waiting, processes, settings["broker_fds"]["network"])
+        gateway_fd = settings["broker_fds"]["network"]
+        self._inet = Inet(loop, access, waiting, processes, gateway_fd, folders.tmp)
         paths = Paths(processes)
         parts = (
             Opening(paths, access, processes, waiting, ledger, NAME_FILES),

@@ -27,7 +27,10 @@ _MAX_ADDRESS_BYTES = 110
 _MSG_FASTOPEN = 0x20000000
 #: Each call that the filter sends here only for a stand-in or Fast Open, and where its flags are.
 _TRANSFERS = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
-_QUERIES = ("recvfrom", "recvmsg", "setsockopt", "getsockopt", "getsockname", "getpeername")
+_QUERIES = (
+    *("accept", "accept4", "recvfrom", "recvmsg"),
+    *("setsockopt", "getsockopt", "getsockname", "getpeername"),
+)
 
 
 class Sockets:
@@ -57,6 +60,8 @@ class Sockets:
         call.succeed_with(fd, close_on_exec=bool(kind & _socket.SOCK_CLOEXEC))
 
     def _route(self, name: str, call: Call) -> None:
+        if name == "setsockopt":
+            self._inet.check_option(call)
         try:
             status = os.stat(f"/proc/{call.tid}/fd/{as_int(call.args[0])}")
         except FileNotFoundError:

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from pysb_kernel.policy import network_hosts as hosts
+from pysb_providers.linux.libc import memfd_create
 
 _PEM = serialization.Encoding.PEM
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
@@ -80,7 +81,7 @@ class Certificates:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         # `ssl` loads keys only by path, and this one must touch no disk.
-        with open(os.memfd_create("leaf"), "wb", buffering=0) as file:
+        with open(memfd_create("leaf"), "wb", buffering=0) as file:
             file.write(private + leaf.public_bytes(_PEM))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

@@ -19,6 +19,8 @@ _PIPE_SIZE = 1024 * 1024
 # A read of this size marks a bulk transfer, which is worth the two descriptors of a pipe.
 _BULK = 32 * 1024
 _LINGER_SECONDS = 2.0
+# A Python that was built for an old C library, as conda's is, may lack it.
+_CAN_SPLICE = hasattr(os, "splice")
 
 
 class Stage:
@@ -98,7 +100,7 @@ class _Direction:
     def _receive(self) -> bytes:
         data = self.source.recv(_READ_SIZE if self._pipe else 2 * _BULK)
         self.ended = not data
-        if len(data) >= _BULK and self._pipe is None:
+        if len(data) >= _BULK and self._pipe is None and _CAN_SPLICE:
             with suppress(OSError):
                 self._pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
                 fcntl.fcntl(self._pipe[1], fcntl.F_SETPIPE_SZ, _PIPE_SIZE)

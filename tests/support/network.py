@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import socket
 import socketserver
 import ssl
@@ -15,8 +16,41 @@ from typing import Any
 
 import trustme
 
+from pysb_kernel import Session
+
 SECRET = "sk-real-7f3a/9c+e1d2b4a6f8e0c1d3"
 _BLOCK = bytes(range(256)) * 4096
+
+
+def open_session(
+    folder: Path,
+    profiles: dict[str, Any],
+    environ: dict[str, str] | None = None,
+    default: str = "closed",
+    **options: Any,
+) -> Session:
+    """A session with these profiles, and `closed`, which has no net rule."""
+    config = folder / "profiles.yaml"
+    listed = {name: {"extends": "notebook", **keys} for name, keys in profiles.items()}
+    listed["closed"] = {"extends": "notebook"}
+    config.write_text(json.dumps({"version": 1, "default": default, "profiles": listed}))
+    work = folder / "work"
+    work.mkdir(exist_ok=True)
+    # With the user's proxy, a test's requests would leave this machine.
+    host = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+    return Session(config, cwd=work, environ=host | (environ or {}), **options)
+
+
+def value_of(session: Session, code: str, profile: str | None = None) -> Any:
+    """Run code that must succeed with no denial."""
+    result = session.run(code, profile=profile)
+    assert result.ok, f"{result.error}\n{result.stderr}\n{result.denials}"
+    assert not result.denials, result.denials
+    return result.value
+
+
+def rules_offered(result: Any) -> list[tuple[str, str | None]]:
+    return [(denial.target, denial.rule) for denial in result.denials if denial.kind == "net"]
 
 
 class Authority:

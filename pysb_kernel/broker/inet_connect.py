@@ -1,0 +1,169 @@
+"""One outgoing TCP connection, from the worker's connect until the gateway has its stream."""
+
+import errno
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from pysb_kernel.broker import procfs
+from pysb_kernel.broker.inet_address import Endpoint
+from pysb_kernel.broker.inet_calls import Wait, at_once, timeout_of
+from pysb_kernel.broker.inet_copies import Context
+from pysb_kernel.broker.inet_meeting import Meeting, begin_connect
+from pysb_kernel.policy.network_decisions import Destination
+from pysb_kernel.wire.frames import Message
+from pysb_providers.linux.notify import Call
+
+_PYPI = Destination("pypi.org", 443)
+_PYPI_FILES = Destination("files.pythonhosted.org", 443)
+
+
+class Connecting:
+    """`on_end` learns whether the socket is connected, and whether the caller has been told."""
+
+    def __init__(
+        self,
+        context: Context,
+        shared: socket.socket,
+        call: Call,
+        to: Endpoint,
+        on_end: Callable[[bool, bool], None],
+    ) -> None:
+        self._context, self._shared, self._to, self._on_end = context, shared, to, on_end
+        self._tid = call.tid
+        self._blocks = os.get_blocking(shared.fileno())
+        self._request = 0
+        self._meeting: Meeting | None = None
+        self._begun = self._over = False
+        self._watched: int | None = None
+        self._wait = Wait(context.waiting, call, lambda: self._go_on_alone(errno.EINTR))
+        if self._blocks and (seconds := timeout_of(shared, socket.SO_SNDTIMEO)):
+            context.loop.call_later(seconds, lambda: self._go_on_alone(errno.EINPROGRESS))
+
+    def through_gateway(self) -> None:
+        self._destination = Destination(
+            self._context.names.host_of(self._to.address), self._to.port
+        )
+        self._attempt(self._ask)
+
+    def directly(self) -> None:
+        """For a listener of the worker's own."""
+
+        def begin() -> None:
+            begin_connect(self._shared, self._to)
+            self._begun = True
+            self._when_writable(self._shared, self._settle_direct)
+            if not self._blocks:
+                self._wait.end(errno.EINPROGRESS)
+
+        self._attempt(begin)
+
+    def abandon(self) -> None:
+        self._end(errno.ECONNABORTED)
+
+    def _ask(self) -> None:
+        self._request = self._context.link.ask("connect", self._destination, self._hear)
+
+    def _attempt(self, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except OSError as failure:
+            self._end(failure.errno or errno.EIO)
+
+    def _meet(self) -> Meeting:
+        if self._meeting is None:
+            self._meeting = Meeting(self._shared, self._to)
+            self._begun = True
+        return self._meeting
+
+    def _go_on_alone(self, code: int) -> None:
+        """Let the caller go, with its socket in progress as it would be."""
+        if self._wait.call and not self._begun:
+            self._attempt(self._meet)
+        self._wait.end(code)
+
+    def _hear(self, message: Message, _: bytes) -> None:
+        if message["op"] == "admitted":
+            if not self._blocks:
+                self._go_on_alone(errno.EINPROGRESS)
+        elif code := message["errno"]:
+            self._explain(code)
+        else:
+            self._attempt(self._join)
+
+    def _join(self) -> None:
+        meeting = self._meet()
+        meeting.connect_back()
+        self._when_writable(meeting.peer, lambda: self._settle(meeting))
+
+    def _settle(self, meeting: Meeting) -> None:
+        if not meeting.is_joined():
+            self._end(errno.ECONNABORTED)
+            return
+        self._context.link.hand_over(self._request, meeting.take_peer())
+        self._request = 0
+        self._end(0)
+
+    def _settle_direct(self) -> None:
+        try:
+            self._shared.getpeername()
+        except OSError:
+            self._begun = bool(self._wait.call)  # Else the error stays for the worker to read.
+            self._end(errno.ECONNREFUSED)
+        else:
+            self._end(0)
+
+    def _explain(self, code: int) -> None:
+        """pip would learn of its second host only after the first was allowed: offer both."""
+        link = self._context.link
+        refused_index = code == errno.EACCES and self._destination == _PYPI
+        if refused_index and _is_pip(self._tid) and (also := link.objection_to(_PYPI_FILES)):
+            also = also._replace(detail="The packages that pypi.org lists are kept there.")
+            link.show(also, lambda: self._fail(code))
+        else:
+            self._fail(code)
+
+    def _fail(self, code: int) -> None:
+        if self._over:
+            return
+        if self._wait.call or self._meeting is None:
+            self._end(code)
+            return
+        self._meeting.refuse()
+        self._begun = False  # The reset is to stay on the socket, for the worker to read.
+        self._when_writable(self._shared, lambda: self._end(code))
+
+    def _when_writable(self, watched: socket.socket, then: Callable[[], None]) -> None:
+        def ready() -> None:
+            self._unwatch()
+            then()
+
+        self._watched = watched.fileno()
+        self._context.loop.add_writer(self._watched, ready)
+
+    def _unwatch(self) -> None:
+        if self._watched is not None:
+            self._context.loop.remove_writer(self._watched)
+            self._watched = None
+
+    def _end(self, code: int) -> None:
+        if self._over:
+            return
+        self._over = True
+        self._unwatch()
+        if self._request:
+            self._context.link.drop(self._request)
+        if code and self._begun:
+            with suppress(OSError):
+                at_once("connect", self._shared, bytes(16), 16)
+        if self._meeting:
+            self._meeting.close()
+        told = self._blocks and self._wait.call is not None
+        self._on_end(not code, told)
+        self._wait.end(code or (0 if self._blocks else errno.EINPROGRESS))
+
+
+def _is_pip(tid: int) -> bool:
+    words = procfs.read(f"{tid}/cmdline").split(b"\0")[:4]
+    return any(os.path.basename(word).startswith((b"pip", b"__pip-runner__")) for word in words)

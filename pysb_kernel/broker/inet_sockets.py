@@ -1,0 +1,86 @@
+"""Makes the worker's TCP and UDP sockets, and brings each call to the socket that it is about."""
+
+import errno
+import signal
+import socket
+
+from pysb_kernel.broker import procfs
+from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.inet_copies import Context, Copies
+from pysb_kernel.broker.inet_link import GatewayLink
+from pysb_kernel.broker.inet_names import Names
+from pysb_kernel.broker.inet_tcp import TcpSocket, handle_connected
+from pysb_kernel.broker.inet_udp import UdpSocket
+from pysb_kernel.broker.loop import Loop
+from pysb_kernel.broker.processes import Processes
+from pysb_kernel.broker.rules import Refused, error
+from pysb_kernel.broker.waiting import Waiting
+from pysb_providers.linux.notify import Call
+from pysb_providers.syscall_rules import STAND_IN_DESCRIPTORS
+
+_KIND_BITS = 0xF
+_SOCK_PACKET = 10
+# Multipath TCP could open further paths by itself. It gets plain TCP, as with a plain server.
+_TCP = (0, socket.IPPROTO_TCP, 262)
+_UDP = (0, socket.IPPROTO_UDP)
+_FLAGS_AT = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
+
+
+class Sockets:
+    def __init__(
+        self, loop: Loop, access: Access, waiting: Waiting, processes: Processes, fd: int, tmp: str
+    ) -> None:
+        link = GatewayLink(loop, access, waiting, fd, tmp)
+        self._copies = Copies(loop, processes)
+        self._context = Context(loop, access, waiting, link, Names(), self._copies, {})
+        signal.signal(signal.SIGALRM, lambda *_: None)  # See `at_once`.
+
+    def profile_changed(self) -> None:
+        for copy in self._copies:
+            copy.follow_profile()
+
+    def owns(self, inode: int) -> bool:
+        return inode in self._copies.by_inode or inode in self._context.connected
+
+    def make(self, call: Call, family: int, flags: int, protocol: int) -> None:
+        kind, is_inet = flags & _KIND_BITS, family in (socket.AF_INET, socket.AF_INET6)
+        if flags & ~(_KIND_BITS | socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC):
+            raise error(errno.EINVAL)
+        self._copies.make_room()
+        if is_inet and kind == socket.SOCK_STREAM and protocol in _TCP:
+            self._copies.give(call, TcpSocket(self._context, socket.socket(family)), flags)
+        elif is_inet and kind == socket.SOCK_DGRAM and protocol in _UDP:
+            self._copies.give(call, UdpSocket(self._context, family), flags, _free_stand_in(call))
+        else:
+            detail = "No rule can allow it: only TCP and UDP leave the sandbox"
+            what = _describe(family, kind, protocol)
+            raise Refused(self._context.access.rules.refusal("net", "open", what, None, detail))
+
+    def handle(self, name: str, call: Call, inode: int) -> None:
+        if name in _FLAGS_AT and call.args[_FLAGS_AT[name]] & socket.MSG_FASTOPEN:
+            detail = "No rule can allow it: connect first, then send"
+            refusal = self._context.access.rules.refusal(
+                "net", "use", "TCP Fast Open", None, detail
+            )
+            raise Refused(refusal, errno.EOPNOTSUPP)  # On this error, clients do just that.
+        if copy := self._copies.by_inode.get(inode):
+            copy.handle(name, call)
+        else:
+            handle_connected(name, call, self._context.connected[inode])
+
+
+def _free_stand_in(call: Call) -> int | None:
+    """With none free, the socket still serves the resolver and a connected peer."""
+    taken = set(procfs.numbered(f"{call.tid}/fd"))
+    limits = procfs.read(f"{call.tid}/limits").partition(b"Max open files")[2].split()
+    limit = int(limits[0]) if limits else 0
+    return max((fd for fd in STAND_IN_DESCRIPTORS if fd not in taken and fd < limit), default=None)
+
+
+def _describe(family: int, kind: int, protocol: int) -> str:
+    is_inet = family in (socket.AF_INET, socket.AF_INET6)
+    if is_inet and protocol in (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6):
+        return "an ICMP socket"
+    if family == socket.AF_PACKET or kind in (socket.SOCK_RAW, _SOCK_PACKET):
+        return "a raw socket"
+    return f"a socket of protocol {protocol}" if is_inet else f"a socket of family {family}"

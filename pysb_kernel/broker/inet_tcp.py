@@ -1,0 +1,198 @@
+"""A TCP socket of the worker, for as long as the broker has to act on it."""
+
+import ctypes
+import errno
+import socket
+from contextlib import suppress
+from typing import NamedTuple
+
+from pysb_kernel.broker.inet_address import Endpoint
+from pysb_kernel.broker.inet_calls import Readers, at_once, read_endpoint, write_sized
+from pysb_kernel.broker.inet_connect import Connecting
+from pysb_kernel.broker.inet_copies import Connected, Context, Copy
+from pysb_kernel.broker.rules import Refused, error
+from pysb_kernel.policy.network_decisions import Destination
+from pysb_providers.linux.notify import Call, as_int
+
+MAX_REMEMBERED = 8192
+
+
+class _Grant(NamedTuple):
+    """Leave to listen."""
+
+    place: Destination
+    #: The profile under which a person allowed it once; None if a rule allows it.
+    once_under: str | None
+
+
+class TcpSocket(Copy):
+    def __init__(self, context: Context, shared: socket.socket) -> None:
+        super().__init__(context, shared)
+        self._connecting: Connecting | None = None
+        self._bound: _Grant | None = None
+        #: Set while it listens. An accepted socket has its listener's.
+        self._grant: _Grant | None = None
+        self._acceptors = Readers(context.loop, context.waiting, shared)
+
+    def handle(self, name: str, call: Call) -> None:
+        if name == "connect":
+            self._connect(call)
+        elif name == "bind":
+            self._bind(call)
+        elif name == "listen":
+            self._listen(call)
+        elif name in ("accept", "accept4"):
+            flags = as_int(call.args[3]) if name == "accept4" else 0
+            self._acceptors.perform(call, lambda c: self._accept(c, flags), may_wait=True)
+        else:
+            call.proceed()
+
+    def follow_profile(self) -> None:
+        if self._grant and not self._holds(self._grant):
+            self._cut()
+
+    def _holds(self, grant: _Grant) -> bool:
+        context = self.context
+        once = grant.once_under == context.access.rules.name
+        return once or context.link.objection_to(grant.place) is None
+
+    def close(self) -> None:
+        if self._connecting:
+            self._connecting.abandon()
+        self._acceptors.close(errno.EBADF)
+        # If the worker does still have it, out of sight, it could never be cut again.
+        if self._grant:
+            self._cut()
+        super().close()
+
+    def _cut(self) -> None:
+        self._grant = None
+        with suppress(OSError):
+            self.shared.shutdown(socket.SHUT_RDWR)
+
+    def _local(self) -> Endpoint:
+        return Endpoint.of(*self.shared.getsockname()[:2])
+
+    def _connect(self, call: Call) -> None:
+        asked = read_endpoint(call, call.args[1], call.args[2], self.shared.family)
+        if self._connecting:
+            raise error(errno.EALREADY)
+        if self._grant or self.urgent:
+            raise error(errno.EISCONN)
+        if asked is None:
+            call.succeed()
+            return
+        to = asked.as_destination()
+        peer = to.pack(self.shared.family)
+
+        def on_end(connected: bool, told: bool) -> None:
+            self._connecting = None
+            if connected:
+                self._remember(Connected(peer, unreported=not told))
+
+        connecting = self._connecting = Connecting(self.context, self.shared, call, to, on_end)
+        if to.address.is_loopback and self._is_own_listener(to):
+            connecting.directly()
+        else:
+            connecting.through_gateway()
+
+    def _remember(self, connected: Connected) -> None:
+        known = self.context.connected
+        known[self.inode] = connected
+        if len(known) > MAX_REMEMBERED:
+            del known[next(iter(known))]
+        self.context.copies.release(self)
+
+    def _is_own_listener(self, to: Endpoint) -> bool:
+        copies = self.context.copies
+        for copy in copies:
+            if isinstance(copy, TcpSocket) and copy._listens_at(to):
+                copies.sweep()
+                return copy.inode in copies.by_inode
+        return False
+
+    def _listens_at(self, to: Endpoint) -> bool:
+        if not self._grant or self.urgent:
+            return False
+        address, port = self._local()
+        anywhere = address.is_unspecified and (
+            address.version == to.address.version
+            or (address.version == 6 and not self._option(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY))
+        )
+        listening = self._option(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+        return listening and port == to.port and (anywhere or address == to.address)
+
+    def _option(self, level: int, name: int) -> bool:
+        return bool(self.shared.getsockopt(level, name))
+
+    def _require(self, call: Call, place: Destination) -> _Grant:
+        profile = self.context.access.rules.name
+        objection = self.context.link.objection_to(place)
+        if objection and (objection.action, objection.target) not in call.waived:
+            raise Refused(objection.refusal(profile))
+        return _Grant(place, profile if objection else None)
+
+    def _bind(self, call: Call) -> None:
+        family = self.shared.family
+        local = read_endpoint(call, call.args[1], call.args[2], family)
+        if local is None:
+            raise error(errno.EAFNOSUPPORT)
+        # Port 0 takes nothing from anyone, and clients bind so. It is judged if it listens.
+        grant = self._require(call, _incoming(local)) if local.port else None
+        if grant:
+            self.context.copies.sweep()  # A socket that was just closed may hold the port.
+        # IP_FREEBIND could give it another machine's address, which replies would then go to.
+        with socket.socket(family) as plain:
+            plain.bind((local.for_family(family)[0], 0))
+        if local.address.is_multicast:
+            raise error(errno.EADDRNOTAVAIL)
+        self.shared.bind(local.for_family(family))
+        self._bound = grant
+        call.succeed()
+
+    def _listen(self, call: Call) -> None:
+        if self._connecting or self.urgent:
+            raise error(errno.EINVAL)
+        grant = self._bound or _Grant(_incoming(self._local()), None)
+        if not self._holds(grant):
+            # A port that the kernel chose differs from run to run, so its rule says 0.
+            grant = self._require(
+                call, grant.place if self._bound else grant.place._replace(port=0)
+            )
+        self.shared.listen(max(0, as_int(call.args[1])))
+        self._grant = grant
+        call.succeed()
+
+    def _accept(self, call: Call, flags: int) -> None:
+        if flags & ~(socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC):
+            raise error(errno.EINVAL)
+        self.context.copies.make_room()
+        address, size = ctypes.create_string_buffer(28), ctypes.c_int(28)
+        fd = at_once("accept4", self.shared, address, ctypes.byref(size), socket.SOCK_CLOEXEC)
+        accepted = TcpSocket(self.context, socket.socket(fileno=fd))
+        accepted.urgent = True
+        accepted._grant = self._grant
+        try:
+            write_sized(call, call.args[1], call.args[2], address.raw[: size.value])
+        except OSError:
+            accepted.close()
+            raise
+        self.context.copies.give(call, accepted, flags)
+
+
+def _incoming(local: Endpoint) -> Destination:
+    return Destination(str(local.address), local.port, "tcp", "IN")
+
+
+def handle_connected(name: str, call: Call, connected: Connected) -> None:
+    """Answer for a socket that the worker alone has now."""
+    if name == "getpeername":
+        write_sized(call, call.args[1], call.args[2], connected.peer)
+        call.succeed()
+    elif name == "connect" and connected.unreported:
+        connected.unreported = False
+        call.succeed()
+    elif name in ("connect", "bind", "listen", "accept", "accept4"):
+        raise error(errno.EISCONN if name == "connect" else errno.EINVAL)
+    else:
+        call.proceed()
