@@ -29,10 +29,26 @@ PATIENCE_SECONDS = 90
 App = Literal["lab", "notebook"]
 
 _PANEL = "window.jupyterapp.shell.currentWidget"
-_QUIET_SETTINGS = {
-    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+# Other packages of the test environment bring these, which only slow the page down.
+_UNWANTED_SERVER_EXTENSIONS = [
+    "jupyter_lsp",
+    *(
+        f"nbgrader.server_extensions.{name}"
+        for name in ("assignment_list", "course_list", "formgrader", "validate_assignment")
+    ),
+]
+_CONFIGURATION = {
+    "jupyter-config/labconfig/page_config.json": {
+        "disabledExtensions": {"@jupyter/nbgrader": True}
+    },
+    "settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings": {
+        "fetchNews": "false",
+        "checkForUpdates": False,
+    },
     # Every cell stays in the page, so that a test can find one that is scrolled out of view.
-    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+    "settings/@jupyterlab/notebook-extension/tracker.jupyterlab-settings": {
+        "windowingMode": "none"
+    },
 }
 
 
@@ -163,8 +179,8 @@ def jupyter_server(
     root, log, token = folder / "root", folder / "server.log", secrets.token_hex(16)
     root.mkdir(parents=True, exist_ok=True)
     environment = _environment(folder) | {"JUPYTER_TOKEN": token} | dict(environ or {})
-    for name, settings in _QUIET_SETTINGS.items():
-        file = folder / "settings" / f"{name}.jupyterlab-settings"
+    for name, settings in _CONFIGURATION.items():
+        file = folder / name
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(settings))
     with log.open("wb") as output:
@@ -189,7 +205,7 @@ def _server_command(root: Path) -> list[str]:
         "--LabApp.expose_app_in_browser=True",
         "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",
-        "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+        *(f"--ServerApp.jpserver_extensions={name}=False" for name in _UNWANTED_SERVER_EXTENSIONS),
     ]
 
 

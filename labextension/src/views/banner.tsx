@@ -7,9 +7,9 @@ import { Action, OWN_KEYS, Shield, useArmed, useAttempt, useSignal } from './con
 import { WouldGrant, reviewTrust } from './dialogs';
 import { Lines, Literal, baseName, counted } from './text';
 
-/** More than this would scroll out of sight, so Trust then leads to the whole list first. */
-const MAX_RULES_SHOWN = 6;
-const MAX_CHARACTERS_SHOWN = 400;
+/** More would crowd out the notebook, so Trust then leads to the whole list first. */
+const MAX_RULES_SHOWN = 10;
+const MAX_RULE_LENGTH = 240;
 
 /** Above the cells: an invalid profile file, one that waits for trust, or learning in progress. */
 export function Banner(props: {
@@ -50,7 +50,8 @@ function Trust(props: {
   const { digest, would_grant: rules } = props.untrusted;
   const attempt = useAttempt();
   const disabled = !useArmed(digest) || attempt.busy;
-  const fits = rules.length <= MAX_RULES_SHOWN && rules.join('').length <= MAX_CHARACTERS_SHOWN;
+  const shown = rules.filter(rule => rule.length <= MAX_RULE_LENGTH).slice(0, MAX_RULES_SHOWN);
+  const fits = shown.length === rules.length;
   const trust = () => (fits ? sandbox.request('trust', { digest }) : reviewTrust(sandbox));
   return (
     <div className="pysb-banner" data-kind="trust" role="region" aria-label="Untrusted profile">
@@ -61,9 +62,10 @@ function Trust(props: {
             <Literal text={baseName(file)} /> is not trusted.
           </strong>{' '}
           Until it is, it can only narrow the sandbox. Trusting it would grant
-          {fits && rules.length ? ':' : ` ${counted(rules.length, 'rule')}.`}
+          {rules.length ? ':' : ' nothing.'}
         </p>
-        {fits && <WouldGrant rules={rules} />}
+        <WouldGrant rules={shown} />
+        {!fits && <p>and {counted(rules.length - shown.length, 'more rule')}.</p>}
         {attempt.failure}
       </div>
       <Action
