@@ -126,7 +126,7 @@ class Explainer:
 
     def _syntax(self, action: str, node: str) -> Verdict:
         if node not in vocabulary.KNOWN_NODES:
-            hint = suggestion(node.capitalize(), vocabulary.KNOWN_NODES)
+            hint = suggestion(node, vocabulary.KNOWN_NODES)
             raise ValueError(f"{quoted(node)} is not a syntax node. {hint}")
         return self._listed("eval-syntax", "use", node)
 

@@ -64,7 +64,7 @@ def propose(refusals: Iterable[Refused], folder: str | os.PathLike[str]) -> list
 
 
 def folder_rule(rule: str) -> str | None:
-    """Widen a file's rule to its folder. None for other rules, and for a home or top folder."""
+    """Widen a file's rule to its folder. None for other rules, and for a home or system folder."""
     key, _, path = rule.partition("=")
     parent = os.path.dirname(path)
     if key not in ("expose-ro", "expose-rw") or not os.path.isabs(path) or is_broad_path(parent):

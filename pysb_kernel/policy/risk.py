@@ -9,6 +9,7 @@ _CREDENTIAL_WORDS = ("credential", "secret", "password", "passwd", "token", "id_
 _CREDENTIAL_NAMES = {"shadow", "gshadow", "id_ed25519", "id_dsa", "kubeconfig", "sudoers"}
 _CREDENTIAL_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".kdbx", ".keytab", ".env", ".gpg")
 _SYSTEM_FOLDERS = {"bin", "boot", "dev", "etc", "lib", "proc", "run", "sbin", "sys", "usr", "var"}
+_SHARED_FOLDERS = _SYSTEM_FOLDERS | {"home", "media", "mnt", "opt", "root", "srv", "tmp"}
 _USER_PLACES = ("/var/tmp/", "/var/home/", "/usr/src/", "/run/media/")
 #: Each of these leads out of the language layer.
 _ESCAPES = frozenset(
@@ -29,15 +30,15 @@ def is_sensitive_path(path: str) -> bool:
         name in _CREDENTIAL_NAMES
         or name.endswith(_CREDENTIAL_ENDINGS)
         or (any(word in name for word in _CREDENTIAL_WORDS) and "tokeniz" not in name)
-        or path.startswith(("/etc/ssh/", "/etc/ssl/private"))
+        or path.startswith(("/etc/ssh/", "/etc/ssl/private", "/dev/", "/proc/", "/run/user/"))
     )
 
 
 def is_broad_path(path: str) -> bool:
-    """Tell whether `path` is a top-level folder or somebody's whole home."""
+    """Tell whether `path` is a folder that the whole system shares, or somebody's whole home."""
     parts = components(path)
     is_home = path == os.path.expanduser("~") or (len(parts) == 2 and parts[0] == "home")
-    return len(parts) <= 1 or is_home
+    return is_home or not parts or (len(parts) == 1 and parts[0] in _SHARED_FOLDERS)
 
 
 def is_system_path(path: str) -> bool:

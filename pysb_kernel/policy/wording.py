@@ -18,11 +18,11 @@ def quoted(text: str) -> str:
 
 def suggestion(word: str, valid: Iterable[str]) -> str:
     """Return a sentence that names the nearest valid word, or all of them if there are few."""
-    import difflib
+    from difflib import SequenceMatcher
 
-    words = sorted(valid)
     spelling = word[:100].lower().replace("_", "-")
-    cutoff = 0.6 if len(words) <= 8 else 0.0
-    if nearest := difflib.get_close_matches(spelling, words, n=1, cutoff=cutoff):
-        return f"Did you mean {quoted(nearest[0])}?"
-    return f"Use one of: {', '.join(map(printable, words))}."
+    likeness = {one: SequenceMatcher(None, one.lower(), spelling).ratio() for one in sorted(valid)}
+    nearest = max(likeness, key=likeness.__getitem__)
+    if likeness[nearest] >= 0.6 or len(likeness) > 8:
+        return f"Did you mean {quoted(nearest)}?"
+    return f"Use one of: {', '.join(map(printable, likeness))}."

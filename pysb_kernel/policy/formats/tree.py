@@ -47,6 +47,10 @@ class Node:
 
 def parse_tree(source: Source) -> Node | None:
     """Return None for a file that holds only comments."""
+    # Text pasted from a web page has these, and YAML would take them for part of a word.
+    if pasted := re.search("^ *\xa0|[-:,]\xa0", source.text, re.MULTILINE):
+        line = source.text.count("\n", 0, pasted.start()) + 1
+        raise ProfileError.at(source.path, line, "Replace the no-break spaces by plain ones.")
     try:
         return _Composer(source).compose()
     except yaml.YAMLError as error:
@@ -130,8 +134,10 @@ def _explain(source: Source, error: yaml.YAMLError) -> ProfileError:
     line = lines[number]
     if "\t" in line:
         fix = "Use spaces, not tabs."
-    elif "\xa0" in line:
-        fix = "Replace the no-break spaces by plain ones."
+    elif line.startswith("```"):
+        fix = "Remove the Markdown fence."
+    elif "depth" in problem:
+        fix = f"Values may nest {MAX_DEPTH} deep."
     elif "alias" in context or ("${" in line and "flow" in context):
         fix = "Put a value that starts with * or holds ${ in quotes."
     elif re.match(r"\s*[\w-]+=", line):

@@ -1,0 +1,217 @@
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import pysb_kernel
+from pysb_kernel.policy.exposure import FileRules
+from pysb_kernel.policy.files import FileJudge, Protected
+from pysb_kernel.policy.profile import Profile
+from tests.support.policy import FOLDER, allows, one_profile, profile_of
+
+
+@pytest.mark.parametrize(
+    ("keys", "action", "path", "allowed"),
+    [
+        ({}, "read", "/d/a", False),
+        ({"expose_ro": "/d"}, "read", "/d/a/b", True),
+        ({"expose_ro": "/d"}, "list", "/d", True),
+        ({"expose_ro": "/d"}, "read", "/data", False),
+        ({"expose_ro": "/d"}, "list", "/", False),
+        ({"expose_ro": "/d"}, "metadata", "/d/a", False),
+        ({"expose_ro": "/"}, "read", "/d/a", True),
+        ({"expose_ro": "/d/a.csv"}, "read", "/d/a.csv", True),
+        ({"expose_ro": "/d/*"}, "read", "/d/a", False),
+        ({"expose_rw": "/d", "expose_ro": "/d/raw"}, "write", "/d/raw/a", False),
+        ({"expose_ro": "/d", "expose_rw": "/d/out"}, "create", "/d/out/a", True),
+        ({"expose_ro": "/d", "expose_rw": "/d"}, "delete", "/d/a", True),
+        ({"expose_ro": "/d", "ignore": "*.pem"}, "read", "/d/x/a.b.pem", False),
+        ({"expose_ro": "/d", "ignore": "*.pem"}, "read", "/d/a.pem.txt", True),
+        ({"expose_ro": "/d", "ignore": "k?y"}, "read", "/d/key/a", False),
+        ({"expose_ro": "/d", "ignore": "keys/"}, "read", "/d/x/keys/a", False),
+        ({"expose_ro": "/usr", "ignore": "usr"}, "read", "/usr/a", True),
+        ({"expose_ro": ["/d", "/d/k/a"], "ignore": "k"}, "read", "/d/k/a", False),
+        ({"expose_ro": "/d/a.pem", "ignore": "*.pem"}, "read", "/d/a.pem", False),
+        ({"expose_ro": "/d", "ignore": "raw/*.csv"}, "read", "/d/x/raw/a.csv", False),
+        ({"expose_ro": "/d", "ignore": "raw/*.csv"}, "read", "/d/x/a.csv", True),
+        ({"expose_ro": "/d", "ignore": "/d/**/k"}, "read", "/d/k/a", False),
+        ({"expose_ro": "/d", "ignore": "/d/*.key"}, "read", "/d/x/a.key", False),
+        ({"expose_ro": "/d/k/x", "ignore": "/d/k"}, "read", "/d/k/x/a", False),
+        ({"expose_ro": ".", "ignore": "./k"}, "read", f"{FOLDER}/k/a", False),
+        ({"expose_ro": ".", "ignore": "./k"}, "read", f"{FOLDER}/x/k", True),
+        ({"expose_ro": "~", "ignore": "~/.ssh"}, "read", "/nowhere/home/.ssh/id", False),
+        ({"expose_ro": "."}, "read", f"{FOLDER}/.env", True),
+        ({"extends": "notebook"}, "read", f"{FOLDER}/x/.env", False),
+        ({"extends": "notebook", "expose_rw": "."}, "read", f"{FOLDER}/.env", False),
+        ({"extends": "notebook", "expose_ro": ".env"}, "read", f"{FOLDER}/.env", True),
+        ({"extends": "notebook", "expose_ro": "/.d"}, "read", "/.d/a", True),
+    ],
+)
+def test_rules_decide_an_access(keys, action, path, allowed):
+    assert allows(profile_of(**keys), action, path) == allowed
+
+
+def test_a_refusal_names_the_narrowest_rule_or_none():
+    judge = FileJudge(profile_of(expose_ro="/d", ignore="*.pem"), Protected(), ())
+    assert judge.judge("read", "/e/a").rule == "expose-ro=/e/a"
+    assert judge.judge("create", "/d/a").rule == "expose-rw=/d/a"
+    assert judge.judge("read", "/d/a.pem").rule is None
+    assert judge.judge("read", "/e/a.pem").rule is None
+
+
+def test_only_dotfiles_that_the_sandbox_created_are_usable(project):
+    profile = project.authority().choose("workspace")
+    theirs, ours = project.write("KEY=1", ".env"), project.folder / ".cache"
+    assert allows(profile, "create", ours)
+    assert not allows(profile, "create", theirs)
+    assert not allows(profile, "create", ours / "a")
+    assert allows(profile, "create", ours / "a", created={str(ours)})
+    assert not allows(project.authority().default(), "create", ours)
+
+
+def everything(project):
+    authority = project.trusted(one_profile({"expose_rw": "/"}), hidden=[project.root / "key.json"])
+    return FileJudge(authority.default(), authority.protected, {f"{project.folder}/mine.ipynb"})
+
+
+@pytest.mark.parametrize(
+    ("action", "path"),
+    [
+        ("write", "{folder}/sandbox.yaml"),
+        ("create", "{folder}/sub/sandbox.yaml"),
+        ("create", "{folder}/.py-sandboxes"),
+        ("create", "{folder}/sub/.git"),
+        ("write", "{folder}/.git/hooks/pre-commit"),
+        ("metadata", "{folder}/old.ipynb"),
+        ("delete", "{folder}/old.ipynb"),
+        ("rename", "{folder}"),
+        ("rename", "{home}"),
+        ("symlink", "{home}/.local"),
+        ("create", "{home}/.config/pysb-kernel/anything"),
+        ("create", "{home}/.cache/pysb-kernel/anything"),
+        ("create", "{home}/.jupyter/jupyter_server_config.py"),
+        ("create", "{home}/.ipython/profile_default/startup/a.py"),
+        ("create", "{home}/.local/share/jupyter/kernels/a"),
+        ("read", "{home}/.local/state/pysb-kernel/trust/a.json"),
+        ("read", "{home}/.local/share/jupyter/runtime/kernel-1.json"),
+        ("read", "{root}/key.json"),
+        ("read", "/proc/1/environ"),
+        ("create", os.path.realpath(sys.prefix) + "/lib/a.pth"),
+        ("write", os.path.realpath(pysb_kernel.__file__)),
+    ],
+)
+def test_no_rule_opens_what_the_host_depends_on(project, action, path):
+    project.write("{}", "old.ipynb")
+    refused = everything(project).judge(action, path.format(**vars(project)))
+    assert (refused.rule, refused.risk) == (None, "high")
+
+
+def test_ordinary_files_beside_protected_ones_are_writable(project):
+    project.write("{}", "mine.ipynb")
+    judge = everything(project)
+    for name in ("mine.ipynb", "new.ipynb", ".gitignore", "helper.py"):
+        assert judge.judge("write", f"{project.folder}/{name}") is None
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [
+        ("yaml.py", False),
+        ("yaml/__init__.py", False),
+        ("a.dist-info/entry_points.txt", False),
+        ("a.csv", True),
+        ("out/a.py", True),
+    ],
+)
+def test_a_folder_on_the_hosts_path_takes_data_but_no_module(project, monkeypatch, name, allowed):
+    monkeypatch.syspath_prepend(project.folder)
+    assert (everything(project).judge("create", f"{project.folder}/{name}") is None) == allowed
+
+
+def test_a_project_inside_the_hosts_prefix_stays_writable(project, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(project.folder))
+    judge = everything(project)
+    assert judge.judge("create", f"{project.folder}/a.csv") is None
+    assert judge.judge("create", f"{project.folder}/lib/a.csv")
+
+
+def test_includes_cannot_be_written_or_created(project):
+    project.write("", "more.rules")
+    text = 'expose-rw=.\ninclude "more.rules"\ninclude "absent.rules"'
+    profile = project.trusted(text, ".py-sandboxes").default()
+    assert not allows(profile, "write", project.folder / "more.rules")
+    assert not allows(profile, "create", project.folder / "absent.rules")
+
+
+def test_no_symlink_can_redirect_a_rule(project):
+    profile = project.trusted(one_profile({"expose_rw": [".", "a/out"]})).default()
+    assert allows(profile, "create", project.folder / "a")
+    assert not allows(profile, "symlink", project.folder / "a")
+    assert not allows(profile, "symlink", project.folder / "a/out")
+    assert allows(profile, "symlink", project.folder / "b")
+    (project.folder / "b").symlink_to(project.home)
+    judge = FileJudge(profile, Protected(), ())
+    assert judge.judge_move(f"{project.folder}/b", f"{project.folder}/a")
+
+
+@pytest.mark.parametrize(
+    ("inside", "leaves", "arrives"),
+    [
+        ("x/a.csv", True, True),
+        ("x/.env", False, True),
+        ("x/a.ipynb", False, True),
+        ("x/a.pem", False, False),
+        ("x/.git/config", False, False),
+        ("x/sandbox.yaml", False, False),
+    ],
+)
+def test_a_moved_folder_is_judged_with_its_content(project, inside, leaves, arrives):
+    profile = project.trusted(one_profile({"extends": "workspace", "ignore": "*.pem"})).default()
+    judge = FileJudge(profile, Protected(), ())
+    for folder in (project.folder, project.outside):
+        project.write("", folder / "moved" / inside)
+    destination = f"{project.folder}/new"
+    assert (judge.judge_move(f"{project.folder}/moved", destination) is None) == leaves
+    assert (
+        judge.judge_move(f"{project.outside}/moved", destination, exempt=True) is None
+    ) == arrives
+
+
+def test_a_decision_does_not_look_at_every_rule():
+    def steps(count):
+        paths = frozenset(f"/d/{n}" for n in range(count))
+        ignore = frozenset(glob for n in range(count) for glob in (f"*.x{n}", f"k{n}", f"/d/k/{n}"))
+        judge = FileJudge(Profile("p", FileRules(paths, ignore=ignore)), Protected(), ())
+        assert judge.judge("read", "/d/7/a.csv") is None
+        events, previous = [], sys.gettrace()
+
+        def trace(frame, event, argument):
+            events.append(event)
+            return trace
+
+        sys.settrace(trace)
+        judge.judge("read", "/d/7/a.csv")
+        sys.settrace(previous)
+        return len(events)
+
+    assert steps(10_000) == steps(10)
+
+
+def test_what_the_broker_is_sent_reads_back_equal(project):
+    profile = profile_of(
+        extends="workspace",
+        ignore="*.pem",
+        env={"A": "b"},
+        unenv="TZ",
+        net=["a.org", {"host": "b.org", "methods": "GET"}],
+        secrets={"K": {"hosts": "a.org"}},
+        python_import="math",
+        max_memory="1GB",
+        eval_timeout="1s",
+    )
+    assert Profile.from_json(profile.to_json()) == profile
+    assert hash(replace(profile)) == hash(profile)
+    protected = Protected.discover(Path(project.folder), project.environ)
+    assert Protected.from_json(protected.to_json()) == protected

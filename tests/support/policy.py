@@ -1,0 +1,88 @@
+"""A notebook's folder with a home of its own, for tests of profiles."""
+
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from pysb_kernel.cli import main
+from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.errors import ProfileError
+from pysb_kernel.policy.files import FileJudge
+from pysb_kernel.policy.formats.expansion import Context
+from pysb_kernel.policy.formats.loader import parse
+from pysb_kernel.policy.formats.source import decode
+from pysb_kernel.policy.protected import Protected
+
+FOLDER = "/nowhere/project"
+
+
+class Project:
+    def __init__(self, root: Path):
+        self.root = root.resolve()
+        self.folder, self.home, self.outside = (
+            self.root / name for name in ("project", "home", "outside")
+        )
+        for folder in (self.folder, self.home, self.outside):
+            folder.mkdir(parents=True)
+        self.environ = {"HOME": str(self.home)}
+
+    def write(self, text: str, name: str | Path = "sandbox.yaml") -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def write_users(self, text: str) -> Path:
+        return self.write(text, self.home / ".config/pysb-kernel/sandbox.yaml")
+
+    def set_ceiling(self, **keys) -> None:
+        self.environ["PYSB_CEILING"] = str(
+            self.write(one_profile(keys), self.root / "ceiling.yaml")
+        )
+
+    def authority(self, **options) -> Authority:
+        return Authority(self.folder, self.environ, **options)
+
+    def trusted(self, text: str, name: str = "sandbox.yaml", **options) -> Authority:
+        self.write(text, name)
+        self.authority().trust()
+        return self.authority(**options)
+
+    def command(self, capsys, *words) -> tuple[int, str, str]:
+        """Run `pysb-kernel` in the folder."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self.folder)
+            for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+                patch.delenv(name)
+            for name, value in self.environ.items():
+                patch.setenv(name, value)
+            status = main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+
+def one_profile(keys: dict) -> str:
+    """A file whose default profile, `p`, has these keys. `_` in a key stands for `-`."""
+    body = {key.replace("_", "-"): value for key, value in keys.items()}
+    return json.dumps({"default": "p", "profiles": {"p": body}}, default=str)
+
+
+def catalogue_of(text: str | bytes, name="sandbox.yaml", environ=(), folder=FOLDER):
+    data = textwrap.dedent(text).lstrip("\n").encode() if isinstance(text, str) else text
+    context = Context.of(str(folder), {"HOME": "/nowhere/home", **dict(environ)})
+    return parse(decode(f"{folder}/{name}", data), context)
+
+
+def profile_of(environ=(), **keys):
+    return catalogue_of(one_profile(keys), environ=environ).profile("p")
+
+
+def problems_of(text: str | bytes, name="sandbox.yaml", **options):
+    with pytest.raises(ProfileError) as caught:
+        catalogue_of(text, name, **options)
+    return caught.value.problems
+
+
+def allows(profile, action: str, path: object, created=()) -> bool:
+    return FileJudge(profile, Protected(), created).judge(action, str(path)) is None
