@@ -5,6 +5,7 @@ import _socket
 import os
 import resource
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -12,6 +13,9 @@ from pysb_providers.floor import Floor
 from pysb_providers.linux import landlock, libc, seccomp
 from pysb_providers.provider import HANDOFF_FD, Program
 from pysb_providers.syscall_rules import worker_rules
+
+#: Commands whose code this process holds already, because it was forked from a template.
+PRELOADED: dict[tuple[str, ...], Callable[[], NoReturn]] = {}
 
 
 def enter(floor: Floor, program: Program) -> NoReturn:
@@ -30,11 +34,22 @@ def enter(floor: Floor, program: Program) -> NoReturn:
     handoff.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener))])
     os.close(listener)
     handoff.close()
+    if preloaded := PRELOADED.get(tuple(program.argv)):
+        _run_in_place(preloaded, program)
     try:
         os.execve(program.argv[0], program.argv, program.environ)
     except OSError as error:
         os.write(2, f"The worker cannot be started: {error}\n".encode(errors="replace"))
     os._exit(127)
+
+
+def _run_in_place(preloaded: Callable[[], NoReturn], program: Program) -> NoReturn:
+    # The broker lets the launch's exec through unjudged, so it must not be left for a cell.
+    with suppress(OSError):
+        os.execv(os.devnull, [os.devnull])
+    os.environ.clear()
+    os.environ.update(program.environ)
+    preloaded()
 
 
 def _prepare(program: Program) -> None:

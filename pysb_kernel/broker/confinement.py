@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import socket
     from pathlib import Path
 
+    from pysb_kernel.broker.template import Template
     from pysb_kernel.policy.denial import Refusal
     from pysb_kernel.policy.profile import Profile
     from pysb_kernel.policy.protected import Protected
@@ -38,6 +39,8 @@ class Launch(NamedTuple):
     #: Whether even the caches in HOME are thrown away.
     private: bool = False
     options: Mapping[str, str] = MappingProxyType({})
+    #: A warm process to fork, if it fits this launch.
+    template: Template | None = None
 
 
 class Confinement(Protocol):

@@ -178,7 +178,8 @@ class LocalConfinement:
         self._lifeline.settimeout(_CLEAN_UP_SECONDS)
         with suppress(OSError, subprocess.TimeoutExpired):
             self._lifeline.recv(1)
-            self._keeper.wait(_CLEAN_UP_SECONDS)
+            if not self._keeper or self._keeper.wait(_CLEAN_UP_SECONDS):
+                self._folders.remove()  # The keeper may have been killed, and the broker too.
         for end in (self._lifeline, self._control, self._new_channels, self.network):
             end.close()
         self._gauge.close()

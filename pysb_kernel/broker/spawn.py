@@ -52,7 +52,7 @@ def spawn_keeper(
     worker_fds: Sequence[int],
     broker_fds: Mapping[str, int],
     lifelines: Sequence[int],
-) -> "subprocess.Popen[bytes]":
+) -> "subprocess.Popen[bytes] | None":
     """`worker_fds` become the worker's 1 to 4. All ends when one of `lifelines` is readable."""
     private = [folders.home, folders.tmp, *([cache] if cache else [])]
     floor = plan_floor(private, hidden=[*launch.protected.unreadable, cache_root(), folders.root])
@@ -73,12 +73,15 @@ def spawn_keeper(
     with open(libc.memfd_create("settings"), "w+b", buffering=0) as file:
         file.write(marshal.dumps(settings))
         file.seek(0)
+        fds = [file.fileno(), *worker_fds, *broker_fds.values(), *lifelines]
+        if launch.template and launch.template.fork_keeper(settings, file.fileno(), fds):
+            return None  # The template reaps it.
         arguments = [str(file.fileno()), ":".join(site_folders()), *_packages(module)]
         return subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            pass_fds=[file.fileno(), *worker_fds, *broker_fds.values(), *lifelines],
+            pass_fds=fds,
             cwd="/",
             env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
             start_new_session=True,
@@ -101,7 +104,10 @@ def _command(launch: "Launch") -> tuple[str, ...]:
 
 
 def _environment(launch: "Launch", folders: PrivateFolders) -> dict[str, str]:
-    environ = {**launch.environ, "HOME": folders.home, "TMPDIR": folders.tmp}
+    return with_user_site({**launch.environ, "HOME": folders.home, "TMPDIR": folders.tmp})
+
+
+def with_user_site(environ: dict[str, str]) -> dict[str, str]:
     # The user's own packages stay importable, and none is ever loaded from the private HOME.
     if site.ENABLE_USER_SITE:
         environ["PYTHONUSERBASE"] = site.getuserbase()

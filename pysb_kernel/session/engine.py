@@ -11,7 +11,7 @@ from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.approvals import Approvals
 from pysb_kernel.session.cell_run import CellRun
 from pysb_kernel.session.failures import EXPECTED
-from pysb_kernel.session.launch import Launched
+from pysb_kernel.session.launch import Launched, Launcher, start_worker
 from pysb_kernel.session.pool import Home, Pool
 from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import Cell, CellReply, Origin
@@ -30,7 +30,11 @@ class Engine:
     """Lives on one event loop. Requests take turns; accepting and interrupting do not wait."""
 
     def __init__(
-        self, authority: Authority, environ: Mapping[str, str], first: Launched | None = None
+        self,
+        authority: Authority,
+        environ: Mapping[str, str],
+        first: Launched | None = None,
+        launcher: Launcher = start_worker,
     ) -> None:
         self.authority = authority
         self.log = DecisionLog(authority.folder, environ)
@@ -41,7 +45,7 @@ class Engine:
         self.services = Services(
             environ, authority, self.approvals, self.log, self.tools, self._notify, self._has_comm
         )
-        self._pool = Pool(self.services)
+        self._pool = Pool(self.services, launcher)
         self._subscribers: list[Callable[[Message], None]] = []
         self._turns = asyncio.Lock()
         self._turn: Turn | None = None

@@ -3,20 +3,29 @@
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pysb_kernel.broker.confinement import Confinement, Launch, start
 from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.profile import Profile
 
+if TYPE_CHECKING:
+    from pysb_kernel.broker.template import Template
+
 # -P: a file in the notebook's folder must not stand in for a module of ours.
-_WORKER_COMMAND = (sys.executable, "-P", "-m", "pysb_kernel.worker")
+WORKER_COMMAND = (sys.executable, "-P", "-m", "pysb_kernel.worker")
 
 
 class Launched(NamedTuple):
     confinement: Confinement
     launch: Launch
+
+
+class Launcher(Protocol):
+    def __call__(
+        self, authority: Authority, environ: Mapping[str, str], profile: Profile, *, private: bool
+    ) -> Launched: ...
 
 
 def provider_for(authority: Authority, profile: Profile) -> str:
@@ -25,17 +34,23 @@ def provider_for(authority: Authority, profile: Profile) -> str:
 
 
 def start_worker(
-    authority: Authority, environ: Mapping[str, str], profile: Profile, *, private: bool
+    authority: Authority,
+    environ: Mapping[str, str],
+    profile: Profile,
+    *,
+    private: bool,
+    template: "Template | None" = None,
 ) -> Launched:
     launch = Launch(
         provider=provider_for(authority, profile) if private else authority.provider,
         folder=authority.folder,
-        argv=_WORKER_COMMAND,
+        argv=WORKER_COMMAND,
         environ=worker_environment(profile, environ),
         profile=profile,
         protected=authority.protected,
         private=private,
         options=authority.provider_options,
+        template=template,
     )
     return Launched(start(launch), launch)
 

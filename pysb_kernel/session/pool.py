@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pysb_kernel.policy.errors import ProfileError, UnknownProfile
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.activity import Activity
-from pysb_kernel.session.launch import Launched, provider_for, start_worker
+from pysb_kernel.session.launch import Launched, Launcher, provider_for
 from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import CellError, Origin
 from pysb_kernel.session.services import Services, Tasks
@@ -49,8 +49,9 @@ class Member:
 
 
 class Pool:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, launcher: Launcher) -> None:
         self._services = services
+        self._launcher = launcher
         self._members: dict[Home, Member] = {}
         self._spare: Member | None = None
         self._closing = Tasks()
@@ -153,7 +154,7 @@ class Pool:
     def _launch(self, profile: Profile, *, private: bool) -> Member:
         services = self._services
         return self._boot(
-            start_worker(services.authority, services.environ, profile, private=private)
+            self._launcher(services.authority, services.environ, profile, private=private)
         )
 
     def _boot(self, launched: Launched) -> Member:
