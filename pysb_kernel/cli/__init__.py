@@ -12,6 +12,8 @@ COMMANDS = {
     "trust": "let the profile file of a folder grant what it says",
     "convert": "write a .py-sandboxes file as sandbox.yaml",
     "log": "read the decision log of a folder",
+    "run": "execute many notebooks, each in a sandbox of its own",
+    "grade": "mark submissions with pytest tests that they cannot read",
     "accept": "list the denials of running kernels, or answer one",
     "snapshot": "save or restore a running kernel's variables",
 }

@@ -1,0 +1,1 @@
+"""Trusted: `pysb-kernel grade`, which runs a teacher's tests against confined submissions."""

@@ -1,0 +1,54 @@
+"""A throw-away copy of a worker that lasts for several cells: the life of one test."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from pysb_kernel.api.results import Recorder, Result
+from pysb_kernel.session.activity import Activity
+from pysb_kernel.session.cell_run import CellRun
+from pysb_kernel.session.engine import Engine
+from pysb_kernel.session.pool import NOBODY, Home, Pool
+from pysb_kernel.session.process import WorkerLost
+from pysb_kernel.session.requests import Cell, CellError, Origin
+from pysb_kernel.session.turn import Turn
+from pysb_kernel.session.worker import Worker
+
+
+class Branch(Turn):
+    """A turn whose cells all go to the copy. Losing the copy must not cost the worker."""
+
+    def __init__(self, engine: Engine, pool: Pool, worker: Worker) -> None:
+        super().__init__(pool)
+        self._engine = engine
+        self._worker = worker
+
+    async def execute(self, cell: Cell) -> Result:
+        if loss := self._worker.process.lost:
+            raise CellError("WorkerDied", f"The submission {loss}.")
+        recorder = Recorder()
+        count = self._engine.execution_count + 1
+        run = CellRun(self._engine.services, self, cell, Origin(recorder.publish), count)
+        reply = await run.perform()
+        reply.content["execution_count"] = count
+        return recorder.result(reply)
+
+    @asynccontextmanager
+    async def visit(
+        self, worker: Worker, activity: Activity, *, changes: bool = True, checkpoint: bool = False
+    ) -> AsyncIterator[None]:
+        try:
+            await worker.enter(activity)
+            yield
+        except WorkerLost as loss:
+            raise CellError("WorkerDied", f"The submission {loss}.") from None
+
+
+@asynccontextmanager
+async def branch_of(engine: Engine) -> AsyncIterator[Branch]:
+    """Fork the default profile's worker. Raises CellError if it does not fork."""
+    own = engine.authority.default
+    async with engine.turn() as turn:
+        activity = Activity(engine.services, NOBODY, own)
+        worker = await turn.pool.get(Home.of(activity.profile), activity, own)
+        async with turn.visit_fork(worker, activity):
+            yield Branch(engine, turn.pool, worker)

@@ -1,0 +1,137 @@
+"""One submission in its sandbox: loaded once, then copied for each test."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import NamedTuple
+
+from pysb_kernel.api.results import Failure, Recorder, Result
+from pysb_kernel.batch.grading.branch import Branch, branch_of
+from pysb_kernel.batch.hosting import open_engine
+from pysb_kernel.batch.rows import Tally
+from pysb_kernel.batch.terms import BatchAuthority
+from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.policy.denial import Denial
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.requests import Cell, CellError, Origin
+from pysb_providers.errors import ProviderError
+
+#: Loading ends once it has taken this many times the budget of one cell.
+LOADING_BUDGETS = 4
+
+# A file is loaded as if it were imported, so that its main guard stays shut.
+_AS_MODULE = """\
+__import__("sys").modules["submission"] = __import__("sys").modules["__main__"]
+__name__ = "submission"
+"""
+_SHORTEST_CALL = 0.001
+
+
+class Budget(NamedTuple):
+    seconds: float
+    memory: int | None = None
+
+
+class Sandbox:
+    """Its loop runs only during a call, so the tests around it are ordinary blocking code."""
+
+    def __init__(self, authority: BatchAuthority) -> None:
+        self.tally = Tally()
+        self.provider: str | None = None
+        self.is_busy = False
+        self.denials: list[Denial] = []  # of the running test
+        self._authority = authority
+        self._terms = authority.terms
+        self._loop = asyncio.new_event_loop()
+        self._engine = open_engine(authority)
+        self._branch: Branch | None = None
+        self._branch_life = AsyncExitStack()
+        self._test = ""
+        self._budget = Budget(0)
+        self._spent = 0.0
+
+    def load(self, cells: Sequence[tuple[int, str]], seconds: float, *, as_module: bool) -> None:
+        """A cell that fails costs only itself. Raises ProviderError if nothing can be run."""
+        self._begin(_AS_MODULE if as_module else "pass")
+        self._impose(Budget(seconds), checkpoint=len(cells) > 1)
+        for number, source in cells:
+            if self.tally.usage["wall_time"] > LOADING_BUDGETS * seconds:
+                message = f"Loading took over {LOADING_BUDGETS * seconds:g} s, and ended here."
+                self.tally.add_error("BudgetExceeded", message, cell=number)
+                return
+            result = self._execute(Cell(source))
+            self.tally.add(result.denials, result.usage, cell=number)
+            if result.error:
+                self.tally.add_error(result.error.ename, result.error.evalue, cell=number)
+
+    def _begin(self, prelude: str) -> None:
+        plain = replace(self._terms.default, language=LanguageRules(), checkpoint=False)
+        self._authority.terms = replace(self._terms, default=plain)
+        result = self._execute(Cell(prelude, store_history=False))
+        if result.error:
+            raise ProviderError(result.error.evalue)
+        self.provider = result.provider
+
+    def _execute(self, cell: Cell) -> Result:
+        recorder = Recorder()
+        reply = self._engine.execute(cell, Origin(lambda *_: None))
+        return recorder.result(self._loop.run_until_complete(reply))
+
+    def _impose(self, budget: Budget, *, checkpoint: bool = False) -> None:
+        def limited(profile: Profile) -> Profile:
+            language = replace(profile.language, timeout=budget.seconds)
+            limits = replace(profile.limits, memory=budget.memory or profile.limits.memory)
+            bounded = self._authority.bounded(replace(profile, language=language, limits=limits))
+            return replace(bounded, checkpoint=checkpoint, state=profile.state)
+
+        self._authority.terms = self._terms.each(limited)
+
+    def begin_test(self, name: str, budget: Budget) -> None:
+        self._test, self._budget, self._spent, self.denials = name, budget, 0.0, []
+
+    def end_test(self) -> float:
+        """Throw the test's copy away, and return the seconds that it used."""
+        self._branch = None
+        try:
+            self._loop.run_until_complete(self._branch_life.aclose())
+        except CellError as error:
+            self.tally.add_error(error.ename, str(error), test=self._test)
+        return self._spent
+
+    def perform(self, cell: Cell) -> Result:
+        """Run in the test's copy, within what is left of the test's budget."""
+        self.is_busy = True
+        try:
+            result = self._loop.run_until_complete(self._perform(cell))
+        except CellError as error:
+            result = Result(error=Failure(error.ename, str(error)))
+        finally:
+            self.is_busy = False
+        self._spent += result.usage.get("wall_time", 0)
+        self.denials += result.denials
+        self.tally.add(result.denials, result.usage, test=self._test)
+        for stream, text in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):
+            stream.write(text.encode(errors="replace").decode())
+        if any(denial.target == "eval-timeout" for denial in result.denials):
+            message = f"The submission used up the test's {self._budget.seconds:g} s."
+            return replace(result, error=Failure("BudgetExceeded", message))
+        return result
+
+    async def _perform(self, cell: Cell) -> Result:
+        if self._branch is None:
+            # The worker itself is never put under a test's budget, which it might be past.
+            self._authority.terms = self._terms
+            self._branch = await self._branch_life.enter_async_context(branch_of(self._engine))
+        left = max(self._budget.seconds - self._spent, _SHORTEST_CALL)
+        self._impose(self._budget._replace(seconds=left))
+        try:
+            return await self._branch.execute(cell)
+        finally:
+            self._authority.terms = self._terms
+
+    def close(self) -> None:
+        self.end_test()
+        self._loop.run_until_complete(self._engine.close())
+        self._loop.close()

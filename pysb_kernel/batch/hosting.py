@@ -1,0 +1,47 @@
+"""What a job needs to be the host of a sandbox."""
+
+import functools
+import importlib
+import os
+from collections.abc import Mapping
+
+from pysb_kernel.batch.terms import BatchAuthority
+from pysb_kernel.broker.template import Template
+from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.environment import worker_environment
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.engine import Engine
+from pysb_kernel.session.launch import WORKER_COMMAND, Launched, start_worker
+
+# Host and worker import these when they first need them, which would be once for every job.
+_HOST_MODULES = (
+    "nh3",
+    "pysb_kernel.broker.client",
+    "pysb_kernel.broker.local",
+    "pysb_kernel.wire.values",
+    "yaml",
+)
+_WORKER_MODULES = ("pysb_kernel.worker.server", "pysb_kernel.wire.values")
+
+
+def preload() -> None:
+    _template()
+    for name in _HOST_MODULES:
+        importlib.import_module(name)
+
+
+def open_engine(authority: BatchAuthority) -> Engine:
+    return Engine(authority, dict(os.environ), launcher=_launch)
+
+
+@functools.cache
+def _template() -> Template:
+    """It runs unconfined, so it has no variable that a profile sets."""
+    return Template(WORKER_COMMAND, worker_environment(Profile(""), os.environ), _WORKER_MODULES)
+
+
+def _launch(
+    authority: Authority, environ: Mapping[str, str], profile: Profile, *, private: bool
+) -> Launched:
+    # Always private: the caches that a folder keeps would lead from one notebook to the next.
+    return start_worker(authority, environ, profile, private=True, template=_template())

@@ -1,0 +1,113 @@
+"""The output folder: files that appear whole, and the journal from which a batch resumes."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from pysb_kernel.batch.errors import BatchError
+from pysb_kernel.batch.job import Row
+
+VERSION = 1
+OWN_FOLDER = ".pysb-batch"
+
+
+class _Entry(NamedTuple):
+    fingerprint: str | None
+    offset: int
+
+
+class Ledger:
+    """Rows stay on disk, so memory does not grow with what they hold."""
+
+    def __init__(self, folder: Path, journal: BinaryIO) -> None:
+        self.folder = folder
+        self._journal = journal
+        self._entries: dict[str, _Entry] = {}
+        self._load()
+
+    def _load(self) -> None:
+        self._journal.seek(0)
+        offset = 0
+        for line in self._journal:
+            try:
+                record = json.loads(line)
+                if record["version"] != VERSION or not line.endswith(b"\n"):
+                    break
+                self._entries[record["row"]["name"]] = _Entry(record["fingerprint"], offset)
+            except (ValueError, LookupError, TypeError):
+                break  # The batch was killed as it wrote this line.
+            offset += len(line)
+        self._journal.truncate(offset)
+
+    def has(self, name: str, fingerprint: str) -> bool:
+        return name in self._entries and self._entries[name].fingerprint == fingerprint
+
+    def add(self, row: Row, fingerprint: str | None) -> None:
+        """A row with no fingerprint is done again when the batch resumes."""
+        offset = self._journal.seek(0, os.SEEK_END)
+        record = {"version": VERSION, "fingerprint": fingerprint, "row": row}
+        self._journal.write(json.dumps(record).encode() + b"\n")
+        self._journal.flush()
+        self._entries[row["name"]] = _Entry(fingerprint, offset)
+
+    def rows(self, names: Iterable[str]) -> Iterator[Row]:
+        for name in names:
+            if entry := self._entries.get(name):
+                self._journal.seek(entry.offset)
+                yield json.loads(self._journal.readline())["row"]
+
+    def write(self, name: str, parts: Iterable[bytes]) -> None:
+        """Replace a file in one step. A link in its place is replaced, not followed."""
+        unfinished = self.folder / OWN_FOLDER / "unfinished"
+        unfinished.unlink(missing_ok=True)
+        with open(unfinished, "xb") as file:
+            file.writelines(parts)
+        with self._parent_of(name) as parent:
+            os.replace(unfinished, Path(name).name, dst_dir_fd=parent)
+
+    @contextmanager
+    def _parent_of(self, name: str) -> Iterator[int]:
+        descriptor = os.open(self.folder, os.O_PATH | os.O_DIRECTORY)
+        try:
+            for part in Path(name).parts[:-1]:
+                if not os.access(part, os.F_OK, dir_fd=descriptor, follow_symlinks=False):
+                    os.mkdir(part, dir_fd=descriptor)
+                outer = descriptor
+                descriptor = os.open(part, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=outer)
+                os.close(outer)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def open_ledger(folder: Path, kind: str, *, resume: bool) -> Iterator[Ledger]:
+    own = folder / OWN_FOLDER
+    try:
+        own.mkdir(parents=True, exist_ok=True)
+        if own.is_symlink():
+            raise BatchError(f"{own} is a symbolic link. Remove it.")
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+        descriptor = os.open(own / f"{kind}.jsonl", flags, 0o666)
+    except OSError as error:
+        raise BatchError(f"--out: {folder} cannot be written: {error.strerror}.") from None
+    with open(descriptor, "r+b") as journal:
+        try:
+            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BatchError(f"Another batch is writing to {folder}. Name another --out.") from None
+        if not resume:
+            journal.truncate(0)
+        yield Ledger(folder, journal)
+
+
+def json_report(head: Row, key: str, rows: Iterable[Row]) -> Iterator[bytes]:
+    """Yield a JSON object: the fields of `head`, then the rows as a list, one on each line."""
+    yield f"{json.dumps({'version': VERSION, **head})[:-1]}, {json.dumps(key)}: [".encode()
+    for index, row in enumerate(rows):
+        yield f"{',' if index else ''}\n {json.dumps(row)}".encode()
+    yield b"\n]}\n"

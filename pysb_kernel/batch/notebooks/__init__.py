@@ -1,0 +1,1 @@
+"""Trusted: `pysb-kernel run`, which executes notebooks and reports on them."""

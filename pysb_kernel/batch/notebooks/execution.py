@@ -1,0 +1,119 @@
+"""Runs one notebook's cells in one sandbox."""
+
+import asyncio
+import os
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+from pysb_kernel.batch.hosting import open_engine
+from pysb_kernel.batch.job import Outcome
+from pysb_kernel.batch.notebook_file import Notebook, has_tag
+from pysb_kernel.batch.notebooks.outputs import Area, Collector
+from pysb_kernel.batch.rows import Tally, excerpt
+from pysb_kernel.batch.terms import BatchAuthority
+from pysb_kernel.session.engine import Engine
+from pysb_kernel.session.failures import error_content
+from pysb_kernel.session.requests import Cell, CellError, CellReply, Origin
+from pysb_kernel.wire.frames import Buffer, Message
+
+MAX_OUTPUT_BYTES = 256 * 10**6
+
+
+class Execution:
+    def __init__(self, notebook: Notebook, *, timeout: float, allow_errors: bool) -> None:
+        self._notebook = notebook
+        self._timeout = timeout
+        self._allow_errors = allow_errors
+        self._collector = Collector()
+        self._areas: dict[int, Area] = {}
+        self._tally = Tally()
+        self._provider: str | None = None
+        self._status = "ok"
+        self._message: str | None = None
+
+    async def perform(self, authority: BatchAuthority) -> Outcome:
+        engine = open_engine(authority)
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._run_cells(engine)
+        except TimeoutError:
+            message = f"The notebook did not finish in {self._timeout:g} s. Raise --timeout."
+            self._stop(CellError("TimeoutError", message))
+        finally:
+            await engine.close()
+        row = {
+            "status": self._status,
+            "message": self._message,
+            "profile": authority.default().name,
+            "provider": self._provider,
+            "cells_run": len(self._areas),
+            "notes": self._notebook.notes,
+        }
+        return Outcome(row | self._tally.to_json(), self._document())
+
+    async def _run_cells(self, engine: Engine) -> None:
+        for number, cell in self._notebook.code_cells():
+            reply = await engine.execute(Cell(cell["source"]), self._origin(number))
+            cell["execution_count"] = reply.content["execution_count"]
+            self._provider = self._provider or reply.provider
+            self._tally.add(reply.denials, reply.usage, cell=number)
+            if not self._may_go_on(number, cell, reply):
+                return
+
+    def _may_go_on(self, number: int, cell: Any, reply: CellReply) -> bool:
+        content = reply.content
+        if content["status"] != "ok":
+            # With no provider, no code ran: so this is the host's word, not the notebook's.
+            if reply.provider is None and content["ename"] in ("ProviderError", "WorkerDied"):
+                self._status, self._message = "error", excerpt(content["evalue"])
+                return False
+            if not has_tag(cell, "raises-exception"):
+                self._fail(number, content["ename"], content["evalue"])
+                if not self._allow_errors:
+                    return False
+        if self._tally.usage["output"] > MAX_OUTPUT_BYTES:
+            message = f"The notebook's output passed {MAX_OUTPUT_BYTES:,} bytes. Print less."
+            self._stop(CellError("BudgetExceeded", message))
+            return False
+        return True
+
+    def _origin(self, number: int) -> Origin:
+        area = self._areas[number] = Area()
+        request_id = os.urandom(16).hex()
+
+        def publish(kind: str, content: Message, _: Message, buffers: Sequence[Buffer]) -> None:
+            self._collector.publish(area, request_id, kind, content, buffers)
+
+        header = {"msg_id": request_id, "msg_type": "execute_request"}
+        return Origin(publish, header, outlives_reply=True)
+
+    def _stop(self, error: CellError) -> None:
+        number = max(self._areas)
+        self._areas[number].add("error", error_content(error))
+        self._fail(number, error.ename, str(error))
+
+    def _fail(self, number: int, ename: str, evalue: str) -> None:
+        self._tally.add_error(ename, evalue, cell=number)
+        if self._status == "ok":
+            self._status, self._message = "failed", excerpt(f"Cell {number}: {ename}: {evalue}")
+
+    def _document(self) -> bytes:
+        document = self._notebook.document
+        for number, area in self._areas.items():
+            document["cells"][number - 1]["outputs"] = area.to_json()
+        metadata = document["metadata"]
+        self._collector.save_widgets(metadata)
+        metadata["language_info"] = LANGUAGE_INFO
+        return self._notebook.to_bytes()
+
+
+LANGUAGE_INFO = {
+    "name": "python",
+    "version": platform.python_version(),
+    "mimetype": "text/x-python",
+    "file_extension": ".py",
+    "codemirror_mode": {"name": "ipython", "version": 3},
+    "pygments_lexer": "ipython3",
+    "nbconvert_exporter": "python",
+}

@@ -1,0 +1,135 @@
+"""Turns the arguments of `pysb-kernel run` into jobs, and their rows into `report.json`."""
+
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pysb_kernel.batch import inputs
+from pysb_kernel.batch.bundle import Bundle
+from pysb_kernel.batch.conductor import Options, Rows, fingerprint_of, output_paths, warn
+from pysb_kernel.batch.errors import BadInput, BatchError
+from pysb_kernel.batch.inputs import Input
+from pysb_kernel.batch.job import Order, Row
+from pysb_kernel.batch.ledger import Ledger, json_report
+from pysb_kernel.batch.notebooks.job import NotebookJob
+from pysb_kernel.batch.pool import Pool
+from pysb_kernel.batch.rows import Tally
+from pysb_kernel.batch.terms import Terms
+from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.errors import ProfileError
+from pysb_kernel.policy.files import FileJudge
+from pysb_kernel.policy.protected import Protected, is_profile_name, lies_in
+
+REPORT = "report.json"
+
+
+class RunPlan:
+    kind = "run"
+
+    def __init__(
+        self, paths: Sequence[Path], options: Options, *, timeout: float, allow_errors: bool
+    ) -> None:
+        self.inputs: Sequence[Input] = inputs.find(paths, {".ipynb"}, skip={str(options.out)})
+        if not self.inputs:
+            raise BatchError("There is no .ipynb file in the folders that you named.")
+        self._options = options
+        self._settings = timeout, allow_errors
+        self._real_inputs = inputs.real_paths(self.inputs)
+        self._taken = self._real_inputs | {one.path for one in self.inputs}
+        if str(options.out / REPORT) in self._taken:
+            raise BatchError(f"{REPORT} would overwrite an input. Name another --out.")
+        folders = dict.fromkeys(os.path.dirname(one.path) for one in self.inputs)
+        outputs = output_paths(options.out, folders, [REPORT, *map(self.output_name, self.inputs)])
+        self._hidden = self._real_inputs | outputs
+        self._terms = {folder: self._resolve(folder) for folder in folders}
+        self._check_profiles()
+        self._files = functools.lru_cache(maxsize=1)(self._pack)
+
+    def _resolve(self, folder: str) -> Terms | ProfileError:
+        options = self._options
+        authority = Authority(Path(folder), os.environ, config=options.config, pin=options.profile)
+        try:
+            return Terms.of(authority, self._hidden)
+        except ProfileError as error:
+            return error
+
+    def _check_profiles(self) -> None:
+        """One folder's invalid file costs only its own notebooks."""
+        terms = [one for one in self._terms.values() if isinstance(one, Terms)]
+        if not terms:
+            raise next(one for one in self._terms.values() if isinstance(one, ProfileError))
+        warn(warning for one in terms for warning in one.warnings)
+
+    @property
+    def has_invalid_profile(self) -> bool:
+        return any(isinstance(one, ProfileError) for one in self._terms.values())
+
+    def prepare(self, pool: Pool) -> None:
+        pass
+
+    def output_name(self, one: Input) -> str:
+        return one.name if one.name.endswith(".ipynb") else f"{one.name}.ipynb"
+
+    def order(self, one: Input) -> tuple[Order, str]:
+        content = inputs.read(one.path, follow_link=True)
+        self._check_destination(one)
+        terms = self._terms[os.path.dirname(one.path)]
+        if isinstance(terms, ProfileError):
+            raise BadInput(f"Its profile file is invalid.\n{terms}")
+        files = self._files(terms.folder) if self._options.scheduler else None
+        if isinstance(files, BadInput):
+            raise BadInput(str(files))
+        own = replace(terms, hidden=terms.hidden - {os.path.realpath(one.path)})
+        job = NotebookJob(content, own, *self._settings)
+        fingerprint = fingerprint_of(content, one.path, terms.digest, self._settings)
+        return Order(one.name, job, files), fingerprint
+
+    def _check_destination(self, one: Input) -> None:
+        destination = self._options.out / self.output_name(one)
+        if str(destination) in self._taken:
+            raise BadInput(f"Its result would overwrite the input {destination}. Change --out.")
+        if not one.name.endswith(".ipynb") and any(
+            other.name == self.output_name(one) for other in self.inputs
+        ):
+            raise BadInput(f"Its result would overwrite another's, {destination}. Rename it.")
+
+    def _pack(self, folder: str) -> Bundle | BadInput:
+        """The files below `folder` that some cell of its notebooks may read."""
+        terms = self._terms[folder]
+        assert isinstance(terms, Terms)
+        protected = Protected.discover(folder, os.environ)
+        protected = replace(protected, unreadable=protected.unreadable | terms.hidden)
+        judges = [FileJudge(profile, protected, ()) for profile in terms.profiles]
+
+        def is_readable(path: Path) -> bool:
+            real = os.path.realpath(path)
+            is_open = any(judge.judge("read", real) is None for judge in judges)
+            return is_open and path.is_file() and not is_profile_name(path.name)
+
+        try:
+            paths = (p for root in _exposed_in(terms) for p in _files_in(root, terms.hidden))
+            return Bundle.pack({str(p.relative_to(folder)): p for p in paths if is_readable(p)})
+        except (BadInput, OSError) as problem:
+            return BadInput(
+                f"The files in its folder cannot go to the cluster: {problem}. "
+                "Use a profile that exposes or ignores just what is needed."
+            )
+
+    def blank_row(self) -> Row:
+        unknown = dict.fromkeys(("message", "output", "profile", "provider"))
+        return unknown | {"cells_run": 0, "notes": []} | Tally().to_json()
+
+    def write_reports(self, ledger: Ledger, rows: Rows, head: Row) -> None:
+        ledger.write(REPORT, json_report(head, "notebooks", rows()))
+
+
+def _exposed_in(terms: Terms) -> list[Path]:
+    exposed = {path for profile in terms.profiles for path in profile.files.exposed}
+    inside = {path for path in exposed if lies_in(path, {terms.folder})}
+    return sorted(map(Path, inside | ({terms.folder} if lies_in(terms.folder, exposed) else set())))
+
+
+def _files_in(root: Path, hidden: frozenset[str]) -> list[Path]:
+    return list(inputs.walk(root, hidden)) if root.is_dir() else [root]

@@ -1,0 +1,156 @@
+"""A batch's profiles, resolved once where the command is given and enforced where the job runs.
+
+Profile files and trust records stay behind, so a cluster needs no copy of them.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.denial import Refusal
+from pysb_kernel.policy.errors import SelectionRefused, UnknownProfile
+from pysb_kernel.policy.exposure import READ, WRITE, FileRules
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.protected import Protected, lies_in
+from pysb_kernel.policy.wording import quoted, suggestion
+
+
+@dataclass(frozen=True)
+class Terms:
+    folder: str
+    default: Profile
+    selections: Mapping[str, Profile | Refusal]  # what `%%sandbox NAME` gives
+    pinned: bool
+    provider: str
+    provider_options: Mapping[str, str]
+    warnings: tuple[str, ...]
+    hidden: frozenset[str] = frozenset()  # real paths that no rule opens
+
+    @classmethod
+    def of(cls, authority: Authority, hidden: frozenset[str]) -> "Terms":
+        """Raises ProfileError."""
+        authority.refresh()
+        return cls(
+            folder=str(authority.folder),
+            default=authority.default(),
+            selections={name: _selection(authority, name) for name in authority.names()},
+            pinned=authority.pinned,
+            provider=authority.provider,
+            provider_options=dict(authority.provider_options),
+            warnings=tuple(map(str, authority.warnings)),
+            hidden=hidden,
+        )
+
+    @property
+    def profiles(self) -> list[Profile]:
+        return [self.default, *(one for one in self.selections.values() if type(one) is Profile)]
+
+    @cached_property
+    def digest(self) -> str:
+        facts = [self.pinned, self.provider, [profile.to_json() for profile in self.profiles]]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+    def each(self, change: Callable[[Profile], Profile]) -> "Terms":
+        selections = {
+            name: change(one) if isinstance(one, Profile) else one
+            for name, one in self.selections.items()
+        }
+        return replace(self, default=change(self.default), selections=selections)
+
+    def moved_to(self, folder: Path) -> "Terms":
+        """The same terms, with `folder` in the place of the notebook's folder."""
+        moved = self.each(lambda p: replace(p, files=_moved(p.files, self.folder, str(folder))))
+        return replace(moved, folder=str(folder))
+
+
+def _selection(authority: Authority, name: str) -> Profile | Refusal:
+    try:
+        return authority.select(name)
+    except SelectionRefused as refused:
+        return refused.refusal
+
+
+def _moved(files: FileRules, old: str, new: str) -> FileRules:
+    def move(paths: Iterable[str]) -> frozenset[str]:
+        return frozenset(
+            str(Path(new, Path(path).relative_to(old))) if is_inside(path) else path
+            for path in paths
+        )
+
+    def is_inside(path: str) -> bool:
+        return old != "/" and path.startswith("/") and lies_in(path, {old})
+
+    # The folder may have been open through a rule for one above it.
+    level = files.access(old).level
+    return replace(
+        files,
+        read_only=move(files.read_only) | ({new} if level == READ else set()),
+        writable=move(files.writable) | ({new} if level == WRITE else set()),
+        ignore=files.ignore | move(files.ignore),
+    )
+
+
+class BatchAuthority(Authority):
+    """Gives an engine the profiles of `terms`, cut to the ceiling of the machine that it is on."""
+
+    def __init__(self, terms: Terms, environ: Mapping[str, str], *, is_bounded: bool) -> None:
+        """`is_bounded`: the terms come unchanged from this machine, so its ceiling is in them."""
+        own = {k: v for k, v in environ.items() if k not in ("PYSB_CONFIG", "PYSB_PROFILE")}
+        super().__init__(Path(terms.folder), own)
+        self._own_provider = environ.get("PYSB_PROVIDER")
+        if not is_bounded:
+            super().refresh()
+            terms = terms.each(self.bounded)
+        self.terms = terms
+        self.protected = self._hiding(self.protected, terms.hidden)
+
+    @staticmethod
+    def _hiding(protected: Protected, real_paths: frozenset[str]) -> Protected:
+        # `Protected.hiding` would resolve each of a thousand paths again for every job.
+        return replace(protected, unreadable=protected.unreadable | real_paths)
+
+    def bounded(self, profile: Profile) -> Profile:
+        return self._resolver.under_ceiling(profile)
+
+    def refresh(self) -> bool:
+        return False
+
+    @property
+    def provider(self) -> str:
+        return super().provider if self._own_provider else self.terms.provider
+
+    @property
+    def provider_options(self) -> Mapping[str, str]:
+        return self.terms.provider_options
+
+    @property
+    def pinned(self) -> bool:
+        return self.terms.pinned
+
+    @property
+    def warnings(self) -> list[str]:
+        return []  # The command prints them, once.
+
+    def names(self) -> list[str]:
+        return list(self.terms.selections)
+
+    def default(self) -> Profile:
+        return self.terms.default
+
+    def choose(self, name: str) -> Profile:
+        return self.select(name)
+
+    def select(self, name: str, *, pin: Profile | None = None, accepted: bool = False) -> Profile:
+        if name == self.terms.default.name:
+            return self.terms.default
+        if name not in self.terms.selections:
+            hint = suggestion(name, self.names())
+            raise UnknownProfile(f"There is no profile {quoted(name)}. {hint}")
+        selection = self.terms.selections[name]
+        if isinstance(selection, Refusal):
+            raise SelectionRefused(selection)
+        return selection
