@@ -14,12 +14,14 @@ from hypothesis import strategies as st
 from pysb_kernel.broker.vm import fuse
 from pysb_kernel.broker.vm.file_service import FileService
 from pysb_kernel.broker.vm.fuse import Change, Op
+from pysb_kernel.broker.vm.names import GUEST_CACHE
 from pysb_kernel.broker.vm.nodes import Nodes
-from pysb_kernel.broker.vm.view import GUEST_HOME, Floor, View
+from pysb_kernel.broker.vm.view import DISK_OVERSHOOT, Places, View
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.profile import Limits, Profile
 from pysb_kernel.policy.protected import Protected
+from pysb_providers.floor import Floor
 
 BROKER, WORKER = 10, 11
 
@@ -32,11 +34,11 @@ class Guest:
         self.pid = BROKER
         self.refusals: list[Refusal] = []
         self.nodes = Nodes()
-        floor = Floor(frozenset({str(root / "floor")}))
+        floor = Floor((str(root / "floor"),), (), (), ())
         protected = Protected(unreadable=frozenset({str(root / "floor/keys")}))
-        folder, home = str(root / "rw"), str(root / "home")
-        self.view = View(floor, folder, home, protected, self.profile(), self.refusals.append)
-        self.view.broker_pids = frozenset({BROKER})
+        places = Places(floor, str(root / "rw"), str(root / "home"), (f"{root}/rw/worker-",))
+        self.view = View(places, protected, self.profile(), self.refusals.append)
+        self.view.broker_pid = BROKER
         self.service = FileService(self.view, self.nodes)
 
     def profile(self, writable: tuple[str, ...] = ("rw",), disk: int | None = None) -> Profile:
@@ -112,7 +114,7 @@ def guest(tmp_path: Path) -> Iterator[Guest]:
         "out/a",
         "home/a",
     ]
-    for name in (*names, "rw/old.ipynb"):
+    for name in (*names, "rw/old.ipynb", "rw/worker-1/a"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
     (tmp_path / "out/empty").mkdir()
@@ -169,6 +171,7 @@ CLOSED: dict[str, Callable[[Guest], object]] = {
     "replacing a dotfile": lambda g: g.move("rw/a", "rw/.env"),
     "an ignored file": lambda g: g.read("rw/keys/a.pem"),
     "moving an ignored file with its folder": lambda g: g.move("rw/keys", "rw/moved"),
+    "another worker's file": lambda g: g.read("rw/worker-1/a"),
     "a notebook": lambda g: g.open("rw/old.ipynb", os.O_WRONLY),
     "a profile file": lambda g: g.create("rw/sandbox.yaml"),
     "a pipe": lambda g: g.at(Op.MKNOD, "rw/b", struct.pack("<I12x", stat.S_IFIFO)),
@@ -186,8 +189,8 @@ def test_what_is_closed_inside_a_grant_stays_closed(guest: Guest, case: str) -> 
 
 def test_granted_files_are_read_and_written(guest: Guest) -> None:
     guest.write(guest.create("rw/.mine"), b"new")
-    guest.write(guest.create(f"{GUEST_HOME}/b"), b"cache")
-    paths = ["floor/a", "ro/a", "rw/.mine", f"{GUEST_HOME}/a"]
+    guest.write(guest.create(f"{GUEST_CACHE}/b"), b"cache")
+    paths = ["floor/a", "ro/a", "rw/.mine", f"{GUEST_CACHE}/a"]
     assert [guest.read(path) for path in paths] == [b"floor/a", b"ro/a", b"new", b"home/a"]
     assert (guest.root / "home/b").read_bytes() == b"cache"
 
@@ -286,9 +289,9 @@ def test_writes_stop_past_max_disk_until_the_next_cell(guest: Guest) -> None:
     guest.view.set_profile(guest.profile(disk=2**20))
     handle, block = guest.create("rw/big"), b"x" * 2**17
     with pytest.raises(OSError, match="quota"):
-        for index in range(64):
+        for index in range(1024):
             guest.write(handle, block, index * len(block))
-    assert (guest.root / "rw/big").stat().st_size <= 2**20 + len(block)
+    assert (guest.root / "rw/big").stat().st_size <= 2**20 + DISK_OVERSHOOT + len(block)
     guest.view.begin_cell()
     guest.write(handle, block)
 

@@ -1,16 +1,19 @@
 """One QEMU process: no network card, no disk, and three serial ports to the host."""
 
+import fcntl
 import json
 import os
 import socket
 import subprocess
+import termios
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from pysb_providers.errors import ProviderError
 from pysb_providers.qemu import guest_init
+from pysb_providers.qemu.hardware import Hardware
 from pysb_providers.qemu.initramfs import init_arguments
 from pysb_providers.qemu.jail import jailed
 
@@ -28,16 +31,8 @@ _LOG_TAIL_BYTES = 2000
 _Options = list[tuple[str, str]]
 
 
-class Hardware(NamedTuple):
-    qemu: Path
-    kernel: Path
-    kvm: bool
-    memory_mib: int
-    cpus: int
-
-
 class Machine:
-    """Boots with an initramfs, or resumes from a saved state. It dies with the thread that made it."""
+    """Boots with an initramfs, or resumes a saved state. It dies with the thread that made it."""
 
     def __init__(self, hardware: Hardware, image: BinaryIO, *, resume: bool) -> None:
         pairs = {name: socket.socketpair() for name in (*_PORTS, *([] if resume else ["monitor"]))}
@@ -49,7 +44,7 @@ class Machine:
         if resume:
             given["state"] = os.dup(image.fileno())
         start = _resuming(given) if resume else _booting(hardware, image.name, given)
-        readable = [] if resume else [hardware.kernel, Path(image.name)]
+        readable = [] if resume else [hardware.kernel.image, Path(image.name)]
         try:
             self._process = subprocess.Popen(
                 _command_line(hardware, given, start),
@@ -70,10 +65,16 @@ class Machine:
         return self._process.pid
 
     def send_time_and_seed(self, *, first: bool) -> None:
-        """A booting guest asks for the first with a byte on `clock`. Any guest acknowledges it so."""
+        """The guest acknowledges the first with a byte on `clock`. At boot it asks with one."""
         seed = os.urandom(guest_init.SEED_BYTES)
         message = guest_init.CLOCK_MESSAGE.pack(first, time.time_ns(), seed)
         self.clock.send(message, socket.MSG_DONTWAIT)
+
+    def has_quiet_ports(self) -> bool:
+        """Whether each side has read all that the other wrote."""
+        queues = (termios.FIONREAD, termios.TIOCOUTQ)
+        ends = (self.files, self.agent, self.clock)
+        return not any(any(fcntl.ioctl(end, queue, bytes(4))) for end in ends for queue in queues)
 
     def pause(self) -> None:
         self._command("stop")
@@ -84,7 +85,7 @@ class Machine:
     def save(self, file: BinaryIO) -> None:
         """Write the paused machine's memory and devices."""
         self._command("getfd", [file.fileno()], fdname="state")
-        self._command("migrate-set-parameters", **{"max-bandwidth": 2**40})
+        self._command("migrate-set-parameters", (), **{"max-bandwidth": 2**40})
         self._command("migrate", uri="fd:state")
         while (progress := self._command("query-migrate"))["status"] != "completed":
             if progress["status"] == "failed":
@@ -143,7 +144,7 @@ def _command_line(hardware: Hardware, descriptors: dict[str, int], start: _Optio
     options = [
         ("-machine", "q35,sata=off,smbus=off,usb=off,vmport=off,smm=off,dump-guest-core=off"),
         ("-accel", "kvm" if hardware.kvm else f"tcg,tb-size={_TRANSLATION_CACHE_MIB}"),
-        ("-cpu", "host" if hardware.kvm else _EMULATED_CPU),
+        ("-cpu", "host,-vmx,-svm" if hardware.kvm else _EMULATED_CPU),
         ("-m", f"{hardware.memory_mib}M"),
         ("-smp", str(hardware.cpus)),
         ("-display", "none"),
@@ -162,7 +163,7 @@ def _command_line(hardware: Hardware, descriptors: dict[str, int], start: _Optio
 def _booting(hardware: Hardware, initramfs: str, descriptors: dict[str, int]) -> _Options:
     words = [*_KERNEL_WORDS, *(() if hardware.kvm else _EMULATED_KERNEL_WORDS), init_arguments()]
     return [
-        ("-kernel", str(hardware.kernel)),
+        ("-kernel", str(hardware.kernel.image)),
         ("-initrd", initramfs),
         ("-append", " ".join(words)),
         ("-serial", "stdio"),

@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -26,11 +26,7 @@ class Snapshot(NamedTuple):
     notes: Any
 
 
-def fingerprint(path: str | Path) -> list[int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
+def fingerprint(status: os.stat_result) -> list[int]:
     return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode]
 
 
@@ -41,7 +37,7 @@ class Slot:
         key = hashlib.sha256(json.dumps([VERSION, recipe], default=str).encode()).hexdigest()[:24]
         self.path = folder / f"{key}.snapshot"
 
-    def load(self) -> Snapshot | None:
+    def load(self, *, just_made: bool = False) -> Snapshot | None:
         """None if there is none, if it is damaged, or if a file that went into it has changed."""
         try:
             file = self.path.open("rb", buffering=0)
@@ -49,8 +45,9 @@ class Slot:
             return None
         try:
             manifest = _read_manifest(file)
-            inputs = manifest["inputs"].items()
-            if manifest["version"] == VERSION and all(fingerprint(p) == old for p, old in inputs):
+            inputs = [] if just_made else manifest["inputs"].items()
+            unchanged = all(fingerprint(os.lstat(path)) == old for path, old in inputs)
+            if manifest["version"] == VERSION and unchanged:
                 os.utime(file.fileno())
                 return Snapshot(file, manifest["notes"])
         except (OSError, ValueError, LookupError, TypeError, struct.error):
@@ -77,10 +74,8 @@ class Slot:
             old.unlink()
 
 
-def append_manifest(
-    file: BinaryIO, inputs: Iterable[tuple[str, list[int] | None]], notes: object
-) -> None:
-    manifest = json.dumps({"version": VERSION, "inputs": dict(inputs), "notes": notes}).encode()
+def append_manifest(file: BinaryIO, inputs: Mapping[str, list[int]], notes: object) -> None:
+    manifest = json.dumps({"version": VERSION, "inputs": inputs, "notes": notes}).encode()
     file.seek(0, os.SEEK_END)
     file.write(manifest + _LENGTH.pack(len(manifest)))
 

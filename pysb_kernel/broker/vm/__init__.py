@@ -1,6 +1,7 @@
 """The confinement of provider qemu.
 
-    host: VmConfinement -> warden (own process: file service, QEMU) | guest: agent -> broker -> worker
+    host -> warden (file service) -> QEMU | init -> agent -> keeper -> broker -> worker
 
-`agent` runs in the guest. All else is trusted, and treats the whole guest as hostile.
+`agent` and `guest_provider` run in the guest, `streams` and `packets` on both sides.
+All else is trusted, and treats the whole guest as hostile.
 """

@@ -59,6 +59,7 @@ class FileService:
 
     def _lookup(self, request: Request) -> bytes:
         path = self._child(request.node, *request.texts(0, 1))
+        self._view.note_lookup(request, path)
         # A name that is in use must stay, or the guest would take it for deleted.
         known = self._nodes.at(path)
         in_use = known is not None and (known.is_folder or bool(known.handles))
@@ -183,7 +184,8 @@ class FileService:
 
     def _truncate(self, node: Node, size: int, handle: int | None) -> None:
         if handle is not None:
-            return os.ftruncate(self._nodes.handle(handle).descriptor, size)
+            os.ftruncate(self._nodes.handle(handle).descriptor, size)
+            return
         self._view.require("write", node.path)
         with self._pinned(node) as pin:
             os.truncate(_by_name(pin), size)
@@ -258,7 +260,7 @@ class FileService:
         return b""
 
     def _rename(self, request: Request) -> bytes:
-        return self._move(request, *request.fields("Q"), 0, request.texts(8, 2))
+        return self._move(request, request.fields("Q")[0], 0, request.texts(8, 2))
 
     def _rename2(self, request: Request) -> bytes:
         folder, flags = request.fields("QI4x")

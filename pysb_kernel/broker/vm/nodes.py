@@ -35,6 +35,10 @@ class Node:
     def is_folder(self) -> bool:
         return self.identity[0] == stat.S_IFDIR
 
+    @property
+    def is_link(self) -> bool:
+        return self.identity[0] == stat.S_IFLNK
+
     def child(self, name: str) -> str:
         if name in ("", ".", "..") or "/" in name:
             raise failure(errno.EINVAL)

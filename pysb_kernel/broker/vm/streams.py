@@ -12,9 +12,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from pysb_kernel.wire import frames
-from pysb_kernel.wire.frames import Buffer, FrameError, Message
+from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
 
-WINDOW = 2**20
+WINDOW = 2**19
 MAX_MESSAGE_BYTES = 2**20
 MAX_UNSENT_BYTES = 256 * 2**20
 
@@ -29,9 +29,10 @@ class Port:
     def __init__(
         self,
         descriptor: int,
-        on_frame: Callable[[frames.Frame], None],
+        on_frame: Callable[[Frame], None],
         on_end: Callable[[str], None],
     ) -> None:
+        self.trusts_peer = False
         self._descriptor = descriptor
         self._on_frame, self._on_end = on_frame, on_end
         self._reader = frames.FrameReader()
@@ -82,7 +83,7 @@ class Port:
     def poll(self) -> None:
         """Handle what has arrived."""
         if not self._open:
-            return None
+            return
         try:
             size = os.readv(self._descriptor, self._pages)
         except BlockingIOError:
@@ -90,7 +91,8 @@ class Port:
         except OSError:
             size = 0
         if not size:
-            return self._end("")
+            self._end("")
+            return
         try:
             self._take(self._space[:size])
         except FrameError as error:
@@ -102,7 +104,7 @@ class Port:
             self._unframed = 0
             if self._open:
                 self._on_frame(frame)
-        if self._unframed > MAX_MESSAGE_BYTES:
+        if self._unframed > MAX_MESSAGE_BYTES and not self.trusts_peer:
             raise FrameError("a message is longer than 1 MiB")
 
     def _end(self, reason: str) -> None:
@@ -115,7 +117,7 @@ class Streams:
     """Joins descriptors at this end to those with the same number at the other."""
 
     def __init__(
-        self, descriptor: int, on_message: Callable[[Message], None], on_end: Callable[[str], None]
+        self, descriptor: int, on_message: Callable[[Frame], None], on_end: Callable[[str], None]
     ) -> None:
         self.port = Port(descriptor, self._on_frame, on_end)
         #: Called before the bytes of a stream that has leaders go, to let messages go first.
@@ -137,33 +139,50 @@ class Streams:
         reads: bool = True,
         writes: bool = True,
         after: Sequence[int] = (),
+        paused: bool = False,
     ) -> None:
         """Take over `descriptor`. What was written to the streams `after` before some bytes of
         this one is delivered before them; both ends must name those streams."""
         leaders = [self._streams[leader] for leader in after if leader in self._streams]
         self._streams[number] = _Stream(self, number, descriptor, leaders, reads, writes)
+        if not paused:
+            self.resume(number)
 
-    def flush(self, number: int) -> None:
-        """Send what that stream has ready, ahead of the next message."""
+    def resume(self, number: int) -> None:
+        """Begin to read a stream that was joined paused."""
         if stream := self._streams.get(number):
-            stream.pump()
+            stream.resume()
+
+    def flush(self) -> None:
+        """Send what the streams with leaders, and those, have ready, ahead of the next message."""
+        for stream in list(self._streams.values()):
+            if stream._leaders or stream._followers:
+                stream.pump()
+
+    def cut(self, number: int) -> None:
+        """End a stream now, at both ends."""
+        self.port.send({"stream": number, "cut": True})
+        self._streams[number].close()
 
     def close(self) -> None:
         self.port.close()
         for stream in list(self._streams.values()):
             stream.close()
 
-    def _on_frame(self, frame: frames.Frame) -> None:
+    def _on_frame(self, frame: Frame) -> None:
         message = frame.message
         if "stream" not in message:
-            return self._on_message(message)
+            self._on_message(frame)
+            return
         number, credit = message["stream"], message.get("credit", 0)
         if type(number) is not int or type(credit) is not int or not 0 <= credit <= WINDOW:
             raise FrameError("a stream's number or credit is not a fitting whole number")
         if (stream := self._streams.get(number)) is None:
-            return None  # It was closed here while this was on its way.
+            return  # It was closed here while this was on its way.
         if credit:
             stream.grant(credit)
+        elif "cut" in message:
+            stream.close()
         elif "deaf" in message:
             stream.stop_reading()
         else:
@@ -187,7 +206,7 @@ class _Stream:
         self._followers: set[_Stream] = set()
         self._reading, self._writing, self._closed = reads, writes, False
         self._expecting = writes
-        self._watched = False
+        self._paused, self._watched = True, False
         self._credit = WINDOW
         self._queue: deque[tuple[memoryview, list[int]]] = deque()
         self._received = self._delivered = self._acknowledged = 0
@@ -195,6 +214,9 @@ class _Stream:
         os.set_blocking(descriptor, False)
         for leader in leaders:
             leader._followers.add(self)
+
+    def resume(self) -> None:
+        self._paused = False
         self._watch()
 
     def pump(self) -> None:
@@ -253,7 +275,8 @@ class _Stream:
 
     def _may_send(self) -> bool:
         needed = [self, *(leader for leader in self._leaders if leader._reading)]
-        return self._reading and all(stream._credit >= _CHUNK + _OVERHEAD for stream in needed)
+        has_room = all(stream._credit >= _CHUNK + _OVERHEAD for stream in needed)
+        return self._reading and has_room and not self._paused
 
     def _watch(self) -> None:
         if not self._closed and self._watched != self._may_send():

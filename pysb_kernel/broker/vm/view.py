@@ -6,30 +6,36 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pysb_kernel.broker.vm.fuse import Request, failure
+from pysb_kernel.broker.vm.names import BROKER_SIGN, GUEST_CACHE
 from pysb_kernel.broker.vm.nodes import Node
-from pysb_kernel.policy.denial import Refusal
+from pysb_kernel.policy.denial import Refusal, refusal
 from pysb_kernel.policy.files import FileJudge
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected, lies_in, parents_of
+from pysb_providers.floor import Floor
 from pysb_providers.qemu.guest_init import OWN_FOLDERS, SCRATCH
 
-GUEST_HOME = SCRATCH + "/home"
+DISK_OVERSHOOT = 64 * 2**20
 
 _MOUNT_POINTS = frozenset({SCRATCH, *OWN_FOLDERS})
+#: Resolvers look for these before they open them. The guest's broker makes up their content.
+_LOOKED_AT = ("/etc/hosts", "/etc/nsswitch.conf", "/etc/resolv.conf")
 _READING = ("read", "list")
 _FLOOR_SECONDS = 5
 _FOLDER_NAME_SECONDS = 60
 _FOR_EVER = 2**31
 
 
-class Floor(NamedTuple):
-    """Real paths that every profile may read."""
+class Places(NamedTuple):
+    """Real paths on the host."""
 
-    trees: frozenset[str]
-    #: Folders that may be listed, and no more.
-    listed: frozenset[str] = frozenset()
-    #: Symlinks through which programs reach the trees.
-    links: frozenset[str] = frozenset()
+    floor: Floor
+    #: The notebook's folder, which is there even if it is closed.
+    folder: str
+    #: What the guest has as its cache.
+    cache: str
+    #: What the paths of the host's caches and of other workers' folders begin with.
+    closed: tuple[str, ...] = ()
 
 
 class View:
@@ -37,24 +43,27 @@ class View:
 
     def __init__(
         self,
-        floor: Floor,
-        folder: str,
-        home: str,
+        places: Places,
         protected: Protected,
         profile: Profile,
         report: Callable[[Refusal], None],
     ) -> None:
-        self._floor, self._home, self._protected, self._report = floor, home, protected, report
-        self._floor_ways = parents_of(floor.trees | floor.listed | floor.links) | {"/"}
-        self._fixed_ways = self._floor_ways | parents_of([folder]) | _MOUNT_POINTS
+        self._places, self._protected, self._report = places, protected, report
+        self._trees, self._listable = set(places.floor.readable), set(places.floor.listable)
+        self._floor_ways = parents_of(self._trees | self._listable) | {"/"}
+        self._fixed_ways = self._floor_ways | parents_of(
+            [places.folder, *_LOOKED_AT, *_MOUNT_POINTS]
+        )
         self._created: set[str] = set()
         self._grown = 0
-        self.broker_pids: frozenset[int] = frozenset()
+        #: None while a broker is starting: the next process to give the sign is taken for it.
+        self.broker_pid: int | None = None
         self.set_profile(profile)
 
-    def set_profile(self, profile: Profile) -> None:
-        self.profile = profile
+    def set_profile(self, profile: Profile, protected: Protected | None = None) -> None:
+        self.profile, self._protected = profile, protected or self._protected
         self._judge = FileJudge(profile, self._protected, self._created)
+        self._disk_limit = profile.limits.effective().disk
         self._ways = self._fixed_ways | parents_of(profile.files.exposed)
         self._accepted: dict[str, bool] = {}
 
@@ -73,30 +82,34 @@ class View:
     def host_path(self, path: str) -> str:
         if path in _MOUNT_POINTS:
             return "/"  # Any folder will do for the guest to mount its own on.
-        if _in_home(path):
-            return self._home + path[len(GUEST_HOME) :]
+        if _in_cache(path):
+            return self._places.cache + path[len(GUEST_CACHE) :]
         if lies_in(path, _MOUNT_POINTS):
             raise failure(errno.ENOENT)
         return path
 
     def is_floor(self, path: str) -> bool:
-        return lies_in(path, self._floor.trees) and not self._protected.why_unreadable(path)
+        hidden = self._is_closed(path) or self._protected.why_unreadable(path)
+        return not hidden and lies_in(path, self._trees)
 
     def shows(self, path: str) -> bool:
-        if path in self._ways or self._allows("read", path):
-            return True
-        return self._allows("list", os.path.dirname(path))
+        return self._shows_itself(path) or self._shows_itself(_destination(path))
+
+    def note_lookup(self, request: Request, path: str) -> None:
+        if path == BROKER_SIGN and self.broker_pid is None:
+            self.broker_pid = request.pid
 
     def is_broker(self, request: Request) -> bool:
         """The guest's broker must tell a refused file from a missing one, so it may learn that a
         path exists. This is the guest's word, and opens nothing else."""
-        return request.pid in self.broker_pids
+        return request.pid == self.broker_pid
 
     def lifetimes(self, node: Node) -> tuple[int, int]:
         """For how many seconds the guest may rely on a node's name, and on its status."""
         if node.path in _MOUNT_POINTS:
             return _FOR_EVER, _FOR_EVER
-        if node.path in self._floor_ways or self.is_floor(node.path):
+        path = _destination(node.path) if node.is_link else node.path
+        if self.is_floor(node.path) or path in self._floor_ways or self.is_floor(path):
             return (_FOLDER_NAME_SECONDS, 1) if node.is_folder else (_FLOOR_SECONDS, _FLOOR_SECONDS)
         return (1 if node.is_folder else 0), 0
 
@@ -104,10 +117,13 @@ class View:
 
     def judge(self, action: str, path: str) -> Refusal | None:
         reading = action in _READING
-        if _in_home(path) and (path != GUEST_HOME or action not in ("delete", "rename")):
+        if _in_cache(path) and (path != GUEST_CACHE or action not in ("delete", "rename")):
             return None
-        if reading and (self.is_floor(path) or (action == "list" and path in self._floor.listed)):
+        if reading and (self.is_floor(path) or (action == "list" and path in self._listable)):
             return None
+        if self._is_closed(path):
+            detail = "No rule can allow it: it belongs to the host or to another worker"
+            return refusal(self.profile.name, "file", action, path, None, layer="os", detail=detail)
         refused = self._judge.judge(action, path)
         if (
             refused
@@ -124,18 +140,18 @@ class View:
         self._enforce(self.judge(action, path))
 
     def require_move(self, source: str, destination: str, *, replacing: bool) -> None:
-        if _in_home(source) != _in_home(destination):
+        if _in_cache(source) != _in_cache(destination):
             raise failure(errno.EXDEV)
         self.require("rename", source)
         self.require("create", destination)
         if replacing:
             self.require("delete", destination)
-        if not _in_home(source):
+        if not _in_cache(source):
             self._enforce(self._judge.judge_move(source, destination))
 
     def require_room(self) -> None:
-        limit = self.profile.limits.effective().disk
-        if limit is not None and self._grown > limit:
+        """The guest's broker reports `max-disk` itself. This holds if it does not."""
+        if self._disk_limit is not None and self._grown > self._disk_limit + DISK_OVERSHOOT:
             raise failure(errno.EDQUOT)
 
     def count_growth(self, size: int) -> None:
@@ -157,8 +173,13 @@ class View:
         if not replacing:
             self.note_created(destination)
 
-    def _allows(self, action: str, path: str) -> bool:
-        return self.judge(action, path) is None
+    def _shows_itself(self, path: str) -> bool:
+        if path in self._ways or self.judge("read", path) is None:
+            return True
+        return self.judge("list", os.path.dirname(path)) is None
+
+    def _is_closed(self, path: str) -> bool:
+        return f"{path}/".startswith(self._places.closed)
 
     def _enforce(self, refused: Refusal | None) -> None:
         if refused:
@@ -166,8 +187,13 @@ class View:
             raise failure(errno.EACCES)
 
 
-def _in_home(path: str) -> bool:
-    return path == GUEST_HOME or path.startswith(GUEST_HOME + "/")
+def _in_cache(path: str) -> bool:
+    return path == GUEST_CACHE or path.startswith(GUEST_CACHE + "/")
+
+
+def _destination(path: str) -> str:
+    """Where a symlink leads. That decides only whether it is shown, so a race gains nothing."""
+    return os.path.realpath(path) if os.path.islink(path) else path
 
 
 def _origin_matters(path: str) -> bool:
