@@ -43,7 +43,7 @@ symlink symlinkat truncate fallocate chmod fchmod fchmodat chown lchown fchown f
 utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr
 fremovexattr getxattr lgetxattr listxattr llistxattr inotify_add_watch
 execve execveat fork vfork kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal
-setpriority ioprio_set socket socketpair connect bind listen accept accept4 getpeername
+setpgid setpriority ioprio_set socket socketpair connect bind listen accept accept4 getpeername
 """
 _FORBIDDEN = """
 ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp
@@ -113,7 +113,6 @@ def _rules_by_argument() -> dict[str, Rule]:
         # The broker could neither read the calls of an undumpable process nor measure it.
         "prctl": (When(0, _PR_SET_DUMPABLE, fail(0)), ALLOW),
         "rt_sigaction": (When(0, _SIGCHLD, NOTIFY), ALLOW),
-        "setpgid": (When(1, 0, ALLOW), NOTIFY),
         "prlimit64": own_process,
         "sched_setaffinity": own_process,
         "sched_setparam": own_process,

@@ -112,8 +112,10 @@ class Access:
             self._folders.release_shared(name)
         self.created.discard(path)
 
-    def note_folder_arrived(self, path: str) -> None:
+    def note_folder_moved(self, source: str, path: str) -> None:
         """All that a moved folder holds was the worker's to change, and stays so."""
+        if not os.path.lexists(source):
+            self.created -= {made for made in self.created if made.startswith(f"{source}/")}
         if path not in self._private:
             for parent, folders, files in os.walk(path):
                 for name in folders + files:

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from pysb_kernel.broker import procfs
+from pysb_kernel.broker.folders import SHARED_MEMORY
 from pysb_kernel.broker.paths import Place
+from pysb_providers.linux.libc import memfd_create
 
 #: Even an empty file uses up an inode, so each new name counts as this much at least.
 NAME_BYTES = 4096
 
-_RECOUNT_SECONDS = 0.5
-_SHARE_OF_TIME = 0.02
+_SHARE_OF_TIME = 0.05
 
 
 class _Entry:
@@ -34,6 +35,9 @@ class Ledger:
         self._volumes: dict[int, str] = {}  # device -> a folder on it
         self._counted = self._free_then = self._names_since = 0
         self._next_count = 0.0
+        #: The part of the last count that lies in /dev/shm or in memfds.
+        self.in_memory = 0
+        self._memory_devices = _memory_devices()
 
     def watch_volume(self, folder: str) -> None:
         with suppress(OSError):
@@ -77,13 +81,14 @@ class Ledger:
             return estimate
         self._counted, self._free_then, self._names_since = self._count(pids), free, 0
         spent = time.monotonic() - started
-        self._next_count = started + max(_RECOUNT_SECONDS, spent / _SHARE_OF_TIME)
+        self._next_count = started + spent / _SHARE_OF_TIME
         return self._counted
 
-    def remove_private_files_of(self, cell: int) -> None:
+    def remove_private_files_of(self, cell: int, below: str) -> None:
         """Free what a killed cell filled the private folders with."""
         for path, entry in reversed(list(self._entries.items())):
-            if entry.is_new and entry.cell == cell and self._is_private(path):
+            is_chosen = entry.is_new and entry.cell == cell and path.startswith(below)
+            if is_chosen and self._is_private(path):
                 with suppress(OSError), Place(path, None) as place:
                     is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
                     (os.rmdir if is_folder else os.unlink)(place.name, dir_fd=place.parent())
@@ -110,7 +115,18 @@ class Ledger:
                 continue
             grown = max(_size(status) - entry.start, NAME_BYTES * entry.is_new)
             sizes[key] = max(sizes.get(key, 0), grown)
+        self.in_memory = sum(
+            n for (device, _), n in sizes.items() if device in self._memory_devices
+        )
         return sum(sizes.values())
+
+
+def _memory_devices() -> set[int]:
+    with open(memfd_create("probe"), "rb") as file:
+        devices = {os.fstat(file.fileno()).st_dev}
+    with suppress(OSError):
+        devices.add(os.stat(SHARED_MEMORY).st_dev)
+    return devices
 
 
 def _size(status: os.stat_result) -> int:

@@ -37,12 +37,12 @@ class Entries:
             "linkat": lambda call, *args: self._link(call, *args[:5]),
             "link": lambda call, old, new, *_: self._link(call, here, old, here, new, 0),
             "renameat2": lambda call, *args: self._rename(call, *args[:5]),
-            "renameat": lambda call, *args: self._rename(call, *args[:4], 0),
+            "renameat": lambda call, *args: self._rename(call, *(*args[:4], 0)),
             "rename": lambda call, old, new, *_: self._rename(call, here, old, here, new, 0),
         }
 
     def _make_folder(self, call: Call, folder: int, address: int, mode: int, *_: int) -> None:
-        with self._paths.named(call, folder, address, follow=False) as place:
+        with self._paths.entry(call, folder, address) as place:
             place.vacant()
             self._access.require(call, "create", place.path)
             adopt_umask(call)
@@ -53,7 +53,7 @@ class Entries:
         kind = stat.S_IFMT(mode & 0xFFFF)
         if kind not in (0, stat.S_IFREG, stat.S_IFIFO):
             raise error(errno.EPERM)
-        with self._paths.named(call, folder, address, follow=False) as place:
+        with self._paths.entry(call, folder, address) as place:
             self._require_new_file(call, "create", place)
             adopt_umask(call)
             os.mknod(place.name, kind | mode & PLAIN_MODE, dir_fd=place.parent())
@@ -61,18 +61,18 @@ class Entries:
 
     def _make_symlink(self, call: Call, target: int, folder: int, address: int, *_: int) -> None:
         text = call.read_text(target)
-        with self._paths.named(call, folder, address, follow=False) as place:
+        with self._paths.entry(call, folder, address) as place:
             self._require_new_file(call, "symlink", place)
             os.symlink(text, place.name, dir_fd=place.parent())
             self._made(call, place)
 
     def _remove(self, call: Call, folder: int, address: int, flags: int, *_: int) -> None:
-        with self._paths.named(call, folder, address, follow=False) as place:
+        with self._paths.entry(call, folder, address) as place:
             wants_folder = bool(flags & _AT_REMOVEDIR)
             if is_folder(place.existing()) != wants_folder:
                 raise error(errno.ENOTDIR if wants_folder else errno.EISDIR)
-            if place.ends_in_dots:
-                raise error(errno.EINVAL)
+            if place.final_dots:
+                raise error(errno.EINVAL if place.final_dots == "." else errno.ENOTEMPTY)
             self._access.require(call, "delete", place.path)
             (os.rmdir if wants_folder else os.unlink)(place.name, dir_fd=place.parent())
             self._access.note_removed(place.path)
@@ -85,7 +85,7 @@ class Entries:
         follow = bool(flags & _AT_SYMLINK_FOLLOW)
         with (
             self._paths.named(call, old_folder, old, follow=follow) as source,
-            self._paths.named(call, new_folder, new, follow=False) as destination,
+            self._paths.entry(call, new_folder, new) as destination,
         ):
             status = os.fstat(source.existing())
             self._require_new_file(call, _making(source), destination)
@@ -104,8 +104,8 @@ class Entries:
         if flags not in (0, _NO_REPLACE, _EXCHANGE):
             raise error(errno.EINVAL)
         with (
-            self._paths.named(call, old_folder, old, follow=False) as source,
-            self._paths.named(call, new_folder, new, follow=False) as destination,
+            self._paths.entry(call, old_folder, old) as source,
+            self._paths.entry(call, new_folder, new) as destination,
         ):
             moves = [(source, destination), (destination, source)][: 2 if flags == _EXCHANGE else 1]
             if flags == _NO_REPLACE:
@@ -122,7 +122,7 @@ class Entries:
     def _require_move(self, call: Call, source: Place, destination: Place) -> None:
         if not is_folder(source.existing()) and destination.wants_folder:
             raise error(errno.ENOTDIR)
-        if source.ends_in_dots or destination.ends_in_dots:
+        if source.final_dots or destination.final_dots:
             raise error(errno.EBUSY)
         destination.parent()
         self._access.require(call, "rename", source.path)
@@ -135,7 +135,7 @@ class Entries:
         moved_folder = is_folder(source.existing())
         self._access.note_created(destination.path)
         if moved_folder:
-            self._access.note_folder_arrived(destination.path)
+            self._access.note_folder_moved(source.path, destination.path)
         self._ledger.moved(source.path, destination.path, is_folder=moved_folder)
 
     def _require_new_file(self, call: Call, action: str, place: Place) -> None:

@@ -6,6 +6,7 @@ The keeper only waits. When the host or the broker ends, by SIGKILL too, it kill
 and removes the private folders. If the keeper is killed, the broker does the same.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import fcntl
 import marshal
@@ -31,6 +32,9 @@ def main(settings_fd: int) -> NoReturn:
         _become_broker(settings, keeper)
     for fd in (*settings["worker_fds"], *settings["broker_fds"].values()):
         os.close(fd)
+    # A signal to the whole tree must leave someone to clean up.
+    for signum in (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP):
+        _signal.signal(signum, _signal.SIG_IGN)
     endings = select.poll()
     for fd in (libc.pidfd_open(broker), *settings["lifelines"]):
         endings.register(fd, select.POLLIN)
@@ -63,6 +67,7 @@ def _become_broker(settings: Settings, keeper: int) -> NoReturn:
 
 def _become_worker(settings: Settings, provider: Provider, handoff: int) -> NoReturn:
     try:
+        libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)
         wanted = (0, *settings["worker_fds"], handoff)
         copies = [fcntl.fcntl(fd, fcntl.F_DUPFD, HANDOFF_FD + 1) for fd in wanted]
         for number, fd in enumerate(copies):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.disk import Ledger
+from pysb_kernel.broker.folders import SHARED_MEMORY
 from pysb_kernel.broker.gauge import Board
 from pysb_kernel.broker.loop import Loop, Timer
 from pysb_kernel.broker.opening import Handlers
@@ -23,6 +24,8 @@ SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.01, 0.1
 _FASTEST_GROWTH = 8e9
 _RESCAN_SECONDS = 1.0
 _FALLOCATE_FREES = 0x02 | 0x08
+#: For each limit, where the files lie that count towards it.
+_FILLED = {"max-disk": "/", "max-memory": f"{SHARED_MEMORY}/"}
 
 
 class Limits:
@@ -60,8 +63,8 @@ class Limits:
         self._timer = self._loop.call_later(SHORTEST_INTERVAL, self._sample)
 
     def clear_breach(self) -> None:
-        if self._breach and self._breach[0] == "max-disk":
-            self._ledger.remove_private_files_of(self._breach[1])
+        if self._breach and self._breach[0] in _FILLED:
+            self._ledger.remove_private_files_of(self._breach[1], _FILLED[self._breach[0]])
             self._disk_used = self._ledger.used((), 0)
         self._breach = None
         self.changed()
@@ -123,9 +126,9 @@ class Limits:
         limits = self._access.rules.limits
         running = self._current()
         memory_limit, disk_limit = limits["memory"] or float("inf"), limits["disk"]
-        memory = _memory(running, memory_limit)
-        self._publish(running, memory)
         disk_before, self._disk_used = self._disk_used, self._ledger.used(running, disk_limit)
+        memory = _memory(running, self._ledger.in_memory, memory_limit)
+        self._publish(running, memory)
         threads = sum(stat.threads for stat in running.values())
         if memory > memory_limit:
             self._breached("max-memory", f"{_passed(memory, memory_limit)} of memory")
@@ -161,18 +164,23 @@ def _passed(used: float, limit: float) -> str:
     return f"it used {used / 1e6:,.0f} MB, and may use {limit / 1e6:,.0f} MB"
 
 
-def _memory(running: Mapping[int, Stat], limit: float) -> int:
-    """Private and shared memory, in RAM or swap. Mapped files, which Linux can drop, are free."""
+def _memory(running: Mapping[int, Stat], in_files: int, limit: float) -> int:
+    """Private and shared memory, in RAM or swap. Mapped files, which Linux can drop, are free.
+
+    `in_files` is the size of the worker's shared memory that has a descriptor or a name.
+    """
     threads = [procfs.live_thread(pid) if s.state == "Z" else pid for pid, s in running.items()]
-    statuses = (procfs.fields(f"{tid}/status") for tid in threads)
-    sizes = [procfs.kilobytes(s, "RssAnon", "RssShmem", "VmSwap", "VmPTE") for s in statuses]
-    largest = max(sizes, default=0)
-    if sum(sizes) <= limit or largest > limit:
-        return largest if largest > limit else sum(sizes)
+    statuses = [procfs.fields(f"{tid}/status") for tid in threads]
+    private = [procfs.kilobytes(status, "RssAnon", "VmSwap", "VmPTE") for status in statuses]
+    shared = [procfs.kilobytes(status, "RssShmem") for status in statuses]
+    least = max(private, default=0) + max([in_files, *shared])
+    most = sum(private) + max(in_files, sum(shared))
+    if least > limit or most <= limit:
+        return least if least > limit else most
     # Forked processes share pages. Counting each page once is slow, so it is done only now.
-    shares = (procfs.fields(f"{tid}/smaps_rollup") for tid in threads)
-    counted = (
-        procfs.kilobytes(share, "Pss_Anon", "Pss_Shmem", "SwapPss") if "Pss" in share else size
-        for share, size in zip(shares, sizes, strict=True)
-    )
-    return max(largest, sum(counted))
+    for index, tid in enumerate(threads):
+        if "Pss" in (share := procfs.fields(f"{tid}/smaps_rollup")):
+            tables = procfs.kilobytes(statuses[index], "VmPTE")
+            private[index] = procfs.kilobytes(share, "Pss_Anon", "SwapPss") + tables
+            shared[index] = procfs.kilobytes(share, "Pss_Shmem")
+    return max(least, sum(private) + max(in_files, sum(shared)))

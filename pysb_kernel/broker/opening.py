@@ -65,9 +65,11 @@ class Opening:
         if not changes and path in self._made_up:
             _give(call, _file_of(self._made_up[path]), flags)
             return
-        follow = path.endswith("/") or not (
-            flags & os.O_NOFOLLOW or flags & _EXCLUSIVE == _EXCLUSIVE
-        )
+        follow = not (flags & os.O_NOFOLLOW or flags & _EXCLUSIVE == _EXCLUSIVE)
+        if path.endswith("/"):
+            if flags & os.O_CREAT:
+                raise error(errno.EISDIR)
+            follow = True
         with self._paths.find(call, path, follow=follow) as place:
             if place.fd is None:
                 self._create(call, place, flags, mode)
@@ -81,8 +83,6 @@ class Opening:
     def _create(self, call: Call, place: Place, flags: int, mode: int) -> None:
         if not flags & os.O_CREAT:
             raise error(errno.ENOENT)
-        if place.wants_folder:
-            raise error(errno.EISDIR)
         place.vacant()
         self._access.require(call, "create", place.path)
         adopt_umask(call)

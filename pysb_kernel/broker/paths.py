@@ -43,11 +43,13 @@ def pin(real_path: str, follow: bool = True) -> int | None:
 class Place:
     """A real path and, if there is a file, a pin on it. Use it in a `with`."""
 
-    __slots__ = ("_parent", "ends_in_dots", "fd", "held_mode", "path", "wants_folder")
+    __slots__ = ("_parent", "fd", "final_dots", "held_mode", "path", "wants_folder")
 
     def __init__(self, path: str, fd: int | None) -> None:
         self.path, self.fd = path, fd
-        self.wants_folder = self.ends_in_dots = False
+        self.wants_folder = False
+        #: "." or "..", if the path as given ended so.
+        self.final_dots = ""
         #: For a pipe or a deleted file, which has no path: how the worker has it open.
         self.held_mode: int | None = None
         self._parent: int | None = None
@@ -73,6 +75,8 @@ class Place:
     def existing(self) -> int:
         if self.fd is None:
             raise error(errno.ENOENT)
+        if self.wants_folder and not is_folder(self.fd):
+            raise error(errno.ENOTDIR)
         return self.fd
 
     def parent(self) -> int:
@@ -109,11 +113,13 @@ class Paths:
         return f"{base}/{text}"
 
     def named(self, call: Call, folder_fd: int, address: int, *, follow: bool) -> Place:
-        """Find what a path argument names, for a call that will change something."""
-        path = self.absolute(call, folder_fd, call.read_text(address))
-        if not call.is_waiting():
-            raise error(errno.ESRCH)
-        return self.find(call, path, follow=follow)
+        """Find the file that a path argument names. A final slash always follows a symlink."""
+        path = self._argument(call, folder_fd, address)
+        return self.find(call, path, follow=follow or path.endswith("/"))
+
+    def entry(self, call: Call, folder_fd: int, address: int) -> Place:
+        """Find the name in a folder that a call makes, removes or moves."""
+        return self.find(call, self._argument(call, folder_fd, address), follow=False)
 
     def find(self, call: Call, path: str, *, follow: bool) -> Place:
         is_plain = not ("/./" in path or "/../" in path or "//" in path)
@@ -124,11 +130,9 @@ class Paths:
                 if failure.errno != errno.ELOOP:
                     raise
         place = self._walk(call, path, follow)
-        place.ends_in_dots = path.rstrip("/").endswith(("/.", "/.."))
+        last = path.rstrip("/").rpartition("/")[2]
+        place.final_dots = last if last in (".", "..") else ""
         place.wants_folder = path.endswith("/")
-        if place.wants_folder and place.fd is not None and not is_folder(place.fd):
-            os.close(place.fd)
-            raise error(errno.ENOTDIR)
         return place
 
     def of_descriptor(self, call: Call, fd: int) -> Place:
@@ -137,6 +141,12 @@ class Paths:
             return _behind_link(f"/proc/{call.tid}/{'cwd' if fd == AT_FDCWD else f'fd/{fd}'}")
         except FileNotFoundError:
             raise error(errno.EBADF) from None
+
+    def _argument(self, call: Call, folder_fd: int, address: int) -> str:
+        path = self.absolute(call, folder_fd, call.read_text(address))
+        if not call.is_waiting():  # Then the path may have come from a new owner of the pid.
+            raise error(errno.ESRCH)
+        return path
 
     def _walk(self, call: Call, path: str, follow: bool) -> Place:
         """Resolve one name at a time, as the kernel would for the caller."""
@@ -163,7 +173,7 @@ class Paths:
                 raise error(errno.ELOOP)
             if owner := process_in(here):
                 if not self._processes.is_running(owner):
-                    return Place(here, pin(here, follow=False))
+                    raise error(errno.EACCES)
                 if not pending:
                     return _behind_link(here)
             target = os.readlink(here)
@@ -206,6 +216,8 @@ def _behind_link(link: str) -> Place:
             return Place(path, os.dup(pinned.existing()))
         if path.startswith("/") and status.st_nlink and _is_at(path, status):
             return Place(path, os.dup(pinned.existing()))
+        if "/fd/" not in link:
+            raise error(errno.ENOENT)
         info = procfs.fields(link.removeprefix("/proc/").replace("/fd/", "/fdinfo/"))
         flags = int(info.get("flags", "0"), 8)
         if info.get("ino") != str(status.st_ino) or flags & os.O_PATH:

@@ -5,12 +5,15 @@ import os
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
+# Any other error must not pass for a process that has gone.
+_UNSEEN = (FileNotFoundError, ProcessLookupError, PermissionError)
+
 
 def read(path: str) -> bytes:
     try:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
             return file.readall()
-    except OSError:
+    except _UNSEEN:
         return b""
 
 
@@ -18,7 +21,7 @@ def numbered(path: str) -> list[int]:
     """The threads or descriptors in a folder."""
     try:
         return [int(name) for name in os.listdir(f"/proc/{path}")]
-    except OSError:
+    except _UNSEEN:
         return []
 
 

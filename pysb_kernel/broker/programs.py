@@ -39,7 +39,7 @@ class Programs:
             "execve": lambda call, path, *_: self._execute(call, AT_FDCWD, path, 0, 0, 0),
             "kill": self._kill,
             "pidfd_send_signal": self._signal_by_descriptor,
-            "setpgid": self._join_group,
+            "setpgid": self._change_group,
             "fcntl": self._set_owner,
             "rt_sigaction": _restart_after_sigchld,
             "setpriority": self._if_one_process(os.PRIO_PROCESS),
@@ -111,10 +111,19 @@ class Programs:
         os.kill(int(pid), as_int(signum))
         call.succeed()
 
-    def _join_group(self, call: Call, _pid: int, group: int, *_: int) -> None:
-        """By leaving a stopped group again, a process could have the kernel hang it up."""
-        if self._processes.parked and self._members(self._group(call, as_int(group)))[1]:
-            raise error(errno.EPERM)
+    def _change_group(self, call: Call, pid: int, group: int, *_: int) -> None:
+        """Linux hangs up a stopped group when its last member with a parent outside it ends.
+
+        So no process joins a group that has a parked member, or leaves a child behind in one.
+        """
+        if self._processes.parked:
+            pid, group = as_int(pid), as_int(group)
+            mover = self._processes.outer_id(pid) if pid else int(call.status("Tgid"))
+            self._require_running(mover)
+            joins = group and self._members(self._group(call, group))[1]
+            has_child = any(stat.parent == mover for stat in self._processes.everyone().values())
+            if joins or (has_child and self._members(os.getpgid(mover))[1]):
+                raise error(errno.EPERM)
         call.proceed()
 
     def _set_owner(self, call: Call, _fd: int, command: int, owner: int, *_: int) -> None:

@@ -5,6 +5,7 @@ import errno
 import os
 import resource
 import struct
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from pysb_kernel.broker.entries import Entries
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
 from pysb_kernel.broker.gauge import Board
 from pysb_kernel.broker.inet import NAME_FILES, Inet
+from pysb_kernel.broker.inet_probes import is_client_probe
 from pysb_kernel.broker.limits import Limits
 from pysb_kernel.broker.link import Link
 from pysb_kernel.broker.loop import Loop
@@ -153,9 +155,16 @@ class Broker:
             self._hold(call, refused)
         except (ValueError, OverflowError):
             call.fail(errno.EINVAL)
+        except Exception:
+            # A fault of ours refuses this call. It need not cost the notebook its variables.
+            sys.excepthook(*sys.exc_info())
+            call.fail(errno.EIO)
 
     def _hold(self, call: Call, refused: Refused) -> None:
         refusal, code, may_be_allowed = refused.refusal, refused.code, refused.may_be_allowed
+        if is_client_probe(call, refusal.target):
+            call.fail(code)
+            return
 
         def resume(allowed: bool | None) -> None:
             if allowed and may_be_allowed:

@@ -145,7 +145,8 @@ class Call:
 
     def _add(self, fd: int, flags: int, number: int, close_on_exec: bool) -> int:
         request = _pack_descriptor(self.id, flags, fd, number, os.O_CLOEXEC * close_on_exec)
-        return ioctl(self._listener, _ADD_FD, bytearray(request))
+        number_there: int = ioctl(self._listener, _ADD_FD, bytearray(request))
+        return number_there
 
 
 class Listener:
