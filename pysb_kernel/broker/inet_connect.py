@@ -6,11 +6,11 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from pysb_kernel.broker import procfs
 from pysb_kernel.broker.inet_address import Endpoint
 from pysb_kernel.broker.inet_calls import Wait, at_once, timeout_of
 from pysb_kernel.broker.inet_copies import Context
 from pysb_kernel.broker.inet_meeting import Meeting, begin_connect
+from pysb_kernel.broker.inet_probes import is_pip
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.wire.frames import Message
 from pysb_providers.linux.notify import Call
@@ -118,7 +118,7 @@ class Connecting:
         """pip would learn of its second host only after the first was allowed: offer both."""
         link = self._context.link
         refused_index = code == errno.EACCES and self._destination == _PYPI
-        if refused_index and _is_pip(self._tid) and (also := link.objection_to(_PYPI_FILES)):
+        if refused_index and is_pip(self._tid) and (also := link.objection_to(_PYPI_FILES)):
             also = also._replace(detail="The packages that pypi.org lists are kept there.")
             link.show(also, lambda: self._fail(code))
         else:
@@ -162,8 +162,3 @@ class Connecting:
         told = self._blocks and self._wait.call is not None
         self._on_end(not code, told)
         self._wait.end(code or (0 if self._blocks else errno.EINPROGRESS))
-
-
-def _is_pip(tid: int) -> bool:
-    words = procfs.read(f"{tid}/cmdline").split(b"\0")[:4]
-    return any(os.path.basename(word).startswith((b"pip", b"__pip-runner__")) for word in words)

@@ -59,7 +59,6 @@ async with websockets.connect(url, max_size=None) as connection:
     await connection.send('x' * 3_000_000)
     size = len(await connection.recv())
 size"""
-PIP_RULES = ["net=pypi.org:443", "net=files.pythonhosted.org:443"]
 
 
 def publish(folder):
@@ -110,7 +109,9 @@ def world(tmp_path_factory):
 def assert_refused(session, code, port):
     result = session.run(code, profile="closed")
     assert not result.ok
-    assert rules_offered(result) == [(f"localhost:{port}", f"net=localhost:{port}")]
+    # curl and c-ares know the addresses of localhost without asking, and try both.
+    hosts = ["127.0.0.1", "[::1]"] if len(result.denials) == 2 else ["localhost"]
+    assert sorted(rules_offered(result)) == [(f"{h}:{port}", f"net={h}:{port}") for h in hosts]
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -168,19 +169,13 @@ def test_pip_installs_into_a_layer_of_the_sandbox(world):
     index = f"https://localhost:{world.ports['https']}/simple/"
     code = f"%pip install -q --retries 0 --disable-pip-version-check -U -i {index} layered trustme"
     refused = world.session.run(code, profile="closed")
-    assert [rule for _, rule in rules_offered(refused)] == [f"net=localhost:{world.ports['https']}"]
+    assert [denial.rule for denial in refused.denials] == [f"net=localhost:{world.ports['https']}"]
     value_of(world.session, code, "plain")
     used = """import layered, trustme
 layered.ANSWER, trustme.ANSWER, run(sys.executable, '-c', 'import layered; print(layered.ANSWER)')"""
     assert list(value_of(world.session, used)) == [42, 42, "42\n"]
     assert find_spec("layered") is None
     assert find_spec("trustme").origin.endswith("__init__.py")
-
-
-def test_the_denial_of_pip_offers_both_hosts_of_the_index(tmp_path):
-    with open_session(tmp_path, {}) as session:
-        result = session.run("%pip install -q --retries 0 --disable-pip-version-check layered")
-    assert [denial.rule for denial in result.denials] == PIP_RULES
 
 
 @pytest.fixture

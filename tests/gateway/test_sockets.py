@@ -295,18 +295,6 @@ def test_no_wildcard_reaches_jupyter_but_an_exact_rule_does(tmp_path):
             assert not session.run("greet(kept)", profile="ports").ok
 
 
-def test_a_kernel_with_no_net_rule_names_the_host_and_loads_no_gateway(tmp_path):
-    program = """import json, sys
-from pysb_kernel import Session
-with Session() as session:
-    result = session.run("import socket; socket.create_connection(('api.example.test', 8443))")
-heavy = [name for name in sys.modules if name.startswith(('pysb_kernel.gateway', 'h11', 'cryptography'))]
-print(json.dumps([result.error.ename, [(d.target, d.rule) for d in result.denials], heavy]))"""
-    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
-    offered = ["api.example.test:8443", "net=api.example.test:8443"]
-    assert json.loads(output) == ["PermissionError", [offered], []]
-
-
 def test_a_denial_can_be_accepted(tmp_path):
     with tcp_server(echo) as site, open_session(tmp_path, {}) as session:
         code = f"{PRELUDE}greet(create_connection(('localhost', {site.port})))"

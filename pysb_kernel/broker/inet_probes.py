@@ -1,0 +1,24 @@
+"""What network tools try by themselves and do well without. Refusing it shows no denial."""
+
+import os
+
+from pysb_kernel.broker import procfs
+from pysb_providers.linux.notify import Call
+from pysb_providers.linux.numbers import native
+
+# pip describes the machine to its index: the distribution, and the version of Rust.
+_PIP_PROBES = ("/etc", "/etc/xdg/pip/pip.conf")
+_PIP = (b"pip", b"__pip-runner__.py")
+_RUST = ("rustc", "rustup")
+
+
+def is_pip(tid: int) -> bool:
+    words = procfs.read(f"{tid}/cmdline").split(b"\0")[:4]
+    return any(os.path.basename(word).rstrip(b"0123456789.") in _PIP for word in words)
+
+
+def is_client_probe(call: Call, target: str) -> bool:
+    # The c-ares resolver watches /etc for a new resolv.conf.
+    if target == "/etc" and call.number == native().numbers["inotify_add_watch"]:
+        return True
+    return (target in _PIP_PROBES or os.path.basename(target) in _RUST) and is_pip(call.tid)
