@@ -13,7 +13,7 @@ from pysb_kernel.policy.network import Secret
 _MAX_BASIC_FORMS = 256
 
 
-class MissingSecret(Exception):
+class MissingSecret(ValueError):
     """The host has no usable value for a secret of the profile."""
 
 

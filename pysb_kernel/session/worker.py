@@ -19,6 +19,7 @@ from pysb_kernel.session.budgets import raised_limit
 from pysb_kernel.session.launch import Launched
 from pysb_kernel.session.outlet import Outlet
 from pysb_kernel.session.process import Process, WorkerLost
+from pysb_kernel.session.requests import CellError
 from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.wire.frames import Buffer, Frame, Message
 
@@ -117,7 +118,10 @@ class Worker:
     def _tell(self, profile: Profile) -> None:
         environ = worker_environment(profile, self._services.environ)
         if self._gateway:
-            environ |= self._gateway.environment(profile)
+            try:
+                environ |= self._gateway.environment(profile)
+            except ValueError as missing:
+                raise CellError("MissingSecret", str(missing)) from None
         self.process.told = profile
         self.process.link.send(
             {
