@@ -130,9 +130,7 @@ class Authority:
         """Return `profile` with each `key=value` added, or raise RuleRefused."""
         if rules and (reason := self._why_no_rules(self.pinned)):
             raise RuleRefused(reason)
-        for rule in rules:
-            profile = self._with_rule(profile, rule)
-        return profile
+        return self._with_rules(profile, rules)
 
     def grant(self, profile_name: str, rule: str) -> None:
         """Add a rule to a profile until the session ends."""
@@ -225,9 +223,12 @@ class Authority:
         self._chosen.clear()
         self._selected.clear()
 
-    def _named(self, name: str) -> Profile:
+    def _check_known(self, name: str) -> None:
         if name not in self.names():
             raise RuleRefused(self._resolver.no_such_profile(name))
+
+    def _named(self, name: str) -> Profile:
+        self._check_known(name)
         return self.default() if name == self._resolver.default else self.choose(name)
 
     def _granted(self, name: str) -> list[str]:
@@ -237,27 +238,35 @@ class Authority:
 
     def _effective(self, name: str, profile: Profile, cache_key: str) -> Profile:
         if cache_key not in self._chosen:
-            for rule in self._granted(name):
-                try:
-                    profile = self._with_rule(profile, rule)
-                except RuleRefused:
-                    continue  # A file has changed since it was granted, and now forbids it.
-            self._chosen[cache_key] = profile
+            self._chosen[cache_key] = self._with_grants(profile, self._granted(name))
         return self._chosen[cache_key]
 
-    def _with_rule(self, profile: Profile, text: str) -> Profile:
-        if text.startswith(SELECT):
-            self._named(text.removeprefix(SELECT))
-            return profile
-        rule = parse_rule(text, self._finder.folder)
-        wider = widened(profile, rule)
+    def _with_grants(self, profile: Profile, grants: Sequence[str]) -> Profile:
+        """Leave out each grant that a file has come to forbid."""
+        try:
+            return self._with_rules(profile, grants)
+        except RuleRefused:
+            if len(grants) == 1:
+                return profile
+        half = len(grants) // 2
+        return self._with_grants(self._with_grants(profile, grants[:half]), grants[half:])
+
+    def _with_rules(self, profile: Profile, texts: Sequence[str]) -> Profile:
+        rules = []
+        for text in texts:
+            if text.startswith(SELECT):
+                self._check_known(text.removeprefix(SELECT))
+            else:
+                rules.append(parse_rule(text, self._finder.folder))
+        wider = widened(profile, *rules)
         if wider is profile:
             return profile
         for ceiling in self._resolver.ceilings:
             if beyond := breach(wider, ceiling):
-                reason = f"it would let a cell {printable(beyond)}"
-                raise RuleRefused(f"{quoted(text)} is past the ceiling: {reason}.")
-        return self._resolver.under_ceiling(wider) if rule.key.name == "net" else wider
+                raise RuleRefused(
+                    f"That is past the ceiling: it would let a cell {printable(beyond)}."
+                )
+        return wider if wider.net is profile.net else self._resolver.under_ceiling(wider)
 
     def _why_no_rules(self, pinned: bool) -> str | None:
         for catalogue in self._setup.catalogues:

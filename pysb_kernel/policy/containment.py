@@ -1,6 +1,7 @@
 """Whether one profile lies within another, and the widest profile that lies within two."""
 
 from dataclasses import asdict
+from functools import lru_cache
 
 from pysb_kernel.policy import network
 from pysb_kernel.policy.profile import OUTPUTS, STATES, Limits, Profile
@@ -11,6 +12,7 @@ def within(inner: Profile, outer: Profile) -> bool:
     return breach(inner, outer) is None
 
 
+@lru_cache(maxsize=32)
 def breach(inner: Profile, outer: Profile) -> str | None:
     """Name something that `inner` lets a cell do and `outer` does not, as a verb phrase."""
     language = inner.language.breach(outer.language)

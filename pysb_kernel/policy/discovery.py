@@ -13,7 +13,7 @@ from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.formats.loader import load, parse
 from pysb_kernel.policy.formats.source import Source, read_source
 from pysb_kernel.policy.places import FILE_NAMES, SYSTEM_FOLDER, config_folder
-from pysb_kernel.policy.protected import is_profile_name
+from pysb_kernel.policy.protected import is_profile_in
 
 if TYPE_CHECKING:
     from pysb_kernel.policy.trust import TrustRecord
@@ -168,10 +168,8 @@ class Finder:
         record = self.record(real)
         watch.note(record.path)
         approvals = record.read()
-        if not approvals and not is_profile_name(os.path.basename(real)):
-            message = (
-                "This is a link to another kind of file. Remove it, or run `pysb-kernel trust`."
-            )
+        if not approvals and not is_profile_in(self.folder, real):
+            message = "This links to some other file. Remove it, or run `pysb-kernel trust`."
             raise ProfileError.at(path, None, message)
         source = read_source(real) or Source(real, "")
         current = [approval for approval in approvals if approval.content == content_hash(source)]

@@ -66,6 +66,8 @@ class FileRules:
 
     def breach(self, other: "FileRules") -> str | None:
         """Name an access that these rules allow and `other` refuses."""
+        if not self.exposed or self is other:
+            return None
         reached = []
         for path in sorted(self.exposed.keys() | other.exposed.keys()):
             level = self.access(path).level

@@ -23,7 +23,8 @@ class GlobSet:
         self._suffixes: dict[str, str] = {}
         self._paths: dict[str, str] = {}
         self._patterns: list[str] = []
-        self._runs: list[tuple[str, list[str]]] = []
+        # By a name that a matching path must hold, so that most are never tried.
+        self._runs: dict[str, list[tuple[str, list[str]]]] = {}
         for glob in sorted(globs):
             self._add(glob)
         self._any_pattern = re.compile("|".join(map(fnmatch.translate, self._patterns)) or "(?!)")
@@ -33,7 +34,9 @@ class GlobSet:
         if glob.startswith("/") and not _MAGIC.search(glob):
             self._paths["/".join(parts)] = glob
         elif "/" in glob:
-            self._runs.append((glob, parts if glob.startswith("/") else ["**", *parts]))
+            needed = next((part for part in reversed(parts) if not _MAGIC.search(part)), "")
+            pattern = parts if glob.startswith("/") else ["**", *parts]
+            self._runs.setdefault(needed, []).append((glob, pattern))
         elif not _MAGIC.search(glob):
             self._names[glob] = glob
         elif glob.startswith("*.") and not _MAGIC.search(glob[1:]):
@@ -50,7 +53,7 @@ class GlobSet:
             for end in range(len(parts) + 1):
                 if glob := self._paths.get("/".join(parts[:end])):
                     return glob
-        for glob, pattern in self._runs:
+        for glob, pattern in (run for name in ("", *parts) for run in self._runs.get(name, ())):
             if glob.startswith("/"):
                 if _match_ends(pattern, parts) or _spans_folders(glob, parts):
                     return glob

@@ -97,6 +97,11 @@ def is_profile_name(name: str) -> bool:
     return name == "sandbox.yaml" or name.endswith(".py-sandboxes")
 
 
+def is_profile_in(folder: str, real_path: str) -> bool:
+    """Whether this is a profile file that came with the notebook, and not some other file."""
+    return lies_in(real_path, {folder}) and is_profile_name(os.path.basename(real_path))
+
+
 def lies_in(path: str, trees: Container[str]) -> bool:
     while path:
         if path in trees:

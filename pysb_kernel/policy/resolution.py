@@ -97,8 +97,8 @@ class Resolver:
 
     @cached_property
     def _named(self) -> frozenset[str]:
-        targets = [one.targets for one in self.setup.catalogues]
-        return frozenset(path for paths in targets for pair in paths.items() for path in pair)
+        targets = (target for one in self.setup.catalogues for target in one.targets)
+        return frozenset(path for target in targets for path in target)
 
 
 def with_dotfiles_of(bound: Profile, profile: Profile) -> Profile:

@@ -17,7 +17,7 @@ from pysb_kernel.policy.formats.source import Source, decode
 from pysb_kernel.policy.places import FILE_NAMES, state_folder
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.trust import Approval, content_hash, digest_of
-from pysb_kernel.policy.widening import Rule, parse_rule, widened
+from pysb_kernel.policy.widening import extend, parse_rule
 from pysb_kernel.policy.wording import printable, quoted
 
 
@@ -103,7 +103,7 @@ def _plan(finder: Finder, name: str, texts: Sequence[str]) -> _Edit:
     parsed = [parse_rule(text, finder.folder) for text in texts if not text.startswith("profile=")]
     if unknown := {name, *selected} - set(old.names):
         raise RuleRefused(f"{quoted(min(unknown))} is not a profile of {printable(before.path)}.")
-    rules, expected = _needed(old.profile(name), parsed)
+    expected, rules = extend(old.profile(name), parsed)
     try:
         for one in dict.fromkeys([*selected, *([name] if rules else [])]):
             after = declare(after, old, one)
@@ -115,21 +115,12 @@ def _plan(finder: Finder, name: str, texts: Sequence[str]) -> _Edit:
     return _Edit(setup, before, after, new)
 
 
-def _needed(profile: Profile, rules: Sequence[Rule]) -> tuple[list[Rule], Profile]:
-    """Return the rules that add something, and the profile with them."""
-    needed = []
-    for rule in rules:
-        if (wider := widened(profile, rule)) is not profile:
-            needed.append(rule)
-            profile = wider
-    return needed, profile
-
-
 def _verify(old: Catalogue, new: Catalogue, expected: Profile) -> None:
     """Check that the new text means the old one plus the rules, no more and no less."""
     actual = new.profile(expected.name)
     includes = [list(one.document.sources.items())[1:] for one in (old, new)]
-    unmoved = all(new.targets.get(named, real) == real for named, real in old.targets.items())
+    named = {path.named for path in old.targets}
+    unmoved = all(path in old.targets for path in new.targets if path.named in named)
     if not (within(actual, expected) and within(expected, actual) and unmoved) or (
         includes[0] != includes[1]
     ):

@@ -34,7 +34,7 @@ def digest_of(catalogue: Catalogue) -> str:
     """Bind the file's real path, its content and includes, and where its exposed paths lead."""
     sources = catalogue.document.sources
     contents = [[path, source and content_hash(source)] for path, source in sources.items()]
-    return _hash([catalogue.context.folder, contents, sorted(catalogue.targets.items())])
+    return _hash([catalogue.context.folder, contents, sorted(catalogue.targets)])
 
 
 def _hash(value: object) -> str:

@@ -1,6 +1,7 @@
 """Adding an accepted rule to a profile. Its value is literal: nothing in it is expanded."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -52,12 +53,31 @@ def parse_rule(rule: str, folder: str) -> Rule:
     return Rule(key, value, key.type.show(value))
 
 
-def widened(profile: Profile, rule: Rule) -> Profile:
-    """Never narrows: a rule that the profile covers already returns the profile itself."""
+def widened(profile: Profile, *rules: Rule) -> Profile:
+    """Never narrows: rules that the profile covers already return the profile itself."""
+    return extend(profile, rules)[0]
+
+
+def extend(profile: Profile, rules: Sequence[Rule]) -> tuple[Profile, list[Rule]]:
+    """Return the profile with the rules, and those of them that added something."""
+    rules = list({str(rule): rule for rule in rules}.values())
+    needed: list[Rule] = []
+    # Writable paths go first, or a read-only path inside one would narrow it.
+    for key, level in (("expose-rw", WRITE), ("expose-ro", READ)):
+        paths = [r for r in rules if r.key.name == key and _lacks(profile.files, r, level)]
+        if paths:
+            profile = replace(profile, files=_with_paths(profile.files, paths, level))
+            needed += paths
+    for rule in rules:
+        wider = profile if rule.key.name.startswith("expose-") else _with_rule(profile, rule)
+        if wider is not profile:
+            profile = wider
+            needed.append(rule)
+    return profile, needed
+
+
+def _with_rule(profile: Profile, rule: Rule) -> Profile:
     key = rule.key
-    if key.name.startswith("expose-"):
-        files = _with_path(profile.files, rule)
-        return profile if files is profile.files else replace(profile, files=files)
     if key.name == "net":
         return _with_net(profile, rule)
     if key.name == "outputs":
@@ -71,18 +91,20 @@ def widened(profile: Profile, rule: Rule) -> Profile:
     return _with_language(profile, rule)
 
 
-def _with_path(files: FileRules, rule: Rule) -> FileRules:
-    path, level = rule.value, WRITE if rule.key.name == "expose-rw" else READ
-    access = files.access(path)
-    if access.level >= level:
-        return files
+def _lacks(files: FileRules, rule: Rule, level: int) -> bool:
+    access = files.access(rule.value)
     if access.ignored_by:
         raise RuleRefused(
             f"The profile ignores {quoted(access.ignored_by)}, which beats {quoted(str(rule))}."
         )
+    return access.level < level
+
+
+def _with_paths(files: FileRules, rules: Sequence[Rule], level: int) -> FileRules:
+    paths = {rule.value for rule in rules}
     if level == READ:
-        return replace(files, read_only=files.read_only | {path})
-    return replace(files, read_only=files.read_only - {path}, writable=files.writable | {path})
+        return replace(files, read_only=files.read_only | paths)
+    return replace(files, read_only=files.read_only - paths, writable=files.writable | paths)
 
 
 def _with_net(profile: Profile, rule: Rule) -> Profile:

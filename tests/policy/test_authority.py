@@ -248,9 +248,10 @@ class TestCeiling:
         project.set_ceiling(expose_ro="/d")
         authority = project.authority()
         authority.grant("notebook", "expose-ro=/d/a")
-        project.set_ceiling(expose_ro="/e")
+        authority.grant("notebook", "expose-ro=/d/b")
+        project.set_ceiling(expose_ro="/d/b")
         authority.refresh()
-        assert not allows(authority.default(), "read", "/d/a")
+        assert authority.default().files.read_only == {"/d/b"}
 
     def test_the_variable_does_not_lift_the_systems(self, project, monkeypatch):
         monkeypatch.setattr(discovery, "SYSTEM_FOLDER", str(project.outside))
@@ -342,16 +343,17 @@ class TestUntrustedFile:
         )
         assert "hunter2" not in repr(seen)
 
-    def test_a_link_to_another_kind_of_file_is_not_read(self, project):
-        (project.folder / "sandbox.yaml").symlink_to(project.write("hunter2: 1", "../outside/keys"))
-        with pytest.raises(ProfileError, match="link to another kind") as caught:
+    @pytest.mark.parametrize("target", [".env", "../outside/sandbox.yaml"])
+    def test_a_link_to_some_other_file_is_not_read(self, project, target):
+        (project.folder / "sandbox.yaml").symlink_to(project.write("hunter2: 1", target))
+        with pytest.raises(ProfileError, match="links to some other") as caught:
             project.authority().refresh()
         assert "hunter2" not in str(caught.value)
 
     def test_a_trusted_name_that_became_another_file_is_not_read(self, project):
         project.trusted("")
         (project.folder / "sandbox.yaml").unlink()
-        self.test_a_link_to_another_kind_of_file_is_not_read(project)
+        self.test_a_link_to_some_other_file_is_not_read(project, ".env")
 
     def test_describe_shows_what_it_would_grant(self, project):
         project.write('expose-rw=../outside\nenv=A=${TOKEN}\ninclude "~/more"', ".py-sandboxes")

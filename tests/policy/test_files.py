@@ -182,7 +182,9 @@ def test_a_moved_folder_is_judged_with_its_content(project, inside, leaves, arri
 def test_a_decision_does_not_look_at_every_rule():
     def steps(count):
         paths = frozenset(f"/d/{n}" for n in range(count))
-        ignore = frozenset(glob for n in range(count) for glob in (f"*.x{n}", f"k{n}", f"/d/k/{n}"))
+        ignore = frozenset(
+            glob for n in range(count) for glob in (f"*.x{n}", f"k{n}", f"/d/k/{n}", f"/d/k{n}/*.x")
+        )
         judge = FileJudge(Profile("p", FileRules(paths, ignore=ignore)), Protected(), ())
         assert judge.judge("read", "/d/7/a.csv") is None
         events, previous = [], sys.gettrace()

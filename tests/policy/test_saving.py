@@ -187,11 +187,12 @@ def test_a_list_that_an_anchor_shares_is_left_alone(project):
         authority.save("p", ["expose-ro=/d"])
 
 
-def test_line_ends_encoding_mode_and_links_are_kept(project):
+def test_line_ends_encoding_mode_and_links_are_kept(project, capsys):
     real = project.outside / "sandbox.yaml"
     real.write_bytes("profiles:\r\n  p:\r\n".encode("utf-16"))
     real.chmod(0o640)
     (project.folder / "sandbox.yaml").symlink_to(real)
+    project.command(capsys, "trust")
     project.authority().save("p", ["expose-ro=/d"])
     assert (
         real.read_bytes().decode("utf-16")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pysb_kernel.policy.authority import Authority
-from pysb_kernel.policy.errors import RuleRefused
+from pysb_kernel.policy.errors import ProfileError, RuleRefused
 from pysb_kernel.policy.trust import Approval, TrustRecord, content_hash, digest_of
 from tests.support.policy import FOLDER, allows, catalogue_of, one_profile
 
@@ -54,8 +54,9 @@ def test_trust_does_not_travel_with_a_copy_or_a_link(project):
     project.trusted(one_profile({"expose_ro": "/d"}))
     shutil.copy(project.folder / "sandbox.yaml", project.outside)
     (project.home / "sandbox.yaml").symlink_to(project.folder / "sandbox.yaml")
-    for folder in (project.outside, project.home):
-        assert not is_trusted(Authority(folder, project.environ))
+    assert not is_trusted(Authority(project.outside, project.environ))
+    with pytest.raises(ProfileError, match="pysb-kernel trust"):
+        Authority(project.home, project.environ).refresh()
 
 
 def test_only_the_file_that_was_shown_can_be_trusted(project):

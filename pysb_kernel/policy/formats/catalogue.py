@@ -11,9 +11,10 @@ from pysb_kernel.language.rules import LanguageRules, NameRules
 from pysb_kernel.policy.environment import MINIMAL, RESERVED, EnvRules
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.formats import builtin
-from pysb_kernel.policy.formats.document import Declaration, Document, Entry, Problems
+from pysb_kernel.policy.formats.document import Declaration, Document, Entry, Problems, check_total
 from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.formats.keys import KEYS, Key
+from pysb_kernel.policy.formats.values import ExposedPath
 from pysb_kernel.policy.globs import GlobSet, components
 from pysb_kernel.policy.profile import Limits, Profile
 from pysb_kernel.policy.wording import quoted, suggestion
@@ -40,10 +41,9 @@ class Catalogue:
         return list(dict.fromkeys([*self.document.profiles, *builtin.NAMES]))
 
     @cached_property
-    def targets(self) -> Mapping[str, str]:
+    def targets(self) -> frozenset[ExposedPath]:
         """Each exposed path as the file names it, and where it leads."""
-        paths = (entry.value for entry in self.document.entries("expose-ro", "expose-rw"))
-        return {path.named: path.real for path in paths}
+        return frozenset(entry.value for entry in self.document.entries("expose-ro", "expose-rw"))
 
     def entries(self, name: str) -> list[Entry]:
         """Return the profile's entries, the inherited ones first."""
@@ -60,9 +60,12 @@ class Catalogue:
         default = self.document.settings.get("default")
         if default and self.default not in self.names:
             problems.add(default.origin, f"default: {self.no_such_profile(self.default)}")
+        total = 0
         for name, declaration in self.document.profiles.items():
             try:
-                self._check_profile(_by_key(self.entries(name)), problems)
+                entries = self.entries(name)
+                check_total(total := total + len(entries), declaration.origin)
+                self._check_profile(_by_key(entries), problems)
             except _BrokenLineage as broken:
                 if broken.declaration is declaration:
                     problems.add(broken.entry.origin, f"extends: {broken.message}")

@@ -11,6 +11,7 @@ from pysb_kernel.policy.formats.source import Source
 
 MAX_PROBLEMS = 100
 MAX_PROFILES = 256
+MAX_TOTAL_RULES = 200_000
 
 
 class Entry(NamedTuple):
@@ -64,6 +65,14 @@ class Document:
             for entry in declaration.entries:
                 if entry.key in keys and entry.value is not None:
                     yield entry
+
+
+def check_total(rules: int, origin: Origin) -> None:
+    if rules > MAX_TOTAL_RULES:
+        limit = (
+            f"All profiles together may have {MAX_TOTAL_RULES:,} rules, inherited ones included."
+        )
+        raise ProfileError.at(*origin, limit)
 
 
 class Problems:

@@ -8,12 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 from pysb_kernel.policy.errors import Origin, ProfileError
-from pysb_kernel.policy.formats.document import MAX_PROFILES, Declaration, Document, Entry, Problems
+from pysb_kernel.policy.formats.document import (
+    MAX_PROFILES,
+    Declaration,
+    Document,
+    Entry,
+    Problems,
+    check_total,
+)
 from pysb_kernel.policy.formats.expansion import Context, Deferred, literal
 from pysb_kernel.policy.formats.keys import FILE_KEYS, KEYS, Key
 from pysb_kernel.policy.formats.source import MAX_BYTES, Source, read_source
 from pysb_kernel.policy.formats.values import PROVIDERS, profile_name
-from pysb_kernel.policy.protected import is_profile_name, lies_in
+from pysb_kernel.policy.protected import is_profile_in
 from pysb_kernel.policy.wording import printable, quoted, suggestion
 
 MAX_INCLUDES = 32
@@ -93,10 +100,7 @@ class _Reader:
             return None
         if len(sources) + len(self._document.unread) > MAX_INCLUDES:
             raise ProfileError.at(*origin, f"A file may have {MAX_INCLUDES} includes in all.")
-        came_along = lies_in(path, {self._context.folder}) and is_profile_name(
-            os.path.basename(path)
-        )
-        if not (self._context.trusted or came_along):
+        if not (self._context.trusted or is_profile_in(self._context.folder, path)):
             self._document.unread.append(f"include {quoted(name)}")
             return None
         try:
@@ -201,6 +205,7 @@ class _Reader:
 
     def _declare(self) -> None:
         origin = Origin(self._source.path)
+        check_total(len(self._common) * len(self._eval_sets), origin)
         default = "default"
         while default in self._eval_sets:
             default += "_"

@@ -46,8 +46,8 @@ class ValueType:
 
 
 class ExposedPath(NamedTuple):
-    real: str
     named: str
+    real: str
 
 
 class Name(NamedTuple):
@@ -80,9 +80,8 @@ def _check_path(text: str) -> None:
 def _path(text: str, context: Context) -> ExposedPath:
     _check_path(text)
     absolute = context.absolute(text)
-    return ExposedPath(
-        context.real(absolute), "/" + "/".join(components(os.path.normpath(absolute)))
-    )
+    named = "/" + "/".join(components(os.path.normpath(absolute)))
+    return ExposedPath(named, context.real(absolute))
 
 
 def _glob(text: str, context: Context) -> str:

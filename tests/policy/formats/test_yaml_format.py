@@ -108,6 +108,12 @@ def chain(length):
         (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 100}]", "aliases"),
         ("a: &a [*a]", "No anchor"),
         (HEAD + "ignore: " + "${A:-" * 17 + "}" * 17, "nest 16 deep"),
+        (
+            HEAD
+            + f"unenv: [{'a, ' * 1000}]\n"
+            + "".join(f"  q{n}: {{extends: p}}\n" for n in range(250)),
+            "200,000 rules",
+        ),
         (chain(20), "16 profiles long"),
         ("profiles: {a: {extends: b}, b: {extends: a}}", "circle"),
         ("profiles:\n" + "".join(f"  p{n}:\n" for n in range(300)), "256 profiles"),
