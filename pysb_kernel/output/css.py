@@ -4,23 +4,23 @@ import re
 from typing import Any
 
 from pysb_kernel.output import urls
-from pysb_kernel.output.review import Refused, Review
+from pysb_kernel.output.review import Refused, Review, words
 
 Token = Any
 
 _MAX_NESTING = 16
 _STEPS_PER_CHARACTER = 2
 _SIMPLE = re.compile(r"[\w\s#%.,:;!+-]*")  # No function, string or escape: nothing to parse.
-_FUNCTIONS = frozenset(
+_FUNCTIONS = words(
     """rgb rgba hsl hsla hwb lab lch oklab oklch color color-mix light-dark var calc min max clamp
     linear-gradient radial-gradient conic-gradient repeating-linear-gradient
     repeating-radial-gradient repeat minmax fit-content counter counters cubic-bezier steps rect
     inset circle ellipse polygon matrix translate translatex translatey translate3d scale scalex
     scaley rotate skew skewx skewy blur brightness contrast drop-shadow grayscale hue-rotate invert
     opacity saturate sepia not is where has nth-child nth-last-child nth-of-type nth-last-of-type
-    lang dir""".split()
+    lang dir"""
 )
-_ATOMS = frozenset("ident whitespace number percentage dimension hash string".split())
+_ATOMS = words("ident whitespace number percentage dimension hash string")
 _CONDITIONS = ("media", "supports", "container")
 _PAGE = re.compile(r"(?::root|html|body)(?![\w-])")
 

@@ -84,12 +84,12 @@ class OutputFilter:
 
     def _payload(self, review: Review, payload: object, shown: list[Content]) -> Content | None:
         match payload:
-            case {"source": "page", "data": dict(data)}:
-                start = payload.get("start")
+            case {"source": "page", "data": dict(data), **rest}:
+                start = rest.get("start")
                 data = self._bundles.display(review, {"data": data})["data"]
                 return {"source": "page", "data": data, "start": start if type(start) is int else 0}
-            case {"source": "ask_exit"}:
-                return {"source": "ask_exit", "keepkernel": bool(payload.get("keepkernel"))}
+            case {"source": "ask_exit", **rest}:
+                return {"source": "ask_exit", "keepkernel": bool(rest.get("keepkernel"))}
             case dict() if review.level == TRUSTED and _is_passable(payload):
                 return payload
             case {"source": "set_next_input", "text": str(text)}:

@@ -53,10 +53,8 @@ _MARKUP_HEIGHT, _SCRIPT_HEIGHT, _MARGINS = 360, 80, 40
 
 def check(review: Review, mime: str, script: str) -> tuple[str, str]:
     """Run a JavaScript output in a frame, with the `element` that front ends give it."""
-    page = (
-        '<div id="element"></div>'
-        f"<script>Function('element', {_literal(script)})(document.getElementById('element'))</script>"
-    )
+    call = f"Function('element', {_literal(script)})(document.getElementById('element'))"
+    page = f'<div id="element"></div><script>{call}</script>'
     return "text/html", seal(page, _SCRIPT_HEIGHT)
 
 

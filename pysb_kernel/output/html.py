@@ -1,4 +1,4 @@
-"""HTML under `safe`: sent as it is, cleaned and contained, or sealed in a frame if it has script."""
+"""HTML under `safe`: sent as it is, or cleaned and contained, or with script, sealed in a frame."""
 
 import functools
 import hashlib
@@ -70,7 +70,7 @@ def _encodable(text: str) -> str:
 
 @functools.cache
 def _cleaner() -> "nh3.Cleaner":
-    """A browser-grade parser has the last word: it balances the tree and applies the lists again."""
+    """A full HTML parser has the last word: it balances the tree and applies the lists again."""
     import nh3
 
     return nh3.Cleaner(

@@ -1,26 +1,26 @@
-"""plotly figures under `safe`. plotly.js draws them in the page, so they must name nothing to load."""
+"""plotly figures under `safe`. They are drawn in the page, so they must name nothing to load."""
 
 import json
 import re
 from typing import Any
 
 from pysb_kernel.output import css, tex, urls
-from pysb_kernel.output.review import Refused, Review
+from pysb_kernel.output.review import Refused, Review, words
 
 # Maps are missing: they fetch tiles or outlines.
-_TRACES = frozenset(
+_TRACES = words(
     """bar barpolar box candlestick carpet cone contour contourcarpet funnel funnelarea heatmap
     histogram histogram2d histogram2dcontour icicle image indicator isosurface mesh3d ohlc parcats
     parcoords pie quiver sankey scatter scatter3d scattercarpet scattergl scatterpolar
     scatterpolargl scattersmith scatterternary scatterternarygl splom streamtube sunburst surface
-    table treemap violin volume waterfall""".split()
+    table treemap violin volume waterfall"""
 )
 _MAP_TRACE = re.compile(r"choropleth\w*|(?:scatter|density)(?:geo|map)\w*")
-_CONFIG = frozenset(
+_CONFIG = words(
     """autosizable displayModeBar displaylogo doubleClick doubleClickDelay editable edits fillFrame
     locale modeBarButtonsToAdd modeBarButtonsToRemove plotGlPixelRatio responsive scrollZoom
     showAxisDragHandles showAxisRangeEntryBoxes showLink showTips staticPlot
-    toImageButtonOptions""".split()
+    toImageButtonOptions"""
 )
 _OWN_SERVERS = ("https://plot.ly", "https://plotly.com")
 _PARTS = ("data", "layout", "frames", "config")

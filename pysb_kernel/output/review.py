@@ -85,6 +85,10 @@ def is_shallow(value: object) -> bool:
     return False
 
 
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def is_strings(value: object) -> bool:
     return isinstance(value, list) and {str}.issuperset(map(type, value))
 

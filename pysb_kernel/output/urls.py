@@ -1,4 +1,4 @@
-"""The addresses that may stay in an output: links to click, and media that carries its own bytes."""
+"""The addresses that may stay in an output: links to click, and media that holds its own bytes."""
 
 import binascii
 import re

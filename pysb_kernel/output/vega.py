@@ -8,9 +8,9 @@ import re
 from typing import Any
 
 from pysb_kernel.output.bundles import is_plain_embedding
-from pysb_kernel.output.review import Refused, Review
+from pysb_kernel.output.review import Refused, Review, words
 
-_KEYS = frozenset(
+_KEYS = words(
     """$schema aggregate align anchor angle as autosize axis axisX axisY background bandwidth base
     baseline bin bind binned color column columns concat condition config contains continuousHeight
     continuousWidth cornerRadius count data density description detail direction domain domainMax
@@ -22,7 +22,7 @@ _KEYS = frozenset(
     repeat resolve reverse row scale scheme select shape size sort spacing spec stack step stroke
     strokeDash strokeOpacity strokeWidth subtitle text theta tickCount tickMinStep ticks timeUnit
     title titleColor titleFontSize tooltip transform type value values vconcat view views width
-    window x x2 xOffset y y2 yOffset zero""".split()
+    window x x2 xOffset y y2 yOffset zero"""
 )
 # Vega-Lite pastes strings into the expressions that it generates. A tooltip shows a field that is
 # called "image" as one.

@@ -1,47 +1,44 @@
 """The elements and attributes that may appear in the notebook's own page."""
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from pysb_kernel.output.review import words
 
 # None of these has raw text, so markup made of them reads the same to any parser.
-HTML_TAGS = _words(
+HTML_TAGS = words(
     """a abbr address article aside audio b bdi bdo big blockquote br button caption center cite
     code col colgroup dd del details dfn div dl dt em figcaption figure font footer h1 h2 h3 h4 h5
     h6 header hr i img input ins kbd label li mark meter nav ol p pre progress q rp rt ruby s samp
     section small source span strike strong sub summary sup table tbody td tfoot th thead time tr
     tt u ul var video wbr"""
 )
-SVG_TAGS = _words(
+SVG_TAGS = words(
     """svg g defs symbol use path rect circle ellipse line polyline polygon text tspan marker
     clipPath linearGradient radialGradient stop pattern"""
 )
-MATH_TAGS = _words(
+MATH_TAGS = words(
     """math mi mn mo ms mtext mspace mrow mfrac msqrt mroot mstyle mpadded mphantom msub msup
     msubsup munder mover munderover mtable mtr mtd"""
 )
 TAGS = HTML_TAGS | SVG_TAGS | MATH_TAGS
-VOID_TAGS = _words("br col hr img input source wbr")
+VOID_TAGS = words("br col hr img input source wbr")
 
 # An element of a group ends the one before it, with no end tag.
 SIBLINGS = {
-    "p": _words("p"),
-    "li": _words("li p"),
-    "dt": _words("dt dd p"),
-    "dd": _words("dt dd p"),
-    "td": _words("td th p"),
-    "th": _words("td th p"),
-    "tr": _words("td th tr p"),
+    "p": words("p"),
+    "li": words("li p"),
+    "dt": words("dt dd p"),
+    "dd": words("dt dd p"),
+    "td": words("td th p"),
+    "th": words("td th p"),
+    "tr": words("td th tr p"),
 }
 
 # Dropping one of these loses something, so it is reported. Any other unknown tag is only a wrapper.
-LOADING_TAGS = _words("applet base embed frame iframe image link object portal track")
-INTERACTIVE_TAGS = _words(
+LOADING_TAGS = words("applet base embed frame iframe image link object portal track")
+INTERACTIVE_TAGS = words(
     "animate canvas dialog foreignobject form map select set template textarea"
 )
 
-PLAIN_ATTRIBUTES = _words(
+PLAIN_ATTRIBUTES = words(
     """abbr align alt aria-hidden aria-label autoplay bgcolor border cellpadding cellspacing checked
     class color cols colspan controls datetime dir disabled face halign headers height hidden high
     id lang loop low max min muted nowrap open optimum reversed role rowspan rules scope size span
@@ -52,8 +49,8 @@ PLAIN_ATTRIBUTES = _words(
     stroke-linejoin stroke-opacity stroke-width text-anchor transform viewBox x x1 x2 y y1 y2
     display displaystyle mathvariant"""
 )
-PAINT_ATTRIBUTES = _words("fill stroke clip-path marker-start marker-mid marker-end")
-LOADING_ATTRIBUTES = _words(
+PAINT_ATTRIBUTES = words("fill stroke clip-path marker-start marker-mid marker-end")
+LOADING_ATTRIBUTES = words(
     "action background data data-commandlinker-command formaction href ping poster src srcset"
 )
-ATTRIBUTES = PLAIN_ATTRIBUTES | PAINT_ATTRIBUTES | _words("for href name poster src style target")
+ATTRIBUTES = PLAIN_ATTRIBUTES | PAINT_ATTRIBUTES | words("for href name poster src style target")

@@ -3,16 +3,22 @@
 import re
 from typing import Any
 
+from pysb_kernel.output.review import words
+
 _BASE, _CONTROLS, _OUTPUT = (f"@jupyter-widgets/{name}" for name in ("base", "controls", "output"))
 
-_NAMESAKES = """Accordion Audio Box Button Checkbox ColorPicker ColorsInput Combobox Controller
+_NAMESAKES = words(
+    """Accordion Audio Box Button Checkbox ColorPicker ColorsInput Combobox Controller
     ControllerAxis ControllerButton DatePicker Datetime Dropdown FileUpload FloatLogSlider
     FloatRangeSlider FloatSlider FloatText FloatsInput GridBox HBox HTML HTMLMath Image
     IntRangeSlider IntSlider IntText IntsInput Label Password Play RadioButtons Select
     SelectMultiple SelectionRangeSlider SelectionSlider Stack Tab TagsInput Text Textarea Time
-    ToggleButton ToggleButtons VBox Valid Video""".split()
-_STYLED = """Button Checkbox Description HTML HTMLMath Label Progress Slider String Text
-    ToggleButton ToggleButtons""".split()
+    ToggleButton ToggleButtons VBox Valid Video"""
+)
+_STYLED = words(
+    """Button Checkbox Description HTML HTMLMath Label Progress Slider String Text
+    ToggleButton ToggleButtons"""
+)
 
 # Model: its module, and the one view that may draw it. Another would read its state as HTML.
 MODELS: dict[str, tuple[str, str | None, str | None]] = {
@@ -35,8 +41,8 @@ LINK_MODELS = ("LinkModel", "DirectionalLinkModel")
 # Their value is only ever the content of an input or a tag, and is not typeset.
 INPUT_MODELS = ("TextModel", "TextareaModel", "PasswordModel", "ComboboxModel", "TagsInputModel")
 # Shown as text, or typeset.
-TEXT_KEYS = frozenset(
-    "_options_labels allowed_tags options placeholder readout titles tooltip tooltips".split()
+TEXT_KEYS = words(
+    "_options_labels allowed_tags options placeholder readout titles tooltip tooltips"
 )
 IDENTITY_KEYS = ("_model_name", "_model_module", "_view_name", "_view_module")
 

@@ -24,6 +24,7 @@ ARRAY_ITEMS = 20  # What an array or a field counts for against the limit on ite
 
 _MAX_DIMENSIONS = 64
 _MAX_FIELD_DEPTH = 8
+_TITLES = frozenset({str, type(None)})
 _SIMPLE_DTYPE = re.compile(
     r"[<>|](?:[biufcSUV][1-9]\d{0,8}|[mM]8(?:\[(?:[1-9]\d{0,8})?[A-Za-z]{1,2}\])?)", re.ASCII
 )
@@ -45,21 +46,46 @@ def _encode_dtype(writer: Writer, dtype: np.dtype[Any], depth: int = 0) -> Node:
     if dtype.subdtype is not None and dtype.itemsize:
         return ["repeat", _encode_dtype(writer, dtype.base, depth + 1), list(dtype.shape)]
     if dtype.names and dtype.fields and not dtype.hasobject:
-        writer.count(ARRAY_ITEMS * len(dtype.names))
-        fields = [dtype.fields[name] for name in dtype.names]
-        if any(len(field) > 2 for field in fields) or _overlap([f[0] for f in fields], dtype):
-            raise Unencodable("its fields overlap or have titles; repack them")
-        formats = [_encode_dtype(writer, field[0], depth + 1) for field in fields]
-        offsets = [field[1] for field in fields]
-        return ["fields", list(dtype.names), formats, offsets, dtype.itemsize]
+        return _encode_fields(writer, dtype, depth)
     if dtype.hasobject or dtype.isbuiltin == 2 or not _SIMPLE_DTYPE.fullmatch(dtype.str):
         raise Unencodable(f"its dtype, {dtype}, is not plain data; convert it with astype()")
     return dtype.str
 
 
-def _overlap(formats: list[np.dtype[Any]], whole: np.dtype[Any]) -> bool:
+def _encode_fields(writer: Writer, dtype: Any, depth: int) -> Node:
+    writer.count(ARRAY_ITEMS * len(dtype.names))
+    fields = [(*dtype.fields[name], None) for name in dtype.names]
+    titles = [field[2] for field in fields]
+    if _overlaps(dtype) or not _TITLES.issuperset(map(type, titles)):
+        raise Unencodable("its fields overlap, or have titles that are not text; repack them")
+    layout = {
+        "names": list(dtype.names),
+        "titles": titles,
+        "formats": [_encode_dtype(writer, field[0], depth + 1) for field in fields],
+        "offsets": [field[1] for field in fields],
+        "itemsize": dtype.itemsize,
+    }
+    return ["fields", layout, dtype.isalignedstruct]
+
+
+def _build_fields(reader: Reader, sent: dict[str, Node], aligned: bool, depth: int) -> Any:
+    reader.count(ARRAY_ITEMS * len(exactly(list, sent["formats"])))
+    layout: Any = {
+        "names": [exactly(str, name) for name in sent["names"]],
+        "titles": [title if title is None else exactly(str, title) for title in sent["titles"]],
+        "formats": [_build_dtype(reader, part, depth + 1) for part in sent["formats"]],
+        "offsets": integers(sent["offsets"]),
+        "itemsize": exactly(int, sent["itemsize"]),
+    }
+    dtype = np.dtype(layout, align=aligned)
+    if not dtype.names or _overlaps(dtype):
+        raise MalformedValue("the value is damaged: a dtype's fields overlap, or it has none")
+    return dtype
+
+
+def _overlaps(dtype: Any) -> bool:
     """Whether the fields show more bytes than the record holds."""
-    return sum(field.itemsize for field in formats) > whole.itemsize
+    return bool(sum(dtype[name].itemsize for name in dtype.names) > dtype.itemsize)
 
 
 def _build_dtype(reader: Reader, node: Node, depth: int = 0) -> np.dtype[Any]:
@@ -70,15 +96,8 @@ def _build_dtype(reader: Reader, node: Node, depth: int = 0) -> np.dtype[Any]:
             item = _build_dtype(reader, base, depth + 1)
             if 0 < math.prod(_shape(reader, shape)) * item.itemsize <= MAX_BYTES:
                 return np.dtype((item, tuple(shape)))
-        case ["fields", [_, *_] as names, list(parts), list(offsets), int(size)] if (
-            depth < _MAX_FIELD_DEPTH
-        ):
-            reader.count(ARRAY_ITEMS * len(parts))
-            formats = [_build_dtype(reader, part, depth + 1) for part in parts]
-            layout: Any = {"names": names, "formats": formats, "offsets": integers(offsets)}
-            dtype: np.dtype[Any] = np.dtype(layout | {"itemsize": size})
-            if not _overlap(formats, dtype):
-                return dtype
+        case ["fields", dict(layout), bool(aligned)] if depth < _MAX_FIELD_DEPTH:
+            return _build_fields(reader, layout, aligned, depth)
     raise MalformedValue("the value is damaged: an array's dtype is not plain data")
 
 

@@ -52,7 +52,7 @@ class Unencodable(ValueError):
 
 class Writer:
     def __init__(self, encoder_for: Callable[[type], Encoder]) -> None:
-        self._encoder_for = functools.cache(encoder_for)
+        self._encoder_for: Callable[[type], Encoder] = functools.cache(encoder_for)
         self._buffers: list[Buffer] = []
         self._shared = bytearray()
         self._open: set[int] = set()
