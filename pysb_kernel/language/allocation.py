@@ -15,7 +15,7 @@ from typing import Any
 from pysb_kernel.language.meter import METER
 
 _POINTER = 8
-_SMALL = 2**30
+SMALL_INT = 2**30 - 1
 _ITEM_SIZES: dict[Any, int] = {bytes: 1, bytearray: 1} | dict.fromkeys(
     (list, tuple, deque), _POINTER
 )
@@ -39,7 +39,7 @@ def multiply(left: Any, right: Any) -> Operands:
     kind = type(left)
     if kind is float or type(right) is float:
         return left, right
-    if kind is int is type(right) and -_SMALL < left < _SMALL and -_SMALL < right < _SMALL:
+    if kind is int is type(right) and -SMALL_INT < left < SMALL_INT:
         return left, right
     if _are_ints(left, right):
         METER.allocate((int.bit_length(left) + int.bit_length(right)) // 8)

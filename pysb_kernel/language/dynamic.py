@@ -4,7 +4,6 @@ import __future__
 
 import ast
 import builtins
-import copy
 import functools
 import importlib.util
 import string
@@ -101,13 +100,18 @@ def compile_source(
     return link(_compile(rewritten, filename, mode, flags, True, optimize))
 
 
-def _plain_copy(tree: ast.AST) -> ast.AST:
+def _plain_copy(tree: Any) -> Any:
     """The caller's tree must neither get our marks nor bring its own."""
-    tree = copy.deepcopy(tree)
-    for node in ast.walk(tree):
-        for name in vars(node).keys() - {*node._fields, *node._attributes}:
-            delattr(node, name)
-    return tree
+    if isinstance(tree, list):
+        return [_plain_copy(item) for item in tree]
+    if not isinstance(tree, ast.AST):
+        return tree
+    kind = next(base for base in type(tree).__mro__ if vars(ast).get(base.__name__) is base)
+    node = ast.AST.__new__(kind)
+    for name in (*node._fields, *node._attributes):
+        if hasattr(tree, name):
+            setattr(node, name, _plain_copy(getattr(tree, name)))
+    return node
 
 
 def text_of(source: Any) -> str:

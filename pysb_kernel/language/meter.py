@@ -41,6 +41,7 @@ class Meter:
         "max_alloc",
         "pump",
         "room",
+        "sink",
         "spent",
         "tank",
     )
@@ -48,6 +49,7 @@ class Meter:
     def __init__(self) -> None:
         self.pump = _Pump(None)
         self.tank = itertools.repeat(True, 0)
+        self.sink = True  # A loop's target that is not a variable.
         # Calls left before the depth is worth measuring. Other threads and suspended
         # generators take from it too, so it can only err on the low side.
         self.room = self._max_depth = _NO_DEPTH_LIMIT

@@ -1,6 +1,7 @@
 """Rewrites `+`, `*`, `**` and `<<` so that the size of the result is checked first."""
 
 import ast
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from pysb_kernel.language import allocation
 from pysb_kernel.language.linking import call, constant
 
+_MAX_REPEATED_NODES = 16
+_SCOPES = (ast.Lambda, ast.comprehension)
 _CHECKS: dict[type[ast.operator], tuple[Callable[..., Any], Callable[..., Any]]] = {
     ast.Add: (allocation.add, operator.add),
     ast.Mult: (allocation.multiply, operator.mul),
@@ -59,12 +62,29 @@ def _checked(op: ast.operator, left: ast.expr, right: ast.expr, *, keep: int) ->
     """Check both operands and give back one. The other is reloadable."""
     check = call(_CHECKS[type(op)][0], left, right)
     checked = ast.Subscript(check, ast.Constant(keep), ast.Load())
-    if not (isinstance(left, ast.Name) and _is_reloadable(right)):
-        return checked
-    is_number = _has_type(left, float)
+    if keep == 1 and _is_short(right) and (shortcut := _cannot_grow(op, left, right)):
+        return ast.IfExp(shortcut, right, checked)
+    return checked
+
+
+def _cannot_grow(op: ast.operator, left: ast.expr, right: ast.expr) -> ast.expr | None:
+    """An inline test that spares most arithmetic on numbers the call."""
+    if not isinstance(left, ast.Name):
+        return None
+    tests = [_has_type(left, float)]
     if isinstance(op, ast.Add):
-        is_number = ast.BoolOp(ast.Or(), [_has_type(left, int), is_number])
-    return ast.IfExp(is_number, right, checked)
+        tests.insert(0, _has_type(left, int))
+    elif isinstance(op, ast.Mult) and _is_reloadable(right):
+        bounds = [left, ast.Constant(allocation.SMALL_INT)]
+        is_small = ast.Compare(ast.Constant(-allocation.SMALL_INT), [ast.Lt(), ast.Lt()], bounds)
+        tests.append(ast.BoolOp(ast.And(), [_has_type(left, int), _has_type(right, int), is_small]))
+    return ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0]
+
+
+def _is_short(node: ast.expr) -> bool:
+    """Whether it may be written out twice. Without a bound, nested operators would double up."""
+    nodes = list(itertools.islice(ast.walk(node), _MAX_REPEATED_NODES + 1))
+    return len(nodes) <= _MAX_REPEATED_NODES and not any(isinstance(n, _SCOPES) for n in nodes)
 
 
 def _has_type(value: ast.expr, kind: type) -> ast.expr:

@@ -8,7 +8,7 @@ import __future__
 
 import ast
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 from pysb_kernel.language import marks, operators, reflection
@@ -18,6 +18,9 @@ from pysb_kernel.language.rules import LanguageRules
 
 _ANNOTATIONS = ("annotation", "returns")
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
+_SCOPES = (ast.Lambda, ast.comprehension)
+_LEAVES = frozenset({int, str, type(None), ast.Load, ast.Store})
+_NO_LINE = -1
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 _Handler = Callable[[Any], ast.AST]
@@ -28,13 +31,16 @@ def rewrite(tree: ast.AST, rules: LanguageRules, flags: int = 0) -> ast.AST:
     """Return the tree to compile. Its code runs only after `linking.link`."""
     handlers = _handlers(rules)
     root = [tree]
-    copies = list(_copy(root, skip=_ANNOTATIONS if _keeps_annotations(tree, flags) else ()))
-    for node, place in reversed(copies):
+    places = dict(_copy(root, skip=_ANNOTATIONS if _keeps_annotations(tree, flags) else ()))
+    for node in reversed(places):
         if handler := handlers.get(type(node)):
+            anchor = node.target if isinstance(node, ast.comprehension) else node
             replacement = handler(node)
             if replacement is not node:
-                _put(place, ast.copy_location(replacement, node))
-    _fill_positions(root[0])
+                _put(places[node], replacement)
+                _fill_positions(replacement, anchor, places)
+            if not isinstance(node, ast.Name):
+                _fill_positions(node, anchor, places)
     return root[0]
 
 
@@ -80,8 +86,9 @@ def _copy(root: list[ast.AST], skip: tuple[str, ...]) -> Iterator[tuple[ast.AST,
         vars(node).update(vars(original))
         _put(place, node)
         yield node, place
-        for field, value in ast.iter_fields(original):
-            if field in skip or isinstance(value, ast.pattern | ast.expr_context):
+        for field in original._fields:
+            value = getattr(original, field, None)
+            if type(value) in _LEAVES or field in skip or isinstance(value, ast.pattern):
                 continue
             if isinstance(value, ast.AST):
                 pending.append((value, (node, field)))
@@ -99,16 +106,16 @@ def _put(place: _Place, node: ast.AST) -> None:
         setattr(owner, key, node)
 
 
-def _fill_positions(tree: ast.AST) -> None:
-    pending = [(tree, tree)]
+def _fill_positions(top: ast.AST, anchor: ast.AST, copied: Container[ast.AST]) -> None:
+    """Place the nodes that one handler added, which lie between `top` and the copied ones."""
+    pending = [(top, anchor)]
     while pending:
-        node, anchor = pending.pop()
+        node, near = pending.pop()
         if hasattr(node, "lineno"):
-            anchor = node
-        elif node._attributes and hasattr(anchor, "lineno"):
-            for name in _POSITION:
-                setattr(node, name, getattr(anchor, name, None))
-        pending += [(child, anchor) for child in ast.iter_child_nodes(node)]
+            near = node
+        elif node._attributes:
+            vars(node).update({name: getattr(near, name, None) for name in _POSITION})
+        pending += [(child, near) for child in ast.iter_child_nodes(node) if child not in copied]
 
 
 def _meter(name: str, context: type[ast.expr_context] = ast.Load) -> ast.Attribute:
@@ -144,8 +151,18 @@ def _async_for(node: ast.AsyncFor) -> ast.AST:
 
 
 def _while(node: ast.While) -> ast.AST:
-    node.test = ast.copy_location(ast.BoolOp(ast.And(), [node.test, _step()]), node.test)
-    return node
+    test = node.test
+    if node.orelse or _holds(ast.Continue, node.body) or _holds(_SCOPES, [test]):
+        node.test = ast.copy_location(ast.BoolOp(ast.And(), [test, _step()]), test)
+        return node
+    # Iterating over the fuel is quicker than calling `next`. Python, too, repeats the test.
+    again = ast.copy_location(ast.If(test, [ast.Pass()], [ast.Break()]), test)
+    loop = ast.For(_meter("sink", ast.Store), constant(FUEL), [*node.body, again], [])
+    return ast.If(test, [ast.copy_location(loop, test)], [])
+
+
+def _holds(kinds: type | tuple[type, ...], trees: Sequence[ast.AST]) -> bool:
+    return any(isinstance(node, kinds) for tree in trees for node in ast.walk(tree))
 
 
 def _comprehension(node: ast.comprehension) -> ast.AST:
@@ -168,7 +185,7 @@ def _except(node: ast.ExceptHandler) -> ast.AST:
 
 def _try(node: ast.Try) -> ast.AST:
     """Clean-up still runs when a budget is spent, unless it could discard the error."""
-    if any(isinstance(inner, _JUMPS) for part in node.finalbody for inner in ast.walk(part)):
+    if _holds(_JUMPS, node.finalbody):
         node.finalbody.insert(0, _unless_spent(_meter("spent")))
     return node
 
@@ -188,19 +205,20 @@ def _function(node: ast.FunctionDef) -> ast.AST:
         for op in (ast.Sub(), ast.Add())
     )
     body = node.body[start:]
-    node.body[start:] = [_at(node, enter), _at(node, ast.Try([measure, *body], [], [], [leave]))]
+    # Tracers and tracebacks see no new line: entering shares the first one, leaving has none.
+    guarded = ast.Try([measure, *body], [], [], [_on_line(_NO_LINE, leave)])
+    node.body[start:] = [_on_line(body[0].lineno, enter), _on_line(body[0].lineno, guarded)]
     return node
 
 
-def _at(function: ast.FunctionDef, statement: ast.stmt) -> ast.stmt:
-    """Place it on the `def` line alone, or a traceback would show the whole function."""
-    statement.lineno = statement.end_lineno = function.lineno
-    statement.col_offset = statement.end_col_offset = function.col_offset
+def _on_line(line: int, statement: ast.stmt) -> ast.stmt:
+    statement.lineno = statement.end_lineno = line
+    statement.col_offset = statement.end_col_offset = -1
     return statement
 
 
 def _lambda(node: ast.Lambda) -> ast.AST:
-    if any(isinstance(inner, ast.Call) for inner in ast.walk(node.body)):
+    if _holds(ast.Call, [node.body]):
         enter, leave = (ast.Call(_meter(f"{way}_lambda"), [], []) for way in ("enter", "leave"))
         steps = ast.Tuple([enter, node.body, leave], ast.Load())
         node.body = ast.Subscript(steps, ast.Constant(1), ast.Load())
@@ -244,7 +262,8 @@ def _match(node: ast.Match) -> ast.AST:
             if isinstance(pattern, ast.MatchClass) and pattern.patterns:
                 count = ast.Constant(len(pattern.patterns))
                 check = ast.copy_location(call(reflection.positional, pattern.cls, count), pattern)
-                cases.append(ast.match_case(ast.MatchAs(None, None), check, [ast.Pass()]))
+                anything = ast.copy_location(ast.MatchAs(None, None), pattern)
+                cases.append(ast.match_case(anything, check, [ast.Pass()]))
         cases.append(case)
     node.cases = cases
     return node

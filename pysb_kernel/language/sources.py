@@ -60,8 +60,13 @@ def admit(
     nested: Nested = lambda magic: None,
 ) -> None:
     """Check `tree` and mark it for the rewriter. Raises SyntaxError with the whole report."""
+    rules, variables = ENFORCER.rules, ENFORCER.variables
+    if rules.max_depth is None and rules.max_nodes is None and rules.namespace != "closed":
+        statements = tree.body if isinstance(tree, ast.Module | ast.Interactive) else []
+        variables.will_bind((), (s.name for s in statements if isinstance(s, scopes.DEFINITIONS)))
+        return  # Budgets that are spent at run time ask nothing of the source.
     visits = scopes.survey(tree)
-    module, variables = visits[0].scope, ENFORCER.variables
+    module = visits[0].scope
     variables.will_bind(module.bound, ())
     findings = list(_size(visits))
     own = module.defined
@@ -71,7 +76,7 @@ def admit(
         if findings:
             findings += _inside_magics(visits, nested)
         own = checker.own_names()
-    for visit in visits if ENFORCER.rules.namespace == "closed" else ():
+    for visit in visits if rules.namespace == "closed" else ():
         _watch_if_hidden(visit)
     if findings:
         _decide(findings, source, filename)
