@@ -31,7 +31,10 @@ def run(arguments: argparse.Namespace) -> int:
     except (ProfileError, ValueError, OSError) as error:
         print(error, file=sys.stderr)
         return 2
-    dropped = [f"{name} is left out." for name in catalogue.document.provider_options]
+    dropped = [
+        f"{name} is left out: set PYSB_{name.replace('.', '_').upper()}."
+        for name in catalogue.document.provider_options
+    ]
     for warning in (*catalogue.document.warnings, *dropped):
         print(f"warning: {warning}", file=sys.stderr)
     if arguments.out:

@@ -9,6 +9,7 @@ from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.errors import ProfileError, UnknownProfile
 from pysb_kernel.policy.explanation import ACTIONS, Explainer
 from pysb_kernel.policy.wording import printable, quoted
+from pysb_providers.floor import plan_floor
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,8 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         name = arguments.profile
         profile = authority.choose(name) if name else authority.default()
-        explainer = Explainer(profile, authority.protected)
+        floor = plan_floor(hidden=authority.protected.unreadable)
+        explainer = Explainer(profile, authority.protected, {*floor.readable, *floor.served})
         verdict = (
             explainer.explain(arguments.action, arguments.target) if arguments.action else None
         )

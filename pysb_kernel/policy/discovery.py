@@ -194,7 +194,7 @@ class Finder:
 
 
 def _watching(catalogue: Catalogue, watch: Watch, since: int) -> Catalogue:
-    for path in catalogue.document.sources:
+    for path in (*catalogue.document.sources, *catalogue.document.links):
         watch.note(path, since)
     return catalogue
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from pysb_kernel.policy.files import FileJudge
 from pysb_kernel.policy.formats.keys import KEYS
 from pysb_kernel.policy.network import DEFAULT_PORT
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.policy.protected import Protected
+from pysb_kernel.policy.protected import Protected, lies_in
 from pysb_kernel.policy.wording import printable, quoted, suggestion
 
 
@@ -32,6 +32,8 @@ class Verdict(NamedTuple):
 class Explainer:
     profile: Profile
     protected: Protected
+    #: What every worker reads, whatever its profile.
+    floor: Container[str]
 
     def explain(self, action: str, target: str) -> Verdict:
         """Raise ValueError if the action or the target makes no sense."""
@@ -54,6 +56,8 @@ class Explainer:
         path = os.path.realpath(os.path.expanduser(target))
         if action == "write" and not os.path.lexists(path):
             action = "create"
+        if action == "read" and lies_in(path, self.floor):
+            return self._allows(f"read {path}, as every profile does")
         files = self.profile.files
         access = files.access(path)
         rules: tuple[str, ...] = ()

@@ -44,6 +44,14 @@ class FileJudge:
         rule = f"{'expose-rw' if writing else 'expose-ro'}={real_path}"
         return self._refuse(action, real_path, rule, "")
 
+    def reads_all_in(self, folder: str) -> bool:
+        """Whether each name there without a leading dot may be read. Unsure means no."""
+        return not (
+            self._rules.ignore
+            or any(os.path.dirname(path) == folder for path in self._protected.unreadable)
+            or self.judge("list", folder)
+        )
+
     def judge_move(self, source: str, destination: str, *, exempt: bool = False) -> Refusal | None:
         """Judge what a rename or hard link carries along, after its two ends have been allowed.
 

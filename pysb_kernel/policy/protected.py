@@ -129,11 +129,20 @@ def _real(*paths: StrPath) -> frozenset[str]:
     return frozenset(found)
 
 
-def links_on_the_way(path: str) -> Iterator[str]:
-    while path != (parent := os.path.dirname(path)):
-        if os.path.islink(path):
-            yield os.path.join(os.path.realpath(parent), os.path.basename(path))
-        path = parent
+def links_on_the_way(path: str) -> set[str]:
+    """Return the real place of each symlink that resolving this absolute path goes through."""
+    links: set[str] = set()
+    pending = [path]
+    while pending:
+        folder, name = os.path.split(pending.pop())
+        if folder.strip("/"):
+            pending.append(folder)
+        if os.path.islink(os.path.join(folder, name)):
+            link = os.path.join(os.path.realpath(folder), name)
+            if link not in links:
+                links.add(link)
+                pending.append(os.path.join(os.path.dirname(link), os.readlink(link)))
+    return links
 
 
 def _python_paths(folder: str) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pysb_kernel.policy.discovery import Setup
 from pysb_kernel.policy.errors import UnknownProfile
 from pysb_kernel.policy.formats.catalogue import Catalogue
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.protected import links_on_the_way
 from pysb_kernel.policy.wording import quoted, suggestion
 
 
@@ -93,12 +94,17 @@ class Resolver:
 
     @cached_property
     def _sources(self) -> frozenset[str]:
-        return frozenset(path for one in self.setup.catalogues for path in one.document.sources)
+        documents = [one.document for one in self.setup.catalogues]
+        return frozenset(path for one in documents for path in (*one.sources, *one.links))
 
     @cached_property
     def _named(self) -> frozenset[str]:
-        targets = (target for one in self.setup.catalogues for target in one.targets)
-        return frozenset(path for target in targets for path in target)
+        named: set[str] = set()
+        for target in (target for one in self.setup.catalogues for target in one.targets):
+            named.update(
+                target, links_on_the_way(target.named) if target.named != target.real else ()
+            )
+        return frozenset(named)
 
 
 def with_dotfiles_of(bound: Profile, profile: Profile) -> Profile:

@@ -25,6 +25,7 @@ FILE = """
     ("words", "status", "shown"),
     [
         ("read a.csv", 0, "(built-in notebook)"),
+        ("read /usr/bin/env", 0, "as every profile does"),
         ("read a.pem", 1, "sandbox.yaml:5"),
         ("read .env", 1, "Dotfiles are closed"),
         ("write a.csv", 1, "add expose-rw: "),

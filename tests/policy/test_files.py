@@ -145,6 +145,16 @@ def test_includes_cannot_be_written_or_created(project):
     assert not allows(profile, "create", project.folder / "absent.rules")
 
 
+def test_no_link_on_the_way_to_an_include_or_an_exposed_path_can_be_replaced(project):
+    project.write("", "rules")
+    for link, target in {"a": "b", "b": "rules", "c": "d", "d": project.outside}.items():
+        (project.folder / link).symlink_to(target)
+    config = project.write('expose-rw=.\nexpose-ro=c\ninclude "a"', ".py-sandboxes")
+    profile = project.authority(config=config).default()
+    assert not any(allows(profile, "delete", project.folder / name) for name in "ab")
+    assert not any(allows(profile, "symlink", project.folder / name) for name in "cd")
+
+
 def test_no_symlink_can_redirect_a_rule(project):
     profile = project.trusted(one_profile({"expose_rw": [".", "a/out"]})).default()
     assert allows(profile, "create", project.folder / "a")

@@ -52,6 +52,8 @@ class Document:
     provider_options: dict[str, str] = field(default_factory=dict)
     #: Each file that was read, the main one first; None for an include that is not there.
     sources: dict[str, Source | None] = field(default_factory=dict)
+    #: The symlinks through which includes were found.
+    links: set[str] = field(default_factory=set)
     #: The includes of an untrusted file that were left unread.
     unread: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -20,13 +20,13 @@ from pysb_kernel.policy.formats.expansion import Context, Deferred, literal
 from pysb_kernel.policy.formats.keys import FILE_KEYS, KEYS, Key
 from pysb_kernel.policy.formats.source import MAX_BYTES, Source, read_source
 from pysb_kernel.policy.formats.values import PROVIDERS, profile_name
-from pysb_kernel.policy.protected import is_profile_in
+from pysb_kernel.policy.protected import is_profile_in, links_on_the_way
 from pysb_kernel.policy.wording import printable, quoted, suggestion
 
 MAX_INCLUDES = 32
 MAX_VALUES = 100_000
 #: The `<provider>.<key>` lines that mean something here.
-PROVIDER_OPTIONS = ("qemu.memory",)
+PROVIDER_OPTIONS = ("qemu.memory", "qemu.cpus", "qemu.accelerator", "qemu.use_kvm")
 
 _INCLUDE = re.compile(r'include(?:-platform *= *([\w.-]+))?\s+"(.+)"')
 _RULE_KEYS = KEYS.keys() - {"extends", "provider", "secrets"}
@@ -103,6 +103,7 @@ class _Reader:
         if not (self._context.trusted or is_profile_in(self._context.folder, path)):
             self._document.unread.append(f"include {quoted(name)}")
             return None
+        self._document.links |= links_on_the_way(named)
         try:
             sources[path] = read_source(path)
         except ProfileError as error:
@@ -158,6 +159,9 @@ class _Reader:
             self._document.settings["learn"] = Entry("learn", False, "false", origin)
         elif label == "learn":
             self._unused.append("learn (run `pysb-kernel learn` instead)")
+        elif label == "qemu.use_kvm":
+            accelerator = "auto" if value in _ON else "emulate"
+            self._document.provider_options.setdefault("qemu.accelerator", accelerator)
         else:
             self._document.provider_options[label] = value
 

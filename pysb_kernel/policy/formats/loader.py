@@ -3,7 +3,7 @@
 import os
 import re
 
-from pysb_kernel.policy.errors import Origin, ProfileError
+from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.formats.catalogue import Catalogue
 from pysb_kernel.policy.formats.document import Document, Problems
 from pysb_kernel.policy.formats.expansion import Context
@@ -26,7 +26,7 @@ def parse(source: Source, context: Context) -> Catalogue:
     problems.raise_any()
     for entry in document.entries("env"):
         if entry.value.name in ("HOME", "TMPDIR"):
-            note = f"{Origin(*entry.origin)}: {entry.value.name} always names a private folder."
+            note = f"{entry.origin}: {entry.value.name} always names a private folder."
             document.warnings += [note] if note not in document.warnings else []
     return catalogue
 

@@ -1,7 +1,7 @@
 """Reads `sandbox.yaml`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pysb_kernel.policy.errors import Origin
@@ -105,7 +105,7 @@ class _Reader:
                 seen[name.text] = name.line
                 yield name, value
 
-    def _unknown(self, name: Node, valid: Iterable[str] | Mapping[str, Key]) -> None:
+    def _unknown(self, name: Node, valid: Iterable[str]) -> None:
         hint = 'Use "extends".' if name.text == "<<" else suggestion(name.text, valid)
         self._report(name, f"Unknown key {quoted(name.text)}. {hint}")
 

@@ -70,6 +70,11 @@ def test_lines_with_no_meaning_here_give_one_warning():
     assert (document.provider_options, document.setting("provider", None)) == ({}, "bwrap")
 
 
+def test_the_options_of_qemu_are_passed_on():
+    options = catalogue_of("qemu.memory=2G\nqemu.use_kvm=false", NAME).document.provider_options
+    assert options == {"qemu.memory": "2g", "qemu.accelerator": "emulate"}
+
+
 def test_a_variables_value_is_not_read_as_syntax():
     profile = default_of("expose-ro=/d/${A}", environ={"A": "${B} # x", "B": "b"})
     assert profile.files.read_only == {"/d/${B} # x"}
