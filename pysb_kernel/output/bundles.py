@@ -71,7 +71,7 @@ class BundleFilter:
         if kind not in ("display_data", "update_display_data", "execute_result"):
             raise MalformedOutput("a message is of a kind that a worker does not send")
         output = self.display(review, content)
-        if content["data"] and not output["data"]:
+        if field(content, "data", dict) and not output["data"]:
             return None
         if kind == "execute_result":
             count = content.get("execution_count")
@@ -84,7 +84,7 @@ class BundleFilter:
 
     def display(self, review: Review, content: Content) -> Content:
         """Return the `data` and `metadata` of a display."""
-        bundle = field(content, "data", dict, {} if "status" in content else None)
+        bundle = field(content, "data", dict, {})
         data: Content = {}
         for mime, value in bundle.items():
             if not self._admits(review, mime, value):

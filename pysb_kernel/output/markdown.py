@@ -21,7 +21,10 @@ _STEPS_PER_CHARACTER = 8
 _STEPS_PER_TOKEN = 8
 
 _ADDRESS = r"(?:https?://[\w./?=&#%~:+,@-]++|[\w./#%~+-]++)"
-_ODD_LINK = re.compile(rf"\]\((?!{_ADDRESS}[) ])|\]:(?! ?{_ADDRESS}(?:\s|\Z))")
+_ODD_LINK = re.compile(rf"\]\((?!{_ADDRESS}[) ])")
+_ODD_TARGET = rf"\]:(?! ?{_ADDRESS}(?:\s|\Z))"
+# Python is full of "]:", so look for a label that starts its line, after any list or quote marks.
+_ODD_DEFINITION = re.compile(rf"(?:\A|[\r\n])[^\r\nA-WYZa-wyz]*\[[^\[\]]*+{_ODD_TARGET}")
 _OPENS_MATH = re.compile(r"\$|\\\\[(\[]|\\begin", re.IGNORECASE)
 _IMAGE = re.compile(r"!\[([^\[\]]*+)\](?:\([^()\[]*+\)|\[[^\[\]]*+\])?")
 _MATH = re.compile(
@@ -60,6 +63,9 @@ def _is_plain(review: Review, source: str) -> bool:
     if has_markup(source) or "![" in source or "@@" in source or _ODD_LINK.search(source):
         return False
     if "mermaid" in source or re.search(r"<[^\s<>]*+>", source):  # Diagrams load images; autolinks.
+        return False
+    hides_brackets = "\\" in source or "$" in source
+    if re.search(_ODD_TARGET, source) and (hides_brackets or _ODD_DEFINITION.search(source)):
         return False
     if '"' in source and _OPENS_MATH.search(source):
         return False  # TeX that is spliced into an attribute could end it.

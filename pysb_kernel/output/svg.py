@@ -12,6 +12,8 @@ _METADATA = ("rdf:", "cc:", "dc:")
 _NOT_CSS = ("id", "class", "d", "xlink:title", "aria-label")
 _MATPLOTLIB_SHEET = re.compile(r"\s*+(?:\*\s*+\{(?:\s*+stroke-[a-z]++:\s*+[a-z]++;?)*+\s*+\}\s*+)?")
 _PROLOGUE = re.compile(r"""\s*+(?:<\?xml[\w\s="'.-]*+\?>)?\s*+(?:<!DOCTYPE svg[\w\s"'/:.-]*+>)?""")
+# Only for the report: an image does none of this, whether or not it is noticed here.
+_ACTIVE = re.compile(r"""<script|\son[a-z]{3,20}=|(?:href=|src=|url\()["']?(?!["'#]|data:)""")
 _MAX_CHECKED = 4_000_000
 
 
@@ -22,14 +24,9 @@ class _NotInert(Exception):
 def check(review: Review, mime: str, source: str) -> tuple[str, str]:
     if is_inert(review, source):
         return mime, source
-    for address in re.finditer(
-        r"""<script|\bon[a-z]{3,20}=|(?:href=|src=|url\()["']?(?!["'#]|data:)""", source
-    ):
-        start = address.start()
-        review.withhold(
-            source[start : start + 80], "an SVG may neither run script nor load anything"
-        )
-        break
+    if active := _ACTIVE.search(source):
+        excerpt = source[active.start() : active.start() + 80]
+        review.withhold(excerpt, "an SVG may neither run script nor load anything")
     if "xmlns=" not in source:
         source = source.replace("<svg", '<svg xmlns="http://www.w3.org/2000/svg"', 1)
     encoded = base64.b64encode(source.encode("utf-8", "replace")).decode()
@@ -98,6 +95,8 @@ class _Inspector:
             if tag == "a":
                 return urls.is_link(value)
             return urls.is_inline_image(value) if tag == "image" else urls.is_fragment(value)
+        if name == "class" and any(map(vocabulary.is_page_class, value.split())):
+            return False
         if name in _NOT_CSS or name.startswith(("xmlns", *_METADATA)):
             return not has_markup(value)
         if "(" not in value and "<" not in value:

@@ -54,3 +54,8 @@ LOADING_ATTRIBUTES = words(
     "action background data data-commandlinker-command formaction href ping poster src srcset"
 )
 ATTRIBUTES = PLAIN_ATTRIBUTES | PAINT_ATTRIBUTES | words("for href name poster src style target")
+
+
+def is_page_class(name: str) -> bool:
+    """The front end's own classes can lay an element over the notebook."""
+    return name.startswith(("jp-", "lm-", "pysb-"))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pysb_kernel.output import css, tex, urls
+from pysb_kernel.output import css, tex, urls, vocabulary
 from pysb_kernel.output import widget_models as models
 from pysb_kernel.output.bundles import BundleFilter, is_reserved
 from pysb_kernel.output.review import MalformedOutput, Refused, Review, has_markup, is_strings
@@ -15,7 +15,6 @@ State = dict[str, Any]
 
 _KEY = re.compile(r"_?[A-Za-z]\w*")
 _MEDIA_FORMAT = re.compile(r"[A-Za-z0-9.-]{1,40}")
-_PAGE_CLASS = ("jp-", "lm-", "pysb-")
 _REFERENCE = "IPY_MODEL_"
 _SVG = "svg+xml"
 _LINKED_NUMBERS = ("index", "selected_index", "min", "max", "step", "disabled", "playing")
@@ -90,7 +89,7 @@ class StateFilter:
         if models.is_css(model) and not key.startswith("_"):
             _require(review, _string(value or ""), lambda text: css.loads_nothing(review, text))
         if key == "_dom_classes":
-            _require(review, value, lambda text: not text.startswith(_PAGE_CLASS))
+            _require(review, value, lambda text: not vocabulary.is_page_class(text))
         if key == "children" and isinstance(value, list):
             # One missing child would keep the whole box from being drawn.
             return [child for child in value if (found := self._find(child)) is None or found.shown]

@@ -1,0 +1,164 @@
+import datetime
+import re
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.filtering import display, hazards
+
+FRAME = pd.DataFrame({"a": [1.5, 2], "b": ["<i> & '$'", datetime.date(2024, 1, 2)]})
+PIXEL = "data:image/png;base64,AAAA"
+
+
+def clean(markup: str) -> tuple[str, list[str]]:
+    data, withheld = display({"text/html": markup})
+    return data.get("text/html", ""), [w.target for w in withheld]
+
+
+UNCHANGED = {
+    "a data frame": FRAME._repr_html_(),
+    "grouped columns": FRAME.groupby("b", sort=False).agg({"a": ["min", "max"]})._repr_html_(),
+    "a cut frame": pd.DataFrame(0, range(99), range(99))._repr_html_(),
+    "coloured text": '<span style="color: red; font-weight: bold">a &lt; b</span>',
+    "a link": '<a href="https://example.org/?a=1&amp;b=2">a</a>',
+    "an inline image": f'<img src="{PIXEL}" width="3">',
+    "mathematics": r"<p>$\frac{a}{b}$ in C:\data</p>",
+}
+
+
+@pytest.mark.parametrize("markup", UNCHANGED.values(), ids=UNCHANGED)
+def test_plain_markup_is_sent_as_it_is(markup):
+    assert clean(markup) == (markup, [])
+
+
+KEPT = {
+    "a whole page": ("<!doctype html><html><meta charset=utf-8><title>t</title><body>a", "a"),
+    "optional end tags": ("<ul>" + "<li>a" * 500, "<li>a</li><li>a</li>"),
+    "a drawing": ("<svg viewbox='0 0 1 1'><path d='M0 0'/><g/></svg>", "</path><g></g></svg>"),
+    "a recording": ("<audio controls><source src='data:audio/wav;base64,UklGRiQAAABXQVZF'>", "Ukl"),
+    "a gradient": ("<p style='background: linear-gradient(red, rgb(1 2 3))'>", "rgb(1 2 3))"),
+    "a media query": ("<style>@media print {p {color: red}}</style>", ") p {color: red;}"),
+    "a nested rule": ("<style>p {color: red; & b {top: 0}}</style>", "& b {top: 0;}"),
+    "a lone surrogate": ("<p>a\ud800", "<p>a?</p>"),
+}
+
+
+@pytest.mark.parametrize(("markup", "part"), KEPT.values(), ids=KEPT)
+def test_harmless_markup_loses_nothing(markup, part):
+    cleaned, withheld = clean(markup)
+    assert part in cleaned
+    assert withheld == []
+
+
+def test_a_styled_table_keeps_its_styles_inline_and_to_itself():
+    styler = FRAME[["a"]].style.set_uuid("x").highlight_max().bar().set_sticky()
+    cleaned, withheld = clean(styler.to_html())
+    assert withheld == [] and "<iframe" not in cleaned
+    assert "background-color: yellow" in cleaned and 'id="T_x_row1_col0"' in cleaned
+    scope = re.search(r'class="(pysb-scope-\w+)"', cleaned)[1]
+    heads = re.findall(r"([^{}>]+) \{", cleaned)
+    assert heads and all(
+        s.strip().startswith(f":where(.{scope}) ") for h in heads for s in h.split(",")
+    )
+
+
+LOST = {
+    "a remote image": ("<img src='http://a/b'>", "http://a/b"),
+    "a file of the server": ("<img src='/api/contents'>", "/api/contents"),
+    "a script link": ("<a href=' JaVa&#115;cript:a'>", "JaVascript:a"),
+    "a split script link": ("<a href='java&#9;script:a'>", "java\tscript:a"),
+    "a document link": ("<a href='data:text/html,a'>", "data:text/html,a"),
+    "a command": ("<button data-commandlinker-command='console:create'>", "console:create"),
+    "a password field": ("<input type=password>", "<input>"),
+    "a redirect": ("<meta http-equiv=Refresh content='0;url=//a'>", "<meta>"),
+    "a playlist": (
+        "<video src='data:video/mp4;base64,I0VYVE0zVQojRVhU'>",
+        "data:video/mp4;base64,I0VYVE0zVQojRVhU",
+    ),
+    "a style's address": ("<p style='color: red; cursor: URL(//a)'>", "CSS cursor"),
+    "an import": ("<style>@\\69mport '//a';</style>", "CSS @import"),
+    "a rule for the page": ("<style>p {body:has(&) b {top: 0}}</style>", "CSS selector"),
+    "TeX behind a reference": ("$&#92;style{cursor:url(//a)}{b}$", "text/html"),
+    "TeX joined by a dropped tag": ("$&bs<x>ol;style{cursor:url(//a)}{b}$", "text/html"),
+    "what framed script would load": ("<script src='//a'></script>", "//a"),
+}
+
+
+@pytest.mark.parametrize(("markup", "target"), LOST.values(), ids=LOST)
+def test_what_is_removed_is_reported(markup, target):
+    cleaned, withheld = clean(markup)
+    assert (hazards(cleaned), withheld) == ([], [target])
+
+
+@pytest.mark.parametrize(
+    "markup",
+    ["<p style='position: fixed'>", "</div></div><p class=jp-Dialog>", "<style>* {top: 0}</style>"],
+)
+def test_what_could_cover_the_notebook_is_contained(markup):
+    cleaned, _ = clean(markup)
+    assert cleaned.startswith('<div style="contain: paint; overflow: auto"><div ')
+    assert cleaned.count("</div>") == 2
+
+
+def test_a_label_cannot_press_a_control_of_the_page():
+    cleaned, _ = clean("<input type=checkbox id=a><label for=a>")
+    assert re.findall(r'(?:id|for)="(.*?)"', cleaned) == ["pysb-output-a"] * 2
+
+
+def test_a_string_cannot_end_its_style_sheet():
+    cleaned, _ = clean("<style>p::after {content: '\\3c/style><img src=a>'}</style>")
+    assert cleaned.count("</style") == 1 and "<img" not in cleaned
+
+
+@pytest.mark.parametrize("markup", ["<script>a()</script>", "<p onclick=a()>", "<body onload=a()>"])
+def test_script_is_sealed_in_two_frames(markup):
+    cleaned, withheld = clean(markup)
+    assert withheld == [] and "a()" in cleaned
+    assert re.findall(r"<\w+", cleaned) == ["<div", "<iframe"]
+    assert "&lt;iframe sandbox=&quot;allow-scripts&quot;" in cleaned
+
+
+PAST_A_LIMIT = {
+    "nesting": ("text/html", "<div>" * 1_000_000, "100 deep"),
+    "references": ("text/html", "&a" * 3_000_000, "too large"),
+    "digits": ("text/html", "&#" + "1" * 9000, "cannot be read"),
+    "CSS": ("text/html", "<style>" + "a{}" * 1_000_000, "too large"),
+    "CSS nesting": ("text/html", "<style>" + "a{" * 5000, "16 deep"),
+    "CSS digits": ("text/html", "<style>a{top:" + "1" * 9000, "cannot be parsed"),
+    "Markdown": ("text/markdown", "<b>" * 200_000, "too large"),
+    "one definition many times": (
+        "text/markdown",
+        "<b>" + "[a] " * 4000 + "\n\n[a]: " + "b" * 20_000,
+        "too large",
+    ),
+}
+
+
+@pytest.mark.parametrize(("mime", "text", "reason"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
+def test_past_a_limit_the_plain_text_is_shown(mime, text, reason):
+    data, [withheld] = display({mime: text, "text/plain": "a"})
+    assert data == {"text/plain": "a"}
+    assert reason in withheld.detail
+
+
+PIECES = st.sampled_from(
+    [
+        *"<>/=\"' \n\\&;{}()[]!$`*:\0",
+        *"<a <p <img <svg> <math> <table> <style> </style> <title> </title> <noscript>".split(),
+        *"<textarea> <!-- --> <![CDATA[ ]]> </p> </svg> <use <video &lt; &#34; /* */".split(),
+        *" href=| src=| style=| fill=|url(|url(//a)|@import|javascript:a|//a|a{|b:|![a](|](".split(
+            "|"
+        ),
+        *("<img src=//a>", "<p style='background:url(//a)'>", "<a href=javascript:a>"),
+    ]
+)
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(["text/html", "text/markdown"]), st.lists(PIECES, max_size=20).map("".join))
+def test_no_markup_leaves_a_hazard_in_the_page(mime, markup):
+    data, _ = display({mime: markup})
+    assert hazards(data.get("text/html", "")) == []
+    assert not re.search(r"<[A-Za-z]|!\[|\]\(javascript", data.get("text/markdown", ""))
