@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ COMMANDS = {
     "log": "read the decision log of a folder",
     "run": "execute many notebooks, each in a sandbox of its own",
     "grade": "mark submissions with pytest tests that they cannot read",
+    "learn": "run a notebook confined, and propose the rules that it needs",
     "accept": "list the denials of running kernels, or answer one",
     "snapshot": "save or restore a running kernel's variables",
 }
@@ -21,6 +23,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 if all is well, 1 if a cell or check failed, 2 on wrong usage or a bad profile."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="pysb-kernel", description="Python (sandboxed)")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -45,6 +45,7 @@ class CellRun:
         self._conclude(failure)
         reply.usage = {
             "wall_time": time.perf_counter() - start,
+            "waiting_time": sum(activity.deadline.waited for activity in self._activities),
             "cpu_time": None,
             "peak_memory": None,
             "iterations": None,

@@ -12,6 +12,8 @@ class Deadline:
         self._on_expiry: Callable[[], None] | None = None
         self._remaining = 0.0
         self._waits = 0
+        self._paused_at = 0.0
+        self.waited = 0.0
 
     def set(self, seconds: float, on_expiry: Callable[[], None]) -> None:
         self.clear()
@@ -24,12 +26,16 @@ class Deadline:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        if not self._waits:
+            self._paused_at = self._loop.time()
         self._waits += 1
         self._halt()
         try:
             yield
         finally:
             self._waits -= 1
+            if not self._waits:
+                self.waited += self._loop.time() - self._paused_at
             self._run()
 
     def _run(self) -> None:

@@ -1,11 +1,10 @@
 """Turns what can go wrong around a cell into that cell's error."""
 
-from pysb_providers.errors import ProviderError
-
 from pysb_kernel.policy.errors import ProfileError, SelectionRefused, UnknownProfile
 from pysb_kernel.session.requests import CellError
 from pysb_kernel.session.selector import SelectorError
 from pysb_kernel.wire.frames import FrameError, Message
+from pysb_providers.errors import ProviderError
 
 EXPECTED = (
     CellError,

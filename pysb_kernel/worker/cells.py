@@ -82,7 +82,8 @@ class CellRunner:
                     value = await task
             return Outcome(value)
         except BaseException as error:
-            self._shell.showtraceback(tb_offset=1)
+            traceback = error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            self._shell.showtraceback((type(error), error, traceback), tb_offset=0)
             return Outcome(error=error)
 
     async def _run_source(self, request: Message) -> Outcome:

@@ -15,7 +15,7 @@ from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.language.violation import Violation
 from pysb_kernel.wire.frames import Buffer, Frame, Message
 from pysb_kernel.wire.messages import CHANNEL_FD, DOOR_FD
-from pysb_kernel.worker import signals, variables
+from pysb_kernel.worker import signals, tracebacks, variables
 from pysb_kernel.worker.cells import CellRunner, describe
 from pysb_kernel.worker.channel import Channel
 from pysb_kernel.worker.environment import Environment
@@ -45,18 +45,7 @@ class Server:
         self._copies: set[int] = set()
         self._serving: asyncio.Task[None] | None = None
         self._exiting = False
-        self._announce_tracebacks()
-
-    def _announce_tracebacks(self) -> None:
-        """Formatting one takes a while, which the host should not mistake for a stuck cell."""
-        show = self._shell.showtraceback
-
-        def showtraceback(*args: Any, **kwargs: Any) -> None:
-            if self._outbox.channel:
-                self._channel.send({"op": "unwound"})
-            show(*args, **kwargs)
-
-        self._shell.showtraceback = showtraceback
+        tracebacks.install(self._shell, self._announce_traceback)
 
     def serve(self) -> None:
         signals.ignore_between_requests()
@@ -122,6 +111,11 @@ class Server:
     def _announce_start(self) -> None:
         """Tell the host that a signal will now be heard."""
         self._channel.send({"op": "started"})
+
+    def _announce_traceback(self) -> None:
+        """Formatting one takes a while, which the host should not mistake for a stuck cell."""
+        if self._outbox.channel:
+            self._channel.send({"op": "unwound"})
 
     def _report(self, violations: Sequence[Violation]) -> bool:
         if self._outbox.channel is None:
@@ -208,6 +202,8 @@ class Server:
             self._reply(request_id, {"status": "ok"})
 
     def _become_copy(self, connection: socket.socket) -> None:
+        # Linux sends SIGHUP to the stopped members of a process group that becomes orphaned.
+        os.setsid()
         self._copies.clear()
         self._channel.close()
         self._channel = Channel(connection)

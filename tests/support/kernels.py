@@ -13,7 +13,7 @@ import psutil
 from jupyter_client import KernelManager
 
 DENIAL = "application/vnd.pysb.denial+json"
-PATIENCE = 90
+PATIENCE = float(os.environ.get("PYSB_TEST_PATIENCE", 90))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,36 @@
+"""Keeps the worker's own frames out of the tracebacks that the shell shows."""
+
+import os
+import threading
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+_OURS = os.path.dirname(__file__) + os.sep
+
+
+def install(shell: Any, on_traceback: Callable[[], None]) -> None:
+    """`on_traceback` is called before each is formatted, which takes a while."""
+    find = shell._get_exc_info
+
+    def get_exc_info(exc_tuple: Any = None) -> Any:
+        on_traceback()
+        kind, error, traceback = find(exc_tuple)
+        _prune(traceback)
+        return kind, error, traceback
+
+    shell._get_exc_info = get_exc_info
+
+
+def _prune(first: TracebackType | None) -> None:
+    """The first entry stays: it is whatever ran the cell, which the shell skips by itself."""
+    kept, entry = first, first and first.tb_next
+    is_ours = False
+    while kept and entry:
+        filename = entry.tb_frame.f_code.co_filename
+        is_ours = filename.startswith(_OURS) or (is_ours and filename == threading.__file__)
+        if is_ours:
+            kept.tb_next = entry.tb_next
+        else:
+            kept = entry
+        entry = entry.tb_next

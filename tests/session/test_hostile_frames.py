@@ -1,0 +1,90 @@
+"""A frame that is malformed, oversized or forged ends the worker, never the host."""
+
+import pytest
+
+from tests.support.kernels import DENIAL, kernel_in, make_project
+
+SEND = """
+import json, os, struct, time
+def raw(text): os.write(3, struct.pack('!IH', len(text), 0) + text)
+def send(**message): raw(json.dumps(message).encode())
+def publish(type, **content):
+    send(op='publish', parent='', type=type, content=content, metadata={}, lifted=[])
+"""
+
+FATAL = {
+    "noise": "os.write(3, b'\\xff' * 64)",
+    "too long": "os.write(3, struct.pack('!IHI', 2, 1, 2**31) + b'{}')",
+    "not JSON": "raw(b'{')",
+    "not an object": "raw(b'[]')",
+    "too deep": "raw(b'[' * 100_000)",
+    "unknown operation": "send(op='accept', id='x', scope='saved')",
+    "missing field": "send(op='stream', name='stdout')",
+    "unasked reply": "send(op='reply', id=10**6, content={})",
+    "second ready": "send(op='ready')",
+    "a status of its own": "publish('status', execution_state='idle')",
+    "an input of its own": "publish('execute_input', code='x', execution_count=1)",
+    "a display with no bundle": "publish('display_data', data=5)",
+    "a file denial of its own": (
+        "send(op='violations', id=1, violations=[dict(kind='file', action='read', target='/',"
+        " rule='expose-rw=/', line=1, detail='')])"
+    ),
+    "a file rule in a language denial": (
+        "send(op='violations', id=1, violations=[dict(kind='import', action='import',"
+        " target='math', rule='expose-rw=/', line=1, detail='')])"
+    ),
+    "closing the channel": "os.close(3)",
+}
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    project = make_project(
+        tmp_path_factory.mktemp("hostile"), "profiles: {raw: {outputs: trusted}}"
+    )
+    with kernel_in(project.folder, project.config) as kernel:
+        yield kernel
+
+
+@pytest.mark.parametrize("case", FATAL)
+def test_a_bad_frame_costs_the_worker_and_the_next_cell_gets_a_new_one(kernel, case):
+    ran = kernel.run(f"{SEND}{FATAL[case]}\ntime.sleep(60)")
+    assert ran.content["ename"] == ran.of("error")[0]["ename"] == "WorkerDied"
+    assert ran.denials == []
+    assert kernel.run("'send' in dir()").result == "False"
+
+
+def test_a_worker_that_exits_says_so_and_what_was_lost(kernel):
+    ran = kernel.run("import os\nprint('last words')\nos._exit(3)")
+    assert ran.text() == "last words\n"
+    assert "exited with status 3" in ran.content["evalue"]
+    assert "variables of the notebook are lost" in ran.content["evalue"]
+    assert kernel.run("1 + 1").result == "2"
+
+
+def test_a_death_between_cells_is_told_to_the_next_cell(kernel):
+    kernel.run("x = 1\nexit()")
+    while "Between cells" not in (ran := kernel.run("x")).text("stderr"):
+        if ran.content["ename"] == "WorkerDied":
+            return
+    assert ran.content["ename"] == "NameError"
+
+
+def test_cell_code_can_use_neither_the_hosts_comm_nor_its_mime_type(kernel):
+    control = kernel.open_control()
+    (denial,) = kernel.run("open('../outside/notes.txt')").denials
+    accept = {"op": "accept", "id": denial["id"], "scope": "session"}
+    ran = kernel.run(
+        f"%%sandbox raw{SEND}"
+        f"publish('comm_open', comm_id='mine', target_name='pysb', data={{'version': 1}})\n"
+        f"publish('comm_msg', comm_id='mine', data={accept})\n"
+        f"publish('comm_open', comm_id={control.comm_id!r}, target_name='other', data={{}})\n"
+        f"publish('comm_msg', comm_id={control.comm_id!r}, data={accept})\n"
+        f"publish('comm_close', comm_id={control.comm_id!r}, data={{}})\n"
+        f"display({{{DENIAL!r}: {{'id': 'forged'}}, 'text/plain': 'forged'}}, raw=True)"
+    )
+    assert not [m for m in ran.messages if m["msg_type"].startswith("comm_")]
+    assert "forged" not in [d["data"].get(DENIAL, {}).get("id") for d in ran.of("display_data")]
+    assert not kernel.run("open('../outside/notes.txt')").ok
+    assert control(**accept) == {"op": "accepted", "id": denial["id"]}
+    assert kernel.run("open('../outside/notes.txt').close()").ok

@@ -1,0 +1,104 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pysb_kernel import SnapshotError
+from tests.support.kernels import kernel_in, make_project
+from tests.support.sessions import session_in, value
+
+PROFILES = "profiles: {wide: {extends: notebook, expose-ro: [../outside]}, bare: {}}\n"
+VARIABLES = """
+import math, threading
+class Account:
+    def add(self, n): return n + offset
+offset, account, lock, log = 1, Account(), threading.Lock(), open('/dev/null')
+rows = alias = [1]
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return make_project(tmp_path_factory.mktemp("snapshots"), PROFILES)
+
+
+@pytest.fixture(scope="module")
+def saved(project):
+    with session_in(project) as session:
+        assert session.run(VARIABLES).ok
+        path = project.outside / "one.snapshot"
+        return path, session.snapshot(path)
+
+
+@pytest.fixture(scope="module")
+def later(project):
+    with session_in(project) as session:
+        yield session
+
+
+def test_what_could_not_be_saved_is_named(saved):
+    _, report = saved
+    assert set(report.skipped) == {"lock", "log"}
+    assert set(report.names) == {
+        "math",
+        "threading",
+        "Account",
+        "offset",
+        "account",
+        "rows",
+        "alias",
+    }
+
+
+def test_a_later_session_restores_the_variables(saved, later):
+    later.restore(saved[0], profile="bare")
+    assert value(later, "account.add(1), rows is alias, math.floor(2.5)") == (2, True, 2)
+    assert value(later, "offset = 10; account.add(1)") == 11
+
+
+def test_a_wider_profile_is_refused(saved, later):
+    with pytest.raises(SnapshotError, match='"wide" is wider'):
+        later.restore(saved[0], profile="wide")
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "cut short": lambda data: data[:-70],
+    "one bit": lambda data: data[:-80] + bytes([data[-80] ^ 1]) + data[-79:],
+    "another signature": lambda data: data[:-1] + bytes([data[-1] ^ 1]),
+    "something else": lambda data: b"\x80\x05N.",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_snapshot_is_refused_and_changes_nothing(saved, later, tmp_path, damage):
+    path = tmp_path / "damaged"
+    path.write_bytes(DAMAGE[damage](saved[0].read_bytes()))
+    later.run("rows = 'untouched'")
+    with pytest.raises(SnapshotError, match="was not restored"):
+        later.restore(path)
+    assert value(later, "rows") == "untouched"
+
+
+def test_a_version_1_snapshot_from_another_machine_opens_as_foreign(later):
+    path = Path(__file__).with_name("version-1.snapshot")
+    with pytest.raises(SnapshotError, match="foreign"):
+        later.restore(path, profile="bare")
+    assert later.restore(path, profile="bare", foreign=True).names == ["table"]
+    assert value(later, "table") == {"a": [1, 2.5, None]}
+
+
+def test_the_command_carries_variables_across_a_restart(tmp_path):
+    def snapshot(action):
+        argv = [sys.executable, "-P", "-m", "pysb_kernel.cli", "snapshot", action, "state"]
+        return subprocess.check_output(argv, cwd=tmp_path, env=os.environ, text=True)
+
+    with kernel_in(tmp_path) as kernel:
+        kernel.run("x = 5; g = (n for n in [])")
+        assert "Not saved: g" in snapshot("save")
+        kernel.manager.restart_kernel()
+        kernel.client.wait_for_ready(timeout=60)
+        assert snapshot("restore") == "Restored x\n"
+        assert kernel.run("x").result == "5"
