@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pysb_kernel.worker import package_layer
+from pysb_kernel.worker import package_layer, tls_trust
 
 
 class Environment:
@@ -32,6 +32,8 @@ class Environment:
         for name in self._given.keys() - wanted.keys():
             os.environ.pop(name, None)
         os.environ.update({k: v for k, v in wanted.items() if self._given.get(k) != v})
+        if (bundle := wanted.get("SSL_CERT_FILE")) and bundle != self._given.get("SSL_CERT_FILE"):
+            tls_trust.extend_existing(bundle)
         self._given = wanted
 
     def open_folder(self, is_readable: bool) -> None:

@@ -29,7 +29,8 @@ from tests.support.network import (
 # A documentation address: public to the gateway, and here an alias of loopback.
 PUBLIC = "203.0.113.10"
 PRELUDE = """import os, requests, socket, ssl, subprocess, time
-def curl(*words): return subprocess.run(['curl', '-fsS', *words], capture_output=True, text=True).stdout
+def curl(*words):
+    return subprocess.run(['curl', '-fsS', *words], capture_output=True, text=True).stdout
 """
 
 
@@ -99,7 +100,8 @@ CLIENTS = {
     "libc": "requests.get(url).text",
     "curl": "curl(url)",
     "c-ares": """import aiohttp
-async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=aiohttp.AsyncResolver())) as c:
+connector = aiohttp.TCPConnector(resolver=aiohttp.AsyncResolver())
+async with aiohttp.ClientSession(connector=connector) as c:
     text = await (await c.get(url)).text()
 text""",
 }
@@ -197,7 +199,8 @@ def test_a_secret_goes_only_to_its_host_and_only_over_tls(world):
 
 
 def test_only_a_host_with_secrets_or_http_rules_is_intercepted(world):
-    issuer = """with ssl.create_default_context().wrap_socket(socket.create_connection(('{0}', 443)), server_hostname='{0}') as s:
+    issuer = """raw = socket.create_connection(('{0}', 443))
+with ssl.create_default_context().wrap_socket(raw, server_hostname='{0}') as s:
     issuer = str(s.getpeercert()['issuer'])
 issuer""".format
     assert "pysb-kernel" in value_of(world.session, issuer("api.good.test"), "keyed")
@@ -209,7 +212,7 @@ def test_a_kernel_with_no_net_rule_names_the_host_and_loads_no_gateway(world, tm
 from pysb_kernel import Session
 with Session() as session:
     result = session.run("import socket; socket.create_connection(('api.other.test', 8443))")
-heavy = [name for name in sys.modules if name.startswith(('pysb_kernel.gateway', 'h11', 'cryptography'))]
+heavy = list({'pysb_kernel.gateway', 'h11', 'cryptography'} & sys.modules.keys())
 print(json.dumps([result.error.ename, [(d.target, d.rule) for d in result.denials], heavy]))"""
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
     offered = ["api.other.test:8443", "net=api.other.test:8443"]

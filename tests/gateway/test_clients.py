@@ -133,7 +133,8 @@ def test_a_websocket_follows_the_cell(world, scheme):
 def test_a_secret_is_masked_on_a_websocket(world):
     code = f"""import os, websockets
 headers = {{'Authorization': 'Bearer ' + os.environ['KEY']}}
-async with websockets.connect('wss://localhost:{world.ports["wss"]}', additional_headers=headers) as c:
+url = 'wss://localhost:{world.ports["wss"]}'
+async with websockets.connect(url, additional_headers=headers) as c:
     await c.send('who')
     seen = await c.recv()
 seen"""
@@ -165,6 +166,16 @@ def test_a_kept_alive_connection_does_not_outlive_its_grant(world, profile):
     assert_refused(world.session, get, world.ports["https"])
 
 
+def test_a_client_that_was_refused_first_trusts_the_gateway_later(tmp_path):
+    authority = Authority(tmp_path)
+    with tcp_server(web(), tls=authority.context()) as site:
+        profiles = {"ruled": {"net": {"host": f"localhost:{site.port}", "methods": "GET"}}}
+        with open_session(tmp_path, profiles, {"SSL_CERT_FILE": str(authority.path)}) as session:
+            code = f"url = 'https://localhost:{site.port}'\n{CLIENTS['urllib']}"
+            assert_refused(session, code, site.port)
+            assert value_of(session, code, "ruled") == "hello"
+
+
 def test_pip_installs_into_a_layer_of_the_sandbox(world):
     index = f"https://localhost:{world.ports['https']}/simple/"
     code = f"%pip install -q --retries 0 --disable-pip-version-check -U -i {index} layered trustme"
@@ -172,7 +183,8 @@ def test_pip_installs_into_a_layer_of_the_sandbox(world):
     assert [denial.rule for denial in refused.denials] == [f"net=localhost:{world.ports['https']}"]
     value_of(world.session, code, "plain")
     used = """import layered, trustme
-layered.ANSWER, trustme.ANSWER, run(sys.executable, '-c', 'import layered; print(layered.ANSWER)')"""
+in_child = run(sys.executable, '-c', 'import layered; print(layered.ANSWER)')
+layered.ANSWER, trustme.ANSWER, in_child"""
     assert list(value_of(world.session, used)) == [42, 42, "42\n"]
     assert find_spec("layered") is None
     assert find_spec("trustme").origin.endswith("__init__.py")

@@ -1,4 +1,4 @@
-"""Runs `names_in_namespace.py` where there is no network but loopback, and a resolver of its own."""
+"""Runs `names_in_namespace.py` where the only network is loopback."""
 
 import subprocess
 import sys

@@ -122,7 +122,8 @@ def test_a_missing_secret_is_an_error_before_the_cell_runs(world):
 
 def test_each_request_of_a_connection_is_judged(world):
     before = len(world.api.requests)
-    code = """tried = [('GET', '/v1/a'), ('GET', '/v1/b'), ('DELETE', '/v1/a'), ('GET', '/v1/%2e%2e/x')]
+    code = """tried = [('GET', '/v1/a'), ('GET', '/v1/b'), ('DELETE', '/v1/a')]
+tried += [('GET', '/v1/%2e%2e/x')]
 [pool.request(method, api + path).status_code for method, path in tried]"""
     result = world.session.run(code, profile="ruled")
     host = world.hosts[0]

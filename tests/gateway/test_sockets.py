@@ -19,7 +19,8 @@ import asyncio, ctypes, errno, os, select, socket, struct, time
 from socket import *
 import socket
 libc = ctypes.CDLL(None, use_errno=True)
-def sockaddr(port): return struct.pack('H', AF_INET) + port.to_bytes(2) + inet_aton('127.0.0.1') + bytes(8)
+def sockaddr(port):
+    return struct.pack('H', AF_INET) + port.to_bytes(2) + inet_aton('127.0.0.1') + bytes(8)
 def failure(action):
     try: action()
     except OSError as error: return errno.errorcode.get(error.errno, type(error).__name__)
@@ -83,16 +84,21 @@ s.connect(('localhost', PORT))
  s.getsockname() == local, os.get_blocking(s.fileno()), s.get_inheritable())""",
     "epoll before connect": """s = socket.socket(); s.setblocking(False); e = select.epoll()
 e.register(s, select.EPOLLOUT); first = s.connect_ex(('127.0.0.1', PORT))
-first, e.poll(20)[0][1], s.getsockopt(SOL_SOCKET, SO_ERROR), [s.connect_ex(('127.0.0.1', PORT)) for _ in 'ab']""",
+(first, e.poll(20)[0][1], s.getsockopt(SOL_SOCKET, SO_ERROR),
+ [s.connect_ex(('127.0.0.1', PORT)) for _ in 'ab'])""",
     "twice": "s = create_connection(('127.0.0.1', PORT)); s.connect_ex(('127.0.0.1', PORT))",
-    "refused": "s = socket.socket(); s.connect_ex(('127.0.0.1', SHUT)), s.connect_ex(('127.0.0.1', PORT))",
+    "refused": """s = socket.socket()
+s.connect_ex(('127.0.0.1', SHUT)), s.connect_ex(('127.0.0.1', PORT))""",
     "refused with a timeout": "failure(lambda: create_connection(('127.0.0.1', SHUT), 20))",
     "slow": """s = socket.socket(); s.setblocking(False)
-(s.connect_ex(('127.0.0.1', SLOW)), s.connect_ex(('127.0.0.1', SLOW)), select.select([], [s], [], 0.1)[1],
- greet(create_connection(('127.0.0.1', PORT))), failure(lambda: create_connection(('127.0.0.1', SLOW), 0.1)))""",
-    "half-close": """s = create_connection(('127.0.0.1', PORT)); s.sendall(b'a'); s.shutdown(SHUT_WR)
+(s.connect_ex(('127.0.0.1', SLOW)), s.connect_ex(('127.0.0.1', SLOW)),
+ select.select([], [s], [], 0.1)[1], greet(create_connection(('127.0.0.1', PORT))),
+ failure(lambda: create_connection(('127.0.0.1', SLOW), 0.1)))""",
+    "half-close": """s = create_connection(('127.0.0.1', PORT))
+s.sendall(b'a'); s.shutdown(SHUT_WR)
 s.recv(9), s.recv(9)""",
-    "bad address": "s = socket.socket(); libc.connect(s.fileno(), sockaddr(PORT), 7), ctypes.get_errno()",
+    "bad address": """s = socket.socket()
+libc.connect(s.fileno(), sockaddr(PORT), 7), ctypes.get_errno()""",
     "bad pointer": "s = socket.socket(); libc.connect(s.fileno(), 8, 16), ctypes.get_errno()",
     "many": """async def one():
     reader, writer = await asyncio.open_connection('localhost', PORT)
@@ -121,7 +127,7 @@ TCP_DOORS = {
     "mapped": "socket.socket(AF_INET6).connect(('::ffff:127.0.0.1', PORT))",
     "mptcp": "socket.socket(AF_INET, SOCK_STREAM, 262).connect(('127.0.0.1', PORT))",
     "fast open": "socket.socket().sendto(b'x', MSG_FASTOPEN, ('127.0.0.1', PORT))",
-    "fast open by sendmsg": "socket.socket().sendmsg([b'x'], [], MSG_FASTOPEN, ('127.0.0.1', PORT))",
+    "fast open, sendmsg": "socket.socket().sendmsg([b'x'], [], MSG_FASTOPEN, ('127.0.0.1', PORT))",
     "fast open by option": """s = socket.socket(); s.setsockopt(IPPROTO_TCP, 30, 1)
 s.connect(('127.0.0.1', PORT)); s.send(b'x')""",
     "child": "!curl -s telnet://127.0.0.1:{PORT}",

@@ -1,0 +1,174 @@
+"""The gateway against a broker that it cannot trust, as one in a VM. The streams are Unix ones."""
+
+import asyncio
+import errno
+import socket
+import struct
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from pysb_kernel.gateway.dialing import BadProxy, Proxy, proxy_for
+from pysb_kernel.gateway.gateway import Gateway
+from pysb_kernel.policy.network import parse_net_rule
+from pysb_kernel.policy.network_decisions import Destination
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.wire.frames import FrameReader, encode
+from tests.support.network import echo, tcp_server
+
+
+class Broker:
+    def __init__(self, channel):
+        self.channel, self.refusals = channel, []
+        channel.setblocking(False)
+
+    def say(self, stream=None, **message):
+        packet = b"".join(encode(message))
+        socket.send_fds(self.channel, [packet], [stream.fileno()] if stream else [])
+
+    async def hear(self, op):
+        while packet := await asyncio.get_running_loop().sock_recv(self.channel, 2**17):
+            ((message, _),) = FrameReader().feed(packet)
+            if message["op"] == op:
+                return message
+        return None
+
+    async def connect(self, port, key=1):
+        self.say(op="connect", id=key, host="127.0.0.1", port=port)
+        return (await self.hear("answer"))["errno"]
+
+    async def open(self, port):
+        assert await self.connect(port) == 0
+        near, far = socket.socketpair()
+        with far:
+            self.say(far, op="stream", id=1)
+        return await asyncio.open_unix_connection(sock=near)
+
+    async def on_refusal(self, refusal, held):
+        self.refusals.append(refusal)
+        return False
+
+
+@asynccontextmanager
+async def gateway_for(port):
+    near, far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    broker = Broker(far)
+    gateway = Gateway({}, broker.on_refusal)
+    await gateway.attach(SimpleNamespace(network=near))
+    broker.say(op="stored", path="")  # Read once the gateway awaits it.
+    await gateway.set_profile(Profile("p", net=(parse_net_rule(f"127.0.0.1:{port}"),)))
+    near.close()
+    with far:
+        yield gateway, broker
+        await gateway.close()
+
+
+def test_the_gateway_judges_for_itself():
+    async def scenario():
+        async with gateway_for(allowed.port) as (_, broker):
+            assert await broker.connect(other.port) == errno.EACCES
+            assert [each.rule for each in broker.refusals] == [f"net=127.0.0.1:{other.port}"]
+
+    with tcp_server(echo) as allowed, tcp_server(echo) as other:
+        asyncio.run(scenario())
+        assert not other.callers
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {},
+        {"op": "connect", "id": "1", "host": "127.0.0.1", "port": 1},
+        {"op": "connect", "id": 2, "host": "a b", "port": 1},
+        {"op": "connect", "id": 2, "host": "127.0.0.1", "port": 65536},
+        {"op": "stream", "id": 7},
+        {"op": "exec", "id": 2, "host": "127.0.0.1", "port": 1, "flow": 1},
+    ],
+    ids=range(6),
+)
+def test_nonsense_ends_the_link_and_its_connections(message):
+    async def scenario():
+        async with gateway_for(site.port) as (_, broker):
+            reader, writer = await broker.open(site.port)
+            writer.write(b"ping")
+            assert await reader.read(4) == b"ping"
+            broker.say(**message)
+            assert await broker.hear("answer") is None
+            assert await reader.read() == b""
+            writer.close()
+
+    with tcp_server(echo) as site:
+        asyncio.run(scenario())
+
+
+def test_both_directions_flow_at_once_and_a_half_close_is_passed_on():
+    data = bytes(range(256)) * 100_000
+
+    async def scenario():
+        async with gateway_for(site.port) as (_, broker):
+            reader, writer = await broker.open(site.port)
+            writer.write(data)
+            writer.write_eof()
+            assert await reader.read() == data
+            writer.close()
+
+    with tcp_server(echo) as site:
+        asyncio.run(scenario())
+
+
+def test_what_a_server_said_before_its_reset_arrives():
+    async def scenario():
+        async with gateway_for(server.getsockname()[1]) as (_, broker):
+            reader, writer = await broker.open(server.getsockname()[1])
+            with server.accept()[0] as accepted:
+                accepted.sendall(b"sorry")
+                accepted.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            assert await reader.read() == b"sorry"
+            writer.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        asyncio.run(scenario())
+
+
+def test_a_worker_cannot_use_up_the_hosts_descriptors(monkeypatch):
+    monkeypatch.setattr("pysb_kernel.gateway.gateway.MAX_SOCKETS", 2)
+
+    async def scenario():
+        async with gateway_for(site.port) as (_, broker):
+            assert [await broker.connect(site.port, key) for key in (1, 2, 3)] == [
+                0,
+                0,
+                errno.EMFILE,
+            ]
+            broker.say(op="drop", id=1)
+            assert await broker.connect(site.port, 4) == 0
+
+    with tcp_server(echo) as site:
+        asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("host", "port", "environ", "proxied"),
+    [
+        ("a.test", 443, {}, True),
+        ("a.test", 80, {}, False),
+        ("a.test", 80, {"http_proxy": "proxy.test:3128"}, True),
+        ("a.test", 443, {"https_proxy": ""}, False),
+        ("x.a.test", 443, {"NO_PROXY": "b.test, .a.test"}, False),
+        ("xa.test", 443, {"NO_PROXY": "a.test"}, True),
+        ("a.test", 443, {"no_proxy": "a.test:8443"}, True),
+        ("a.test", 443, {"no_proxy": "*"}, False),
+        ("203.0.113.9", 443, {"no_proxy": "203.0.113.0/24"}, False),
+        ("localhost", 443, {}, False),
+    ],
+)
+def test_the_proxy_variables_are_read_as_clients_read_them(host, port, environ, proxied):
+    found = proxy_for(Destination(host, port), {"HTTPS_PROXY": "http://proxy.test:3128", **environ})
+    assert found == (Proxy("proxy.test", 3128, None) if proxied else None)
+
+
+def test_a_proxy_that_cannot_be_used_is_an_error_without_its_password():
+    with pytest.raises(BadProxy, match="HTTPS_PROXY must have the form") as error:
+        proxy_for(Destination("a.test", 443), {"HTTPS_PROXY": "socks5://me:hunter2@proxy.test"})
+    assert "hunter2" not in str(error.value)
