@@ -67,11 +67,17 @@ class Kernel:
             self._log.warning("A comm message with no id was dropped")
         elif request.kind != "comm_info_request" and self._comm.claims(request):
             self._tasks.start(self._serve_aside(request, self._comm.handle))
+        elif request.kind == "kernel_info_request" and self._is_waiting_for_a_person():
+            # A reloaded page sends nothing else until it has this answer.
+            self._tasks.start(self._serve_aside(request, self._kernel_info))
         else:
             self._queue.append(request)
             if self._running is None:
                 self._running = request
                 self._tasks.start(self._serve_queue())
+
+    def _is_waiting_for_a_person(self) -> bool:
+        return any(case.status == "held" for case in self._engine.approvals.pending())
 
     def _on_control(self, request: Request) -> None:
         # No cell runs from here: two at once would race the profile switch.
@@ -86,7 +92,7 @@ class Kernel:
 
     async def _serve_aside(self, request: Request, handler: Handler) -> None:
         await self._serve(request, handler)
-        if self._running:
+        if self._running and self._running.kind == "execute_request":
             # A front end would take our `idle` to mean that the cell has ended.
             self._status("busy", {})
 

@@ -32,6 +32,7 @@ REPORT_SECONDS = 2.0
 # A worker that takes longer over a request of the host's own is taken to be stuck.
 COPY_SECONDS = 30.0
 EXIT_SECONDS = 1.0
+_EMULATION_SLOWNESS = 15
 
 
 class Copy(NamedTuple):
@@ -49,6 +50,7 @@ class Worker:
         self.last_loss: WorkerLost | None = None
         self.on_progress: Callable[[str], None] = activity.say
         self._booted = False
+        self._slowness = _EMULATION_SLOWNESS if self.confinement.provider == "qemu" else 1
         self._services = services
         self._tasks = Tasks()
         self._switching = asyncio.Lock()
@@ -217,7 +219,9 @@ class Worker:
             self.lose(f"was ended, because {fault}")
         else:
             # The broker's report of the exit, which says more, is usually a moment behind.
-            asyncio.get_running_loop().call_later(0.2, self._lose_if_current, process)
+            asyncio.get_running_loop().call_later(
+                0.2 * self._slowness, self._lose_if_current, process
+            )
 
     def _lose_if_current(self, process: Process) -> None:
         if process is self.process:
@@ -328,7 +332,7 @@ class Worker:
         try:
             with suppress(Exception):
                 if self.is_running:
-                    await asyncio.wait_for(self._ask_to_exit(), EXIT_SECONDS)
+                    await asyncio.wait_for(self._ask_to_exit(), EXIT_SECONDS * self._slowness)
             if self._gateway:
                 await self._gateway.close()
         finally:

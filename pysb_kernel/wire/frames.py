@@ -34,10 +34,14 @@ class Frame(NamedTuple):
 def encode(message: Message, buffers: Sequence[Buffer] = ()) -> list[Buffer]:
     """Return the pieces of a frame, to be sent in order. Buffers are not copied."""
     text = _encode_json(message).encode()
-    views = [view.cast("B") if view.nbytes else b"" for view in map(memoryview, buffers)]
+    views = [_as_bytes(memoryview(buffer)) for buffer in buffers]
     sizes = [len(view) for view in views]
     _check_sizes(len(text), len(sizes), sum(sizes))
     return [struct.pack(f"!IH{len(sizes)}I", len(text), len(sizes), *sizes) + text, *views]
+
+
+def _as_bytes(view: memoryview) -> Buffer:
+    return view.cast("B") if view.nbytes else b""
 
 
 class FrameReader:
