@@ -121,8 +121,8 @@ class Checker:
         names = patterns.positional_names(node, self._visits, self._variables.namespace)
         yield from map(self._opens.attribute, [*names, *node.kwd_attrs])
         for name, pattern in zip(node.kwd_attrs, node.kwd_patterns, strict=True):
-            if name in reflection.ROUTES and not patterns.is_literal(pattern):
-                yield refusal("access", name, "a pattern may compare it only with a literal")
+            if name in reflection.ROUTES and not patterns.is_plain(pattern):
+                yield refusal("access", name, reflection.PLAIN_PATTERNS_ONLY)
 
     def _name(self, node: ast.Name, visit: Visit) -> _Verdicts:
         if not is_read(visit):

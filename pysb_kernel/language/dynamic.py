@@ -24,13 +24,15 @@ _compile: Function = builtins.compile
 _FUTURE_FLAGS = sum(
     {getattr(__future__, name).compiler_flag for name in ("annotations", "barry_as_FLUFL")}
 )
-_RUNNERS = frozenset(
-    {"bdb", "cProfile", "code", "doctest", "pdb", "profile", "runpy", "timeit", "trace"}
-    | {"IPython.utils.text", "IPython.utils.py3compat"}
+_SHELL_RUNNERS = frozenset(
+    {"IPython.utils.text", "IPython.utils.py3compat"}
     | {f"IPython.core.{name}" for name in ("debugger", "debugger_backport", "interactiveshell")}
     | {f"IPython.core.magics.{name}" for name in ("code", "config", "history")}
 )
-"""Library modules whose job is to run text that the cell gives them."""
+_RUNNERS = frozenset(
+    {"bdb", "cProfile", "code", "doctest", "pdb", "profile", "runpy", "timeit", "trace"}
+)
+"""Library modules whose job is to run the text that their caller gives them."""
 
 
 def install(patches: Patches) -> None:
@@ -56,7 +58,14 @@ def _route(real: Function, caller: FrameType | None) -> Function:
 def _is_runner(caller: FrameType | None) -> bool:
     if caller is None or caller.f_code.co_name == "run_code":  # The shell, with a compiled cell.
         return False
-    return origins.module_of(caller) in _RUNNERS
+    module = origins.module_of(caller)
+    if module not in _RUNNERS:
+        return module in _SHELL_RUNNERS
+    # %timeit compiles the statement itself, and gives `timeit` only a stub.
+    return (
+        module != "timeit"
+        or origins.author(caller, ENFORCER.variables.namespace, _RUNNERS) is Origin.CELL
+    )
 
 
 def _governed_compile(

@@ -9,9 +9,12 @@ from collections.abc import Mapping
 from pysb_kernel.language.scopes import Visit
 
 
-def is_literal(pattern: ast.pattern) -> bool:
+def is_plain(pattern: ast.pattern) -> bool:
+    """Whether it only captures its subject or compares it with literals, handing it to no code."""
+    if isinstance(pattern, ast.MatchAs):
+        return pattern.pattern is None or is_plain(pattern.pattern)
     if isinstance(pattern, ast.MatchOr):
-        return all(map(is_literal, pattern.patterns))
+        return all(map(is_plain, pattern.patterns))
     if isinstance(pattern, ast.MatchValue):
         return not isinstance(pattern.value, ast.Attribute)
     return isinstance(pattern, ast.MatchSingleton)

@@ -15,6 +15,7 @@ from pysb_kernel.language.permissions import refusal
 from pysb_kernel.language.variables import MISSING
 from pysb_kernel.language.violation import Violation
 
+PLAIN_PATTERNS_ONLY = "a pattern may only capture it or compare it with a literal"
 _ATTRIBUTE_HOOKS = frozenset({"__getattribute__", "__getattr__", "__setattr__", "__delattr__"})
 
 
@@ -176,7 +177,7 @@ def _vars(*subject: Any) -> Any:
     return attributes
 
 
-def positional(kind: Any, count: int) -> bool:
+def positional(kind: Any, are_plain: tuple[bool, ...]) -> bool:
     """Check the attributes that `case kind(a, b)` reads. False, so that matching goes on."""
     if ENFORCER.permissions is None or not isinstance(kind, type):
         return False
@@ -187,10 +188,11 @@ def positional(kind: Any, count: int) -> bool:
     names = next(declared, {"__match_args__": ()})["__match_args__"]
     if type(names) is not tuple:
         ENFORCER.demand(refusal("match", kind.__name__, "its __match_args__ is not a tuple"))
-    check_attributes(name for name in names[:count] if type(name) is str)
-    for name in ROUTES.intersection(names[:count]):
-        if any(name in vars(base) for base in (str, object) if issubclass(kind, base)):
-            ENFORCER.demand(refusal("access", name, "a pattern cannot capture this method"))
+    for name, is_plain in zip(names, are_plain, strict=False):
+        if type(name) is str:
+            check_attributes([name])
+            if name in ROUTES and not is_plain:
+                ENFORCER.demand(refusal("access", name, PLAIN_PATTERNS_ONLY))
     return False
 
 

@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
-from pysb_kernel.language import marks, operators, reflection
+from pysb_kernel.language import marks, operators, patterns, reflection
 from pysb_kernel.language.linking import call, constant
 from pysb_kernel.language.meter import FUEL, METER
 from pysb_kernel.language.rules import LanguageRules
@@ -258,12 +258,29 @@ def _match(node: ast.Match) -> ast.AST:
     """
     cases = []
     for case in node.cases:
-        for pattern in ast.walk(case.pattern):
-            if isinstance(pattern, ast.MatchClass) and pattern.patterns:
-                count = ast.Constant(len(pattern.patterns))
-                check = ast.copy_location(call(reflection.positional, pattern.cls, count), pattern)
-                anything = ast.copy_location(ast.MatchAs(None, None), pattern)
-                cases.append(ast.match_case(anything, check, [ast.Pass()]))
+        classes = [inner for inner in ast.walk(case.pattern) if isinstance(inner, ast.MatchClass)]
+        for pattern in classes:
+            if pattern.patterns:
+                are_plain = ast.Constant(tuple(map(patterns.is_plain, pattern.patterns)))  # type: ignore[arg-type]
+                check = call(reflection.positional, pattern.cls, are_plain)
+                cases.append(ast.match_case(ast.MatchAs(None, None), check, [ast.Pass()]))
+        if classes:
+            _vet_captures(case)
         cases.append(case)
     node.cases = cases
     return node
+
+
+def _vet_captures(case: ast.match_case) -> None:
+    """`case str(format=f)` picks up a method as `text.format` does."""
+    captures = (inner.name for inner in ast.walk(case.pattern) if isinstance(inner, ast.MatchAs))
+    rebinds: list[ast.expr] = [
+        ast.NamedExpr(
+            ast.Name(name, ast.Store()), call(reflection.vetted, ast.Name(name, ast.Load()))
+        )
+        for name in filter(None, captures)
+    ]
+    if rebinds:
+        tests = [ast.Tuple(rebinds, ast.Load()), case.guard or ast.Constant(True)]
+        case.guard = ast.BoolOp(ast.And(), tests)
+        _fill_positions(case.guard, case.pattern, ())

@@ -32,6 +32,7 @@ def install(shell: Any, patches: Patches) -> None:
     wrap(type(shell.compile), "ast_parse", functools.partial(_parse, shell))
     wrap(type(shell.compile), "__call__", _compile)
     wrap(shell, "transform_cell", _transform)
+    wrap(shell, "should_run_async", _awaits)
     wrap(shell, "_get_exc_info", _without_guard_frames)
     wrap(shell, "_ofind", _find)
     wrap(shell.Completer, "_complete", _complete)
@@ -52,6 +53,13 @@ def _transform(original: Callable[[str], str], raw_cell: str) -> str:
     if _is_governed():
         sources.check_length(raw_cell, "<cell>")
     return original(raw_cell)
+
+
+def _awaits(original: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+    try:
+        return original(*args, **kwargs)
+    except RecursionError:
+        return False  # Parsing it comes next, and reports the depth.
 
 
 def _parse(

@@ -124,8 +124,9 @@ def shell(tmp_path_factory: pytest.TempPathFactory) -> Iterator[InteractiveShell
 
 @pytest.fixture
 def notebook(shell: Any) -> Notebook:
-    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys() - {"__builtins__"}:
-        del shell.user_ns[name]
+    for name in shell.user_ns.keys() - shell.user_ns_hidden.keys():
+        if not name.startswith("__"):
+            del shell.user_ns[name]
     shell.user_ns["open"] = shell.user_ns_hidden["open"]
     shell.compile.reset_compiler_flags()
     return Notebook(shell)
