@@ -89,13 +89,14 @@ class Agent:
 
     async def _warm_up(self, environ: dict[str, str]) -> None:
         """Start a worker, and leave the first thing that it says unread, for after the restore."""
-        launch = Launch("", Path("/"), names.WARM_COMMAND, environ, Profile("start"), Protected())
-        await self._start(launch)
+        argv, profile = (*names.WARM_COMMAND[:-1], f"{__package__}.warm_worker"), Profile("start")
+        await self._start(Launch("", Path("/"), argv, environ, profile, Protected()))
         confinement = self._confinement
         await readable(confinement.channel.fileno())
         if not confinement.channel.recv(1, socket.MSG_PEEK):
             said = os.read(confinement.stderr, 2**16).decode(errors="replace")
             raise ProviderError(f"the worker did not start: {said[-1000:]}")
+        await self._set_profile(profile.to_json(), False, None)  # loads what that needs
         gc.freeze()
 
     async def _adopt(self, profile: Message, protected: Message) -> int:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 from pysb_kernel.broker.vm.view import View
@@ -56,7 +57,7 @@ def reworded(view: View, claimed: object) -> Refusal:
     opening = refusal(name, kind, action, target, None, layer="os").message + ". "
     detail = text(claimed, "message").partition(opening)[2]
     detail = re.split(r"(?:^|\. )To allow it, ", detail)[0]
-    fitting = rule if rule and _fits(kind, target, rule) else None
+    fitting = rule if rule and _fits(kind, action, target, rule) else None
     return refusal(name, kind, action, target, fitting, layer="os", detail=detail)
 
 
@@ -68,9 +69,22 @@ def _own_verdict(view: View, action: str, path: str) -> Refusal | None:
         return None
 
 
-def _fits(kind: str, target: str, rule: str) -> bool:
+def _fits(kind: str, action: str, target: str, rule: str) -> bool:
     if kind == "budget":
         return target in LIMIT_KEYS and re.fullmatch(f"{target}=[0-9]{{1,20}}", rule) is not None
     if kind == "net":
-        return rule == f"net={target}"
+        return rule in _net_rules(action, target)
     return kind == "exec" and rule == _EXEC_RULE
+
+
+def _net_rules(action: str, target: str) -> list[str]:
+    from pysb_kernel.policy.network_decisions import Destination
+    from pysb_kernel.policy.network_hosts import parse_host
+
+    written, _, port = target.rpartition(":")
+    host = parse_host(written.strip("[]"))
+    if host is None or not re.fullmatch("[0-9]{1,5}", port) or int(port) >= 2**16:
+        return []
+    ways = product(("tcp", "udp"), ("OUT", "IN"))
+    places = [Destination(host, int(port), protocol, direction) for protocol, direction in ways]
+    return [f"net={at.rule()}" for at in places if (at.action, str(at)) == (action, target)]

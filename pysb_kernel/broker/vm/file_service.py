@@ -325,7 +325,7 @@ class FileService:
                 yield handle.descriptor
                 return
         with self._pinned_path(node.path) as pin:
-            if identity_of(os.fstat(pin)) != node.identity:
+            if identity_of(node.path, os.fstat(pin)) != node.identity:
                 raise failure(errno.ESTALE)
             yield pin
 

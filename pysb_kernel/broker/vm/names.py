@@ -2,8 +2,9 @@
 
 import sys
 
+WORKER_MODULE = "pysb_kernel.worker"
 #: Only this command is waiting in a snapshot. Any other is started after the restore.
-WARM_COMMAND = (sys.executable, "-P", "-m", "pysb_kernel.worker")
+WARM_COMMAND = (sys.executable, "-P", "-m", WORKER_MODULE)
 
 #: The guest's own files, in its memory.
 GUEST_SCRATCH = "/.pysb/run"

@@ -16,10 +16,15 @@ _KEPT_LISTINGS = 64
 Identity = tuple[int, int]
 
 
-def identity_of(status: os.stat_result) -> Identity:
-    """A folder is whichever stands at its path: the guest's mounts and floor hang on its node."""
+def identity_of(path: str, status: os.stat_result) -> Identity:
+    """A folder or a system setting is whichever stands at its path, since the guest's mounts and
+    Landlock rules hang on their nodes."""
     kind = stat.S_IFMT(status.st_mode)
-    return kind, 0 if kind == stat.S_IFDIR else status.st_ino
+    return kind, 0 if kind == stat.S_IFDIR or is_setting(path, status) else status.st_ino
+
+
+def is_setting(path: str, status: os.stat_result) -> bool:
+    return path.startswith("/etc/") and stat.S_ISREG(status.st_mode)
 
 
 @dataclass(eq=False)
@@ -84,7 +89,7 @@ class Nodes:
         return node
 
     def look_up(self, path: str, status: os.stat_result) -> Node:
-        identity = identity_of(status)
+        identity = identity_of(path, status)
         node = self._at.get(path)
         if node is None or node.identity != identity:
             node = self.add(Node(self.next_number(), path, identity))

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import site
-import stat
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ from pysb_kernel.broker.folders import PrivateFolders
 from pysb_kernel.broker.vm import names
 from pysb_kernel.broker.vm.file_service import FileService
 from pysb_kernel.broker.vm.guest import Guest, GuestEnded
-from pysb_kernel.broker.vm.nodes import Node, Nodes
+from pysb_kernel.broker.vm.nodes import Node, Nodes, is_setting
 from pysb_kernel.broker.vm.view import Places, View
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
@@ -108,27 +107,30 @@ async def _load_or_make(
 class _RecordingNodes(Nodes):
     """Notes each file as it was when the guest first saw it."""
 
-    def __init__(self) -> None:
+    def __init__(self, view: View) -> None:
         super().__init__()
+        self._view = view
         self.inputs: dict[str, list[int]] = {}
 
     def look_up(self, path: str, status: os.stat_result) -> Node:
-        # A hidden file has no times. A .pyc follows its source, which is looked up too.
-        is_input = status.st_mtime_ns and not path.endswith(".pyc")
-        if is_input and not stat.S_ISDIR(status.st_mode) and not path.startswith(names.GUEST_CACHE):
+        node = super().look_up(path, status)
+        # A .pyc follows its source, which is looked up too. Settings are read anew when needed.
+        passing = node.is_folder or path.endswith(".pyc") or is_setting(path, status)
+        if not passing and self._view.is_fixed(node):
             self.inputs.setdefault(path, snapshot.fingerprint(status))
-        return super().look_up(path, status)
+        return node
 
 
 async def _make(recipe: Recipe, slot: snapshot.Slot, say: Say) -> snapshot.Snapshot:
-    hardware, nodes = recipe.hardware, _RecordingNodes()
+    hardware = recipe.hardware
     manner = "KVM" if hardware.kvm else "emulation"
     say(f"Preparing a virtual machine under {manner}. This is done once for this environment.")
-    for part in (hardware.qemu, hardware.kernel.image.resolve()):
-        nodes.inputs[str(part)] = snapshot.fingerprint(part.lstat())
     scratch = PrivateFolders.create(None)
     view = View(Places(recipe.floor, "/", scratch.home), Protected(), Profile("start"), _ignore)
+    nodes = _RecordingNodes(view)
     try:
+        for part in (hardware.qemu, hardware.kernel.image.resolve()):
+            nodes.inputs[str(part)] = snapshot.fingerprint(part.lstat())
         guest, listening = _boot(hardware, Path(scratch.tmp, "initramfs"), view, nodes, say)
         try:
             await _warm_up(guest, listening, recipe, say)

@@ -92,6 +92,11 @@ class View:
         hidden = self._is_closed(path) or self._protected.why_unreadable(path)
         return not hidden and lies_in(path, self._trees)
 
+    def is_fixed(self, node: Node) -> bool:
+        """Whether it is part of the floor or leads there, and so is the same under any profile."""
+        path = _destination(node.path) if node.is_link else node.path
+        return self.is_floor(node.path) or path in self._floor_ways or self.is_floor(path)
+
     def shows(self, path: str) -> bool:
         return self._shows_itself(path) or self._shows_itself(_destination(path))
 
@@ -108,8 +113,7 @@ class View:
         """For how many seconds the guest may rely on a node's name, and on its status."""
         if node.path in _MOUNT_POINTS:
             return _FOR_EVER, _FOR_EVER
-        path = _destination(node.path) if node.is_link else node.path
-        if self.is_floor(node.path) or path in self._floor_ways or self.is_floor(path):
+        if self.is_fixed(node):
             return (_FOLDER_NAME_SECONDS, 1) if node.is_folder else (_FLOOR_SECONDS, _FLOOR_SECONDS)
         return (1 if node.is_folder else 0), 0
 
@@ -183,7 +187,8 @@ class View:
 
     def _enforce(self, refused: Refusal | None) -> None:
         if refused:
-            self._report(refused)
+            if refused.target not in _LOOKED_AT:  # The broker's own C library has asked.
+                self._report(refused)
             raise failure(errno.EACCES)
 
 
