@@ -9,11 +9,12 @@ import h11
 from pysb_kernel.gateway.http_messages import (
     MAX_HEAD_BYTES,
     BadMessage,
+    Fields,
     Head,
     Headers,
     MessageStage,
     body_length,
-    header,
+    by_name,
     write_fields,
 )
 from pysb_kernel.gateway.inspector import Inspector, Refused
@@ -90,13 +91,14 @@ class _Requests(MessageStage):
     def on_head(self, head: Head) -> None:
         assert isinstance(head, h11.Request)
         exchange = self._exchange
-        length = body_length(head, 0)
+        fields = by_name(head.headers.raw_items())
+        length = body_length(head, fields, 0)
         try:
-            target, headers = exchange.inspector.pass_request(head)
+            target, headers = exchange.inspector.pass_request(head, fields.get(b"host"))
         except Refused as refused:
             exchange.end_with(HTTPStatus.FORBIDDEN, refused)
             return
-        upgrade = header(head, b"upgrade")
+        upgrade = fields.get(b"upgrade")
         websocket = upgrade is not None and upgrade.lower() == b"websocket" and not length
         if upgrade is not None and not websocket:
             # In another protocol, such as h2c, further requests would go unjudged.
@@ -147,15 +149,17 @@ class _Replies(MessageStage):
         mask = self._mask = Mask(request.masked)
         self._final = status >= 200
         bodiless = request.bodiless or status < 200 or status in (204, 304)
-        length = 0 if bodiless else body_length(head, UNLIMITED)
-        if request.masked and (length or status == 101) and _is_compressed(head):
+        headers = head.headers.raw_items()
+        fields = by_name(headers)
+        length = 0 if bodiless else body_length(head, fields, UNLIMITED)
+        if request.masked and (length or status == 101) and _is_compressed(fields):
             raise BadMessage("it is compressed, so a secret in it could not be masked")
         body: Stage = mask if request.masked else _WHOLE
         if status == 101:
             length, body = UNLIMITED, WebSocketMask(mask) if request.masked else _WHOLE
             exchange.lanes.outbound = _WHOLE
         first_line = b"HTTP/%s %d %s" % (head.http_version, status, head.reason)
-        self.begin(mask.whole(write_fields(first_line, head.headers.raw_items())), length, body)
+        self.begin(mask.whole(write_fields(first_line, headers)), length, body)
         exchange.replying = True
 
     def on_end(self) -> None:
@@ -172,6 +176,6 @@ class _Replies(MessageStage):
         self._exchange.abandon(HTTPStatus.BAD_GATEWAY, refused)
 
 
-def _is_compressed(head: Head) -> bool:
-    encoding = (header(head, b"content-encoding") or b"identity").lower()
-    return encoding != b"identity" or header(head, b"sec-websocket-extensions") is not None
+def _is_compressed(fields: Fields) -> bool:
+    encoding = (fields.get(b"content-encoding") or b"identity").lower()
+    return encoding != b"identity" or b"sec-websocket-extensions" in fields

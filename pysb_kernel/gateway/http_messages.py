@@ -13,6 +13,7 @@ MAX_HEAD_BYTES = 128 * 1024
 
 Head = h11.Request | h11.Response | h11.InformationalResponse
 Headers = list[tuple[bytes, bytes]]
+Fields = dict[bytes, bytes]
 
 CHUNKED = -1
 
@@ -21,15 +22,19 @@ class BadMessage(ValueError):
     """The message is malformed or ambiguous. The text holds none of its bytes."""
 
 
-def header(head: Head, name: bytes) -> bytes | None:
-    values = [value for key, value in head.headers if key == name]
-    return b", ".join(values) if values else None
+def by_name(headers: Headers) -> Fields:
+    """Map each name, in lower case, to its values as one list."""
+    fields: Fields = {}
+    for name, value in headers:
+        name = name.lower()
+        fields[name] = fields[name] + b", " + value if name in fields else value
+    return fields
 
 
-def body_length(head: Head, default: int) -> int:
+def body_length(head: Head, fields: Fields, default: int) -> int:
     """Return the length that a head announces, or CHUNKED."""
-    length = header(head, b"content-length")
-    if header(head, b"transfer-encoding") is None:
+    length = fields.get(b"content-length")
+    if b"transfer-encoding" not in fields:
         return default if length is None else int(length)
     if length is not None:
         raise BadMessage("it has both Content-Length and Transfer-Encoding")

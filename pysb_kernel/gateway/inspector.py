@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 
 import h11
 
-from pysb_kernel.gateway.http_messages import Headers, header
+from pysb_kernel.gateway.http_messages import Headers
 from pysb_kernel.gateway.terms import Route, Terms
 from pysb_kernel.gateway.vault import Vault
 from pysb_kernel.policy import network_hosts as hosts
@@ -51,12 +51,12 @@ class Inspector:
         """What must not be in the reply to the request that was just passed."""
         return self._vault.spellings if self._had_secrets else ()
 
-    def pass_request(self, request: h11.Request) -> tuple[bytes, Headers]:
+    def pass_request(self, request: h11.Request, host: bytes | None) -> tuple[bytes, Headers]:
         """Return the target and the headers that the server gets, or raise Refused."""
         terms, target = self.terms, request.target
         if request.method.upper() == b"CONNECT":
             raise self.refuse("It asks for a tunnel, which would lead to another host.")
-        if (host := header(request, b"host")) is not None:
+        if host is not None:
             self._check_authority(host.decode("latin-1"), "Host header")
         local = target.decode("latin-1")
         if absolute := _ABSOLUTE.fullmatch(local):
@@ -81,8 +81,9 @@ class Inspector:
             path = normal_path(path)
         except ValueError as error:
             raise self.refuse(f"A request cannot be checked: {error}.") from None
-        fields = tuple((name.decode(), value.decode("latin-1")) for name, value in request.headers)
-        pairs = parse_qsl(query, keep_blank_values=True)
+        raw = request.headers.raw_items()
+        fields = tuple([(name.decode().lower(), value.decode("latin-1")) for name, value in raw])
+        pairs = parse_qsl(query, keep_blank_values=True) if query else []
         if ";" in query:  # Some servers split there too, so both readings must pass.
             pairs += parse_qsl(query.replace(";", "&"), keep_blank_values=True)
         if "#" in query:

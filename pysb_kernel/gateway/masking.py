@@ -1,7 +1,8 @@
 """Stages that overwrite secrets in a reply. Lengths are kept, so framing stays true."""
 
+import re
 from collections import deque
-from collections.abc import Sequence
+from functools import lru_cache
 
 from pysb_kernel.gateway.relay import Stage
 
@@ -11,13 +12,13 @@ class Mask(Stage):
 
     unseen = 0
 
-    def __init__(self, secrets: Sequence[bytes]) -> None:
+    def __init__(self, secrets: tuple[bytes, ...]) -> None:
         self._secrets = secrets
         self._held = b""
 
     def whole(self, data: bytes) -> bytes:
-        for secret in self._secrets:
-            if secret in data:
+        if any(clue in data for clue in _clues(self._secrets)):
+            for secret in self._secrets:
                 data = data.replace(secret, b"*" * len(secret))
         return data
 
@@ -30,6 +31,17 @@ class Mask(Stage):
     def finish(self) -> bytes:
         held, self._held = self._held, b""
         return held
+
+
+@lru_cache(maxsize=16)
+def _clues(secrets: tuple[bytes, ...]) -> list[bytes]:
+    """Texts of which each secret holds one. Its spellings mostly share it: one search for all."""
+    clues: list[bytes] = []
+    for secret in sorted(secrets, key=len):
+        if not any(clue in secret for clue in clues):
+            run = max(re.split(rb"[^\w-]", secret), key=len)
+            clues.append(run if len(run) >= 16 else secret)
+    return clues
 
 
 def _unfinished(data: bytes, secret: bytes) -> int:

@@ -241,14 +241,14 @@ def test_an_unusable_secret_is_an_error_that_names_its_variable(environ):
 @quick
 @given(st.lists(st.text("abc", max_size=6).map(str.encode), max_size=8))
 def test_masking_does_not_depend_on_the_pieces(pieces):
-    mask = Mask([b"abac"])
+    mask = Mask((b"abac",))
     output = b"".join(map(mask.feed, pieces)) + mask.finish()
     assert output == b"".join(pieces).replace(b"abac", b"****")
 
 
 @any_split
 def test_a_websocket_message_is_masked_across_fragments_and_never_held_past_its_end(size):
-    stage = WebSocketMask(Mask([b"abac"]))
+    stage = WebSocketMask(Mask((b"abac",)))
     long = b"\x82\x7e\x00\x80" + b"x" * 126 + b"ab"
     frames = b"\x01\x03xab" + b"\x89\x04abac" + b"\x80\x03acx" + long
     output = b"".join(map(stage.feed, Wire(size=size).pieces(frames)))
