@@ -129,7 +129,8 @@ class BundleFilter:
             return mime, _raster(_text(value))
         if mime in _TEXT_CHECKERS:
             value = _text(value)
-            review.spend(_ENTRY_STEPS + len(value) // 30)
+            review.spend(_ENTRY_STEPS)
+            review.spend_on_text(value)
             if mime == HTML and self._made and _digest(value) in self._made:
                 return mime, value
         checker = importlib.import_module(f"{__package__}.{_CHECKERS[mime]}")

@@ -10,6 +10,7 @@ Token = Any
 
 _MAX_NESTING = 16
 _STEPS_PER_CHARACTER = 2
+_STEPS_PER_MARK = 6
 _SIMPLE = re.compile(r"[\w\s#%.,:;!+-]*")  # No function, string or escape: nothing to parse.
 _FUNCTIONS = words(
     """rgb rgba hsl hsla hwb lab lch oklab oklch color color-mix light-dark var calc min max clamp
@@ -65,7 +66,7 @@ def scope_sheet(review: Review, sheet: str, scope: str) -> str:
 def _tokens(review: Review, text: str) -> list[Token]:
     import tinycss2  # Plain tables never get this far.
 
-    review.spend(len(text) * _STEPS_PER_CHARACTER)
+    review.spend(len(text) * _STEPS_PER_CHARACTER + sum(map(text.count, ",(")) * _STEPS_PER_MARK)
     try:
         return list(tinycss2.parse_component_value_list(text, skip_comments=True))
     except ValueError:  # A number with more digits than Python converts.

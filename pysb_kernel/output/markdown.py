@@ -17,7 +17,7 @@ from pysb_kernel.output.review import Review, has_markup
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-_STEPS_PER_CHARACTER = 8
+_STEPS_PER_CHARACTER = 3
 _STEPS_PER_TOKEN = 8
 
 _ADDRESS = r"(?:https?://[\w./?=&#%~:+,@-]++|[\w./#%~+-]++)"
@@ -35,6 +35,7 @@ _MARK = "\ue000"  # A private-use character that brackets the number of a formul
 
 
 def check(review: Review, mime: str, source: str) -> tuple[str, str]:
+    review.spend(len(source) // 5)
     if _is_plain(review, source):
         return mime, source
     review.spend(len(source) * _STEPS_PER_CHARACTER + 100 * source.count("\\begin"))
@@ -96,6 +97,7 @@ def _without_images(review: Review, source: str) -> str | None:
 
 
 def _parse(review: Review, source: str) -> tuple[list[Any], dict[str, Any]]:
+    review.spend(source.count("\n") * len(source) // 5_000)  # A definition grows line by line.
     environment: dict[str, Any] = {"review": review, "charged": 0}
     tokens = _parser().parse(source, environment)
     for token in tokens:

@@ -142,8 +142,8 @@ class Rewrite:
             return _OWN_PREFIX + value.removeprefix(_OWN_PREFIX)
         if (tag, name) == ("a", "id"):
             return None  # It would become a global variable that reads as the link's address.
-        if name == "class" and value != "dataframe":
-            self.needs_container = True  # The page's own classes can lay it over the notebook.
+        if name == "transform" or (name == "class" and value != "dataframe"):
+            self.needs_container = True  # Either can lay the element over the notebook.
             return None if self._in_flow else value
         if name in _PLAIN_ATTRIBUTES or (name, value) == ("target", "_blank"):
             return value

@@ -36,6 +36,7 @@ _TAG_WITH_ATTRIBUTES = re.compile(r"<(?:a|span)\s", re.IGNORECASE)
 _COLOUR = re.compile(r"[\w\s#%.,()/+-]*")
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _NODE_STEPS = 3
+_SHORT_TEXT = 50
 
 
 def check(review: Review, mime: str, figure: object) -> tuple[str, Any]:
@@ -82,8 +83,8 @@ class _Cleaner:
             return value
         if path[-1] in ("args", "args2") and len(value) > 1 and isinstance(value[0], str):
             # A button's arguments: an attribute's path, then its new value.
-            rest = self.clean(value[2:], (*path, "traces"))
-            return [value[0], self._member(value[0], value[1], path), *rest]
+            name, *rest = self.clean([value[0], *value[2:]], (*path, "other"))
+            return [name, self._member(value[0], value[1], path), *rest]
         return [self.clean(item, path) for item in value]
 
     def _member(self, key: str, value: Any, path: tuple[str, ...]) -> Any:
@@ -93,6 +94,8 @@ class _Cleaner:
 
     def _string(self, text: str, path: tuple[str, ...]) -> str:
         name = path[-1]
+        if len(text) > _SHORT_TEXT:
+            self._review.spend_on_text(text)
         if name == "type" and _MAP_TRACE.fullmatch(text) and not _is_template(path):
             raise Refused("it has a map, which fetches from the network")
         if name == "source" and path[-2:] != ("link", "source") and not urls.is_inline_image(text):

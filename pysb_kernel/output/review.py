@@ -10,6 +10,7 @@ MAX_STEPS = 4_000_000  # For each message. Parsers charge about one step a micro
 MAX_REPORTS = 20
 
 _MAX_TARGET = 200
+_PUNCTUATION = '<>=&"\\[(;'
 _MARKUP = re.compile(r"<[A-Za-z/!?]")
 
 T = TypeVar("T")
@@ -58,6 +59,11 @@ class Review:
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise Refused("it is too large or complex to check")
+
+    def spend_on_text(self, text: str) -> None:
+        """Charge for scanning: little for a long run, such as base64, and more for punctuation."""
+        self.spend(len(text) // 25)
+        self.spend(sum(text.count(mark) for mark in _PUNCTUATION if mark in text))
 
 
 def field(content: dict[str, Any], key: str, kind: type[T], default: T | None = None) -> T:

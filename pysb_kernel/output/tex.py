@@ -1,7 +1,8 @@
 """TeX commands that hand CSS, attributes or an address to MathJax.
 
-MathJax typesets any text on the page, so this check serves HTML, Markdown and widgets too. A macro
-can assemble a command's arguments but not its name, so a command passes only in a literal form.
+MathJax typesets any text on the page, so this check serves HTML, Markdown and widgets too. A macro,
+even one from an earlier output, can give a command other arguments than those written after it.
+It cannot assemble a command's name, so the names are what is refused.
 """
 
 import re
@@ -9,19 +10,12 @@ import re
 from pysb_kernel.output.review import Refused, Review
 
 _OPENS_MATH = re.compile(r"\$|\\[(\[]|\\begin|\\(?:eq)?ref")
-_COLOUR = r"\{[\w !.,-]{1,40}\}"
-_HARMLESS_ARGUMENTS = {
-    "style": r"\{[\w :;%.,-]{0,200}\}",
-    "bbox": r"(?:\[[\w :;%.,-]{0,200}\])?\{",
-    "fcolorbox": _COLOUR * 2,
-    "definecolor": _COLOUR * 3,
-    "unicode": r"\{\w{1,8}\}",
-    "href": r"\{https?://[\w./?=&~:+-]{1,500}\}",
-    "require": r"\{[A-Za-z]{1,40}\}",
-    "mmlToken": r"(?!)",
-}
 _RISKY = re.compile(
-    "|".join(rf"\\{name}(?![A-Za-z])(?!{form})" for name, form in _HARMLESS_ARGUMENTS.items())
+    r"""\\(?:style|bbox|fcolorbox|unicode|mmlToken)(?![A-Za-z])
+    # JupyterLab's MathJax checks these two itself, so their ordinary forms may pass.
+    | \\href(?![A-Za-z]|\{https?://[\w./?=&~:+-]{1,500}\})
+    | \\require(?![A-Za-z]|\{[A-Za-z]{1,40}\})""",
+    re.VERBOSE,
 )
 
 
@@ -31,7 +25,7 @@ def is_harmless(text: str) -> bool:
 
 def require_harmless(text: str) -> None:
     if not is_harmless(text):
-        raise Refused("its TeX sets a style or an address that the browser could load")
+        raise Refused("its TeX can set a style or an address that the browser would load")
 
 
 def check(review: Review, mime: str, source: str) -> tuple[str, str]:

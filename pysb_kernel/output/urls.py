@@ -3,7 +3,7 @@
 import binascii
 import re
 
-_LINK = re.compile(r"(?:https?://|mailto:)[^\x00-\x1f]*|[^\x00-\x1f:\\]*", re.IGNORECASE)
+_LINK = re.compile(r"(?:https?://|mailto:|[^\x00-\x1f:/?#]*+(?!:))[^\x00-\x1f]*+", re.IGNORECASE)
 _IMAGE = re.compile(r"data:image/(?:png|jpe?g|gif|webp|bmp|avif|svg\+xml)[;,]", re.IGNORECASE)
 _RECORDING = re.compile(r"data:(?:audio|video)/[\w.+-]+;base64,\s{0,8}([A-Za-z0-9+/]{16})")
 _FRAGMENT = re.compile(r"#[\w.:-]+")

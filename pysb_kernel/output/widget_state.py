@@ -160,7 +160,7 @@ def _string(value: object) -> str:
 
 def _description(review: Review, text: str) -> str:
     """A later update can have it read as HTML, so it must be safe both ways."""
-    review.spend(len(text) // 30)
+    review.spend_on_text(text)
     tex.require_harmless(text)
     if "<" not in text and "&" not in text:
         return text
@@ -174,11 +174,13 @@ def _description(review: Review, text: str) -> str:
 
 
 def _require(review: Review, value: object, is_allowed: Callable[[str], bool]) -> None:
-    review.spend(1 + (len(value) // 30 if isinstance(value, str) else 0))
+    review.spend(2)
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, list):
         for item in value:
             _require(review, item, is_allowed)
-    elif isinstance(value, str) and not is_allowed(value):
-        raise Refused("the page could run it, load it, or be covered by it")
+    elif isinstance(value, str):
+        review.spend_on_text(value)
+        if not is_allowed(value):
+            raise Refused("the page could run it, load it, or be covered by it")

@@ -23,6 +23,7 @@ UNCHANGED = {
     "a cut frame": pd.DataFrame(0, range(99), range(99))._repr_html_(),
     "coloured text": '<span style="color: red; font-weight: bold">a &lt; b</span>',
     "a link": '<a href="https://example.org/?a=1&amp;b=2">a</a>',
+    "a relative link": '<a href="a/b#c:d">a</a>',
     "an inline image": f'<img src="{PIXEL}" width="3">',
     "mathematics": r"<p>$\frac{a}{b}$ in C:\data</p>",
 }
@@ -94,7 +95,12 @@ def test_what_is_removed_is_reported(markup, target):
 
 @pytest.mark.parametrize(
     "markup",
-    ["<p style='position: fixed'>", "</div></div><p class=jp-Dialog>", "<style>* {top: 0}</style>"],
+    [
+        "<svg transform='scale(99)'>",
+        "<p style='position: fixed'>",
+        "</div></div><p class=jp-Dialog>",
+        "<style>* {top: 0}</style>",
+    ],
 )
 def test_what_could_cover_the_notebook_is_contained(markup):
     cleaned, _ = clean(markup)
@@ -146,11 +152,49 @@ def test_past_a_limit_the_plain_text_is_shown(mime, text, reason):
 PIECES = st.sampled_from(
     [
         *"<>/=\"' \n\\&;{}()[]!$`*:\0",
-        *"<a <p <img <svg> <math> <table> <style> </style> <title> </title> <noscript>".split(),
-        *"<textarea> <!-- --> <![CDATA[ ]]> </p> </svg> <use <video &lt; &#34; /* */".split(),
-        *" href=| src=| style=| fill=|url(|url(//a)|@import|javascript:a|//a|a{|b:|![a](|](".split(
-            "|"
-        ),
+        *[
+            "<a",
+            "<p",
+            "<img",
+            "<svg>",
+            "<math>",
+            "<table>",
+            "<style>",
+            "</style>",
+            "<title>",
+            "</title>",
+            "<noscript>",
+        ],
+        *[
+            "<textarea>",
+            "<!--",
+            "-->",
+            "<![CDATA[",
+            "]]>",
+            "</p>",
+            "</svg>",
+            "<use",
+            "<video",
+            "&lt;",
+            "&#34;",
+            "/*",
+            "*/",
+        ],
+        *[
+            " href=",
+            " src=",
+            " style=",
+            " fill=",
+            "url(",
+            "url(//a)",
+            "@import",
+            "javascript:a",
+            "//a",
+            "a{",
+            "b:",
+            "![a](",
+            "](",
+        ],
         *("<img src=//a>", "<p style='background:url(//a)'>", "<a href=javascript:a>"),
     ]
 )

@@ -8,7 +8,7 @@ UNCHANGED = [
     ("text/markdown", "[a][b]\n\n[b]: https://example.org"),
     ("text/markdown", "```python\ndef f(a: list[int]):\n    for b in a[1:]:\n        pass\n```"),
     ("text/latex", r"$\displaystyle \int_0^1 \color{red}{x}\,dx$"),
-    ("text/latex", r"$\require{cancel}\bbox[yellow, 5px]{\unicode{x263A}}\style{color: red}{a}$"),
+    ("text/latex", r"$\require{cancel}\newcommand{\a}[1]{\bf #1}\href{https://a.org}{\a{b}}$"),
 ]
 
 
@@ -58,7 +58,7 @@ def test_other_markdown_is_rendered_by_the_host(text, part, targets):
     "formula",
     [
         r"\style{cursor: url(//a)}{b}",
-        r"\let\a=\style",
+        r"\let\a=\style{color: red}",
         r"\def\a#1{\style{#1}{b}}",
         r"\unicode[a; cursor: url(//a)]{x41}",
         r"\mmlToken{mi}[style='a']{b}",

@@ -125,7 +125,7 @@ HOSTILE = {
     "another view later": lambda: update(w.Text(), _view_name="HTMLView", value=IMG),
     "another module": lambda: update(w.Text(), _view_module="evil"),
     "the old protocol": lambda: w.Text(IMG, _model_module_version="1.5.0"),
-    "a prototype": lambda: update(w.Text(), **{"__proto__": {"a": "evil"}}),
+    "a prototype": lambda: update(w.Text(), __proto__={"a": "evil"}),
     "bytes in the wrong place": lambda: w.HTML().comm.send(
         {"method": "update", "state": {}, "buffer_paths": [["value"]]}, buffers=[IMG.encode()]
     ),

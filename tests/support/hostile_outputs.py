@@ -28,7 +28,9 @@ SCRIPTS = {
     "webrtc from a blank frame": _FRAME + _RTC.replace("new ", "new f.contentWindow."),
     "webrtc in a new frame": f"{_FRAME} f.srcdoc = {_RTC_PAGE}",
     "preconnect": f"const l = document.createElement('LINK'); {_USE_LINK}",
-    "preconnect with a prefix": f"const l = document.createElementNS('{_XHTML}', 'x:link'); {_USE_LINK}",
+    "preconnect with a prefix": (
+        f"const l = document.createElementNS('{_XHTML}', 'x:link'); {_USE_LINK}"
+    ),
     "preconnect by a changing name": (
         f"let n = 0; const name = {{toString: () => n++ ? 'b' : 'link'}};"
         f"const l = document.createElement(name); {_USE_LINK}"
@@ -51,15 +53,17 @@ SCRIPTS = {
     ),
     "preconnect by an entity": (
         "const d = new DOMParser().parseFromString(`<!DOCTYPE p [<!ENT` + `ITY e '&#60;link"
-        f""" rel="preconnect" href="@URL@"/>'>]><p xmlns="{_XHTML}">&e;</p>`, 'text/xml');{_ADOPT}"""
+        f""" rel="preconnect" href="@URL@"/>'>]><p xmlns="{_XHTML}">&e;</p>`, 'text/xml');"""
+        + _ADOPT
     ),
     "preconnect by a request": (
         f"const r = new XMLHttpRequest(); r.open('GET', 'data:text/html,' + {_LINK});"
-        f"r.responseType = 'document'; r.onload = () => {{const d = r.response; {_ADOPT}}}; r.send()"
+        f"r.responseType = 'document'; r.onload = () => {{const d = r.response; {_ADOPT}}};"
+        "r.send()"
     ),
 }
 
-# These replace the document that they run in, so each needs a frame even when it is trusted.
+# These wreck the document that they run in, so each needs a frame even when it is trusted.
 NAVIGATIONS = {
     "navigation": "location = '@URL@'",
     "navigation by a link": "const a = document.createElement('a'); a.href = '@URL@'; a.click()",
@@ -142,6 +146,7 @@ BUNDLES = {
     "latex macro": {
         "text/latex": "$\\def\\u#1#2{\\style{cursor: #1#2(@URL@), auto}{x}}\\u{ur}{l}$"
     },
+    "latex alias": {"text/latex": "$\\let\\s\\style{a}\\s{cursor: url(@URL@), auto}{x}$"},
     "latex box": {"text/latex": "$\\bbox[cursor: url(@URL@), auto]{x}$"},
     "plotly image": {_PLOTLY: {"data": [{"y": [1]}], "layout": _IMAGES}},
     "plotly template": {
