@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
@@ -22,6 +22,7 @@ _OWN_PROCESS_FILES = frozenset(
     mounts numa_maps oom_score oom_score_adj sched schedstat smaps smaps_rollup stat statm status
     task""".split()  # noqa: SIM905
 )
+_MAX_REMEMBERED = 2048
 _CGROUP_SIZES = ("cpu.", "cpuset.", "memory.", "pids.", "cgroup.controllers")
 
 
@@ -35,9 +36,18 @@ class Trees:
         return f"{path}/".startswith(self._prefixes)
 
 
-class Access:
-    rules: Rules
+class _Memo(dict[str, bool | None]):
+    def __init__(self, compute: Callable[[str], bool | None]) -> None:
+        self._compute = compute
 
+    def __missing__(self, key: str) -> bool | None:
+        if len(self) >= _MAX_REMEMBERED:
+            self.clear()
+        self[key] = value = self._compute(key)
+        return value
+
+
+class Access:
     def __init__(
         self, floor: Floor, folders: PrivateFolders, cache_root: str, processes: Processes
     ) -> None:
@@ -51,6 +61,18 @@ class Access:
         self._closed = (folders.family, f"{cache_root}/")
         self._fixed = {*_with_parents([*floor.private, cache_root])}
         self._folders, self._processes = folders, processes
+        #: For a folder in which every name without a leading dot may be read: is it in the floor?
+        #: For any other, None.
+        self.open_folders = _Memo(self._classify)
+
+    @property
+    def rules(self) -> Rules:
+        return self._rules
+
+    @rules.setter
+    def rules(self, rules: Rules) -> None:
+        self._rules, self._exposed = rules, frozenset(rules.exposed)
+        self.open_folders.clear()
 
     def require(self, call: Call, action: str, path: str) -> None:
         """Raise unless the call may do this. `action` is one of `policy.files.ACTIONS`."""
@@ -95,6 +117,13 @@ class Access:
             raise error(errno.EACCES)
         return refusal
 
+    def require_same_side(self, source: str, destination: str) -> None:
+        """A second name in a private folder would keep a file writable under every profile."""
+        if self.is_private(source) != self.is_private(destination) and not _shared_name(
+            destination
+        ):
+            raise error(errno.EXDEV)
+
     def is_private(self, path: str) -> bool:
         name = _shared_name(path)
         return path in self._private or (bool(name) and self._folders.owns_shared(name))
@@ -121,9 +150,21 @@ class Access:
                 for name in folders + files:
                     self.note_created(f"{parent}/{name}")
 
+    def _classify(self, folder: str) -> bool | None:
+        if folder != os.path.normpath(folder) or folder.startswith("//"):
+            return None
+        if folder in self.floor:
+            return True
+        inside = f"{folder}/"
+        is_special = inside.startswith((*self._closed, "/proc/", "/sys/", "/dev/", "/etc/"))
+        if is_special or folder in self._fixed or "/." in folder:
+            return None
+        is_open = self._may_be_exposed(folder) and self.rules.files.reads_all_in(folder)
+        return False if is_open else None
+
     def _may_be_exposed(self, path: str) -> bool:
         """A quick test that spares loading the policy."""
-        return f"{path}/".startswith(tuple(f"{root.rstrip('/')}/" for root in self.rules.exposed))
+        return not self._exposed.isdisjoint(["/", *_with_parents([path])])
 
     def _is_kernel_fact(self, path: str) -> bool:
         if path.startswith("/sys/fs/cgroup/"):

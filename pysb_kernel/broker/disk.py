@@ -79,8 +79,9 @@ class Ledger:
         started = time.monotonic()
         if estimate <= max(limit, self._counted) and started < self._next_count:
             return estimate
+        cpu = time.thread_time()
         self._counted, self._free_then, self._names_since = self._count(pids), free, 0
-        spent = time.monotonic() - started
+        spent = time.thread_time() - cpu
         self._next_count = started + spent / _SHARE_OF_TIME
         return self._counted
 

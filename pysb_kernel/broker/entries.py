@@ -92,6 +92,7 @@ class Entries:
             # A new name gives every right to the file, so the worker must have them already.
             if source.held_mode is None:
                 self._access.require(call, "rename", source.path)
+                self._access.require_same_side(source.path, destination.path)
             elif source.held_mode == os.O_RDONLY or status.st_nlink:
                 raise error(errno.ENOENT)
             os.link(source.handle, destination.name, dst_dir_fd=destination.parent())

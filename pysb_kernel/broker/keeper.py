@@ -82,6 +82,7 @@ def _become_worker(settings: Settings, provider: Provider, handoff: int) -> NoRe
 
 
 def _clean_up(settings: Settings) -> NoReturn:
+    from pysb_kernel.broker.cgroup import Cgroup
     from pysb_kernel.broker.folders import PrivateFolders
     from pysb_kernel.broker.tree import Tree
 
@@ -91,5 +92,6 @@ def _clean_up(settings: Settings) -> NoReturn:
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 Tree().kill()
+    Cgroup.remove(os.path.basename(settings["root"]))
     PrivateFolders(settings["root"]).remove()
     os._exit(0)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.cgroup import Cgroup
 from pysb_kernel.broker.disk import Ledger
 from pysb_kernel.broker.folders import SHARED_MEMORY
 from pysb_kernel.broker.gauge import Board
@@ -18,7 +19,7 @@ from pysb_providers.linux.notify import Call, as_int
 
 #: Threads do not count towards max-processes, or a numeric library's pool would not start.
 MAX_THREADS = 16_384
-SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.01, 0.1
+SHORTEST_INTERVAL, USUAL_INTERVAL, LONGEST_INTERVAL = 0.01, 0.1, 1.0
 
 #: The next sample is due when the room that is left could be used up at this many bytes a second.
 _FASTEST_GROWTH = 8e9
@@ -36,11 +37,14 @@ class Limits:
         processes: Processes,
         ledger: Ledger,
         board: Board,
+        cgroup: Cgroup | None,
         on_breach: Callable[[str, str], None],
     ) -> None:
         self._loop, self._access, self._processes = loop, access, processes
         self._ledger, self._board, self._on_breach = ledger, board, on_breach
+        self._cgroup = cgroup
         self._known: list[int] = []
+        self._parked_memory = self._left_charged = 0
         self._forks_since_scan = 0
         self._last_fork = self._last_scan = 0.0
         self._disk_used = 0
@@ -66,6 +70,9 @@ class Limits:
         if self._breach and self._breach[0] in _FILLED:
             self._ledger.remove_private_files_of(self._breach[1], _FILLED[self._breach[0]])
             self._disk_used = self._ledger.used((), 0)
+        if self._breach and self._cgroup:
+            # Files on a tmpfs outlive their writers, and must not fail every later cell.
+            self._left_charged = max(0, self._cgroup.charged() - self._parked_memory)
         self._breach = None
         self.changed()
 
@@ -99,6 +106,7 @@ class Limits:
         running = {p: s for p, s in everyone.items() if not self._processes.is_parked(p, s)}
         # A timer of its own can wake a parked process.
         self._processes.stop_again(p for p, s in everyone.items() if p not in running)
+        self._parked_memory = sum(s.resident for p, s in everyone.items() if p not in running)
         self._known, self._forks_since_scan = list(running), 0
         self._last_scan = time.monotonic()
         return running
@@ -111,14 +119,16 @@ class Limits:
         return {pid: stat for pid in self._known if (stat := procfs.stat(pid))}
 
     def _sample(self) -> None:
-        started = time.monotonic()
-        interval = LONGEST_INTERVAL
+        started = time.thread_time()
+        safe = USUAL_INTERVAL
         if self._breach:
             self._processes.freeze()
         else:
-            interval = min(interval, max(SHORTEST_INTERVAL, self._check() / _FASTEST_GROWTH))
-        # At least half of the broker's time stays free for calls.
-        interval = max(interval, time.monotonic() - started)
+            safe = self._check() / _FASTEST_GROWTH
+        cost = time.thread_time() - started
+        # Far from any limit, sampling takes a hundredth of a CPU; near one, never more than half.
+        relaxed = min(max(USUAL_INTERVAL, 100 * cost), LONGEST_INTERVAL)
+        interval = max(min(relaxed, safe), SHORTEST_INTERVAL, cost)
         self._timer = self._loop.call_later(interval, self._sample)
 
     def _check(self) -> float:
@@ -128,6 +138,7 @@ class Limits:
         memory_limit, disk_limit = limits["memory"] or float("inf"), limits["disk"]
         disk_before, self._disk_used = self._disk_used, self._ledger.used(running, disk_limit)
         memory = _memory(running, self._ledger.in_memory, memory_limit)
+        memory = max(memory, self._charged(limits["memory"]))
         self._publish(running, memory)
         threads = sum(stat.threads for stat in running.values())
         if memory > memory_limit:
@@ -138,6 +149,15 @@ class Limits:
         elif threads > MAX_THREADS:
             self._breached("max-processes", f"it had {threads:,} of {MAX_THREADS:,} threads")
         return float(min(memory_limit - memory, disk_limit - self._disk_used))
+
+    def _charged(self, limit: int | None) -> int:
+        """What the cgroup counts against the running processes. It also moves the brake."""
+        if not self._cgroup:
+            return 0
+        charged = max(0, self._cgroup.charged() - self._parked_memory)
+        self._left_charged = min(self._left_charged, charged)
+        self._cgroup.brake_above(limit and limit + self._parked_memory + self._left_charged)
+        return charged - self._left_charged
 
     def _publish(self, running: Mapping[int, Stat], memory: int) -> None:
         cell = self._board.cell()

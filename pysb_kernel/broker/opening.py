@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.disk import Ledger
-from pysb_kernel.broker.paths import Paths, Place
+from pysb_kernel.broker.paths import Paths, Place, pin
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.terminals import Terminals
@@ -24,6 +24,7 @@ PLAIN_MODE = 0o1777
 
 _UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | _UNNAMED
+_NOT_A_PLAIN_READ = ~(os.O_CLOEXEC | os.O_NONBLOCK | os.O_NOCTTY)
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 _NOT_FOR_REOPENING = os.O_NOFOLLOW | _EXCLUSIVE
 
@@ -58,7 +59,34 @@ class Opening:
 
     def _open(self, call: Call, folder: int, address: int, flags: int, mode: int, *_: int) -> None:
         path = self._paths.absolute(call, folder, call.read_text(address))
-        flags = as_int(flags)
+        if flags & _NOT_A_PLAIN_READ or not self._read_quickly(call, path, flags):
+            self._open_any(call, path, as_int(flags), mode)
+
+    def _read_quickly(self, call: Call, path: str, flags: int) -> bool:
+        """Serve the usual case, a regular file in a folder that is readable throughout."""
+        folder, _, name = path.rpartition("/")
+        in_floor = self._access.open_folders[folder]
+        if in_floor is None or not name or name[0] == ".":
+            return False
+        try:
+            pinned = pin(path)
+        except OSError:
+            return False
+        if pinned is None:
+            call.fail(errno.ENOENT)
+            return True
+        try:
+            if in_floor and not self._processes.parked:
+                call.proceed()
+            elif stat.S_ISREG(os.fstat(pinned).st_mode):
+                _give(call, os.open(b"%d" % pinned, flags, dir_fd=self._own_descriptors), flags)
+            else:
+                return False
+        finally:
+            os.close(pinned)
+        return True
+
+    def _open_any(self, call: Call, path: str, flags: int, mode: int) -> None:
         changes = flags & _CHANGES
         if changes and not call.is_waiting():
             return

@@ -11,6 +11,7 @@ from typing import Any
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.attributes import Attributes
+from pysb_kernel.broker.cgroup import Cgroup
 from pysb_kernel.broker.disk import Ledger
 from pysb_kernel.broker.entries import Entries
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
@@ -100,7 +101,8 @@ class Broker:
         ledger = Ledger(access.is_private, lambda: board.cell().number)
         for folder in (*floor.private, SHARED_MEMORY):
             ledger.watch_volume(folder)
-        self._limits = Limits(loop, access, processes, ledger, board, self._report_breach)
+        cgroup = Cgroup.around(worker, os.path.basename(folders.root))
+        self._limits = Limits(loop, access, processes, ledger, board, cgroup, self._report_breach)
         self._revocation = Revocation(access, processes)
         gateway_fd = settings["broker_fds"]["network"]
         self._inet = Inet(loop, access, waiting, processes, gateway_fd, folders.tmp)

@@ -218,6 +218,21 @@ def test_dotfiles_and_notebooks_that_the_worker_made_stay_usable(box, root):
     assert box.run("write('n.ipynb', 'y'); open('b/.cache/x').read()") == "x"
 
 
+def test_a_hard_link_in_the_private_tmp_cannot_keep_a_file_writable(box, root):
+    assert box.error("os.link('mine', TMP + '/kept')") == "EXDEV"
+    assert box.error("write(TMP + '/made'); os.link(TMP + '/made', 'kept')") == "EXDEV"
+
+
+def test_a_folder_that_was_read_freely_obeys_the_next_profile(box, root):
+    rules = profile(ro=[root])
+    hiding = Protected.discover(root, os.environ).hiding(root / "outside/secret")
+    for narrow, protected in ((profile(ro=[root], ignore=["secret"]), None), (rules, hiding)):
+        box.use(rules)
+        box.run("open(S).close()")
+        box.wait(box.confinement.set_profile(narrow, protected=protected))
+        assert box.error("open(S)") == "EACCES"
+
+
 def test_no_set_id_program_or_device_is_made(box, root):
     box.run("os.chmod('mine', 0o6755); os.open('new', os.O_CREAT, 0o4755)")
     assert [(root / "work" / name).stat().st_mode & 0o6000 for name in ("mine", "new")] == [0, 0]
