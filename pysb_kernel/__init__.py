@@ -1,5 +1,13 @@
 """Python (sandboxed): run each cell under a profile, in a confined worker."""
 
+import sys
+
+if sys.platform == "win32":
+    # Elsewhere the kernel starts and each cell says this; here not even the host can run.
+    from pysb_providers.provider import find_provider
+
+    find_provider("auto")
+
 # Host, broker and worker all pass through here as they start, so nothing is imported until used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:

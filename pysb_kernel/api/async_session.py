@@ -165,6 +165,8 @@ class AsyncSession:
         if engine := self._engine:
             self._engine = None
             await engine.close()
+        async with self._one_at_a_time:
+            pass  # A run that this ended gets its result first.
 
     async def _ask(self, denial: Denial) -> str | None:
         assert self._asker

@@ -23,6 +23,7 @@ from pysb_kernel.wire.frames import Buffer, Message
 
 # With no request for this long, the copy that the next cell will need is made ahead.
 IDLE_SECONDS = 0.02
+CLOSING_SECONDS = 1.0
 _MAX_NESTED_CELLS = 10_000
 
 
@@ -119,8 +120,21 @@ class Engine:
     async def close(self) -> None:
         self._closed = True
         self._cancel_idle_work()
+        self.interrupt()
+        if not await self._turn_ends():
+            for worker in self._pool:
+                worker.drop_copy()
+                worker.lose("was shut down")
+            await self._turn_ends()
         self._background.cancel()
         await self._pool.close()
+
+    async def _turn_ends(self) -> bool:
+        try:
+            async with asyncio.timeout(CLOSING_SECONDS), self._turns:
+                return True
+        except TimeoutError:
+            return False
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[Turn]:

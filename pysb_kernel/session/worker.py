@@ -340,7 +340,6 @@ class Worker:
 
     async def _ask_to_exit(self) -> None:
         await self.wake()
-        self.interrupt()
         await self.process.request({"op": "exit"})
 
     async def _release(self) -> None:

@@ -102,11 +102,16 @@ class Server:
             self._exit()
 
     def _reply(self, request_id: int, content: Message, buffers: Sequence[Buffer] = ()) -> None:
-        self._outbox.drain()
+        with suppress(OSError):
+            self._outbox.drain()
         # With no thread or task at work, nothing changes until the next request.
         tasks = asyncio.all_tasks(self._loop) - {self._serving}
         content["quiet"] = threading.active_count() <= _OWN_THREADS and not tasks
-        send_cleaned(self._channel, {"op": "reply", "id": request_id, "content": content}, buffers)
+        try:
+            reply = {"op": "reply", "id": request_id, "content": content}
+            send_cleaned(self._channel, reply, buffers)
+        except OSError:
+            os._exit(1)  # Cell code has closed the channel, and the host would wait for ever.
 
     def _announce_start(self) -> None:
         """Tell the host that a signal will now be heard."""

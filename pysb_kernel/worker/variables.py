@@ -2,11 +2,22 @@
 
 import io
 import pickle
+import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from pysb_kernel.wire.frames import Buffer, Message
 from pysb_kernel.worker.cells import describe
+
+_SHELLS_OWN = re.compile(r"_|__.*|_i{1,3}|_i?\d+")
+
+
+class _Namespace:
+    """Unpickles as the receiver's namespace, so that restored functions see its variables."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return vars, (sys.modules["__main__"],)
 
 
 class CannotCross(Exception):
@@ -35,15 +46,15 @@ def export_all(shell: Any) -> tuple[Message, list[Buffer]]:
     chosen = {
         name: value
         for name, value in shell.user_ns.items()
-        if not (name in hidden and hidden[name] is value) and not name.startswith("__")
+        if not (name in hidden and hidden[name] is value) and not _SHELLS_OWN.fullmatch(name)
     }
     skipped: dict[str, str] = {}
     try:
-        value, buffers = encode(chosen, "pickle")
+        value, buffers = encode(chosen, "snapshot")
     except Exception:
-        skipped = _problems(chosen, "pickle")
+        skipped = _problems(chosen, "snapshot")
         chosen = {name: value for name, value in chosen.items() if name not in skipped}
-        value, buffers = encode(chosen, "pickle")
+        value, buffers = encode(chosen, "snapshot")
     return {"value": value, "names": list(chosen), "skipped": skipped}, buffers
 
 
@@ -81,7 +92,10 @@ def encode(value: object, codec: str) -> tuple[Any, list[Buffer]]:
         return stays_inline
 
     stream = io.BytesIO()
-    Pickler(stream, protocol=5, buffer_callback=set_aside).dump(value)
+    pickler = Pickler(stream, protocol=5, buffer_callback=set_aside)
+    if codec == "snapshot":
+        pickler.globals_ref[id(vars(sys.modules["__main__"]))] = _Namespace()
+    pickler.dump(value)
     return None, [stream.getbuffer(), *large]
 
 
@@ -96,11 +110,16 @@ def decode(value: Any, buffers: Sequence[Buffer], codec: str) -> Any:
 
 def absorb(namespace: dict[str, Any], request: Message, buffers: Sequence[Buffer]) -> list[str]:
     """Bind the names that the host asked for, and no others."""
+    before = dict(namespace)
     try:
         variables = decode(request["value"], buffers, request["codec"])
         names = list(variables) if request["names"] is None else request["names"]
         chosen = {name: variables[name] for name in names}
-    except Exception as error:
+    except BaseException as error:
+        # Unpickling a snapshot's functions binds their globals as it goes.
+        namespace.update(before)
+        for name in namespace.keys() - before.keys():
+            del namespace[name]
         reason = f"{type(error).__name__}: {describe(error)}"
         raise CannotCross(f"the values could not be read ({reason})") from None
     namespace.update(chosen)

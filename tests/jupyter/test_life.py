@@ -127,11 +127,17 @@ def test_an_invalid_profile_file_runs_no_cell_until_it_is_mended(project):
 
 def test_a_system_that_cannot_confine_runs_nothing(project):
     pretend = project.outside / "sitecustomize.py"
-    pretend.write_text("import asyncio, subprocess, sys, uuid, zmq\nsys.platform = 'darwin'\n")
+    pretend.write_text("import jupyter_client, sys\nsys.platform = 'darwin'\n")
     with kernel_in(project.folder, env={"PYTHONPATH": str(project.outside)}) as kernel:
         ran = kernel.run("print('ran')")
     assert (ran.content["ename"], ran.text()) == ("ProviderError", "")
     assert "Linux" in ran.content["evalue"]
+
+
+def test_on_windows_the_import_names_the_way_out():
+    code = "import sys; sys.platform = 'win32'; import pysb_kernel"
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ran.returncode == 1 and "WSL 2" in ran.stderr
 
 
 def test_the_font_cache_lasts_to_the_next_start_and_the_real_home_is_untouched(project):

@@ -79,7 +79,8 @@ def test_a_wrong_request_grants_nothing(attended, read, change):
 
 def test_an_acceptance_reaches_a_cell_that_is_running(attended, read):
     running = attended.start(
-        f"import time\nwhile True:\n  try: got = {read}; break\n  except OSError: time.sleep(0.01)\ngot"
+        f"import time\nwhile True:\n  try: got = {read}; break\n"
+        "  except OSError: time.sleep(0.01)\ngot"
     )
     attended.control(op="accept", id=attended.wait_for_denial(running)["id"], scope="session")
     assert attended.finish(running).result == "'inside'"

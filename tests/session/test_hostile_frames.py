@@ -33,7 +33,6 @@ FATAL = {
         "send(op='violations', id=1, violations=[dict(kind='import', action='import',"
         " target='math', rule='expose-rw=/', line=1, detail='')])"
     ),
-    "closing the channel": "os.close(3)",
 }
 
 
@@ -60,6 +59,10 @@ def test_a_worker_that_exits_says_so_and_what_was_lost(kernel):
     assert "exited with status 3" in ran.content["evalue"]
     assert "variables of the notebook are lost" in ran.content["evalue"]
     assert kernel.run("1 + 1").result == "2"
+
+
+def test_a_cell_that_closes_the_channel_gets_an_error(kernel):
+    assert kernel.run("import os; os.closerange(3, 100)").content["ename"] == "WorkerDied"
 
 
 def test_a_death_between_cells_is_told_to_the_next_cell(kernel):

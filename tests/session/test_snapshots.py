@@ -85,9 +85,9 @@ def test_a_damaged_snapshot_is_refused_and_changes_nothing(saved, later, tmp_pat
 def test_a_version_1_snapshot_from_another_machine_opens_as_foreign(later):
     path = Path(__file__).with_name("version-1.snapshot")
     with pytest.raises(SnapshotError, match="foreign"):
-        later.restore(path, profile="bare")
-    assert later.restore(path, profile="bare", foreign=True).names == ["table"]
-    assert value(later, "table") == {"a": [1, 2.5, None]}
+        later.restore(path, profile="untrusted")
+    assert later.restore(path, profile="untrusted", foreign=True).names == ["table"]
+    assert value(later, "table", profile="untrusted") == {"a": [1, 2.5, None]}
 
 
 def test_the_command_carries_variables_across_a_restart(tmp_path):

@@ -36,11 +36,11 @@ def test_a_fork_cell_sees_everything_and_keeps_only_its_outputs(session):
 
 
 def test_a_fork_cells_threads_and_processes_end_with_it_and_the_notebooks_do_not(session):
-    session.run("own = subprocess.Popen(['tail', '-f', '/dev/null'])")
+    session.run("child = subprocess.Popen(['tail', '-f', '/dev/null'])")
     code = "os.system('setsid sleep 600 &'); threading.Timer(600, print).start()"
     assert session.run(f"%%sandbox try\n{code}").ok
     assert programs_named("sleep") == []
-    assert value(session, "own.poll(), threading.active_count(), own.kill(), own.wait()") == (
+    assert value(session, "child.poll(), threading.active_count(), child.kill(), child.wait()") == (
         (None, 4, None, -9)
     )
 
