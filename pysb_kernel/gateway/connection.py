@@ -61,8 +61,11 @@ class Connection:
         with self._lock:
             self._is_cut = True
             for each in reversed(self._sockets):
+                _LIBC.connect(each.fileno(), bytes(16), 16)
+            # OpenSSL would retry for ever on a socket that is merely not connected.
+            for each in self._sockets:
                 with suppress(OSError):
-                    _disconnect(each)
+                    socket.socket.shutdown(each, socket.SHUT_RDWR)
             if self._question:
                 self._question.cancel()
 
@@ -150,9 +153,3 @@ class Connection:
             asking = self._admission.show(refusal)
             question = self._question = asyncio.run_coroutine_threadsafe(asking, self._loop)
         return None if question.result() else Refused(refusal.message)
-
-
-def _disconnect(connection: socket.socket) -> None:
-    """Reset a TCP connection at once, which also wakes the thread that waits on it."""
-    if connection.family == socket.AF_UNIX or _LIBC.connect(connection.fileno(), bytes(16), 16):
-        socket.socket.shutdown(connection, socket.SHUT_RDWR)

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from tests.support.kernels import wait_until
 from tests.support.network import (
     SECRET,
     Authority,
@@ -145,3 +147,14 @@ def test_a_plain_connection_is_cut_when_a_profile_wants_its_requests_judged(tmp_
             post = f"pool.post('http://{host}').status_code"
             assert value_of(session, PRELUDE + post) == 200
             assert session.run(post, profile="ruled").value == 403
+
+
+def test_no_thread_outlives_a_connection_that_is_cut_as_it_closes(world):
+    before = set(threading.enumerate())
+    for _ in range(10):
+        value_of(world.session, "requests.get(api + '/bytes?300000', stream=True).close()")
+        value_of(world.session, "kept = requests.get(api + '/bytes?30000000', stream=True)")
+        value_of(world.session, "None", "closed")
+    started = set(threading.enumerate()) - before
+    wait_until(lambda: not any(t.is_alive() for t in started if t.name == "pysb-gateway"))
+    assert not world.session.run("kept.content").ok

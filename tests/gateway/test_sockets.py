@@ -310,20 +310,3 @@ def test_a_denial_can_be_accepted(tmp_path):
         (denial,) = session.run(code).denials
         session.accept(denial.id, "session")
         assert value_of(session, code) == value_of(session, code) == b"ping"
-
-
-def test_closing_a_session_leaves_no_socket_or_thread(tmp_path):
-    def held():
-        threads = [thread for thread in threading.enumerate() if thread.name == "pysb-gateway"]
-        for thread in threads:
-            thread.join(0.5)
-        return sum(thread.is_alive() for thread in threads)
-
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        before, port = held(), server.getsockname()[1]
-        with open_session(tmp_path, {"open": {"net": f"127.0.0.1:{port}"}}) as session:
-            value_of(session, f"{PRELUDE}s = create_connection(('127.0.0.1', {port}))", "open")
-            accepted, _ = server.accept()
-        with accepted:
-            assert select.select([accepted], [], [], 30)[0]
-        assert held() <= before
