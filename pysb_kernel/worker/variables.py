@@ -1,10 +1,11 @@
 """Takes variables out of the namespace and puts them in: all of them, or none."""
 
+import importlib
 import io
 import pickle
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pysb_kernel.wire.frames import Buffer, Message
@@ -13,11 +14,18 @@ from pysb_kernel.worker.cells import describe
 _SHELLS_OWN = re.compile(r"_|__.*|_i{1,3}|_i?\d+")
 
 
-class _Namespace:
-    """Unpickles as the receiver's namespace, so that restored functions see its variables."""
+class _Call:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function: Callable[[Any], Any], argument: object) -> None:
+        self._recipe = function, (argument,)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return vars, (sys.modules["__main__"],)
+        return self._recipe
+
+
+# Restored functions must see the receiver's variables, not a copy of the sender's.
+_RECEIVERS_NAMESPACE = _Call(vars, _Call(importlib.import_module, "__main__"))
 
 
 class CannotCross(Exception):
@@ -94,7 +102,7 @@ def encode(value: object, codec: str) -> tuple[Any, list[Buffer]]:
     stream = io.BytesIO()
     pickler = Pickler(stream, protocol=5, buffer_callback=set_aside)
     if codec == "snapshot":
-        pickler.globals_ref[id(vars(sys.modules["__main__"]))] = _Namespace()
+        pickler.globals_ref[id(vars(sys.modules["__main__"]))] = _RECEIVERS_NAMESPACE
     pickler.dump(value)
     return None, [stream.getbuffer(), *large]
 
