@@ -17,6 +17,8 @@ from pysb_kernel.wire.frames import Buffer, Message
 _LINGER_MILLISECONDS = 1000
 _COPY_BYTES = 2**16
 _READS_PER_TURN = 64
+# Plain numbers: arithmetic on pyzmq's enums is slow.
+_MORE, _READABLE = int(zmq.SNDMORE), int(zmq.POLLIN)
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ class Request(NamedTuple):
 
 class Channel:
     def __init__(self, socket: zmq.Socket[bytes], session: Any) -> None:
-        self._socket = socket
+        self._socket: Any = socket
         self._session = session
         self._receive: Callable[[list[bytes]], None] | None = None
         self._will_poll = False
@@ -71,7 +73,7 @@ class Channel:
         self._will_poll = False
         assert self._receive
         for _ in range(_READS_PER_TURN):
-            if self._socket.closed or not self._socket.getsockopt(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+            if self._socket.closed or not self._socket.getsockopt(zmq.EVENTS) & _READABLE:
                 return
             self._receive(self._socket.recv_multipart(zmq.NOBLOCK))
         self._poll_soon()
@@ -94,16 +96,14 @@ class Channel:
         session = self._session
         message = session.msg(kind, parent=parent, metadata=metadata)
         message["content"] = _pack(session, content)
-        *parts, last = *session.serialize(message, list(idents)), *buffers
+        pieces: list[Buffer] = [*session.serialize(message, list(idents)), *buffers]
+        *parts, last = pieces
         for part in parts:
             self._socket.send(part, _MORE, copy=len(part) < _COPY_BYTES)
         self._socket.send(last, copy=len(last) < _COPY_BYTES)
         # The descriptor signals edges only, and a send can swallow one.
         self._poll_soon()
         return str(message["msg_id"])
-
-
-_MORE = int(zmq.SNDMORE)
 
 
 def _pack(session: Any, content: Message) -> bytes:

@@ -62,15 +62,11 @@ class Activity:
     def refresh(self) -> None:
         self.profile = self._resolve()
 
-    def deny(
-        self, kind: str, action: str, target: str, rule: str | None, detail: str = ""
-    ) -> Denial | None:
+    def deny(self, kind: str, action: str, target: str, rule: str | None, detail: str = "") -> None:
         """Record a refusal of the host's own, which nobody can lift in mid-cell."""
         refused = refusal(self.profile.name, kind, action, target, rule, layer="os", detail=detail)
-        case = self._cases.get(_key(refused))
-        if case is None and (case := self._open(refused)):
+        if _key(refused) not in self._cases and (case := self._open(refused)):
             self._show(case)
-        return case and case.denial
 
     async def judge(
         self, refusals: Sequence[Refusal], *, held: bool, locate: Locate | None = None

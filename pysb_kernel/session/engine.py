@@ -72,6 +72,9 @@ class Engine:
 
     async def execute(self, cell: Cell, origin: Origin) -> CellReply:
         async with self.turn() as turn:
+            with suppress(ProfileError):  # The run reports it.
+                if self.authority.refresh():
+                    await self._reapply()
             count = self.execution_count + 1
             run = CellRun(self.services, turn, cell, origin, count)
             reply = await run.perform()

@@ -126,7 +126,9 @@ class Outlet:
         if kind != "comm_open":
             return comm_id in self.comms
         if len(self.comms) >= MAX_COMMS:
-            raise FrameError(f"more than {MAX_COMMS:,} comms are open")
+            detail = f"{MAX_COMMS:,} widgets and other comms are open already; close some"
+            self.activity.deny("output", "display", "another widget", None, detail)
+            return False
         return comm_id in self.comms or not self.activity.services.comm_is_taken(str(comm_id))
 
     def track_comm(self, kind: str, content: Message) -> None:

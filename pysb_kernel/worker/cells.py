@@ -24,7 +24,7 @@ class Outcome:
 
 class CellRunner:
     def __init__(self, kernel: WorkerKernel, guard: ShellGuard, started: Callable[[], None]):
-        self._kernel = kernel
+        self._kernel: Any = kernel
         self._shell: Any = kernel.shell
         self._guard = guard
         self._started = started

@@ -36,7 +36,7 @@ class Server:
         self._door.set_inheritable(False)
         self._channel = Channel(socket.socket(fileno=CHANNEL_FD))
         self._outbox = Outbox(self._channel)
-        self._kernel = make_kernel(self._outbox)
+        self._kernel: Any = make_kernel(self._outbox)
         self._shell: Any = self._kernel.shell
         self._guard = ShellGuard(self._shell, self._report)
         self._cells = CellRunner(self._kernel, self._guard, self._announce_start)
