@@ -33,6 +33,7 @@ class ControlComm:
         self._engine = engine
         self._publish = publish
         self._clients: dict[str, _Client] = {}  # by comm id, oldest first
+        self._opening: set[str] = set()
         self._events: set[str] = set()
         self._description: Message | None = None
         engine.subscribe(self._on_event)
@@ -40,9 +41,13 @@ class ControlComm:
     def claims(self, request: Request) -> bool:
         """Whether this is a message for us. Ours are served at once, even while a cell runs."""
         content = request.content
+        if not request.kind.startswith("comm_") or not isinstance(content.get("comm_id"), str):
+            return False
+        comm_id = content["comm_id"]
         if request.kind == "comm_open" and content.get("target_name") == TARGET:
-            return True
-        return request.kind.startswith("comm_") and content.get("comm_id") in self._clients
+            # Its first messages may be read before it is served, and must not queue behind a cell.
+            self._opening.add(comm_id)
+        return comm_id in self._opening or comm_id in self._clients
 
     def watches(self, session: object) -> bool:
         """Whether that client has the comm open, and so can answer a held call."""
@@ -66,6 +71,7 @@ class ControlComm:
             self._send("comm_msg", comm_id, answer, request.header)
 
     def _open(self, request: Request, comm_id: str, data: Message) -> None:
+        self._opening.discard(comm_id)
         version = data.get("version")
         if type(version) is not int or version != VERSION or comm_id in self._engine.comms:
             message = f"Open this comm with a new id and version {VERSION}."

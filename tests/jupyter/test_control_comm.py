@@ -140,6 +140,19 @@ def test_a_held_call_is_listed_until_it_is_answered(kernel, control, data, op, s
     assert control(op="refuse", id=denial["id"])["op"] == "error"
 
 
+def test_a_comm_that_is_opened_and_used_in_one_breath_is_answered_during_a_cell(
+    kernel, control, data
+):
+    running = kernel.start(f"%%sandbox asking\n{reading(data / 'a.txt')}")
+    accept = {"op": "accept", "id": kernel.wait_for_denial(running)["id"], "scope": "once"}
+    comm_id = uuid.uuid4().hex
+    kernel.process.suspend()  # So that the host reads both messages together.
+    kernel.send("comm_open", {"comm_id": comm_id, "target_name": "pysb", "data": {"version": 1}})
+    kernel.send("comm_msg", {"comm_id": comm_id, "data": accept})
+    kernel.process.resume()
+    assert kernel.finish(running).result == "'a.txt'"
+
+
 def test_only_the_proposals_that_were_shown_are_accepted(kernel, control, data):
     control(op="learn", on=True)
     assert kernel.run(reading(data / "a.txt")).ok

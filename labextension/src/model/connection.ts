@@ -3,6 +3,8 @@ import { JSONObject, PromiseDelegate, UUID } from '@lumino/coreutils';
 
 import { COMM_TARGET, Operations, PROTOCOL_VERSION } from './protocol';
 
+const FLOOD_NOTICE = 'IOPub message rate exceeded';
+
 /**
  * Requests to the host of one run of a kernel, and its answers.
  *
@@ -16,7 +18,7 @@ export class Connection {
     private readonly onClosed: () => void
   ) {
     kernel.iopubMessage.connect(this.receive, this);
-    this.send('comm_open', { version: PROTOCOL_VERSION });
+    void this.send('comm_open', { version: PROTOCOL_VERSION });
   }
 
   async request<Op extends keyof Operations>(
@@ -25,15 +27,21 @@ export class Connection {
   ): Promise<Operations[Op][1]> {
     const request = UUID.uuid4();
     const answer = new PromiseDelegate<object>();
-    this.send('comm_msg', { ...fields, op, request });
+    const served = this.send('comm_msg', { ...fields, op, request });
     this.waiting.set(request, answer);
+    // The server drops messages during a flood of output, but never the `idle` after an answer.
+    void served.then(() => {
+      if (this.waiting.delete(request)) {
+        answer.reject(new Error("The kernel's answer was lost on the way."));
+      }
+    });
     return answer.promise;
   }
 
   close(): void {
     this.kernel.iopubMessage.disconnect(this.receive, this);
     if (this.kernel.connectionStatus === 'connected' && isRunning(this.kernel)) {
-      this.send('comm_close', {});
+      void this.send('comm_close', {});
     }
     for (const answer of this.waiting.values()) {
       answer.reject(new Error('The kernel went away before it answered.'));
@@ -41,7 +49,10 @@ export class Connection {
     this.waiting.clear();
   }
 
-  private send(msgType: 'comm_open' | 'comm_msg' | 'comm_close', data: JSONObject): void {
+  private send(
+    msgType: 'comm_open' | 'comm_msg' | 'comm_close',
+    data: JSONObject
+  ): Promise<unknown> {
     const target = msgType === 'comm_open' ? { target_name: COMM_TARGET } : {};
     const message = KernelMessage.createMessage<KernelMessage.ICommMsgMsg<'shell'>>({
       msgType: msgType as 'comm_msg',
@@ -51,10 +62,13 @@ export class Connection {
       content: { comm_id: this.commId, data, ...target }
     });
     // A restart rejects the future; `close` is what tells the callers.
-    this.kernel.sendShellMessage(message, false, true).done.catch(() => undefined);
+    return this.kernel.sendShellMessage(message, false, true).done.catch(() => undefined);
   }
 
   private receive(_: unknown, message: KernelMessage.IIOPubMessage): void {
+    if (KernelMessage.isStreamMsg(message) && message.content.text.startsWith(FLOOD_NOTICE)) {
+      this.onChange(); // A `changed` may be among what the server drops.
+    }
     if ((message.content as { comm_id?: string }).comm_id !== this.commId) {
       return;
     }

@@ -17,7 +17,6 @@ export class SandboxedNotebook {
     this.runs = new Runs(panel.sessionContext);
     const announce = () => this.changed.emit();
     this.sandbox.changed.connect(announce, this);
-    this.runs.changed.connect(announce, this);
     settings.changed.connect(announce, this);
   }
 

@@ -72,6 +72,8 @@ export interface LogEntry {
 export interface CellReport {
   usage: {
     wall_time: number;
+    /** The part of `wall_time` spent waiting for a person, which no budget counts. */
+    waiting_time: number;
     iterations: number | null;
     peak_memory: number | null;
     limits: Partial<Record<string, number>>;

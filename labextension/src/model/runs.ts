@@ -16,7 +16,8 @@ export class Runs {
     listen();
   }
 
-  readonly changed = new Signal<this, void>(this);
+  /** Gives the id of the cell that started or ended, or null for all. */
+  readonly changed = new Signal<this, string | null>(this);
 
   isRunning(cellId: string): boolean {
     return [...this.running.values()].includes(cellId);
@@ -33,7 +34,7 @@ export class Runs {
   private onStatus(_: unknown, status: Kernel.Status): void {
     if (status === 'restarting' || status === 'autorestarting' || status === 'dead') {
       this.running.clear();
-      this.changed.emit();
+      this.changed.emit(null);
     }
   }
 
@@ -42,14 +43,16 @@ export class Runs {
     if (msg.header.msg_type === 'execute_request' && cellId) {
       this.running.set(msg.header.msg_id, cellId);
       this.reports.delete(cellId);
-      this.changed.emit();
+      this.changed.emit(cellId);
     } else if (KernelMessage.isExecuteReplyMsg(msg)) {
       const finished = this.running.get(msg.parent_header.msg_id);
       this.running.delete(msg.parent_header.msg_id);
       if (finished && pysb) {
         this.reports.set(finished, pysb);
       }
-      this.changed.emit();
+      if (finished) {
+        this.changed.emit(finished);
+      }
     }
   }
 

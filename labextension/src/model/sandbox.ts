@@ -5,6 +5,8 @@ import { Signal } from '@lumino/signaling';
 import { Connection, isRunning } from './connection';
 import { Denial, Description, MAX_IDS_PER_REQUEST, Operations, Profile } from './protocol';
 
+const MAX_RETRY_SECONDS = 16;
+
 /** What a notebook's live kernel says of its sandbox. It is all forgotten when the kernel goes. */
 export class Sandbox {
   constructor(private readonly session: ISessionContext) {
@@ -71,6 +73,7 @@ export class Sandbox {
   }
 
   dispose(): void {
+    this.isDisposed = true;
     window.removeEventListener('pagehide', this.onPageHide);
     this.kernel = null;
     this.disconnect();
@@ -88,27 +91,42 @@ export class Sandbox {
       const ids = [...new Set([...watched, ...description.held])];
       const known = new Map((await this.lookUp(ids)).map(denial => [denial.id, denial]));
       if (connection === this.connection) {
+        this.failures = 0;
         this.description = description;
         this.denials = new Map(ids.map(id => [id, known.get(id) ?? null]));
         this.changed.emit();
       }
     } catch (error) {
       if (connection === this.connection) {
-        console.error('The sandboxed kernel could not be described.', error);
+        console.warn('The sandboxed kernel could not be described.', error);
+        this.reconnectLater(connection);
       }
     }
+  }
+
+  private reconnectLater(failed: Connection): void {
+    const seconds = Math.min(2 ** this.failures++, MAX_RETRY_SECONDS);
+    setTimeout(() => {
+      if (failed === this.connection && this.failures) {
+        this.disconnect();
+        this.followKernel();
+      }
+    }, seconds * 1000);
   }
 
   private onKernelChanged(): void {
     this.kernel = null;
     this.disconnect();
     const kernel = this.session.session?.kernel;
-    void kernel?.info.then(info => {
-      if (info.implementation.startsWith('pysb') && kernel === this.session.session?.kernel) {
+    const adoptIf = (sandboxed: boolean | undefined) => {
+      if (sandboxed && kernel && kernel === this.session.session?.kernel && !this.isDisposed) {
         this.kernel = kernel;
         this.followKernel();
       }
-    });
+    };
+    void kernel?.info.then(info => adoptIf(info.implementation.startsWith('pysb')));
+    // After a reload, `info` waits for the running cell, which may come to wait for us.
+    void kernel?.spec.then(spec => adoptIf(spec?.argv.includes('pysb_kernel.jupyter')));
   }
 
   private followKernel(): void {
@@ -141,6 +159,8 @@ export class Sandbox {
   private connection: Connection | null = null;
   private denials = new Map<string, Denial | null>();
   private readonly watchers = new Set<{ id: string }>();
+  private isDisposed = false;
+  private failures = 0;
   private outdated = false;
   private refreshing: Promise<void> | null = null;
 }

@@ -26,7 +26,7 @@ export function Card(props: CardProps): React.JSX.Element {
   const attempt = useAttempt();
   const acceptable = isAcceptable(props.denial);
   const rule = denial.accepted?.rule ?? (folder ? denial.folder?.rule : denial.rule);
-  const needsReason = !denial.rule || !['file', 'net', 'import'].includes(denial.kind);
+  const needsReason = !denial.rule || ['budget', 'output', 'profile'].includes(denial.kind);
   return (
     <div
       className="pysb-card"
@@ -99,7 +99,7 @@ function Choices(props: CardProps & { folder: boolean; attempt: Attempt }): Reac
             key={scope}
             label={SCOPES[scope].label}
             title={SCOPES[scope].hint}
-            primary={scope === 'once'}
+            primary={scope === 'once' && denial.risk !== 'high'}
             disabled={disabled}
             onClick={() => attempt.start(() => notebook.allow([denial], scope, cell, folder))}
           />

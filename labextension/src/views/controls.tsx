@@ -22,14 +22,19 @@ export function Shield(): React.JSX.Element {
 /** Keeps Enter and Space for a focused control, where the notebook would take them as commands. */
 export const OWN_KEYS = { 'data-lm-suppress-shortcuts': 'true' };
 
-/** Render again whenever a signal fires. */
-export function useSignal(signal: ISignal<unknown, unknown>): void {
+/** Render again when a signal fires: with `subject`, only if it names that or nothing. */
+export function useSignal(signal: ISignal<unknown, unknown>, subject?: string): void {
   const [, render] = React.useReducer((count: number) => count + 1, 0);
   React.useEffect(() => {
-    signal.connect(render);
+    const slot = (_: unknown, named: unknown) => {
+      if (subject === undefined || (named ?? subject) === subject) {
+        render();
+      }
+    };
+    signal.connect(slot);
     render(); // It may have fired between the first render and this effect.
-    return () => void signal.disconnect(render);
-  }, [signal]);
+    return () => void signal.disconnect(slot);
+  }, [signal, subject]);
 }
 
 /**

@@ -67,6 +67,7 @@ function Entry({ entry }: { entry: LogEntry }): React.JSX.Element {
             <Visible text={entry.event} />
           </strong>{' '}
           <Visible text={text(['action', 'scope', 'profile']).join(' · ')} />
+          {typeof entry.active === 'boolean' && (entry.active ? 'started' : 'stopped')}
         </span>
         <span className="pysb-note" title={time.toLocaleString()}>
           {time.toLocaleTimeString()}

@@ -41,5 +41,5 @@ export function openPicker(sandbox: Sandbox, cell: Cell): void {
     setTimeout(() => menu.dispose()); // After the chosen command has run.
   });
   const anchor = (cell.node.querySelector('.pysb-badge') ?? cell.node).getBoundingClientRect();
-  menu.open(anchor.left, anchor.bottom);
+  menu.open(anchor.right, anchor.bottom, { horizontalAlignment: 'right' });
 }

@@ -44,7 +44,9 @@ function DenialOutput(props: {
 }): React.JSX.Element {
   const { notebook, data, node } = props;
   const id = claimed(data, 'id');
+  const cell = notebook.cellAround(node);
   useSignal(notebook.changed);
+  useSignal(notebook.runs.changed, cell?.model.id);
   React.useEffect(() => notebook.sandbox.watch(id), [notebook, id]);
   const denial = notebook.sandbox.denial(id);
   if (denial === undefined) {
@@ -53,5 +55,5 @@ function DenialOutput(props: {
   if (denial === null) {
     return <InertCard savedText={claimed(data, 'message')} />;
   }
-  return <Card notebook={notebook} denial={denial} cell={notebook.cellAround(node)} />;
+  return <Card notebook={notebook} denial={denial} cell={cell} />;
 }

@@ -36,8 +36,9 @@ export function addStrips(notebook: SandboxedNotebook): void {
 
 function Strip({ notebook, cell }: { notebook: SandboxedNotebook; cell: Cell }) {
   const { sandbox, settings, runs } = notebook;
-  const [model] = React.useState(cell.model); // A disposed cell forgets its model.
+  const [{ model, id }] = React.useState(() => ({ model: cell.model, id: cell.model.id })); // A disposed cell forgets its model.
   useSignal(notebook.changed);
+  useSignal(runs.changed, id);
   useSignal(model.contentChanged);
   if (!sandbox.description || model.isDisposed) {
     return null;
@@ -46,7 +47,7 @@ function Strip({ notebook, cell }: { notebook: SandboxedNotebook; cell: Cell }) 
   const name = selected ?? sandbox.description.default;
   const { badges, showBudgets } = settings.values;
   const badged = badges === 'always' || (badges === 'selected' && selected !== null);
-  const report = showBudgets ? runs.report(model.id) : undefined;
+  const report = showBudgets ? runs.report(id) : undefined;
   const kind = selected === null ? 'default' : sandbox.profile(name) ? 'selected' : 'unknown';
   return (
     <div className="pysb-strip" {...OWN_KEYS}>
@@ -79,7 +80,8 @@ const size = (bytes: number) =>
 const amount = (count: number) => compact.format(count);
 
 function Meters({ usage }: CellReport) {
-  const { wall_time: time, iterations, peak_memory: memory, limits } = usage;
+  const { iterations, peak_memory: memory, limits } = usage;
+  const time = usage.wall_time - usage.waiting_time;
   return (
     <>
       <Meter label="time" used={time} limit={limits['eval-timeout']} format={duration} />

@@ -45,6 +45,18 @@ const CONSEQUENCES = new Map([
   ['profile', 'The cell would get all that this other profile grants.']
 ]);
 
+const PAST_THE_LANGUAGE_RULES = 'It also leads past the rules on imports, calls and syntax.';
+const WHY_HIGH = new Map([
+  ['file', 'Such a path can hold credentials, settings or system files.'],
+  ['net', 'It reaches into this machine or its network, or is more than a connection out.'],
+  ['import', PAST_THE_LANGUAGE_RULES],
+  ['language', PAST_THE_LANGUAGE_RULES]
+]);
+
+export function whyHigh(denial: Denial): string {
+  return WHY_HIGH.get(denial.kind) ?? '';
+}
+
 /** What accepting would let code do, in plain words. */
 export function consequence(denial: Denial, folder: boolean): string {
   if (denial.kind !== 'file') {
