@@ -172,6 +172,8 @@ def _is_for_the_cell(caller: FrameType | None) -> bool:
     started_by: str | None = None
     for frame in origins.outward(caller):
         origin = origins.of(frame, ENFORCER.variables.namespace)
+        if origin is not Origin.CELL and origins.module_of(frame) == "__main__":
+            continue  # The program that started this process, which is not being imported.
         if origin in (Origin.CELL, Origin.USER_MODULE):
             return not through_kernel
         if origin is Origin.LIBRARY and frame.f_code.co_name == "<module>":

@@ -26,7 +26,7 @@ class Gate:
     def __init__(self, real: Function, route: Router, path: str) -> None:
         functools.update_wrapper(self, real)
         self.__route__ = route
-        self.__path__ = path
+        self.__place__ = path
 
     @property
     def __call__(self) -> Function:
@@ -45,7 +45,7 @@ class Gate:
     def __reduce__(self) -> tuple[Any, ...]:
         import pkgutil
 
-        return pkgutil.resolve_name, (self.__path__,)
+        return pkgutil.resolve_name, (self.__place__,)
 
 
 class Patches:

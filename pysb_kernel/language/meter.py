@@ -33,27 +33,29 @@ def _refuse(violation: Violation) -> bool:
 class Meter:
     __slots__ = (
         "_ask",
+        "_idle_references",
         "_issued",
         "_max_depth",
         "_max_steps",
-        "_open_lambdas",
         "_timeout",
+        "ceiling",
         "max_alloc",
         "pump",
-        "room",
         "sink",
         "spent",
         "tank",
+        "token",
     )
 
     def __init__(self) -> None:
         self.pump = _Pump(None)
         self.tank = itertools.repeat(True, 0)
         self.sink = True  # A loop's target that is not a variable.
-        # Calls left before the depth is worth measuring. Other threads and suspended
-        # generators take from it too, so it can only err on the low side.
-        self.room = self._max_depth = _NO_DEPTH_LIMIT
-        self._issued = self._open_lambdas = 0
+        # Every unfinished call holds a reference to the token. That counts other threads and
+        # suspended generators too, so passing the ceiling only means that depth is worth measuring.
+        self.token = itertools.repeat(True)
+        self._idle_references = sys.getrefcount(self.token)
+        self._issued = 0
         self.stop()
 
     def __reduce__(self) -> str:
@@ -63,8 +65,6 @@ class Meter:
         self._ask = ask
         self._drain()
         self._issued = 0
-        self.room += self._open_lambdas  # Those that an exception left unfinished.
-        self._open_lambdas = 0
         self.limit(rules)
         self.spent: BudgetExceeded | None = None
 
@@ -106,17 +106,6 @@ class Meter:
             self._exceed("max_call_depth", wanted, f"its calls nested over {self._max_depth} deep")
             self._limit_depth(max(self._max_depth, wanted))
 
-    def enter_lambda(self) -> None:
-        self._open_lambdas += 1
-        self.room -= 1
-        if self.room < 0:
-            self.measure_depth()
-
-    def leave_lambda(self) -> None:
-        if self._open_lambdas:
-            self._open_lambdas -= 1
-            self.room += 1
-
     def allocate(self, size: int) -> None:
         if size > self.max_alloc:
             amount = f"about {size:_}" if size < 10**18 else "over 10**18"
@@ -147,7 +136,7 @@ class Meter:
         deque(self.tank, maxlen=0)
 
     def _limit_depth(self, limit: int) -> None:
-        self.room += limit - self._max_depth
+        self.ceiling = self._idle_references + limit
         self._max_depth = limit
 
 

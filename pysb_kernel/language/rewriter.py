@@ -8,6 +8,7 @@ import __future__
 
 import ast
 import itertools
+import sys
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
@@ -194,21 +195,43 @@ def _with(node: ast.With) -> ast.AST:
     return _block(node, _unless_spent(_meter("spent")))
 
 
+def _is_deep() -> ast.expr:
+    return ast.Compare(call(sys.getrefcount, _meter("token")), [ast.Gt()], [_meter("ceiling")])
+
+
+def _measure() -> ast.expr:
+    return ast.Call(_meter("measure_depth"), [], [])
+
+
 def _function(node: ast.FunctionDef) -> ast.AST:
+    """Run the body as the one turn of a loop over the token, which so stays on the frame's stack.
+
+    Python lets go of it however the frame ends. A `finally` would cost more, and would move the
+    line at which an exception leaves the frame.
+    """
     start = int(ast.get_docstring(node, clean=False) is not None)
-    if marks.is_free(node) or not node.body[start:]:
-        return node
-    is_deep = ast.Compare(_meter("room"), [ast.Lt()], [ast.Constant(0)])
-    measure = ast.If(is_deep, [ast.Expr(ast.Call(_meter("measure_depth"), [], []))], [])
-    enter, leave = (
-        ast.AugAssign(_meter("room", ast.Store), op, ast.Constant(1))
-        for op in (ast.Sub(), ast.Add())
-    )
     body = node.body[start:]
-    # Tracers and tracebacks see no new line: entering shares the first one, leaving has none.
-    guarded = ast.Try([measure, *body], [], [], [_on_line(_NO_LINE, leave)])
-    node.body[start:] = [_on_line(body[0].lineno, enter), _on_line(body[0].lineno, guarded)]
+    if marks.is_free(node) or not body or _has_stray_jump(body):
+        return node
+    check = ast.If(_is_deep(), [ast.Expr(_measure())], [])
+    turn = [check, *body, _on_line(_NO_LINE, ast.Return(None))]
+    loop = ast.For(_meter("sink", ast.Store), _meter("token"), turn, [])
+    node.body[start:] = [_on_line(body[0].lineno, loop)]
     return node
+
+
+def _has_stray_jump(body: list[ast.stmt]) -> bool:
+    """`break` or `continue` outside a loop, which must remain an error."""
+    pending: list[ast.AST] = list(body)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Break | ast.Continue):
+            return True
+        if isinstance(node, ast.For | ast.AsyncFor | ast.While):
+            pending += node.orelse
+        elif not isinstance(node, ast.expr):
+            pending += ast.iter_child_nodes(node)
+    return False
 
 
 def _on_line(line: int, statement: ast.stmt) -> ast.stmt:
@@ -218,10 +241,9 @@ def _on_line(line: int, statement: ast.stmt) -> ast.stmt:
 
 
 def _lambda(node: ast.Lambda) -> ast.AST:
-    if _holds(ast.Call, [node.body]):
-        enter, leave = (ast.Call(_meter(f"{way}_lambda"), [], []) for way in ("enter", "leave"))
-        steps = ast.Tuple([enter, node.body, leave], ast.Load())
-        node.body = ast.Subscript(steps, ast.Constant(1), ast.Load())
+    check = ast.BoolOp(ast.And(), [_is_deep(), _measure()])
+    held = ast.Tuple([_meter("token"), check, node.body], ast.Load())
+    node.body = ast.Subscript(held, ast.Constant(2), ast.Load())
     return node
 
 

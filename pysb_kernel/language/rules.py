@@ -211,4 +211,6 @@ def _common(key: str, one: NameRules, two: NameRules) -> NameRules:
         for entry in vocabulary.expand(key, rules.allow)
         if entry in name_set(key, bound)
     }
+    if key == "eval-syntax":
+        allow -= vocabulary.CORE_NODES  # Implied, and "comprehension" would read as the group.
     return NameRules(frozenset(allow), one.deny | two.deny)

@@ -165,7 +165,8 @@ def test_one_report_shows_each_place_and_rule(notebook):
         (3, "eval-import=os"),
     ]
     assert (
-        "line 1, column 15: this cell may not access upper. To allow it, add eval-attribute: upper\n"
+        "line 1, column 15: this cell may not access upper. "
+        "To allow it, add eval-attribute: upper\n"
         "    ran = 'é' + x.upper()\n"
         "                  ^^^^^\n"
     ) in str(ran.error)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-RUNNER = Path(__file__).parents[1] / "support/cpython_suite.py"
+ROOT = Path(__file__).parents[2]
 MODULES = """
     asyncgen augassign binop class contextlib contextlib_async coroutines decorators dictcomps
     except_star exception_group exception_variations exceptions extcall fstring funcattrs
@@ -21,13 +21,6 @@ MODULES = """
     named_expressions opcodes patma positional_only_arg pow property raise richcmp scope setcomps
     subclassinit super type_aliases type_annotations type_params unpack unpack_ex with yield_from
 """
-EXCEPTIONS = {
-    "test.test_exceptions.PEP626Tests.": (
-        "They read f_lineno of a frame that an exception has already ended. Under "
-        "eval-max-call-depth its last instruction is the counter's, which has no line. "
-        "Tracebacks use tb_lineno, which is unchanged."
-    ),
-}
 
 
 def has_tests(python):
@@ -45,8 +38,11 @@ def default_interpreter():
 def run_suite(python, mode, folder):
     results = folder / f"{mode}.json"
     modules = [f"test_{name}" for name in MODULES.split()]
-    command = [python, "-B", RUNNER, mode, results, *modules]
-    done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+    command = [python, "-B", "-m", "tests.support.cpython_suite", mode, results, *modules]
+    environ = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(
+        command, cwd=folder, env=environ, capture_output=True, stdin=subprocess.DEVNULL
+    )
     assert done.returncode == 0, done.stderr.decode()
     return json.loads(results.read_text())
 
@@ -64,5 +60,4 @@ def test_cpythons_tests_give_the_same_results(python, tmp_path):
         for test, outcome in rewritten["tests"].items()
         if outcome.split()[0] != plain["tests"][test].split()[0]
     }
-    print(len(plain["tests"]), "tests; these differ:", *changed, sep="\n")
-    assert {t: o for t, o in changed.items() if not t.startswith(tuple(EXCEPTIONS))} == {}
+    assert changed == {}

@@ -198,3 +198,14 @@ def test_generated_programs_behave_the_same(notebook, count):
 
     with notebook.introspecting(replace(SUBLANGUAGE, max_iterations=10**9, max_alloc=10**10)):
         compare()
+
+
+@pytest.mark.parametrize("jump", ["break", "if 1: continue", "while 0: pass\n    else: break"])
+def test_a_jump_outside_a_loop_is_still_an_error(notebook, jump):
+    assert isinstance(notebook.run(f"def f():\n    {jump}", BUDGETED).error, SyntaxError)
+
+
+def test_no_variable_can_replace_a_helper(notebook):
+    rebound = "next = type = int = float = compress = getrefcount = METER = FUEL = token = None\n"
+    ran = notebook.run(f"{rebound}{WORK}work(10**9)", BUDGETED)
+    assert ran.targets == ["eval-max-iterations"]

@@ -1,6 +1,6 @@
 """Runs modules of CPython's `test` package and writes each test's result as JSON.
 
-    python cpython_suite.py plain|rewritten RESULTS MODULE...
+    python -m tests.support.cpython_suite plain|rewritten RESULTS MODULE...
 
 Rewritten, a module's own source and every string that it evaluates, doctests included, run with
 all budgets on. This needs only the standard library, so any interpreter can run it.
@@ -12,8 +12,6 @@ import json
 import sys
 import unittest
 from pathlib import Path
-
-sys.path[0] = str(Path(__file__).parents[2])
 
 from pysb_kernel.language import dynamic
 from pysb_kernel.language.enforcer import ENFORCER

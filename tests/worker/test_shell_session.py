@@ -1,5 +1,7 @@
 """The language layer in a real, confined worker."""
 
+import re
+
 import pytest
 
 from pysb_kernel import Session
@@ -9,7 +11,11 @@ version: 1
 default: open
 profiles:
   open: {extends: notebook}
-  steps: {extends: notebook, eval-max-iterations: 10_000, eval-max-alloc: 1MB, eval-max-call-depth: 30}
+  steps:
+    extends: notebook
+    eval-max-iterations: 10_000
+    eval-max-alloc: 1MB
+    eval-max-call-depth: 30
   brief: {extends: notebook, eval-timeout: 1s}
   math-only: {extends: notebook, python-import: [math]}
   no-calls: {extends: notebook, python-api: []}
@@ -36,7 +42,7 @@ def value(session, source, profile="open"):
 
 
 def traceback_of(result):
-    return "\n".join(result.error.traceback)
+    return re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(result.error.traceback))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +109,7 @@ def test_a_loop_in_an_earlier_function_fails_only_the_calling_cell(session, prof
     value(session, "def countdown(n):\n    while n != 0: n -= 2\n    return n", "steps")
     result = session.run("try: countdown(5)\nexcept BaseException: pass", profile=profile)
     assert [denial.kind for denial in result.denials] == ["budget"]
-    assert "countdown" in traceback_of(result)
+    assert re.search(r"-> 2 +while n != 0", traceback_of(result))
     assert "pysb_kernel" not in traceback_of(result)
     assert value(session, "countdown(10)", profile) == 0
 
