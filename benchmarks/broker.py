@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.harness import Ratio, interleave
 from pysb_kernel.broker.confinement import Launch, start
@@ -28,7 +29,7 @@ _TIMED = "import time\n{}\nstart = time.perf_counter()\n{}\nprint(time.perf_coun
 
 
 def measure() -> Iterator[Ratio]:
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, patch.dict(os.environ):
         folder = Path(name).resolve()
         (folder / "data").mkdir()
         for number in range(FILES):

@@ -14,7 +14,7 @@ _ETC = """
 ld.so.cache ld.so.conf ld.so.conf.d ld.so.preload alternatives passwd group localtime timezone
 locale.alias locale.conf os-release lsb-release debian_version fedora-release redhat-release
 mime.types magic protocols services host.conf gai.conf shells inputrc terminfo fonts papersize
-matplotlibrc texmf ImageMagick-6 ImageMagick-7 gitconfig gitattributes
+matplotlibrc texmf ImageMagick-6 ImageMagick-7 gitconfig gitattributes manpath.config groff perl R
 ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf
 pki/ca-trust ca-certificates crypto-policies gnutls/config
 """

@@ -6,7 +6,8 @@ _READS = (
     *("/etc/bash.bashrc/", "/etc/profile/", "/etc/profile.d/", "/etc/pip.conf/", "/etc/gss/"),
     *("/etc/ipython/", "/usr/local/etc/ipython/", "/etc/jupyter/", "/usr/local/etc/jupyter/"),
     *("/etc/apache2/mime.types/", "/etc/httpd/", "/etc/mailcap/", "/etc/lsb-release.d/"),
-    *("/run/systemd/", "/var/lib/sss/", "/etc/authselect/"),
+    *("/run/systemd/", "/var/lib/sss/", "/etc/authselect/", "/run/utmp/", "/proc/tty/"),
+    *("/etc/ldap/ldap.conf/", "/etc/openldap/ldap.conf/", "/etc/krb5.conf/"),
 )
 _SOCKETS = ("/run/nscd/", "/var/run/nscd/", "/run/systemd/", "/var/lib/sss/", "/dev/log/")
 

@@ -31,14 +31,19 @@ class Revocation:
         self._access, self._processes = access, processes
         #: The processes whose descriptors have not been looked at since the profile changed.
         self.due: set[int] = set()
+        self._seen_threads: set[int] = set()
         self._revoking = False
         self._withheld: dict[int, _Withheld] = {}  # by the inode of the placeholder
 
     def profile_changed(self, *, revoke: bool) -> None:
         self._revoking = revoke
-        self.due = set(self._processes.running()) if revoke or self._withheld else set()
+        self.due = set(self._processes.everyone()) if revoke or self._withheld else set()
+        self._seen_threads.clear()
 
     def apply(self, call: Call) -> None:
+        if call.tid in self._seen_threads:
+            return
+        self._seen_threads.add(call.tid)
         pid = int(call.status("Tgid"))
         if pid not in self.due:
             return

@@ -288,6 +288,16 @@ def test_narrowing_withholds_open_files_until_the_profile_widens(box, root):
     assert box.run("os.kill(os.getpid(), 0); os.read(secret, 3).decode()") == "den"
 
 
+def test_a_copy_that_was_parked_when_the_profile_narrowed_loses_its_files_too(root):
+    with Box(root, profile(ro=[root])) as box:
+        box.run("secret = os.open('outside/secret', 0)")
+        copy = box.fork()
+        token = box.wait(box.confinement.park([copy.pid]))
+        box.use(profile(), revoke=True)
+        box.wait(box.confinement.unpark(token))
+        assert copy.error("os.kill(os.getpid(), 0); os.read(secret, 3)") == "EBADF"
+
+
 _ODD_CALLS = """
 import errno, itertools, os, shutil, stat
 def outcomes():
