@@ -5,6 +5,7 @@ import re
 import pytest
 
 from pysb_kernel import Session
+from tests.support.kernels import kernel_in
 
 PROFILES = """
 version: 1
@@ -170,3 +171,41 @@ def test_accepting_one_report_is_enough(session):
 def test_the_calculator_is_built_in(session):
     assert value(session, "2 ** 5 > 3", "calculator") is True
     assert session.run("9 ** 9 ** 9", profile="calculator").denials[0].target == "eval-max-alloc"
+
+
+def test_rewritten_functions_keep_their_source(session):
+    source = "def twice(n):\n    for _ in 'x': return n * 2\n"
+    value(session, source, "steps")
+    assert value(session, "import inspect\ninspect.getsource(twice)") == source
+
+
+@pytest.fixture(scope="module")
+def calculator(tmp_path_factory):
+    """A kernel whose default profile, which governs it between cells, is a sub-language."""
+    folder = tmp_path_factory.mktemp("calculator")
+    (folder / "profiles.yaml").write_text(PROFILES.replace("default: open", "default: small"))
+    with kernel_in(folder, folder / "profiles.yaml") as kernel:
+        assert kernel.run("%%sandbox open\nword = 'text'").ok
+        yield kernel
+
+
+def test_completion_and_inspection_follow_the_sublanguage(calculator):
+    def ask(kind, code, **more):
+        return calculator.request(kind, code=code, cursor_pos=len(code), **more)
+
+    assert [m.rpartition(".")[2] for m in ask("complete_request", "word.upp")["matches"]] == [
+        "upper"
+    ]
+    assert ask("complete_request", "word.__class__.upp")["matches"] == []
+    assert ask("inspect_request", "word", detail_level=0)["found"]
+    assert not ask("inspect_request", "word.__class__", detail_level=0)["found"]
+    assert calculator.request("is_complete_request", code="for i in x:")["status"] == "incomplete"
+    assert calculator.run("1").denials == []
+
+
+def test_user_expressions_follow_the_sublanguage(calculator):
+    ran = calculator.run("1", user_expressions={"open": "6 * 7", "closed": "word.upper()"})
+    answers = ran.content["user_expressions"]
+    assert answers["open"]["data"]["text/plain"] == "42"
+    assert answers["closed"]["ename"] == "SyntaxError"
+    assert [denial["rule"] for denial in ran.denials] == ["eval-attribute=upper"]
