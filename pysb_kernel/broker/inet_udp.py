@@ -226,8 +226,8 @@ class UdpSocket(Copy):
             self._deliver(Endpoint(address, message["port"]), data)
 
     def _deliver(self, sender: Endpoint, data: bytes) -> None:
-        if self._peer in (None, sender):
-            with suppress(OSError):  # Full or closed: a datagram may be lost.
+        if self._peer in (None, sender) and self.shared.fileno() >= 0:
+            with suppress(OSError):  # If it is full, a datagram may be lost.
                 self._forget_taken()
                 self._far.send(data, socket.MSG_NOSIGNAL)
                 self._senders.append((len(data), sender))

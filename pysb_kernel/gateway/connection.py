@@ -21,6 +21,7 @@ from pysb_kernel.policy.network_decisions import Objection
 
 # Python cannot connect to AF_UNSPEC, which is how Linux resets a socket without closing it.
 _LIBC = ctypes.CDLL(None)
+_HANDSHAKE_SECONDS = 120.0
 
 
 class Connection:
@@ -89,6 +90,9 @@ class Connection:
             each.setblocking(True)
             with suppress(OSError):  # From a VM comes a Unix socket.
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                # The client's own probes end here, and a closed socket is silent until probed.
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+                each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         lanes, client = Lanes(), self._sockets[0]
         if self._set_up_for.intercepts:
             try:
@@ -143,6 +147,7 @@ class Connection:
                 do_handshake_on_connect=False,
                 suppress_ragged_eofs=False,
             )
+        secured.settimeout(_HANDSHAKE_SECONDS)
         secured.do_handshake()
 
     def _report(self, objection: Objection) -> Refused | None:

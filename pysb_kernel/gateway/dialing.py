@@ -110,9 +110,6 @@ async def _connect(address: hosts.Address, port: int) -> socket.socket:
     server = socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
     try:
         server.setblocking(False)
-        # The client's own keep-alive probes get no further than the gateway.
-        server.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
         await asyncio.get_running_loop().sock_connect(server, (str(address), port))
     except BaseException:
         server.close()

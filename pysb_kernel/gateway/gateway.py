@@ -79,6 +79,9 @@ class Gateway:
         stored = self._bundle_path
         path = stored.result() if stored and stored.done() else None
         variables = dict.fromkeys(_TRUST_VARIABLES, path) if path else {}
+        if not profile.secrets and not any(rule.http for rule in profile.net):
+            for name, _ in profile.env.values:  # Nothing is intercepted, so its own choice holds.
+                variables.pop(name, None)
         return variables | {each.name: self._vault.placeholder(each) for each in profile.secrets}
 
     async def close(self) -> None:

@@ -17,6 +17,7 @@ import os
 import socket
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from pysb_kernel.wire.frames import Frame, FrameError, FrameReader, Message, encode
 
@@ -56,6 +57,8 @@ class Link:
         if self.open:
             self._loop.remove_reader(self._channel)
             self._loop.remove_writer(self._channel)
+            with suppress(OSError):  # The confinement has this end open too.
+                self._channel.shutdown(socket.SHUT_RDWR)
             self._channel.close()
             self._on_end()
 

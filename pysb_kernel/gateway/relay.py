@@ -19,6 +19,7 @@ _PIPE_SIZE = 1024 * 1024
 # A read of this size marks a bulk transfer, which is worth the two descriptors of a pipe.
 _BULK = 32 * 1024
 _LINGER_SECONDS = 2.0
+_BROKEN = select.POLLERR | select.POLLHUP
 # A Python that was built for an old C library, as conda's is, may lack it.
 _CAN_SPLICE = hasattr(os, "splice")
 
@@ -177,6 +178,7 @@ def relay(client: socket.socket, server: socket.socket, lanes: Lanes) -> None:
 
 def _run(outbound: _Direction, inbound: _Direction, lanes: Lanes) -> None:
     ready = [outbound, inbound]
+    client = outbound.source.fileno()
     # TLS, as clients use it, has no half-close: when the server is done, all is.
     half_closes = not isinstance(inbound.sink, ssl.SSLSocket)
     while True:
@@ -197,20 +199,21 @@ def _run(outbound: _Direction, inbound: _Direction, lanes: Lanes) -> None:
                 return
         waiting = [d for d in (outbound, inbound) if not d.done and d not in ready]
         ready = [d for d in ready if not d.done]
-        ready += _wait(waiting, 0 if ready else None)
+        # A client that has gone must not keep its thread for as long as the server is silent.
+        finished = [(client, 0)] if outbound.done else []
+        events = _poll([*finished, *(d.waits_for for d in waiting)], 0 if ready else None)
+        if finished and events.get(client, 0) & _BROKEN:
+            return
+        ready += [d for d in waiting if events.get(d.waits_for[0], 0) & (d.waits_for[1] | _BROKEN)]
 
 
-def _wait(directions: list[_Direction], timeout: int | None) -> list[_Direction]:
+def _poll(wanted: list[tuple[int, int]], timeout: int | None) -> dict[int, int]:
     masks: dict[int, int] = {}
-    for direction in directions:
-        descriptor, event = direction.waits_for
-        masks[descriptor] = masks.get(descriptor, 0) | event
     poller = select.poll()
-    for descriptor, mask in masks.items():
-        poller.register(descriptor, mask)
-    events = dict(poller.poll(timeout))
-    always = select.POLLERR | select.POLLHUP
-    return [d for d in directions if events.get(d.waits_for[0], 0) & (d.waits_for[1] | always)]
+    for descriptor, event in wanted:
+        masks[descriptor] = masks.get(descriptor, 0) | event
+        poller.register(descriptor, masks[descriptor])
+    return dict(poller.poll(timeout))
 
 
 def _discard_rest(client: socket.socket) -> None:

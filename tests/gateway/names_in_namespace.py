@@ -169,6 +169,16 @@ s = socket.create_connection(('www.good.test', 7), 30); s.send(b'ping'); s.recv(
     world.resolver.hurry.set()
 
 
+def test_an_answer_may_come_after_its_asker_has_gone(world):
+    world.resolver.hurry.clear()
+    code = "os.system('timeout 0.5 curl -s slow.good.test'); time.sleep(0.6)"
+    value_of(world.session, code, "good")
+    world.resolver.hurry.set()
+    assert (
+        value_of(world.session, "time.sleep(0.2); curl('http://www.good.test')", "good") == "hello"
+    )
+
+
 @pytest.mark.parametrize(
     ("profile", "arguments"),
     [

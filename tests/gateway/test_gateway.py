@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import itertools
 import socket
 import struct
 from contextlib import asynccontextmanager
@@ -128,6 +129,23 @@ def test_what_a_server_said_before_its_reset_arrives():
             writer.close()
 
     with socket.create_server(("127.0.0.1", 0)) as server:
+        asyncio.run(scenario())
+
+
+def test_a_client_that_has_gone_frees_its_place_though_the_server_is_silent(monkeypatch):
+    monkeypatch.setattr("pysb_kernel.gateway.gateway.MAX_SOCKETS", 1)
+
+    async def scenario():
+        async with gateway_for(port) as (_, broker):
+            (await broker.open(port))[1].close()
+            for key in itertools.count(2):
+                if await broker.connect(port, key) == 0:
+                    break
+                assert key < 3000
+                await asyncio.sleep(0.01)
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1]
         asyncio.run(scenario())
 
 

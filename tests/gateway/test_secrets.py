@@ -40,6 +40,7 @@ def world(tmp_path_factory):
         profiles = {
             "keyed": {"net": hosts, "secrets": {"KEY": {"from-env": "REAL", "hosts": hosts[:3]}}},
             "plain": {"net": hosts},
+            "own": {"net": hosts, "env": {"SSL_CERT_FILE": "/mine.pem"}},
             "curious": {"env": {"RE*": "${RE*}"}},
             "ruled": {"net": [{"host": hosts[0], "methods": ["GET"], "paths": ["/v1/*"]}]},
             "unset": {"secrets": {"KEY": {"from-env": "NOT_SET", "hosts": hosts}}},
@@ -114,6 +115,7 @@ print([(reply.headers, reply.text) for reply in replies], os.environ)
 def test_the_worker_gets_certificates_but_no_key(world):
     bundle = value_of(world.session, "open(os.environ['SSL_CERT_FILE']).read()")
     assert (bundle.count("BEGIN CERTIFICATE"), bundle.count("BEGIN")) == (2, 2)
+    assert value_of(world.session, "os.environ['SSL_CERT_FILE']", "own") == "/mine.pem"
 
 
 def test_a_missing_secret_is_an_error_before_the_cell_runs(world):
