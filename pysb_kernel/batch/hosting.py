@@ -4,6 +4,7 @@ import functools
 import importlib
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 from pysb_kernel.batch.terms import BatchAuthority
 from pysb_kernel.broker.template import Template
@@ -19,9 +20,25 @@ _HOST_MODULES = (
     "pysb_kernel.broker.client",
     "pysb_kernel.broker.local",
     "pysb_kernel.wire.values",
+    "pysb_providers.landlock",
+    "pysb_providers.linux.probe",
     "yaml",
 )
-_WORKER_MODULES = ("pysb_kernel.worker.server", "pysb_kernel.wire.values")
+_WORKER_MODULES = (
+    "pysb_kernel.worker.server",
+    "pysb_kernel.wire.values",
+    "importlib.resources.readers",
+    "IPython.core.application",
+    "IPython.core.completerlib",
+    "IPython.core.logger",
+    "IPython.core.oinspect",
+    "IPython.extensions.storemagic",
+    "pygments.formatters.terminal256",
+    "pygments.lexers.python",
+    "sqlite3",
+    "stack_data",
+    "tornado.queues",
+)
 
 
 def preload() -> None:
@@ -32,6 +49,14 @@ def preload() -> None:
 
 def open_engine(authority: BatchAuthority) -> Engine:
     return Engine(authority, dict(os.environ), launcher=_launch)
+
+
+async def close_engine(engine: Engine) -> None:
+    await engine.close()
+    if isinstance(engine.authority, BatchAuthority) and engine.authority.is_staged:
+        # It is kept under the name of a folder that is about to go. The row has its denials.
+        with suppress(OSError):
+            engine.log.path.unlink()
 
 
 @functools.cache

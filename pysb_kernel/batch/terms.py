@@ -97,12 +97,13 @@ def _moved(files: FileRules, old: str, new: str) -> FileRules:
 class BatchAuthority(Authority):
     """Gives an engine the profiles of `terms`, cut to the ceiling of the machine that it is on."""
 
-    def __init__(self, terms: Terms, environ: Mapping[str, str], *, is_bounded: bool) -> None:
-        """`is_bounded`: the terms come unchanged from this machine, so its ceiling is in them."""
+    def __init__(self, terms: Terms, environ: Mapping[str, str], *, is_staged: bool) -> None:
+        """`is_staged`: the folder is a stand-in, so the terms have yet to meet the ceiling."""
         own = {k: v for k, v in environ.items() if k not in ("PYSB_CONFIG", "PYSB_PROFILE")}
         super().__init__(Path(terms.folder), own)
         self._own_provider = environ.get("PYSB_PROVIDER")
-        if not is_bounded:
+        self.is_staged = is_staged
+        if is_staged:
             super().refresh()
             terms = terms.each(self.bounded)
         self.terms = terms

@@ -53,8 +53,3 @@ class Template:
         except OSError:
             return False
         return True
-
-    def close(self) -> None:
-        self._socket.close()
-        self._process.kill()
-        self._process.wait()

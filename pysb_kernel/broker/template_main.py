@@ -11,6 +11,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from pysb_kernel.broker import keeper
@@ -18,7 +19,11 @@ from pysb_providers import enter
 
 _MAX_FDS = 32
 # What the keeper and the broker would import for every worker.
-_BROKER_MODULES = ("pysb_kernel.broker.server", "pysb_kernel.policy.files")
+_BROKER_MODULES = (
+    "pysb_kernel.broker.server",
+    "pysb_kernel.policy.files",
+    "pysb_providers.landlock",
+)
 
 
 def main(worker_package: str, *modules: str) -> None:
@@ -27,7 +32,9 @@ def main(worker_package: str, *modules: str) -> None:
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     for name in (*_BROKER_MODULES, *modules):
-        importlib.import_module(name)
+        # Whoever needs one that is missing will say so.
+        with suppress(ImportError):
+            importlib.import_module(name)
     worker_main = importlib.import_module(f"{worker_package}.__main__").main
     command = (*sys.orig_argv[: sys.orig_argv.index("-m") + 1], worker_package)
     enter.PRELOADED[command] = lambda: _be_worker(worker_main)

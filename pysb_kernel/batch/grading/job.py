@@ -87,7 +87,7 @@ class GradeJob(CheckJob):
 
     def _authority(self, scratch: Scratch) -> BatchAuthority:
         terms = replace(self.terms, hidden=self.terms.hidden | {str(scratch.closed.parent)})
-        authority = BatchAuthority(terms.moved_to(scratch.open), os.environ, is_bounded=False)
+        authority = BatchAuthority(terms.moved_to(scratch.open), os.environ, is_staged=True)
         if (profile := authority.default()).state == "fork":
             # It would forget each definition as soon as it was made.
             authority.terms = replace(authority.terms, default=replace(profile, state="private"))

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from pysb_kernel.api.results import Failure, Recorder, Result
 from pysb_kernel.batch.grading.branch import Branch, branch_of
-from pysb_kernel.batch.hosting import open_engine
+from pysb_kernel.batch.hosting import close_engine, open_engine
 from pysb_kernel.batch.rows import Tally
 from pysb_kernel.batch.terms import BatchAuthority
 from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.session.requests import Cell, CellError, Origin
+from pysb_kernel.session.pool import NOBODY
+from pysb_kernel.session.requests import Cell, CellError
 from pysb_providers.errors import ProviderError
 
 #: Loading ends once it has taken this many times the budget of one cell.
@@ -75,21 +76,22 @@ class Sandbox:
         self.provider = result.provider
 
     def _execute(self, cell: Cell) -> Result:
-        recorder = Recorder()
-        reply = self._engine.execute(cell, Origin(lambda *_: None))
-        return recorder.result(self._loop.run_until_complete(reply))
+        return Recorder().result(self._loop.run_until_complete(self._engine.execute(cell, NOBODY)))
 
     def _impose(self, budget: Budget, *, checkpoint: bool = False) -> None:
-        def limited(profile: Profile) -> Profile:
-            language = replace(profile.language, timeout=budget.seconds)
-            limits = replace(profile.limits, memory=budget.memory or profile.limits.memory)
-            bounded = self._authority.bounded(replace(profile, language=language, limits=limits))
-            return replace(bounded, checkpoint=checkpoint, state=profile.state)
+        self._authority.terms = self._terms.each(
+            lambda profile: replace(self._limited(profile, budget), checkpoint=checkpoint)
+        )
 
-        self._authority.terms = self._terms.each(limited)
+    def _limited(self, profile: Profile, budget: Budget) -> Profile:
+        language = replace(profile.language, timeout=budget.seconds)
+        limits = replace(profile.limits, memory=budget.memory or profile.limits.memory)
+        return self._authority.bounded(replace(profile, language=language, limits=limits))
 
     def begin_test(self, name: str, budget: Budget) -> None:
-        self._test, self._budget, self._spent, self.denials = name, budget, 0.0, []
+        seconds = self._limited(self._terms.default, budget).language.timeout
+        self._budget = budget._replace(seconds=seconds or budget.seconds)
+        self._test, self._spent, self.denials = name, 0.0, []
 
     def end_test(self) -> float:
         """Throw the test's copy away, and return the seconds that it used."""
@@ -133,5 +135,5 @@ class Sandbox:
 
     def close(self) -> None:
         self.end_test()
-        self._loop.run_until_complete(self._engine.close())
+        self._loop.run_until_complete(close_engine(self._engine))
         self._loop.close()

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Sequence
 from typing import Any
 
-from pysb_kernel.batch.hosting import open_engine
+from pysb_kernel.batch.hosting import close_engine, open_engine
 from pysb_kernel.batch.job import Outcome
 from pysb_kernel.batch.notebook_file import Notebook, has_tag
 from pysb_kernel.batch.notebooks.outputs import Area, Collector
@@ -41,7 +41,7 @@ class Execution:
             message = f"The notebook did not finish in {self._timeout:g} s. Raise --timeout."
             self._stop(CellError("TimeoutError", message))
         finally:
-            await engine.close()
+            await close_engine(engine)
         row = {
             "status": self._status,
             "message": self._message,

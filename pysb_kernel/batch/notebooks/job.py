@@ -36,5 +36,5 @@ class NotebookJob(Job):
         if files is not None:
             files.unpack(scratch.open)
             terms = terms.moved_to(scratch.open)
-        authority = BatchAuthority(terms, os.environ, is_bounded=files is None)
+        authority = BatchAuthority(terms, os.environ, is_staged=files is not None)
         return asyncio.run(execution.perform(authority))
