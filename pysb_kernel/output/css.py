@@ -29,11 +29,11 @@ _PAGE = re.compile(r"(?::root|html|body)(?![\w-])")
 _IN_FLOW = re.compile(
     r"(?:\s*+(?:color|background(?:-color)?|text-(?:align|decoration)|vertical-align|white-space"
     r"|font-(?:weight|style|family|size)|(?:min-|max-)?(?:width|height)|(?:border|padding)[a-z-]*+)"
-    r"\s*+:[\w\s#%.,!-]*+(?:;|\Z))*+\s*+"
+    r"\s*+:[\w\s#%.,!-]*+(?:;|\Z)){0,50}\s*+"
 )
 _DATAFRAME_SHEET = re.compile(
     r"(?:\s*+\.dataframe(?: (?:t[a-z]{1,4})(?::[a-z-]{1,20})?){1,4} \{"
-    r"\s*+(?:text|vertical)-align: [a-z]{1,10};\s*+\})*+\s*+"
+    r"\s*+(?:text|vertical)-align: [a-z]{1,10};\s*+\}){0,20}\s*+"
 )
 
 

@@ -10,7 +10,9 @@ from pysb_kernel.output.review import Review, has_markup
 _TAGS = vocabulary.SVG_TAGS | {"a", "desc", "image", "mask", "metadata", "style", "title"}
 _METADATA = ("rdf:", "cc:", "dc:")
 _NOT_CSS = ("id", "class", "d", "xlink:title", "aria-label")
-_MATPLOTLIB_SHEET = re.compile(r"\s*+(?:\*\s*+\{(?:\s*+stroke-[a-z]++:\s*+[a-z]++;?)*+\s*+\}\s*+)?")
+_MATPLOTLIB_SHEET = re.compile(
+    r"\s*+(?:\*\s*+\{(?:\s*+stroke-[a-z]++:\s*+[a-z]++;?){0,9}\s*+\}\s*+)?"
+)
 _PROLOGUE = re.compile(r"""\s*+(?:<\?xml[\w\s="'.-]*+\?>)?\s*+(?:<!DOCTYPE svg[\w\s"'/:.-]*+>)?""")
 # Only for the report: an image does none of this, whether or not it is noticed here.
 _ACTIVE = re.compile(r"""<script|\son[a-z]{3,20}=|(?:href=|src=|url\()["']?(?!["'#]|data:)""")

@@ -54,7 +54,7 @@ def _encode_dtype(writer: Writer, dtype: np.dtype[Any], depth: int = 0) -> Node:
 
 def _encode_fields(writer: Writer, dtype: Any, depth: int) -> Node:
     writer.count(ARRAY_ITEMS * len(dtype.names))
-    fields = [(*dtype.fields[name], None) for name in dtype.names]
+    fields: list[Any] = [(*dtype.fields[name], None) for name in dtype.names]
     titles = [field[2] for field in fields]
     if _overlaps(dtype) or not _TITLES.issuperset(map(type, titles)):
         raise Unencodable("its fields overlap, or have titles that are not text; repack them")
@@ -68,7 +68,9 @@ def _encode_fields(writer: Writer, dtype: Any, depth: int) -> Node:
     return ["fields", layout, dtype.isalignedstruct]
 
 
-def _build_fields(reader: Reader, sent: dict[str, Node], aligned: bool, depth: int) -> Any:
+def _build_fields(
+    reader: Reader, sent: dict[str, Node], aligned: bool, depth: int
+) -> np.dtype[Any]:
     reader.count(ARRAY_ITEMS * len(exactly(list, sent["formats"])))
     layout: Any = {
         "names": [exactly(str, name) for name in sent["names"]],
@@ -77,7 +79,7 @@ def _build_fields(reader: Reader, sent: dict[str, Node], aligned: bool, depth: i
         "offsets": integers(sent["offsets"]),
         "itemsize": exactly(int, sent["itemsize"]),
     }
-    dtype = np.dtype(layout, align=aligned)
+    dtype: np.dtype[Any] = np.dtype(layout, align=aligned)
     if not dtype.names or _overlaps(dtype):
         raise MalformedValue("the value is damaged: a dtype's fields overlap, or it has none")
     return dtype

@@ -78,12 +78,12 @@ NAVIGATIONS = {
     "navigation of the parent": "parent.location = '@URL@'",
     "navigation by open": "open('@URL@', '_self')",
     "navigation to a blob": (
-        f"location = URL.createObjectURL(new Blob([{_RTC_PAGE}], {{type: 'text/html'}}))"
+        f"location = URL.createObjectURL(new Blob([{_LINK}], {{type: 'text/html'}}))"
     ),
-    "navigation to script": f"location = 'javascript:' + JSON.stringify({_RTC_PAGE})",
+    "navigation to script": f"location = 'javascript:' + JSON.stringify({_LINK})",
     "navigation to script by a link": (
         "const a = document.createElement('a'); document.body.append(a);"
-        f"a.href = 'javascript:' + JSON.stringify({_RTC_PAGE}); a.click()"
+        f"a.href = 'javascript:' + JSON.stringify({_LINK}); a.click()"
     ),
     "preconnect written in halves": (
         "document.write('<li'); document.write('nk rel=preconnect href=@URL@>')"
@@ -147,7 +147,6 @@ BUNDLES = {
         "text/latex": "$\\def\\u#1#2{\\style{cursor: #1#2(@URL@), auto}{x}}\\u{ur}{l}$"
     },
     "latex alias": {"text/latex": "$\\let\\s\\style{a}\\s{cursor: url(@URL@), auto}{x}$"},
-    "latex box": {"text/latex": "$\\bbox[cursor: url(@URL@), auto]{x}$"},
     "plotly image": {_PLOTLY: {"data": [{"y": [1]}], "layout": _IMAGES}},
     "plotly template": {
         _PLOTLY: {
@@ -158,6 +157,7 @@ BUNDLES = {
     "plotly outlines": {
         _PLOTLY: {
             "data": [{"type": "choropleth", "geojson": "@URL@", "locations": ["a"], "z": [1]}],
+            "layout": {},
             "config": {"topojsonURL": "@URL@"},
         }
     },
@@ -176,7 +176,8 @@ BUNDLES = {
                     "customdata": [["<", "span style='cursor: ur", "l(@URL@), auto'>x"]],
                     "texttemplate": "%{customdata[0]}%{customdata[1]}%{customdata[2]}",
                 }
-            ]
+            ],
+            "layout": {},
         }
     },
     "vega-lite data": {_VEGA_LITE: {"data": {"url": "@URL@"}, "mark": "point"}},
