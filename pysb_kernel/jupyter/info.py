@@ -1,18 +1,22 @@
 """What the kernel says of itself, and its answers when no worker can give one."""
 
+import functools
 import platform
+from importlib.metadata import version
 
 from pysb_kernel import __version__
 from pysb_kernel.wire.frames import Message
 
 
+@functools.cache
 def kernel_info() -> Message:
     python = platform.python_version()
     return {
         "status": "ok",
         "protocol_version": "5.3",
-        "implementation": "pysb-kernel",
-        "implementation_version": __version__,
+        # As with ipykernel, clients read this as the version of IPython.
+        "implementation": "pysb-ipython",
+        "implementation_version": version("ipython"),
         "language_info": {
             "name": "python",
             "version": python,
@@ -22,7 +26,7 @@ def kernel_info() -> Message:
             "nbconvert_exporter": "python",
             "file_extension": ".py",
         },
-        "banner": f"Python {python} (sandboxed). %%sandbox NAME picks a cell's profile.\n",
+        "banner": f"Python {python} (sandboxed), pysb-kernel {__version__}\n",
         "help_links": [{"text": "Python Reference", "url": "https://docs.python.org/3/"}],
         "debugger": False,
         "supported_features": [],

@@ -77,7 +77,7 @@ def test_ipykernels_message_spec_tests_pass(tmp_path):
         "from .utils import start_global_kernel\n"
         "def test_ours():\n"
         "    reply = start_global_kernel().kernel_info(reply=True)\n"
-        "    assert reply['content']['implementation'] == 'pysb-kernel'\n"
+        "    assert reply['content']['implementation'] == 'pysb-ipython'\n"
     )
     environ = {"JUPYTER_PATH": str(tmp_path), "PYSB_CONFIG": str(config)}
     ran = subprocess.run(

@@ -44,6 +44,13 @@ CASES = {
 }
 PROFILE = "version: 1\ndefault: all\nprofiles:\n  all: {extends: workspace, outputs: trusted}\n"
 
+SEED = {
+    "cell_type": "code",
+    "source": "__import__('numpy').random.seed(0)",
+    "metadata": {},
+    "outputs": [],
+    "execution_count": None,
+}
 VARYING = [
     (r"0x[0-9a-f]{6,}", "ADDRESS"),
     (r"\b[0-9a-f]{32}\b", "ID"),
@@ -64,7 +71,10 @@ def lay_out(package, name, folder):
     source = source_of(*package[:2]) / package[2] / f"{name}.ipynb"
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(source.parent, folder)
-    return nbformat.read(source, as_version=4)
+    notebook = nbformat.read(source, as_version=4)
+    if any("rand" in cell.source for cell in notebook.cells):
+        notebook.cells.insert(0, nbformat.from_dict(SEED))
+    return notebook
 
 
 def execute(notebook, kernel, folder, **options):
