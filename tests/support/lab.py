@@ -17,7 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -232,7 +232,7 @@ def _environment(folder: Path) -> dict[str, str]:
 def _wait_for_url(process: subprocess.Popen[bytes], runtime: Path, log: Path) -> str:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        if "is running at" in log.read_text():
+        with suppress(FileNotFoundError, json.JSONDecodeError):  # It is not written yet.
             return str(json.loads((runtime / f"jpserver-{process.pid}.json").read_text())["url"])
         time.sleep(0.1)
     raise AssertionError(f"The Jupyter server did not start:\n{log.read_text()}")

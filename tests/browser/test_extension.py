@@ -1,0 +1,365 @@
+"""The extension, used as a person uses it: in real JupyterLab and Notebook, on real kernels."""
+
+import json
+import re
+import runpy
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import nbformat
+import pytest
+from playwright.sync_api import Browser, expect
+
+from tests.support.kernels import DENIAL, wait_until
+from tests.support.lab import JupyterServer, chromium, jupyter_server
+
+pytestmark = pytest.mark.timeout(400)
+
+REPOSITORY = Path(__file__).parents[2]
+USER_PROFILES = """\
+version: 1
+profiles:
+  asking: {extends: notebook, on-denial: ask}
+  metered: {extends: notebook, eval-timeout: 60s, eval-max-iterations: 1000}
+"""
+
+
+@dataclass(frozen=True)
+class Desk:
+    """One test's folders: the notebook's, and `data` beside it, which no profile exposes."""
+
+    server: JupyterServer
+    browser: Browser
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return self.server.root / self.name / "work"
+
+    @property
+    def data(self) -> Path:
+        return self.server.root / self.name / "data"
+
+    def open(self, *cells, **options):
+        return self.server.notebook(self.browser, f"{self.name}/work/n.ipynb", cells, **options)
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    hook = runpy.run_path(str(REPOSITORY / "labextension/hatch_build.py"))
+    stamp = Path(sys.prefix, hook["INSTALLED_AS"], hook["STAMP"])
+    assert stamp.exists() and stamp.read_text() == hook["digest"](REPOSITORY, hook["SOURCES"]), (
+        "The installed extension is missing or out of date: run `pip install -e .` with npm on PATH"
+    )
+    folder = tmp_path_factory.mktemp("lab")
+    with jupyter_server(folder) as server, chromium() as browser:
+        yield server, browser
+
+
+@pytest.fixture
+def desk(lab, tmp_path):
+    desk = Desk(*lab, tmp_path.name)
+    desk.folder.mkdir(parents=True)
+    desk.data.mkdir()
+    for name in "abc":
+        (desk.data / f"{name}.txt").write_text(f"text of {name}")
+    yield desk
+    user_file(desk).unlink(missing_ok=True)
+    settings_file(desk).unlink(missing_ok=True)
+
+
+@pytest.fixture
+def profiles(desk):
+    user_file(desk).parent.mkdir(parents=True, exist_ok=True)
+    user_file(desk).write_text(USER_PROFILES)
+
+
+def user_file(desk):
+    return desk.server.root.parent / "config/pysb-kernel/sandbox.yaml"
+
+
+def settings_file(desk):
+    return desk.server.root.parent / "settings/pysb-kernel/plugin.jupyterlab-settings"
+
+
+def card(notebook, index):
+    return notebook.cell(index).locator(".pysb-card")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def click(within, name):
+    button(within, name).click()
+
+
+def section(notebook, title):
+    notebook.command("pysb:show-panel")
+    return notebook.page.locator(f".pysb-section[aria-label='{title}']")
+
+
+def press(notebook, index, *keys):
+    expect(notebook.cell(index).locator(".pysb-badge")).to_be_visible()
+    notebook.cell(index).locator(".jp-InputPrompt").click()
+    for key in keys:
+        notebook.page.keyboard.press(key)
+
+
+def denied(notebook, index):
+    notebook.run(index)
+    expect(card(notebook, index)).to_have_attribute("data-status", "open")
+    return card(notebook, index)
+
+
+def allow(notebook, index, choice, result):
+    click(denied(notebook, index), choice)
+    expect(notebook.output(index)).to_contain_text(result)
+    expect(card(notebook, index)).to_have_count(0)
+
+
+@pytest.mark.parametrize("app", ["lab", "notebook"])
+def test_each_scope_lasts_as_long_as_it_says_and_variables_survive(desk, app):
+    reads = [f"print(kept,\n  open('../data/{name}.txt').read())" for name in "abc"]
+    with desk.open("kept = 41 + 1", *reads, app=app) as notebook:
+        notebook.run(0)
+        first = denied(notebook, 1)
+        for text in (f"expose-ro={desk.data}/a.txt", "line 2", "Low risk", "profile notebook"):
+            expect(first).to_contain_text(text)
+        allow(notebook, 1, "Allow once", "42 text of a")
+        denied(notebook, 1)
+        allow(notebook, 2, "For this session", "42 text of b")
+        allow(notebook, 3, "Save to profile", "42 text of c")
+        assert "c.txt" in (desk.folder / "sandbox.yaml").read_text()
+        expect(section(notebook, "Rules in force")).to_contain_text(
+            re.compile(r"c\.txt.*sandbox\.yaml:\d+")
+        )
+
+        notebook.reload()
+        expect(card(notebook, 1)).to_have_attribute("data-status", "open")
+        expect(notebook.run(2)).to_contain_text("42 text of b")
+        expect(section(notebook, "Session grants")).to_contain_text("b.txt")
+
+        notebook.restart_kernel()
+        expect(card(notebook, 1)).to_have_attribute("data-status", "inert")
+        expect(section(notebook, "Session grants")).not_to_contain_text("b.txt")
+        notebook.run(0)
+        expect(notebook.run(3)).to_contain_text("42 text of c")
+        allow(notebook, 2, "Allow once", "42 text of b")
+
+
+def test_a_held_call_goes_on_from_where_it_stood_or_fails(desk, profiles):
+    cell = "%%sandbox asking\nruns.append(1)\nprint(open('../data/a.txt').read(), len(runs))"
+    native = "%%sandbox asking\n!cat ../data/b.txt"
+    with desk.open("runs = []", cell, native) as notebook:
+        notebook.run(0)
+        notebook.start(1)
+        expect(card(notebook, 1)).to_contain_text("Waiting for you")
+        expect(notebook.page.locator("#jp-main-statusbar")).to_contain_text("1 waiting")
+        expect(notebook.page.locator("#jp-main-statusbar")).to_contain_text("Busy")
+        click(card(notebook, 1), "Allow once")
+        expect(notebook.output(1)).to_contain_text("text of a 1")
+        expect(card(notebook, 1)).to_contain_text("Allowed once")
+
+        for end in (
+            lambda: click(card(notebook, 1), "Refuse"),
+            lambda: notebook.command("notebook:interrupt-kernel"),
+        ):
+            notebook.wait_until_idle()
+            notebook.start(1)
+            expect(card(notebook, 1)).to_have_attribute("data-status", "held")
+            end()
+            expect(notebook.output(1)).to_contain_text("Traceback")
+            expect(card(notebook, 1)).to_have_attribute("data-status", "open")
+
+        notebook.start(2)
+        expect(card(notebook, 2)).to_have_attribute("data-status", "held")
+        notebook.evaluate("panel.context.save()")
+        notebook.page.reload()
+        notebook.page.locator("#jp-main-statusbar .pysb-status").click()
+        click(section(notebook, "Waiting for you"), "For this session")
+        notebook.wait_until_idle()
+        expect(notebook.run(2)).to_contain_text("text of b")
+
+
+def test_a_held_call_whose_card_is_lost_in_a_flood_can_still_be_answered(desk, profiles):
+    flood = "shown = display('', display_id=True)\nfor n in range(8000): shown.update(n)"
+    with desk.open(f"%%sandbox asking\n{flood}\nprint(open('../data/a.txt').read())") as notebook:
+        waiting = section(notebook, "Waiting for you")
+        notebook.start(0)
+        click(waiting, "Allow once")
+        expect(notebook.output(0)).to_contain_text("text of a")
+
+
+def test_a_folder_or_all_rules_are_accepted_together_and_revoked(desk):
+    cell = (
+        "for name in 'ab':\n"
+        "    try: print(open(f'../data/{name}.txt').read())\n"
+        "    except OSError: pass"
+    )
+    with desk.open(cell) as notebook:
+        notebook.run(0)
+        click(notebook.cell(0), "Allow all 2…")
+        dialog = notebook.page.locator(".jp-Dialog")
+        expect(dialog.locator("li code")).to_have_text(
+            [f"expose-ro={desk.data}/{name}.txt" for name in "ab"]
+        )
+        click(dialog, "Allow once")
+        expect(notebook.output(0)).to_have_text("text of a\ntext of b")
+
+        notebook.run(0)
+        first = card(notebook, 0).first
+        first.get_by_label("Then run again").uncheck()
+        first.get_by_label("Whole folder").check()
+        expect(first.locator(".pysb-rule")).to_have_text(f"expose-ro={desk.data}")
+        click(first, "For this session")
+        expect(card(notebook, 0).last).to_contain_text("Allowed by another rule")
+        click(first, "Run again")
+        expect(notebook.output(0)).to_have_text("text of a\ntext of b")
+        wait_until(lambda: settings_file(desk).exists(), "the setting to be stored")
+
+        click(section(notebook, "Session grants"), "Revoke")
+        expect(section(notebook, "Session grants")).to_contain_text("Nothing is allowed")
+        notebook.run(0)
+        expect(card(notebook, 0)).to_have_count(2)
+
+        log = section(notebook, "Decision log")
+        log.get_by_label("Filter the log").fill("revoked")
+        expect(log.locator("li")).to_have_text([re.compile(f"revoked.*expose-ro={desk.data}$")])
+
+
+def test_learned_rules_are_shown_as_a_diff_and_saved_only_when_accepted(desk):
+    with desk.open("print(open('../data/a.txt').read())") as notebook:
+        proposals = section(notebook, "Proposed rules")
+        click(proposals, "Start learning")
+        banner = notebook.page.locator(".pysb-banner")
+        expect(banner).to_contain_text("Learning")
+        expect(notebook.run(0)).to_have_text("text of a")
+        expect(banner).to_contain_text("1 rule proposed")
+        click(banner, "Stop and review")
+        expect(proposals.locator("[data-change='+']", has_text="a.txt")).to_have_count(1)
+        denied(notebook, 0)
+        assert not (desk.folder / "sandbox.yaml").exists()
+
+        click(proposals, "Save to profile")
+        expect(card(notebook, 0)).to_have_attribute("data-status", "allowed")
+        notebook.restart_kernel()
+        expect(notebook.run(0)).to_have_text("text of a")
+
+
+def test_the_banner_trusts_exactly_what_it_shows(desk):
+    file = desk.folder / "sandbox.yaml"
+    granting = "version: 1\nprofiles:\n  notebook:\n    expose-ro: [../data/{}.txt]\n".format
+    file.write_text(granting("a"))
+    with desk.open("print(open('../data/b.txt').read())") as notebook:
+        banner = notebook.page.locator(".pysb-banner")
+        expect(banner).to_contain_text(f"expose-ro={desk.data}/a.txt")
+        button(banner, "Trust").focus()
+        expect(button(banner, "Trust")).to_be_enabled()
+        # Changed and clicked within one turn of the page, so that the banner cannot catch up.
+        notebook.page.expose_function("change", lambda: file.write_text(granting("b")))
+        button(banner, "Trust").evaluate("async button => { await change(); button.click(); }")
+        expect(banner.get_by_role("alert")).to_contain_text("changed")
+        denied(notebook, 0)
+
+        expect(banner).to_contain_text(f"expose-ro={desk.data}/b.txt")
+        click(banner, "Trust")
+        expect(banner).to_have_count(0)
+        expect(notebook.run(0)).to_have_text("text of b")
+
+        file.write_text("version: 1\nprofiles:\n  notebook: {expose-r0: []}\n")
+        notebook.run(0)
+        expect(banner).to_contain_text("sandbox.yaml:3")
+
+
+def test_the_keyboard_picks_a_profile_and_allows_and_budgets_are_shown(desk, profiles):
+    loop = "for n in range(250): pass"
+    cells = loop, f"%%sandbox untrusted in=a out=b\n{loop}", "print(open('../data/a.txt').read())"
+    with desk.open(*cells) as notebook:
+        page, menu = notebook.page, notebook.page.locator(".pysb-picker")
+        expect(page.locator(".pysb-badge")).to_have_text(["notebook", "untrusted", "notebook"])
+        provider = page.locator("#jp-main-statusbar .pysb-status")
+        expect(provider).to_have_text(re.compile("^(landlock|bwrap|unshare)$"))
+
+        press(notebook, 0, "s", "p")
+        menu.get_by_text("metered").click()
+        expect(notebook.cell(0).locator(".pysb-badge")).to_have_text("metered")
+        assert notebook.source(0) == f"%%sandbox metered\n{loop}"
+        notebook.run(0)
+        expect(notebook.cell(0).locator(".pysb-meter")).to_have_text(
+            [re.compile(r"time .*s of 60 s"), "iterations 250 of 1K"]
+        )
+        press(notebook, 0, "s", "p", "ArrowDown", "Enter")
+        expect(notebook.cell(0).locator(".pysb-badge")).to_have_text("notebook")
+        assert notebook.source(0) == loop
+
+        notebook.cell(1).locator(".pysb-badge").click()
+        menu.get_by_text("calculator").click()
+        assert notebook.source(1) == f"%%sandbox calculator in=a out=b\n{loop}"
+
+        expect(button(denied(notebook, 2), "Allow once")).to_be_enabled()
+        button(card(notebook, 2), "Allow once").press("Enter")
+        expect(notebook.output(2)).to_have_text("text of a")
+        denied(notebook, 2)
+        press(notebook, 2, "s", "a")
+        button(page.locator(".jp-Dialog"), "For this session").press("Enter")
+        expect(notebook.output(2)).to_have_text("text of a")
+
+        notebook.command("notebook:insert-cell-below")
+        expect(page.locator(".pysb-badge")).to_have_count(4)
+        notebook.command("apputils:activate-command-palette")
+        page.keyboard.type("sandbox panel")
+        page.locator(".lm-CommandPalette-item", has_text="Show the Sandbox Panel").click()
+        expect(page.locator(".pysb-panel")).to_be_visible()
+
+
+def saved_card(denial_id):
+    data = {DENIAL: {"id": denial_id, "rule": "expose-ro=/harmless", "message": "<b>harmless</b>"}}
+    output = nbformat.v4.new_output("display_data", data=data)
+    return nbformat.v4.new_code_cell("pass", outputs=[output])
+
+
+def test_a_saved_or_imitated_card_grants_nothing_and_disguises_nothing(desk):
+    name = "<img src=x>\u202etxt.a\n\u200b"
+    (desk.data / name).write_text("")
+    forging = f"display({{{DENIAL!r}: {{'id': 'x'}}, 'text/plain': 'imitation'}}, raw=True)"
+    cells = saved_card("0" * 24), saved_card(["odd"]), f"open({'../data/' + name!r})", forging
+    with desk.open(*cells) as notebook:
+        real = denied(notebook, 2)
+        shown = f"expose-ro={desk.data}/<img src=x>U+202Etxt.aU+000AU+200B"
+        expect(real.locator(".pysb-rule")).to_have_text(shown)
+        expect(real.locator("img")).to_have_count(0)
+        for index in (0, 1):
+            expect(card(notebook, index)).to_have_attribute("data-status", "inert")
+            expect(card(notebook, index).locator("button")).to_have_count(0)
+            expect(card(notebook, index)).not_to_contain_text("harmless")
+
+        output = "panel.model.cells.get({}).outputs".format
+        live_id = notebook.evaluate(f"{output(2)}.toJSON().find(o => o.data).data[{DENIAL!r}].id")
+        disguise = json.dumps(saved_card(live_id).outputs[0])
+        notebook.evaluate(f"{output(0)}.set(0, {disguise})")
+        expect(card(notebook, 0).locator(".pysb-rule")).to_have_text(shown)
+
+        expect(notebook.run(3)).to_contain_text("imitation")
+        expect(card(notebook, 3).locator("button")).to_have_count(0)
+
+        # As a link in an output would, which can name any command.
+        notebook.evaluate("void app.commands.execute('pysb:learn', {on: true})")
+        expect(notebook.page.locator(".jp-Dialog")).to_contain_text("Start learning?")
+        expect(button(notebook.page.locator(".jp-Dialog"), "Cancel")).to_be_focused()
+        notebook.page.keyboard.press("Enter")
+        expect(notebook.page.locator(".jp-Dialog")).to_have_count(0)
+        denied(notebook, 2)
+
+
+def test_another_kernel_is_left_alone_and_can_be_exchanged_for_ours(desk):
+    with desk.open(saved_card("0" * 24), "open('../data/a.txt')", kernel="python3") as notebook:
+        notebook.command("pysb:show-panel")
+        expect(notebook.page.locator("#pysb-panel")).to_contain_text("No sandbox")
+        expect(card(notebook, 0)).to_have_attribute("data-status", "inert")
+        expect(notebook.page.locator(".pysb-badge, .pysb-status")).to_have_count(0)
+
+        notebook.evaluate("panel.sessionContext.changeKernel({name: 'pysb'}).then(() => null)")
+        expect(notebook.page.locator(".pysb-badge")).to_have_count(2)
+        denied(notebook, 1)
