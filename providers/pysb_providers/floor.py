@@ -40,6 +40,8 @@ class Floor(NamedTuple):
     served: tuple[str, ...]
     #: The broker lists these folders, but nothing below them.
     listable: tuple[str, ...]
+    #: Other names of what is readable, which lead through symlinks.
+    aliases: tuple[str, ...] = ()
 
 
 def plan_floor(private: Iterable[str] = (), hidden: Iterable[str] = ()) -> Floor:
@@ -48,11 +50,13 @@ def plan_floor(private: Iterable[str] = (), hidden: Iterable[str] = ()) -> Floor
 
     trees, import_roots = python_paths()
     trees += _SYSTEM.split() + [f"/etc/{name}" for name in _ETC.split()]
-    real = {os.path.realpath(path) for path in trees if os.path.exists(path)}
+    real = {path: os.path.realpath(path) for path in trees if os.path.exists(path)}
+    aliases = tuple(path for path in real if path != real[path])
     holes, listable = set(hidden), {"/proc", *map(os.path.realpath, import_roots)}
-    readable = [part for path in _outermost(real) for part in _carve(path, holes, listable)]
+    outermost = _outermost(set(real.values()))
+    readable = tuple(part for path in outermost for part in _carve(path, holes, listable))
     return Floor(
-        tuple(readable), tuple(private), tuple(_KERNEL_FACTS.split()), tuple(sorted(listable))
+        readable, tuple(private), tuple(_KERNEL_FACTS.split()), tuple(sorted(listable)), aliases
     )
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple, NoReturn
 
@@ -10,8 +11,15 @@ from pysb_providers.floor import Floor
 
 ENTRY_POINT_GROUP = "pysb_kernel.providers"
 
-#: Also entry points, but reading those costs more than the rest of a launch. Strongest first.
-BUILT_IN = {"landlock": "pysb_providers.landlock:LandlockProvider"}
+#: Also entry points, but reading those costs more than the rest of a launch.
+BUILT_IN = {
+    "bwrap": "pysb_providers.bwrap:BwrapProvider",
+    "unshare": "pysb_providers.unshare:UnshareProvider",
+    "firejail": "pysb_providers.firejail:FirejailProvider",
+    "landlock": "pysb_providers.landlock:LandlockProvider",
+}
+#: What "auto" tries, strongest first. firejail is set-id, and works only where unshare does.
+AUTOMATIC = ("landlock",)
 
 #: The worker's descriptors 0 to 4 are in place before a provider starts. This one leads to the
 #: broker, and is closed before the worker runs.
@@ -22,6 +30,8 @@ class Program(NamedTuple):
     argv: tuple[str, ...]
     environ: dict[str, str]
     folder: str
+    #: The real paths that its first profile exposes.
+    granted: tuple[str, ...] = ()
 
 
 class Provider:
@@ -31,15 +41,24 @@ class Provider:
     """
 
     name: str
+    #: Whether the worker has a root of its own, with each host path that it shows at that path.
+    hides = False
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self.options = options
 
     def check(self) -> None:
-        """Raise ProviderError, with the cure, unless this provider works here."""
+        """Raise ProviderError, with the cure, if something is missing. Every launch pays for it."""
         from pysb_providers.linux.probe import check_kernel
 
         check_kernel()
+
+    def prepare(self, floor: Floor, program: Program) -> None:
+        """Called in the broker, before it forks for `launch`."""
+
+    def explain(self, failure: str) -> str:
+        """Add the cure to the reason why a launch failed."""
+        return failure
 
     def launch(self, floor: Floor, program: Program) -> NoReturn:
         """Become the worker: in a new child of the broker, end in `enter.enter(floor, program)`.
@@ -49,24 +68,36 @@ class Provider:
         raise NotImplementedError
 
     def reveal(self, worker_pid: int, paths: Iterable[str]) -> None:
-        """Make these granted paths visible to the running worker, if this provider hides any."""
+        """Let the running worker see these real paths as they now are, and no other grant.
+
+        It is first called before the worker runs, and then often. A symlink stands for itself.
+        """
 
 
 def find_provider(name: str, options: Mapping[str, str] | None = None) -> Provider:
-    """Return a provider that works here. "auto" is the strongest one; no other name falls back."""
+    """Return the first provider that a launch would try."""
+    return find_providers(name, options)[0]
+
+
+def find_providers(name: str, options: Mapping[str, str] | None = None) -> list[Provider]:
+    """Return those to try in turn, until one confines the worker. Only "auto" gives several."""
     if sys.platform != "linux":
         system = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, sys.platform)
         raise ProviderError(
             f"Cells cannot be confined on {system}, and are never run unconfined. Run Jupyter on "
             "Linux: in Docker, in a virtual machine or, on Windows, in WSL 2."
         )
-    *stronger, last = BUILT_IN if name == "auto" else [name]
+    *stronger, last = AUTOMATIC if name == "auto" else [name]
+    found = []
     for candidate in stronger:
-        try:
-            return _checked(candidate, options or {})
-        except ProviderError:
-            continue
-    return _checked(last, options or {})
+        with suppress(ProviderError):
+            found.append(_checked(candidate, options or {}))
+    return [*found, _checked(last, options or {})]
+
+
+def provider_names() -> list[str]:
+    """Those that share this kernel, and those that other packages have added."""
+    return list(BUILT_IN | _entry_points())
 
 
 def load_provider(reference: str, options: Mapping[str, str]) -> Provider:
@@ -77,15 +108,26 @@ def load_provider(reference: str, options: Mapping[str, str]) -> Provider:
 
 
 def _checked(name: str, options: Mapping[str, str]) -> Provider:
-    provider = load_provider(BUILT_IN.get(name) or _entry_point(name), options)
+    reference = BUILT_IN.get(name) or _entry_point(name)
+    try:
+        provider = load_provider(reference, options)
+    except (ImportError, AttributeError) as error:
+        raise ProviderError(
+            f'The provider "{name}" cannot be loaded from {reference}: {error}. '
+            "Install its package again."
+        ) from error
     provider.check()
     return provider
 
 
-def _entry_point(name: str) -> str:
+def _entry_points() -> dict[str, str]:
     from importlib.metadata import entry_points
 
-    installed = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def _entry_point(name: str) -> str:
+    installed = _entry_points()
     if name not in installed:
         known = ", ".join(sorted({"auto", "qemu", *BUILT_IN, *installed}))
         raise ProviderError(f"There is no provider named {name!r}. Choose one of: {known}.")

@@ -10,6 +10,7 @@ from pysb_kernel.broker.paths import process_in
 from pysb_kernel.broker.probes import is_harmless_probe
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, Rules, error
+from pysb_kernel.broker.sight import Sight
 from pysb_providers.floor import Floor
 from pysb_providers.linux.notify import Call
 
@@ -49,8 +50,14 @@ class _Memo(dict[str, bool | None]):
 
 class Access:
     def __init__(
-        self, floor: Floor, folders: PrivateFolders, cache_root: str, processes: Processes
+        self,
+        floor: Floor,
+        folders: PrivateFolders,
+        cache_root: str,
+        processes: Processes,
+        sight: Sight,
     ) -> None:
+        self.sight = sight
         #: What Landlock lets the worker read and execute by itself.
         self.floor = Trees(floor.readable + floor.private)
         #: The dotfiles and notebooks that the worker made, and so may go on using.
@@ -129,6 +136,7 @@ class Access:
         return path in self._private or (bool(name) and self._folders.owns_shared(name))
 
     def note_created(self, path: str) -> None:
+        self.sight.notice(path)
         parent, name = os.path.split(path)
         if parent == SHARED_MEMORY:
             self._folders.claim_shared(name)
@@ -136,6 +144,7 @@ class Access:
             self.created.add(path)
 
     def note_removed(self, path: str) -> None:
+        self.sight.notice(path)
         parent, name = os.path.split(path)
         if parent == SHARED_MEMORY:
             self._folders.release_shared(name)

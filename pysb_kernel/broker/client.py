@@ -25,6 +25,7 @@ class BrokerClient:
         #: The first worker's pid. It is the reply to a request numbered 0 that is never sent.
         self.ready: asyncio.Future[int] = self._loop.create_future()
         self._replies: dict[int, asyncio.Future[Any]] = {0: self.ready}
+        self.provider = ""
         self._numbers = count(1)
         self._deciding: dict[int, asyncio.Future[bool]] = {}
         self._started = self._closed = False
@@ -77,6 +78,7 @@ class BrokerClient:
     def _settle(self, message: Message) -> None:
         reply = self._replies.pop(message["number"])
         self._started |= "error" not in message
+        self.provider = message.get("provider", self.provider)
         if reply.done():
             return
         if "error" in message:

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pysb_providers.errors import ProviderError
-from pysb_providers.provider import find_provider
+from pysb_providers.provider import find_providers
 
 if TYPE_CHECKING:
     import socket
@@ -46,6 +46,7 @@ class Launch(NamedTuple):
 class Confinement(Protocol):
     """A worker and all that it starts. Once the broker has died, requests raise ProviderError."""
 
+    #: Where there is a choice, it is "auto" until `attach`.
     provider: str
     #: As the worker sees them.
     home: Path
@@ -66,6 +67,12 @@ class Confinement(Protocol):
         self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
     ) -> None:
         """With `revoke`, a process loses the files it could not open now at its next syscall."""
+
+    async def update_view(self, *, whole: bool = False) -> bool:
+        """Before a cell: show granted files that were made or replaced since. Was there a change?
+
+        With `whole`, nothing is hidden, so that code which looks before it opens can be learned.
+        """
 
     async def open_channel(self) -> socket.socket:
         """Make a socket pair, and send its other end to the worker's descriptor 4."""
@@ -105,7 +112,7 @@ def start(launch: Launch) -> Confinement:
         from pysb_kernel.broker.vm.confinement import VmConfinement
 
         return VmConfinement(launch)
-    provider = find_provider(launch.provider, launch.options)
+    providers = find_providers(launch.provider, launch.options)
     from pysb_kernel.broker.local import LocalConfinement
 
-    return LocalConfinement(launch, provider)
+    return LocalConfinement(launch, *providers)

@@ -45,12 +45,15 @@ def main(settings_fd: int) -> NoReturn:
 def _become_broker(settings: Settings, keeper: int) -> NoReturn:
     try:
         libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
-        provider = load_provider(settings["provider"], settings["options"])
-        handoff, worker_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-        handoff.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
-        if not os.fork():
-            _become_worker(settings, provider, worker_end.fileno())
-        worker_end.close()
+        *stronger, last = settings["providers"]
+        for reference in stronger:
+            provider, handoff = _launch(settings, reference)
+            if _brings_listener(handoff):
+                break
+            handoff.close()
+            _kill_all()
+        else:
+            provider, handoff = _launch(settings, last)
         for fd in settings["worker_fds"]:
             os.close(fd)
         # Imported only now, while the worker is being confined.
@@ -63,6 +66,23 @@ def _become_broker(settings: Settings, keeper: int) -> NoReturn:
         if select.select([keeper], [], [], 0)[0]:
             _clean_up(settings)
         os._exit(1)
+
+
+def _launch(settings: Settings, reference: str) -> tuple[Provider, _socket.socket]:
+    provider = load_provider(reference, settings["options"])
+    provider.prepare(Floor(*settings["floor"]), Program(*settings["program"]))
+    handoff, worker_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    handoff.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
+    if not os.fork():
+        _become_worker(settings, provider, worker_end.fileno())
+    worker_end.close()
+    return provider, handoff
+
+
+def _brings_listener(handoff: _socket.socket) -> bool:
+    """The launch is the probe: a provider that fails has run nothing of the worker's."""
+    __import__("pysb_kernel.broker.server")  # while waiting
+    return handoff.recv(2, _socket.MSG_PEEK) == b"."
 
 
 def _become_worker(settings: Settings, provider: Provider, handoff: int) -> NoReturn:
@@ -84,6 +104,14 @@ def _become_worker(settings: Settings, provider: Provider, handoff: int) -> NoRe
 def _clean_up(settings: Settings) -> NoReturn:
     from pysb_kernel.broker.cgroup import Cgroup
     from pysb_kernel.broker.folders import PrivateFolders
+
+    _kill_all()
+    Cgroup.remove(os.path.basename(settings["root"]))
+    PrivateFolders(settings["root"]).remove()
+    os._exit(0)
+
+
+def _kill_all() -> None:
     from pysb_kernel.broker.tree import Tree
 
     Tree().kill()
@@ -92,6 +120,3 @@ def _clean_up(settings: Settings) -> NoReturn:
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 Tree().kill()
-    Cgroup.remove(os.path.basename(settings["root"]))
-    PrivateFolders(settings["root"]).remove()
-    os._exit(0)

@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ from pysb_providers.linux import libc
 if TYPE_CHECKING:
     from pysb_kernel.broker.client import BrokerClient
     from pysb_kernel.broker.confinement import Launch, OnBreach, OnExit, OnRefusal
+    from pysb_kernel.policy.denial import Refusal
     from pysb_kernel.policy.profile import Profile
     from pysb_kernel.policy.protected import Protected
     from pysb_providers.provider import Provider
@@ -31,20 +32,27 @@ _CLEAN_UP_SECONDS = 30
 class LocalConfinement:
     """Implements `Confinement`, where each member is described."""
 
-    def __init__(self, launch: Launch, provider: Provider) -> None:
-        self.provider = provider.name
+    def __init__(self, launch: Launch, *providers: Provider) -> None:
+        self.provider = providers[0].name if len(providers) == 1 else "auto"
+        self._hiding = {provider.name for provider in providers if provider.hides}
+        self._exposed = launch.profile.files.exposed
+        self._viewed: tuple[bool, object] | None = (False, _identities(self._exposed))
         self.pid = 0
         self._client: BrokerClient | None = None
         self._killed = False
         try:
             with ExitStack() as given_away, ExitStack() as on_failure:
-                self._start(launch, provider, given_away, on_failure)
+                self._start(launch, providers, given_away, on_failure)
                 on_failure.pop_all()
         except (OSError, ValueError) as error:
             raise ProviderError(f"The worker cannot be started: {error}") from error
 
     def _start(
-        self, launch: Launch, provider: Provider, given_away: ExitStack, on_failure: ExitStack
+        self,
+        launch: Launch,
+        providers: Sequence[Provider],
+        given_away: ExitStack,
+        on_failure: ExitStack,
     ) -> None:
         def pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, int]:
             ours, theirs = socket.socketpair(socket.AF_UNIX, kind)
@@ -74,7 +82,7 @@ class LocalConfinement:
         on_failure.callback(self._gauge.close)
         self._keeper = spawn_keeper(
             launch,
-            provider,
+            providers,
             self._folders,
             cache,
             worker_fds=(stdout, stderr, channel, new_channels),
@@ -89,19 +97,36 @@ class LocalConfinement:
             self._gauge.forget(pid)
             on_exit(pid, status)
 
-        self._client = BrokerClient(self._control, on_refusal, on_breach, exited)
+        async def refused(refusal: Refusal, held: bool) -> bool:
+            if allowed := await on_refusal(refusal, held):
+                self._viewed = None  # The broker shows that file until the next cell.
+            return allowed
+
+        self._client = BrokerClient(self._control, refused, on_breach, exited)
         self.pid = await self._client.ready
+        self.provider = self._client.provider
         self._gauge.watch(self.pid)
 
     async def set_profile(
         self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
     ) -> None:
+        self._exposed = profile.files.exposed
+        if self._viewed is not None:
+            self._viewed = (self._viewed[0], _identities(self._exposed))
         await self._ask(
             "set_profile",
             profile=describe(profile),
             revoke=revoke,
             protected=protected and protected.to_json(),
         )
+
+    async def update_view(self, *, whole: bool = False) -> bool:
+        if self.provider not in self._hiding:
+            return False
+        before, self._viewed = self._viewed, (whole, _identities(self._exposed))
+        if changed := before != self._viewed:
+            await self._ask("update_view", whole=whole)
+        return changed
 
     async def open_channel(self) -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -194,3 +219,12 @@ class LocalConfinement:
         if not self._client:
             raise RuntimeError("attach() must come first")
         return await self._client.ask(operation, **arguments)
+
+
+def _identities(paths: Iterable[str]) -> dict[str, tuple[int, int]]:
+    found = {}
+    for path in paths:
+        with suppress(OSError):
+            status = os.lstat(path)
+            found[path] = (status.st_dev, status.st_ino)
+    return found

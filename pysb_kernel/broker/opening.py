@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.disk import Ledger
-from pysb_kernel.broker.paths import Paths, Place, pin
+from pysb_kernel.broker.paths import Paths, Place, pin, process_in
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.terminals import Terminals
@@ -99,14 +99,24 @@ class Opening:
                 raise error(errno.EISDIR)
             follow = True
         with self._paths.find(call, path, follow=follow) as place:
+            # The kernel would follow another spelling through paths that the worker cannot see.
+            is_astray = self._access.sight.hides and place.path != path
+            if is_astray and self._access.sight.is_new(path):
+                self._show_spelling(path, place)
             if place.fd is None:
                 self._create(call, place, flags, mode)
-            elif not changes and place.path in self._access.floor and not self._processes.parked:
+            elif not (changes or is_astray or self._processes.parked) and (
+                place.path in self._access.floor
+            ):
                 # Landlock refuses whatever else the path is changed to, but for a pipe by its
                 # link in /proc. That matters only while the pipe may be a parked process's.
                 call.proceed()
             else:
                 self._open_existing(call, place, flags, mode)
+
+    def _show_spelling(self, path: str, place: Place) -> None:
+        if self._access.allows("read", place.path):
+            self._access.sight.show_links_in(path)
 
     def _create(self, call: Call, place: Place, flags: int, mode: int) -> None:
         if not flags & os.O_CREAT:
@@ -151,7 +161,16 @@ class Opening:
         if kind == stat.S_IFIFO and not flags & os.O_NONBLOCK:
             self._open_fifo(call, os.dup(place.existing()), own_flags)
             return
-        fd = os.open(str(place.fd), own_flags, dir_fd=self._own_descriptors)
+        sight = self._access.sight
+        sight.notice(place.path)
+        if (
+            sight.hides
+            and place.held_mode is None
+            and (kind == stat.S_IFDIR or process_in(place.path))
+        ):
+            fd = sight.open(place, own_flags)
+        else:
+            fd = os.open(str(place.fd), own_flags, dir_fd=self._own_descriptors)
         if writes and kind == stat.S_IFREG and place.held_mode is None:
             self._ledger.note(place.path, fd, is_new=False)
         _give(call, fd, flags)

@@ -27,8 +27,11 @@ class Processes:
     def __init__(self, loop: Loop, worker: int, on_exit: Callable[[int, int], None]) -> None:
         self._loop, self._on_exit = loop, on_exit
         self._tree = Tree()
-        self._launchers = set(_ancestors(worker))
-        self._nested = len(procfs.fields(f"{worker}/status").get("NSpid", "").split()) > 1
+        self._depth = len(_numbers(worker, "NSpid"))
+        self._nested = self._depth > len(_numbers(os.getpid(), "NSpid"))
+        self._outer_ids: dict[int, int] = {}
+        # The worker has not run yet, so all others are the provider's.
+        self._launchers = self._tree.scan().keys() - {worker}
         self._tracked: dict[int, int] = {}  # pid -> pidfd
         self._parks: dict[int, dict[int, int]] = {}  # token -> pid -> start tick
         self._tokens = count(1)
@@ -62,12 +65,19 @@ class Processes:
         """Translate the worker's number for a thread, or with "NSpgid" a group; else 0."""
         if not self._nested:
             return inner
-        for pid in self.everyone():
-            for tid in procfs.numbered(f"{pid}/task"):
-                numbers = procfs.fields(f"{tid}/status").get(kind, "").split()
-                if numbers and int(numbers[-1]) == inner:
-                    return int(numbers[0])
-        return 0
+        if kind == "NSpid" and (known := self._outer_ids.get(inner)):
+            is_same = _numbers(known, kind)[self._depth - 1 :] == [inner]
+            if is_same and self._tree.holds(known):
+                return known
+        found = {
+            numbers[-1]: numbers[0]
+            for pid in self._tree.scan()
+            for tid in (procfs.numbered(f"{pid}/task") if kind == "NSpid" else [pid])
+            if len(numbers := _numbers(tid, kind)) == self._depth
+        }
+        if kind == "NSpid":
+            self._outer_ids = found
+        return found.get(inner, 0) if inner else 0
 
     def track(self, pid: int) -> None:
         if not self.is_running(pid):
@@ -172,10 +182,9 @@ class Processes:
                 self._ended(*ended)
 
 
-def _ancestors(pid: int) -> Iterable[int]:
-    """The provider's processes between the broker and the worker."""
-    while (stat := procfs.stat(pid)) and (pid := stat.parent) not in (0, os.getpid()):
-        yield pid
+def _numbers(tid: int, kind: str) -> list[int]:
+    """Its number in each PID namespace, the innermost last."""
+    return [int(number) for number in procfs.fields(f"{tid}/status").get(kind, "").split()]
 
 
 def _stop_threads(pids: Iterable[int]) -> bool:

@@ -34,6 +34,7 @@ class Rules:
         self.may_exec: bool = described["may_exec"]
         self.limits: dict[str, Any] = described["limits"]
         self.exposed: list[str] = described["exposed"]
+        self.named: list[str] = described["named"]
         self.protected = protected
         self._whole = described["whole"]
         self._created = created

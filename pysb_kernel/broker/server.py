@@ -27,6 +27,7 @@ from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.programs import Programs
 from pysb_kernel.broker.revocation import Revocation
 from pysb_kernel.broker.rules import Refused, Rules
+from pysb_kernel.broker.sight import Sight
 from pysb_kernel.broker.sockets import Sockets
 from pysb_kernel.broker.waiting import Waiting
 from pysb_kernel.wire.frames import Message, encode
@@ -66,7 +67,7 @@ def _receive_listener(handoff: _socket.socket, provider: Provider) -> tuple[List
     handoff.close()
     first_ints = {kind: struct.unpack_from("i", data)[0] for _, kind, data in extras}
     if _socket.SCM_RIGHTS not in first_ints:
-        reason = text.decode(errors="replace") or "its launcher ended"
+        reason = provider.explain(text.decode(errors="replace") or "its launcher ended")
         raise ProviderError(f'The provider "{provider.name}" cannot confine the worker: {reason}')
     worker = first_ints[_socket.SCM_CREDENTIALS]
     try:
@@ -95,9 +96,10 @@ class Broker:
         self._processes = processes = Processes(loop, worker, self._report_exit)
         self._board = board = Board(settings["broker_fds"]["board"])
         folders, floor = PrivateFolders(settings["root"]), Floor(*settings["floor"])
-        self._access = access = Access(floor, folders, settings["cache_root"], processes)
+        self._sight = sight = Sight(loop, provider, worker)
+        self._access = access = Access(floor, folders, settings["cache_root"], processes, sight)
         access.rules = Rules(settings["profile"], settings["protected"], access.created)
-        provider.reveal(worker, access.rules.exposed)
+        sight.grant(access.rules.exposed, access.rules.named)
         ledger = Ledger(access.is_private, lambda: board.cell().number)
         for folder in (*floor.private, SHARED_MEMORY):
             ledger.watch_volume(folder)
@@ -124,6 +126,7 @@ class Broker:
         }
         self._requests: dict[str, Callable[..., object]] = {
             "set_profile": self._set_profile,
+            "update_view": sight.update,
             "decide": waiting.decide,
             "signal": self._signal,
             "track": processes.track,
@@ -135,7 +138,8 @@ class Broker:
         }
 
     def run(self, keeper: int) -> None:
-        self._link.send({"event": "reply", "number": 0, "value": self._worker})
+        started = {"value": self._worker, "provider": self._provider.name}
+        self._link.send({"event": "reply", "number": 0, **started})
         self._loop.add_reader(keeper, self._loop.stop)
         self._loop.add_reader(self._listener.fd, self._take_call)
         self._loop.run()
@@ -172,6 +176,8 @@ class Broker:
             if allowed and may_be_allowed:
                 # Judged anew, since the path may name another file by now.
                 call.waived += ((refusal.action, refusal.target),)
+                if refusal.kind == "file":
+                    self._sight.allow_once(refusal.target)
                 self._handle(call)
             else:
                 call.fail(errno.EINTR if allowed is None else code)
@@ -194,7 +200,7 @@ class Broker:
         self._inet.profile_changed()
         self._revocation.profile_changed(revoke=revoke)
         self._limits.changed()
-        self._provider.reveal(self._worker, access.rules.exposed)
+        self._sight.grant(access.rules.exposed, access.rules.named)
 
     def _signal(self, signum: int, pid: int | None) -> None:
         self._processes.signal(signum, pid)

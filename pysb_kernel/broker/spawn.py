@@ -40,13 +40,14 @@ def describe(profile: "Profile") -> dict[str, Any]:
         "may_exec": profile.language.allows_process_exec(),
         "limits": {"memory": limits.memory, "processes": limits.processes, "disk": limits.disk},
         "exposed": sorted(profile.files.exposed),
+        "named": sorted(profile.files.named),
         "whole": profile.to_json(),
     }
 
 
 def spawn_keeper(
     launch: "Launch",
-    provider: Provider,
+    providers: Sequence[Provider],
     folders: PrivateFolders,
     cache: str | None,
     worker_fds: Sequence[int],
@@ -56,12 +57,13 @@ def spawn_keeper(
     """`worker_fds` become the worker's 1 to 4. All ends when one of `lifelines` is readable."""
     private = [folders.home, folders.tmp, *([cache] if cache else [])]
     floor = plan_floor(private, hidden=[*launch.protected.unreadable, cache_root(), folders.root])
-    module = type(provider).__module__
+    module = type(providers[0]).__module__
+    granted = tuple(launch.profile.files.exposed)
     settings = {
-        "provider": f"{module}:{type(provider).__name__}",
+        "providers": [f"{type(each).__module__}:{type(each).__name__}" for each in providers],
         "options": dict(launch.options),
         "floor": tuple(floor),
-        "program": (_command(launch), _environment(launch, folders), str(launch.folder)),
+        "program": (_command(launch), _environment(launch, folders), str(launch.folder), granted),
         "profile": describe(launch.profile),
         "protected": launch.protected.to_json(),
         "root": folders.root,

@@ -41,7 +41,7 @@ class Template:
         self, settings: Mapping[str, Any], settings_fd: int, fds: Sequence[int]
     ) -> bool:
         """Return False if the worker has to start cold. The keeper gets `fds` at their numbers."""
-        command, environ, _ = settings["program"]
+        command, environ, *_ = settings["program"]
         # Python and its libraries read variables as they start, and that is over.
         own = {name: environ.get(name) for name in ("HOME", "TMPDIR")}
         if tuple(command) != self._command or environ != self._environ | own:

@@ -102,6 +102,8 @@ class Worker:
                 narrows = not within(self._enforced, profile)
                 await self.confinement.set_profile(profile, revoke=narrows)
             self._enforced = profile
+            if await self.confinement.update_view(whole=self._services.approvals.learning):
+                self.process.told = None
             if self.process.told is not profile:
                 self._tell(profile)
 

@@ -4,6 +4,7 @@ import os
 import random
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,12 @@ class Environment:
         if (bundle := wanted.get("SSL_CERT_FILE")) and bundle != self._given.get("SSL_CERT_FILE"):
             tls_trust.extend_existing(bundle)
         self._given = wanted
+
+    def enter_folder_anew(self) -> None:
+        """A provider may have mounted the real folder over an empty one that the worker is in."""
+        with suppress(OSError):
+            if not os.path.samefile(".", here := os.getcwd()):
+                os.chdir(here)
 
     def open_folder(self, is_readable: bool) -> None:
         """Look for modules in the notebook's folder only if that would not be a denial."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import functools
 import inspect
 import os
 import socket
@@ -66,6 +65,7 @@ class Server:
             with self._guard.kernel_work():
                 # The broker withholds and returns open files at our next call that it sees.
                 os.kill(os.getpid(), 0)
+                self._environment.enter_folder_anew()
                 self._environment.open_folder(message["folder_is_readable"])
                 self._environment.follow(message["environ"])
                 self._guard.set_rules(LanguageRules.from_json(message["language"]))
@@ -143,12 +143,19 @@ class Server:
         return content, encoded
 
     def _prepare_call(self, call: Message, buffers: Sequence[Buffer]) -> Callable[[], object]:
+        namespace, name = self._shell.user_ns, call["name"]
         with self._guard.kernel_work():
+            if call["is_carried"]:
+                *buffers, body = buffers
+                namespace = {name: variables.decode(None, [body], "pickle")}
             args, kwargs = variables.decode(call["arguments"], buffers, "data")
-        if call["name"] not in self._shell.user_ns:
-            raise NameError(f"name {call['name']!r} is not defined")
-        function = self._shell.user_ns[call["name"]]
-        return functools.partial(function, *args, **kwargs)
+
+        def perform() -> object:
+            if name not in namespace:
+                raise NameError(f"name {name!r} is not defined")
+            return namespace[name](*args, **kwargs)
+
+        return perform
 
     async def _introspect(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
         message = request["request"]

@@ -117,6 +117,9 @@ class VmConfinement:
         hidden = protected and protected.to_json()
         await self._ask("set_profile", profile=profile.to_json(), revoke=revoke, protected=hidden)
 
+    async def update_view(self, *, whole: bool = False) -> bool:
+        return False  # The guest asks the host about each name.
+
     async def open_channel(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         stream = self._streams[ours] = next(self._stream_numbers)

@@ -1,0 +1,70 @@
+"""The part of a namespace provider that does not depend on its launcher."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NoReturn
+
+from pysb_providers.errors import ProviderError
+from pysb_providers.floor import Floor
+from pysb_providers.provider import Program, Provider
+
+if TYPE_CHECKING:
+    from pysb_providers.namespaces.view import View
+
+_SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/", "/nix/store/", "/run/wrappers/")
+
+
+class NamespaceProvider(Provider):
+    hides = True
+    #: The Debian package of the launcher, whose name is the provider's.
+    package: str
+    _view: "View"
+
+    def options_for_launcher(self) -> list[str]:
+        """They must give a command new user, mount, PID, IPC and network namespaces, and /proc."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        super().check()
+        self.launcher()
+
+    def launcher(self) -> str:
+        return self._installed(self.name, self.package)
+
+    def prepare(self, floor: Floor, program: Program) -> None:
+        from pysb_providers.namespaces.view import View
+
+        self._view = View(floor, program)
+
+    def launch(self, floor: Floor, program: Program) -> NoReturn:
+        from pysb_providers.namespaces.joining import join_holder
+        from pysb_providers.namespaces.launcher import become_launcher
+
+        # `cat` holds the namespaces open, and the worker joins them. That spares a second Python.
+        command = [
+            self.launcher(),
+            *self.options_for_launcher(),
+            self._installed("cat", "coreutils"),
+        ]
+        become_launcher(command, lambda line, pid: join_holder(pid, line, floor, program))
+
+    def explain(self, failure: str) -> str:
+        from pysb_providers.namespaces.cures import cure_for
+
+        return f"{failure.rstrip('.')}. {cure_for(self.name, failure)}"
+
+    def reveal(self, worker_pid: int, paths: Iterable[str]) -> None:
+        self._view.show(worker_pid, paths)
+
+    def _installed(self, program: str, package: str) -> str:
+        """It runs unconfined, so a folder on PATH that a cell might write does not count."""
+        trusted = (*_SYSTEM_FOLDERS, os.path.realpath(os.path.dirname(sys.executable)) + "/")
+        for folder in filter(os.path.isabs, os.get_exec_path()):
+            path = os.path.join(os.path.realpath(folder), program)
+            if path.startswith(trusted) and os.path.isfile(path) and os.access(path, os.X_OK):
+                return path
+        raise ProviderError(
+            f'The provider "{self.name}" needs the program {program}, which is in no system folder '
+            f"on PATH. Install the package {package}."
+        )

@@ -1,0 +1,53 @@
+"""The last steps inside the namespaces: start the worker, and reap what it leaves."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NoReturn
+
+from pysb_providers.enter import enter
+from pysb_providers.errors import ProviderError
+from pysb_providers.floor import Floor
+from pysb_providers.linux import libc
+from pysb_providers.provider import Program
+
+KINDS = ("mnt", "pid", "ipc", "net")
+
+_KEEPS_EXIT_STATUS = (6, 15)
+_ZOMBIE_SECONDS = 0.2
+
+
+def namespace_ids(process: int | str) -> dict[str, str]:
+    return {kind: os.readlink(f"/proc/{process}/ns/{kind}") for kind in KINDS}
+
+
+def require_new(outside: Mapping[str, str], inside: Mapping[str, str]) -> None:
+    """A launcher may run its command as it is, as firejail does within a container."""
+    if shared := [kind for kind in KINDS if outside[kind] == inside[kind]]:
+        raise ProviderError(f"its launcher made no new namespace of the kind {', '.join(shared)}")
+
+
+def start_worker(floor: Floor, program: Program, kept: int | None = None) -> NoReturn:
+    """This process stays until the last one below it has ended. It keeps `kept` open."""
+    libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+    if not os.fork():
+        enter(floor, program)
+    if kept is not None:
+        os.dup2(kept, 0)
+    libc.close_from(1)
+    libc.drop_capabilities()
+    _reap()
+
+
+def _reap() -> NoReturn:
+    major, minor, *_ = os.uname().release.replace("-", ".").split(".")
+    lingers = (int(major), int(minor.rstrip("+"))) < _KEEPS_EXIT_STATUS
+    with suppress(ChildProcessError):
+        while True:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+            if lingers:
+                time.sleep(_ZOMBIE_SECONDS)  # The broker reads a status from the zombie.
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+    os._exit(0)

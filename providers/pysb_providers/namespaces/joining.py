@@ -1,0 +1,55 @@
+"""Enters the namespaces that a launcher has made, and starts the worker there."""
+
+import _socket
+import os
+from contextlib import suppress
+from typing import NoReturn
+
+from pysb_providers.floor import Floor
+from pysb_providers.linux import mounts
+from pysb_providers.namespaces.inside import KINDS, namespace_ids, require_new, start_worker
+from pysb_providers.namespaces.view import View
+from pysb_providers.provider import Program
+
+
+def join_holder(holder: int, line: _socket.socket, floor: Floor, program: Program) -> None:
+    """The holder, and every process in its namespaces, ends when `line` is closed."""
+    require_new(namespace_ids("self"), namespace_ids(holder))
+    spaces = [os.open(f"/proc/{holder}/ns/{kind}", os.O_RDONLY) for kind in KINDS]
+    owner = mounts.owner_of(spaces[0])
+    numbering = _Numbering()
+    try:
+        # Root puts off the user namespace, in which it could not pass through others' folders.
+        mounts.join(spaces[0])
+        is_privileged = True
+    except PermissionError:
+        mounts.join(owner)
+        is_privileged = False
+    for space in spaces:
+        mounts.join(space)
+
+    def inside() -> NoReturn:
+        numbering.apply()
+        View(floor, program).build()
+        if is_privileged:
+            mounts.join(owner)
+        start_worker(floor, program, kept=line.fileno())
+
+    if not os.fork():  # Only a child is in the PID namespace.
+        inside()
+
+
+class _Numbering:
+    """Workers share /dev/shm and folders, where libraries name files by pid. So theirs differ."""
+
+    def __init__(self) -> None:
+        self._counter: int | None = None
+        with suppress(OSError), open("/proc/sys/kernel/pid_max", "rb") as file:
+            limit = int(file.read())
+            self._start = max(2, (os.getpid() + limit // 2) % limit)
+            self._counter = os.open("/proc/sys/kernel/ns_last_pid", os.O_WRONLY)
+
+    def apply(self) -> None:
+        if self._counter is not None:
+            with suppress(OSError):
+                os.write(self._counter, b"%d" % self._start)
