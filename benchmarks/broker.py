@@ -18,14 +18,19 @@ from pysb_kernel.policy.protected import Protected
 FILES = 5000
 #: For each: what is done first, what is timed, and the target.
 _CASES = {
-    "broker: import pandas and pyplot": ("", "import pandas, matplotlib.pyplot", 1.2),
+    "broker: import pandas and pyplot": (
+        "from pysb_kernel.worker import direct_imports\nif 'pysb-worker-' in os.environ['HOME']: "
+        "direct_imports.install()",
+        "import pandas, matplotlib.pyplot",
+        1.2,
+    ),
     "broker: read 5,000 small files": (
         "open('data/0').close()",
         f"for n in range({FILES}):\n    with open(f'data/{{n}}') as file: file.read()",
         3.0,
     ),
 }
-_TIMED = "import time\n{}\nstart = time.perf_counter()\n{}\nprint(time.perf_counter() - start)"
+_TIMED = "import os, time\n{}\nstart = time.perf_counter()\n{}\nprint(time.perf_counter() - start)"
 
 
 def measure() -> Iterator[Ratio]:

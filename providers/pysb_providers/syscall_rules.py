@@ -10,6 +10,9 @@ from pysb_providers.linux.seccomp import ALLOW, NEW_LISTENER, NOTIFY, Rule, When
 
 #: The broker puts its stand-ins for UDP sockets at these descriptors.
 STAND_IN_DESCRIPTORS = range(896, 1024)
+#: An open with exactly these flags is left to Landlock. O_NOFOLLOW keeps it from the links in
+#: /proc, which lead to pipes that Landlock does not judge.
+DIRECT_READ = os.O_RDONLY | os.O_CLOEXEC | os.O_NOFOLLOW | os.O_NOCTTY | os.O_DSYNC
 
 #: These act only on the caller, on descriptors that it holds, or read metadata.
 _ALLOWED = """
@@ -83,7 +86,7 @@ def _rules_by_argument() -> dict[str, Rule]:
     own_process = (When(0, 0, ALLOW), NOTIFY)
     return {
         # An O_PATH descriptor reads nothing, and the broker could not inject one.
-        "openat": (_if_set(2, os.O_PATH, ALLOW), NOTIFY),
+        "openat": (When(2, DIRECT_READ, ALLOW), _if_set(2, os.O_PATH, ALLOW), NOTIFY),
         "open": (_if_set(1, os.O_PATH, ALLOW), NOTIFY),
         "fcntl": (
             When(1, _F_SETOWN, NOTIFY),

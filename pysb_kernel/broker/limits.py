@@ -11,6 +11,7 @@ from pysb_kernel.broker.disk import Ledger
 from pysb_kernel.broker.folders import SHARED_MEMORY
 from pysb_kernel.broker.gauge import Board
 from pysb_kernel.broker.loop import Loop, Timer
+from pysb_kernel.broker.memory import MemoryUse
 from pysb_kernel.broker.opening import Handlers
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.procfs import Stat
@@ -51,7 +52,7 @@ class Limits:
         self._breach: tuple[str, int] | None = None  # its key and its cell
         self._cell = self._peak = 0
         self._cpu_seen: dict[int, float] = {}
-        self._cpu = 0.0
+        self._cpu = self._next_exact = 0.0
         self._timer: Timer = loop.call_later(0, self._sample)
 
     def handlers(self) -> Handlers:
@@ -137,7 +138,7 @@ class Limits:
         running = self._current()
         memory_limit, disk_limit = limits["memory"] or float("inf"), limits["disk"]
         disk_before, self._disk_used = self._disk_used, self._ledger.used(running, disk_limit)
-        memory = _memory(running, self._ledger.in_memory, memory_limit)
+        memory, at_most = self._memory(running, memory_limit)
         memory = max(memory, self._charged(limits["memory"]))
         self._publish(running, memory)
         threads = sum(stat.threads for stat in running.values())
@@ -148,7 +149,18 @@ class Limits:
             self._breached("max-disk", f"{_passed(self._disk_used, disk_limit)} of disk space")
         elif threads > MAX_THREADS:
             self._breached("max-processes", f"it had {threads:,} of {MAX_THREADS:,} threads")
-        return float(min(memory_limit - memory, disk_limit - self._disk_used))
+        return float(min(memory_limit - max(memory, at_most), disk_limit - self._disk_used))
+
+    def _memory(self, running: Mapping[int, Stat], limit: float) -> tuple[int, int]:
+        """Return bounds on the memory in use. They are made to meet where that matters."""
+        usage = MemoryUse(running, self._ledger.in_memory)
+        least, most = usage.bounds()
+        decides = least <= limit < most
+        if decides or (most > max(least, self._peak) and time.monotonic() > self._next_exact):
+            started = time.thread_time()
+            least = most = usage.exact()
+            self._next_exact = time.monotonic() + 50 * (time.thread_time() - started)
+        return least, most
 
     def _charged(self, limit: int | None) -> int:
         """What the cgroup counts against the running processes. It also moves the brake."""
@@ -182,25 +194,3 @@ class Limits:
 
 def _passed(used: float, limit: float) -> str:
     return f"it used {used / 1e6:,.0f} MB, and may use {limit / 1e6:,.0f} MB"
-
-
-def _memory(running: Mapping[int, Stat], in_files: int, limit: float) -> int:
-    """Private and shared memory, in RAM or swap. Mapped files, which Linux can drop, are free.
-
-    `in_files` is the size of the worker's shared memory that has a descriptor or a name.
-    """
-    threads = [procfs.live_thread(pid) if s.state == "Z" else pid for pid, s in running.items()]
-    statuses = [procfs.fields(f"{tid}/status") for tid in threads]
-    private = [procfs.kilobytes(status, "RssAnon", "VmSwap", "VmPTE") for status in statuses]
-    shared = [procfs.kilobytes(status, "RssShmem") for status in statuses]
-    least = max(private, default=0) + max([in_files, *shared])
-    most = sum(private) + max(in_files, sum(shared))
-    if least > limit or most <= limit:
-        return least if least > limit else most
-    # Forked processes share pages. Counting each page once is slow, so it is done only now.
-    for index, tid in enumerate(threads):
-        if "Pss" in (share := procfs.fields(f"{tid}/smaps_rollup")):
-            tables = procfs.kilobytes(statuses[index], "VmPTE")
-            private[index] = procfs.kilobytes(share, "Pss_Anon", "SwapPss") + tables
-            shared[index] = procfs.kilobytes(share, "Pss_Shmem")
-    return max(least, sum(private) + max(in_files, sum(shared)))

@@ -233,6 +233,17 @@ def test_a_folder_that_was_read_freely_obeys_the_next_profile(box, root):
         assert box.error("open(S)") == "EACCES"
 
 
+def test_a_direct_read_reaches_only_the_floor_and_imports_fall_back_on_the_broker(root):
+    (root / "work/local.py").write_text("value = 5")
+    with Box(root / "work", profile(ro=[root / "work"])) as box:
+        box.run("from pysb_kernel.worker.direct_imports import DIRECT_READ, install")
+        box.run("os.open(os.__file__, DIRECT_READ)")
+        assert box.error("os.open('mine', DIRECT_READ)") == "EACCES"
+        assert box.error("os.open('/proc/self/fd/1', DIRECT_READ)") == "ELOOP"
+        assert box.run("install(); sys.path.append(''); import colorsys, local; local.value") == 5
+        assert box.refusals == []
+
+
 def test_no_set_id_program_or_device_is_made(box, root):
     box.run("os.chmod('mine', 0o6755); os.open('new', os.O_CREAT, 0o4755)")
     assert [(root / "work" / name).stat().st_mode & 0o6000 for name in ("mine", "new")] == [0, 0]

@@ -65,6 +65,17 @@ def test_pages_that_forks_share_and_parked_processes_count_once_or_not_at_all(bo
     assert box.breaches == []
 
 
+def test_a_child_that_borrows_its_parents_memory_adds_nothing(box):
+    box.run("data = b'x' * 80_000_000; os.mkfifo(TMP + '/gate')")
+    box.use(profile(limits=Limits(memory=130 * MB)))
+    box.run("""
+        opener = subprocess.Popen("sleep 0.5; echo >$TMPDIR/gate", shell=True)
+        wait_at_gate = (os.POSIX_SPAWN_OPEN, 9, TMP + "/gate", os.O_RDONLY, 0)
+        os.posix_spawn("/bin/true", ["true"], {}, file_actions=[wait_at_gate])
+    """)
+    assert box.breaches == [] and box.confinement.usage()[1] < 130 * MB
+
+
 DISK = {
     "tmp": "write(TMP + '/full', 'x' * 30_000_000)",
     "exposed folder": "write('full', 'x' * 30_000_000)",

@@ -20,8 +20,9 @@ libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
 seccomp.install(rules, listen=False)
 """
 _START = """
-from pysb_kernel.broker.confinement import Launch, ProviderError, start
+from pysb_providers.errors import ProviderError
 try:
+    from pysb_kernel.broker.confinement import Launch, start
     start(Launch({!r}, None, [], {{}}, None, None))
 except ProviderError as error:
     print(error)
