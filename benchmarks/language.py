@@ -1,19 +1,20 @@
 """What the language layer costs, beside plain CPython and three other ways to restrict Python.
 
-Every runner gets the same source and must give the same result. Its time includes parsing,
+Every runner gets the same source and must give the same result. Its CPU time includes parsing,
 checking and compiling. The cells run in a stock IPython shell, as in a worker.
 """
 
 import logging
 import operator
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Ratio, seconds
+from benchmarks.harness import Ratio
 from pysb_kernel.language.rules import LanguageRules, NameRules
 
 WORKLOADS = {
@@ -157,14 +158,16 @@ def best_times(runners: dict[str, Runner], source: str) -> dict[str, float]:
     expected = cpython(source)
     samples: dict[str, list[float]] = {name: [] for name in runners}
 
-    def run(name: str) -> None:
+    def run(name: str) -> float:
+        start = time.process_time()
         if (result := runners[name](source)) != expected:
             raise AssertionError(f"{name} gave {result}, not {expected}")
+        return time.process_time() - start
 
     for turn in range(ROUNDS):
         for name in runners:
             if turn < SLOW_ROUNDS.get(name, ROUNDS):
-                samples[name].append(seconds(partial(run, name)))
+                samples[name].append(run(name))
     return {name: min(times) for name, times in samples.items()}
 
 
