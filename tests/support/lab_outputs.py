@@ -6,4 +6,6 @@ def run_all(notebook: NotebookPage) -> None:
     notebook.evaluate(
         "void app.commands.execute('notebook:run-all-cells').then(ok => window.ran = [ok])"
     )
-    assert notebook.page.wait_for_function("window.ran").json_value() == [True], "a cell failed"
+    if notebook.page.wait_for_function("window.ran").json_value() != [True]:
+        outputs = notebook.page.locator(".jp-Cell-outputArea").all_inner_texts()
+        raise AssertionError(f"a cell failed: {[text for text in outputs if text][-1:]}")
