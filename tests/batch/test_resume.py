@@ -32,7 +32,7 @@ def has_ended(process):
         return True
 
 
-@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGKILL])
 def test_only_what_is_missing_or_changed_runs_again(tmp_path, signum, monkeypatch):
     folder, out = tmp_path / "in", tmp_path / "out"
     (tmp_path / "tmp").mkdir()
@@ -48,7 +48,7 @@ def test_only_what_is_missing_or_changed_runs_again(tmp_path, signum, monkeypatc
         said = batch.communicate()[0]
     wait_until(lambda: all(map(has_ended, processes)))
     assert [path.name[:12] for path in (tmp_path / "tmp").rglob("*")] == ["pysb-closed-"]
-    if signum == signal.SIGINT:
+    if signum == signal.SIGTERM:
         assert (batch.returncode, "--resume" in said) == (130, True)
         assert json.loads((out / "report.json").read_text())["complete"] is False
 

@@ -11,6 +11,19 @@ from pysb_kernel.session.requests import Call, Cell, Parcel
 from pysb_kernel.wire import values
 
 
+class _Function:
+    def __init__(self, sandbox: Sandbox, name: str) -> None:
+        self._sandbox = sandbox
+        self.__name__ = name
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        call = Call(self.__name__, *values.encode((args, kwargs)))
+        return _value(self._sandbox, Cell("", call=call, want_value=True))
+
+    def __repr__(self) -> str:
+        return self.__name__
+
+
 class Submission:
     """`submission.name(...)` calls one of its functions; `submission["name"]` reads a variable."""
 
@@ -20,13 +33,7 @@ class Submission:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("__"):
             raise AttributeError(name)
-
-        def call(*args: object, **kwargs: object) -> Any:
-            call = Call(name, *values.encode((args, kwargs)))
-            return _value(self.__sandbox, Cell("", call=call, want_value=True))
-
-        call.__name__ = call.__qualname__ = name
-        return call
+        return _Function(self.__sandbox, name)
 
     def __getitem__(self, name: str) -> Any:
         if not name.isidentifier():

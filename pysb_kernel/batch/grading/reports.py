@@ -88,7 +88,7 @@ def _details(index: int, row: Row) -> Iterator[str]:
         if test["outcome"] != "passed":
             entries.append((f"{test['name']} {test['outcome']}", test["message"]))
             entries += [(f"{test['name']} printed", test["output"])] if test["output"] else []
-    entries += [(f"{_place(d)} was refused", d["message"]) for d in row["denials"]]
+    entries += [(f"{_place(d)}: denial", d["message"]) for d in row["denials"]]
     if row["unlisted"]:
         entries.append(("Not listed", f"{row['unlisted']:,} more errors and denials"))
     yield f'<section id="s{index}">\n<h2>{_text(row["name"])} <small>{_total(row)}</small></h2>\n'
