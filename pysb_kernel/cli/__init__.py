@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 COMMANDS = {
     "install": "register the kernel of this Python environment with Jupyter",
+    "doctor": "probe each provider on this machine, and say how to mend what fails",
     "check": "validate a profile file, or compare it with a ceiling",
     "explain": "say why a profile allows or refuses an access",
     "trust": "let the profile file of a folder grant what it says",
@@ -16,6 +17,7 @@ COMMANDS = {
     "run": "execute many notebooks, each in a sandbox of its own",
     "grade": "mark submissions with pytest tests that they cannot read",
     "learn": "run a notebook confined, and propose the rules that it needs",
+    "mcp": "serve a sandboxed session to an agent, over stdio",
     "accept": "list the denials of running kernels, or answer one",
     "snapshot": "save or restore a running kernel's variables",
 }
