@@ -12,6 +12,8 @@ if sys.platform == "win32":
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pysb_kernel.api.async_session import AsyncSession as AsyncSession
+    from pysb_kernel.api.functions import guarded_eval as guarded_eval
+    from pysb_kernel.api.functions import sandbox as sandbox
     from pysb_kernel.api.results import Result as Result
     from pysb_kernel.api.results import SandboxError as SandboxError
     from pysb_kernel.api.session import Session as Session
@@ -31,6 +33,8 @@ _HOMES = {
     "SandboxError": "api.results",
     "Session": "api.session",
     "SnapshotError": "session.snapshots",
+    "guarded_eval": "api.functions",
+    "sandbox": "api.functions",
 }
 __all__ = list(_HOMES)
 

@@ -4,13 +4,14 @@ import asyncio
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from pysb_kernel.api.results import Recorder, Result
 from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.denial import Denial
+from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.session import snapshots
 from pysb_kernel.session.control_socket import ControlSocket
 from pysb_kernel.session.engine import Engine
@@ -94,6 +95,12 @@ class AsyncSession:
         return await self.submit(
             Cell(code, profile, given=given, fork=fork, want_value=True), on_output
         )
+
+    async def run_pinned(self, code: str, names: Mapping[str, object] | None = None) -> Result:
+        """For a model's code, which must not pick a wider profile even if the file declares one."""
+        with suppress(ProfileError):  # The run reports it.
+            self._authority.refresh()
+        return await self.run(code, profile=self._authority.default().name, names=names)
 
     async def call(self, name: str, /, *args: object, **kwargs: object) -> Any:
         """Call a function that earlier code defined. Raises `SandboxError` if it fails."""

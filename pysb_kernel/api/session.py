@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 from pysb_kernel.api.async_session import Asker, AsyncSession, OnOutput, StrPath
@@ -44,9 +45,18 @@ class Session:
 
     def within(self, action: Callable[[AsyncSession], Coroutine[Any, Any, T]]) -> T:
         """For this package's own adapters; not part of the public API."""
+        return self.finish(self.begin(action))
+
+    def begin(self, action: Callable[[AsyncSession], Coroutine[Any, Any, T]]) -> Future[T]:
+        """`within`, without the wait. The session stays open until the action has ended."""
         if not self._close.alive:
             raise RuntimeError("This session is closed.")
         future = asyncio.run_coroutine_threadsafe(action(self._session), self._loop)
+        future.add_done_callback(lambda _: self)
+        return future
+
+    @staticmethod
+    def finish(future: Future[T]) -> T:
         try:
             return future.result()
         finally:

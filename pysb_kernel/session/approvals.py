@@ -13,6 +13,7 @@ from pysb_kernel.policy.denial import Denial, Refusal
 from pysb_kernel.policy.errors import ProfileError, RuleRefused, UnknownProfile
 from pysb_kernel.policy.log import DecisionLog
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.wording import printable
 from pysb_kernel.session.learning import Learning
 from pysb_kernel.wire.frames import Message
 
@@ -111,6 +112,23 @@ class Approvals:
             self._release_covered(case.profile, rule)
         self.release(case, allowed=True)
         self._notify({"event": "changed"})
+
+    def propose(self, rule: str) -> Case:
+        """Put a rule for the default profile before a person. Nothing is granted."""
+        with _as_approval_error():
+            self._authority.refresh()
+            profile = self._authority.default()
+            self._authority.widen(profile, [rule])
+        for case in reversed(self.pending()):
+            if (case.denial.profile, case.denial.rule) == (profile.name, rule):
+                return case
+        # No refusal stands behind it to say how much it opens, so it is rated at the worst.
+        message = f'An agent proposes {printable(rule)} for the profile "{profile.name}"'
+        case = self.open(
+            Refusal("profile", "propose", rule, rule, message, "high", "os"), profile, None
+        )
+        self._log.write("proposed", **case.denial.to_json())
+        return case
 
     def refuse(self, denial_id: object) -> None:
         case = self.case(denial_id)

@@ -138,7 +138,7 @@ class CellRun:
             await worker.confinement.kill_started()
 
     def _request(self) -> Message:
-        cell, chosen = self._cell, self._selector
+        cell, call, chosen = self._cell, self._cell.call, self._selector
         given = cell.given.names or () if cell.given else ()
         return {
             "op": "execute",
@@ -154,7 +154,7 @@ class CellRun:
             "user_expressions": dict(cell.user_expressions),
             "allow_stdin": self._origin.read_line is not None,
             "cell_id": cell.cell_id,
-            "call": cell.call and {"name": cell.call.name, "arguments": cell.call.arguments},
+            "call": call and {k: getattr(call, k) for k in ("name", "arguments", "is_carried")},
             "want_value": cell.want_value,
         }
 

@@ -51,6 +51,7 @@ class Call:
     name: str
     arguments: Any
     buffers: Sequence[Buffer]
+    is_carried: bool = False  # The function itself is the last buffer, pickled by the host.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Cell:
     user_expressions: Mapping[str, str] = field(default_factory=dict)
     cell_id: str | None = None
     given: Parcel | None = None  # variables from the session's owner
-    call: Call | None = None  # runs in place of the source
+    call: Call | None = None  # follows the source, if there is any
     fork: bool = False  # run in a throw-away copy, whatever the profile's state
     want_value: bool = False
 

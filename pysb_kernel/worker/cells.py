@@ -11,7 +11,7 @@ from ipykernel.compiler import get_file_name
 from IPython.core.async_helpers import _asyncio_runner, _pseudo_sync_runner
 
 from pysb_kernel.wire.frames import Message
-from pysb_kernel.worker import signals
+from pysb_kernel.worker import signals, tracebacks
 from pysb_kernel.worker.kernel import WorkerKernel
 from pysb_kernel.worker.shell_guard import ShellGuard
 
@@ -44,7 +44,7 @@ class CellRunner:
         return None
 
     async def run(self, request: Message, call: Callable[[], object] | None) -> tuple[Message, Any]:
-        """Return the reply's content and the cell's value. `call` stands in for the source."""
+        """Return the reply's content and the cell's value. `call` follows the source."""
         shell = self._shell
         self._align_history(request["count"])
         shell._last_traceback = None
@@ -54,7 +54,11 @@ class CellRunner:
         self._kernel._forward_input(request["allow_stdin"])
         try:
             with self._guard.cell(request["inputs"]) as meter:
-                outcome = await self._call(call) if call else await self._run_source(request)
+                outcome = Outcome()
+                if request["source"] or not call:
+                    outcome = await self._run_source(request)
+                if call and outcome.error is None:
+                    outcome = await self._call(call)
         finally:
             self._kernel._restore_input()
         if meter.spent is not None and outcome.error is None:
@@ -82,7 +86,7 @@ class CellRunner:
                     value = await task
             return Outcome(value)
         except BaseException as error:
-            traceback = error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            traceback = error.__traceback__ = tracebacks.past_our_frames(error.__traceback__)
             self._shell.showtraceback((type(error), error, traceback), tb_offset=0)
             return Outcome(error=error)
 

@@ -22,6 +22,12 @@ def install(shell: Any, on_traceback: Callable[[], None]) -> None:
     shell._get_exc_info = get_exc_info
 
 
+def past_our_frames(entry: TracebackType | None) -> TracebackType | None:
+    while entry and entry.tb_frame.f_code.co_filename.startswith(_OURS):
+        entry = entry.tb_next
+    return entry
+
+
 def _prune(first: TracebackType | None) -> None:
     """The first entry stays: it is whatever ran the cell, which the shell skips by itself."""
     kept, entry = first, first and first.tb_next

@@ -1,0 +1,109 @@
+"""Prepares one of the host's functions for a worker, which cannot import the user's files."""
+
+import ast
+import inspect
+import io
+import operator
+import sys
+import textwrap
+import threading
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cloudpickle
+
+ORIGINAL = "__pysb_original__"  # on a wrapper that `@sandbox` made
+
+_registry = threading.Lock()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: object) -> Any:
+        # Inside the sandbox, one sandboxed function calls another directly.
+        if (original := _unwrapped(obj)) is not obj:
+            return operator.getitem, ([original], 0)
+        return super().reducer_override(obj)
+
+
+def pickled(value: object, home: str) -> bytes:
+    """Pickle a value, with whatever it uses of the module `home` copied, not referred to."""
+    stream = io.BytesIO()
+    with _by_value(sys.modules.get(home)):
+        _Pickler(stream, protocol=5).dump(value)
+    return stream.getvalue()
+
+
+@contextmanager
+def _by_value(module: types.ModuleType | None) -> Iterator[None]:
+    with _registry:
+        is_ours = module and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+        if is_ours:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            yield
+        finally:
+            if is_ours:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def as_source(function: Callable[..., Any]) -> tuple[str, dict[str, object]]:
+    """Return a cell that defines the function and its helpers, and the other values they use.
+
+    Only source goes through the language layer's checks and budgets.
+    """
+    statements: dict[str, str] = {}
+    variables: dict[str, object] = {}
+
+    def add(name: str, value: object) -> None:
+        if name in statements:
+            return
+        value = _unwrapped(value)
+        if isinstance(value, types.ModuleType):
+            statements[name] = f"import {value.__name__} as {name}"
+        elif inspect.isfunction(value) and value.__module__ == function.__module__:
+            tree, statements[name] = _definition(value, name), ""
+            for used, found in _variables_in(tree, value):
+                add(used, found)
+            # It comes after what it uses, which a default argument needs at once.
+            del statements[name]
+            statements[name] = ast.unparse(tree)
+        else:
+            variables[name] = value
+
+    add(function.__name__, function)
+    return "\n".join(statements.values()), variables
+
+
+def _definition(function: types.FunctionType, name: str) -> ast.AST:
+    try:
+        (tree,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    except (OSError, SyntaxError, ValueError):
+        tree = None
+    is_plain = isinstance(tree, ast.FunctionDef | ast.AsyncFunctionDef)
+    if not is_plain or hasattr(function, "__wrapped__"):
+        raise TypeError(
+            f"This profile has language rules, which need the source of {function.__qualname__}. "
+            "Write it with def, in a file or a cell, with no decorator but @sandbox."
+        )
+    assert isinstance(tree, ast.FunctionDef | ast.AsyncFunctionDef)
+    tree.name, tree.decorator_list, tree.returns = name, [], None
+    for argument in ast.walk(tree.args):
+        if isinstance(argument, ast.arg):
+            argument.annotation = None
+    return tree
+
+
+def _variables_in(tree: ast.AST, function: types.FunctionType) -> Iterator[tuple[str, object]]:
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    scope = function.__globals__ | {name: cell.cell_contents for name, cell in cells}
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for name in sorted(names - {*code.co_varnames, *code.co_cellvars}):
+        if name in scope and not name.startswith("__"):
+            yield name, scope[name]
+
+
+def _unwrapped(value: object) -> object:
+    return vars(value).get(ORIGINAL, value) if inspect.isfunction(value) else value

@@ -1,0 +1,84 @@
+"""The MCP SDK's own client, against the real command."""
+
+import asyncio
+import base64
+import os
+import subprocess
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters
+from mcp.types import ElicitResult
+
+from tests.support.kernels import make_project
+
+COMMAND = ["-P", "-m", "pysb_kernel.cli"]
+READ = {"code": "kept, open('../outside/notes.txt').read()"}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return make_project(tmp_path)
+
+
+def converse(project, talk, **options):
+    async def main():
+        server = StdioServerParameters(
+            command=sys.executable, args=[*COMMAND, "mcp"], cwd=project.folder, env=dict(os.environ)
+        )
+        async with Client(server, **options) as client:
+            await client.call_tool("run_code", {"code": "kept = 1"})
+            refused = await client.call_tool("run_code", READ)
+            assert refused.is_error and "add expose-ro" in refused.content[0].text
+            await talk(client, refused.structured_content["denials"][0]["rule"])
+            recovered = await client.call_tool("run_code", READ)
+            assert recovered.structured_content["value"] == "(1, 'private notes')"
+
+    asyncio.run(main())
+
+
+async def propose(client, rule, **extra):
+    return await client.call_tool("propose_rule", {"rule": rule, "reason": "I need\nit", **extra})
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_person_accepts_by_elicitation(project, mode):
+    answers = [
+        ElicitResult(action="decline"),
+        ElicitResult(action="accept", content={"allow": "no"}),
+        ElicitResult(action="accept", content={"allow": "session"}),
+    ]
+    asked = []
+
+    async def person(context, params):
+        asked.append(params.message)
+        return answers[len(asked) - 1]
+
+    async def talk(client, rule):
+        for _ in range(2):
+            assert (await propose(client, rule)).structured_content["status"] == "refused"
+            assert (await client.call_tool("run_code", READ)).is_error
+        assert (await propose(client, rule)).structured_content["status"] == "accepted"
+        assert rule in asked[0] and "I need\nit" not in asked[0]
+        assert rule in (await client.call_tool("list_allowed")).structured_content["rules"]
+
+    converse(project, talk, elicitation_callback=person, mode=mode)
+
+
+def test_the_agent_cannot_accept_but_a_person_can_by_the_command(project):
+    async def talk(client, rule):
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert set(tools) == {"run_code", "list_allowed", "propose_rule"}
+        assert set(tools["propose_rule"].input_schema["properties"]) == {"rule", "reason"}
+        await propose(client, rule, answer={"action": "accept", "data": {"allow": "saved"}})
+        assert (await client.call_tool("run_code", READ)).is_error
+        assert (await propose(client, "nonsense")).is_error
+
+        plot = await client.call_tool("run_code", {"code": "import pylab; pylab.plot([1]);"})
+        assert base64.b64decode(plot.content[1].data).startswith(b"\x89PNG")
+
+        answer = (await propose(client, f"expose-ro={project.outside}")).structured_content
+        assert answer["status"] == "pending"
+        subprocess.run([sys.executable, *COMMAND, *answer["message"].split()[-2:]], check=True)
+
+    converse(project, talk)

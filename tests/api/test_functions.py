@@ -1,0 +1,145 @@
+import asyncio
+import json
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from pysb_kernel import SandboxError, guarded_eval, sandbox
+from pysb_kernel.api import functions
+from tests.support.kernels import kernel_in, make_project
+
+PROFILES = """
+profiles:
+  counted: {eval-max-iterations: 1000}
+  no-json: {python-import: [math]}
+"""
+SCALE = 10
+
+
+@pytest.fixture(scope="module", autouse=True)
+def project(tmp_path_factory):
+    project = make_project(tmp_path_factory.mktemp("functions"), PROFILES)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(project.folder)
+        patch.setenv("PYSB_CONFIG", str(project.config))
+        yield project
+    functions._session.cache_clear()
+
+
+def scaled(x: float, by: int = SCALE) -> float:
+    return math.floor(x) * by
+
+
+@sandbox(profile="untrusted")
+def factorial(n):
+    return 1 if n < 2 else n * factorial(n - 1)
+
+
+@pytest.mark.parametrize("profile", ["untrusted", "counted"])
+def test_a_function_takes_its_helpers_globals_and_closure_along(profile):
+    offset = 1
+
+    @sandbox(profile=profile)
+    def work(x: float, *, twice: bool = False) -> tuple:
+        """Works."""
+        return (scaled(x) + offset + factorial(3)) * (1 + twice), os.getpid()
+
+    answer, pid = work(2.5, twice=True)
+    assert (answer, work.__doc__) == (54, "Works.")
+    assert pid != os.getpid()
+
+
+def test_async_functions_and_arrays():
+    @sandbox
+    async def double(array):
+        await asyncio.sleep(0)
+        return array * 2
+
+    assert asyncio.run(double(np.arange(3))).tolist() == [0, 2, 4]
+
+
+def test_the_function_is_confined_and_its_error_keeps_its_kind(project):
+    @sandbox
+    def read(path):
+        with open(path) as file:
+            return file.read()
+
+    with pytest.raises(PermissionError) as raised:
+        read(str(project.outside / "notes.txt"))
+    assert raised.value.denials[0].rule == f"expose-ro={project.outside}/notes.txt"
+
+
+def test_language_rules_govern_the_function():
+    def count(n):
+        return sum(1 for _ in range(n))
+
+    def parse(text):
+        return json.loads(text)
+
+    assert sandbox(profile="counted")(count)(10) == 10
+    with pytest.raises(SandboxError, match="eval-max-iterations"):
+        sandbox(profile="counted")(count)(10_000)
+    with pytest.raises(ImportError, match="python-import"):
+        sandbox(profile="no-json")(parse)("1")
+    with pytest.raises(TypeError, match="need the source"):
+        sandbox(profile="counted")(lambda: 1)()
+
+
+def test_a_crash_costs_one_call_and_printing_cannot_drive_the_terminal(capsys):
+    @sandbox
+    def risky(crash):
+        print("\x1b]0;title\x07text")
+        return os._exit(1) if crash else "fine"
+
+    with pytest.raises(SandboxError, match="exited"):
+        risky(True)
+    assert risky(False) == "fine"
+    assert capsys.readouterr().out == "]0;titletext\n" * 2
+
+
+def test_threads_may_call_at_once():
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(factorial, range(8))) == [math.factorial(n) for n in range(8)]
+
+
+def test_wrong_uses_are_refused_at_once():
+    def generate():
+        yield
+
+    for wrong in ("untrusted", generate):
+        with pytest.raises(TypeError, match="@sandbox"):
+            sandbox(wrong)
+
+
+def test_guarded_eval_computes_and_keeps_nothing():
+    assert guarded_eval("a + 1", profile="calculator", names={"a": 41}) == 42
+    with pytest.raises(NameError):
+        guarded_eval("a")
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        ("1 / 0", ZeroDivisionError),
+        ("().__class__", SyntaxError),
+        ("!echo hi", SyntaxError),
+        ("9 ** 9 ** 9", SandboxError),
+        ("%%sandbox notebook\nopen", PermissionError),
+    ],
+)
+def test_guarded_eval_refuses(source, kind):
+    with pytest.raises(kind):
+        guarded_eval(source)
+
+
+def test_a_function_defined_in_a_cell_can_be_sandboxed(project):
+    with kernel_in(project.folder, project.config, name="python3") as kernel:
+        kernel.run(
+            "from pysb_kernel import sandbox\nimport math\ndef root(x): return math.isqrt(x)"
+        )
+        for profile in ("untrusted", "counted"):
+            cell = f"@sandbox(profile={profile!r})\ndef f(x):\n    return root(x) + 1\nf(16)"
+            assert kernel.run(cell).result == "5"

@@ -1,0 +1,50 @@
+"""The manual's Python examples run, its profiles are valid, and its links lead somewhere."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pysb_kernel
+from pysb_kernel.cli import COMMANDS, main
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def anchors(page):
+    text = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    titles = re.findall(r"^#+ (.*)", text, re.M)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/api.md", "docs/agents.md"])
+def test_the_python_examples_run(name, tmp_path):
+    programs = [block for block in blocks(ROOT / name, "python") if "pysb_kernel" in block]
+    assert programs
+    (tmp_path / "example.py").write_text("\n".join(programs))
+    (tmp_path / "work").mkdir()
+    subprocess.run([sys.executable, "../example.py"], cwd=tmp_path / "work", check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_whole_profile_files_are_valid_and_links_lead_somewhere(page, tmp_path):
+    for text in blocks(page, "yaml"):
+        if re.search(r"^version: 1", text, re.M):
+            (tmp_path / "sandbox.yaml").write_text(text)
+            assert main(["check", str(tmp_path / "sandbox.yaml")]) == 0, text
+    for file, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_every_command_and_public_name_is_listed():
+    page = (ROOT / "docs/api.md").read_text()
+    assert [name for name in [*COMMANDS, *pysb_kernel.__all__] if name not in page] == []
