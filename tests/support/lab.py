@@ -13,6 +13,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -232,8 +233,11 @@ def _environment(folder: Path) -> dict[str, str]:
 def _wait_for_url(process: subprocess.Popen[bytes], runtime: Path, log: Path) -> str:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        with suppress(FileNotFoundError, json.JSONDecodeError):  # It is not written yet.
-            return str(json.loads((runtime / f"jpserver-{process.pid}.json").read_text())["url"])
+        # The server writes its address, and only then starts to listen.
+        with suppress(FileNotFoundError, json.JSONDecodeError, ConnectionRefusedError):
+            server = json.loads((runtime / f"jpserver-{process.pid}.json").read_text())
+            socket.create_connection(("127.0.0.1", server["port"])).close()
+            return str(server["url"])
         time.sleep(0.1)
     raise AssertionError(f"The Jupyter server did not start:\n{log.read_text()}")
 
