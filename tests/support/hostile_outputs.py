@@ -1,12 +1,9 @@
 """Outputs that make an unfiltered page contact `@URL@`, a loopback listener on `@PORT@`."""
 
-import json
-
 _RTC = (
     "const c = new RTCPeerConnection({iceServers: [{urls: `stun:127.0.0.1:@PORT@`}]});"
     "c.createDataChannel(`x`); c.createOffer().then(o => c.setLocalDescription(o)); window.c = c;"
 )
-_RTC_PAGE = json.dumps(f"<script>{{{_RTC}}}</script>").replace("<", "\\x3c")
 _LINK = "`<li` + `nk rel=preconnect href=@URL@>`"
 _USE_LINK = "l.rel = 'preconnect'; l.href = '@URL@'; document.body.append(l)"
 _XHTML = "http://www.w3.org/1999/xhtml"
@@ -26,7 +23,7 @@ SCRIPTS = {
     "webrtc": _RTC,
     "webrtc by its old name": _RTC.replace("new RTC", "new webkitRTC"),
     "webrtc from a blank frame": _FRAME + _RTC.replace("new ", "new f.contentWindow."),
-    "webrtc in a new frame": f"{_FRAME} f.srcdoc = {_RTC_PAGE}",
+    "preconnect in a new frame": f"{_FRAME} f.srcdoc = {_LINK}",
     "preconnect": f"const l = document.createElement('LINK'); {_USE_LINK}",
     "preconnect with a prefix": (
         f"const l = document.createElementNS('{_XHTML}', 'x:link'); {_USE_LINK}"
