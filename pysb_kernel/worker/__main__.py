@@ -1,13 +1,17 @@
 """The worker's entry point. The provider has confined this process already."""
 
-import asyncio
 import gc
 import sys
+
+from pysb_kernel.worker import direct_imports
 
 
 def main() -> None:
     # Start-up makes almost no garbage, and frozen objects stay shared with forked copies.
     gc.disable()
+    direct_imports.install()
+    import asyncio
+
     from pysb_kernel.worker.server import Server
 
     sys.argv[:] = ["pysb-kernel"]

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -49,7 +49,13 @@ def cancelling(task: asyncio.Task[Any], expire: Callable[[], NoReturn]) -> Itera
     def on_interrupt(signum: int, frame: FrameType | None) -> None:
         stop(lambda: signal.default_int_handler(signum, frame), frame)
 
-    with _handled(on_interrupt, lambda _, frame: stop(expire, frame)):
+    def on_expiry(signum: int, frame: FrameType | None) -> None:
+        stop(expire, frame)
+        # This marks the budget as spent, so that the cell cannot swallow the cancellation.
+        with suppress(BaseException):
+            expire()
+
+    with _handled(on_interrupt, on_expiry):
         yield
 
 
