@@ -246,6 +246,13 @@ def test_a_hidden_file_is_missing_to_the_worker_and_bare_to_the_broker(guest: Gu
         guest.node("out/a")
 
 
+def test_while_learning_a_closed_file_is_seen_but_not_opened(guest: Guest) -> None:
+    guest.pid, guest.view.shows_all = WORKER, True
+    assert struct.unpack_from("<24xQ", guest.ask(Op.GETATTR, guest.node("out/a"))) == (5,)
+    with pytest.raises(PermissionError):
+        guest.read("out/a")
+
+
 def test_a_number_from_a_wider_profile_opens_nothing_but_an_open_file_stays_open(
     guest: Guest,
 ) -> None:
@@ -277,6 +284,12 @@ def test_an_acceptance_covers_one_path_for_one_cell(guest: Guest) -> None:
     guest.view.begin_cell()
     with pytest.raises(PermissionError):
         guest.read("out/a")
+
+
+def test_appending_goes_to_the_end_that_the_host_sees(guest: Guest) -> None:
+    handle = guest.open("rw/a", os.O_WRONLY | os.O_APPEND)
+    guest.ask(Op.WRITE, 0, struct.pack("<QQI12xI4x", handle, 1, 1, os.O_APPEND) + b"!")
+    assert (guest.root / "rw/a").read_text() == "rw/a!"
 
 
 def test_no_file_becomes_set_user_id(guest: Guest) -> None:

@@ -102,9 +102,11 @@ def test_each_restore_has_its_own_randomness_and_the_right_time(session, project
 
 def test_a_grant_comes_and_goes_with_the_cell_and_variables_stay(session, project):
     notes = project.outside / "notes.txt"
-    look = (
-        f"import ctypes, os; ctypes.CDLL(None).open({bytes(notes)}, 0) > 0, os.access('{notes}', 0)"
-    )
+    look = f"""
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        libc.close(libc.open({bytes(notes)}, 0)) == 0, os.path.exists("{notes}")
+        """
     for profile, is_open in (("workspace", False), ("wide", True), ("workspace", False)):
         result = run(session, look, profile=profile)
         assert result.value == (is_open, is_open)

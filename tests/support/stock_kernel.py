@@ -45,6 +45,7 @@ def output_of_pytest(arguments: Sequence[str]) -> Iterator[bytes]:
     argv = [sys.executable, "-B", "-c", _PROGRAM, str(REPOSITORY), *arguments]
     floor = plan_floor()
     floor = floor._replace(readable=(*floor.readable, str(REPOSITORY), "/etc"))
+    floor = floor._replace(listable=(*floor.listable, "/"))
     with tempfile.TemporaryDirectory() as folder, Path(folder, "initramfs").open("wb", 0) as file:
         write_initramfs(file, hardware.kernel, Command(argv, environ, NOBODY, NOBODY))
         view = View(Places(floor, "/", folder), Protected(), Profile("tests"), lambda _: None)

@@ -9,6 +9,7 @@ import ctypes
 import fcntl
 import json
 import os
+import resource
 import struct
 import sys
 import time
@@ -28,6 +29,7 @@ _RNDADDENTROPY, _RNDRESEEDCRNG = 0x40085203, 0x5207
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _CLOCK_SLACK_NS = 50_000_000
 _PAGE = 4096
+_OPEN_FILES = 16_384
 
 
 def _call(name: str, *arguments: object) -> int:
@@ -152,11 +154,13 @@ def _raise_loopback() -> None:
     os.close(control)
 
 
-def _become(argv: list[str], environ: dict[str, str], uid: int, gid: int) -> None:
+def _become(argv: list[str], environ: dict[str, str], uid: int, gid: int, umask: int) -> None:
     os.dup2(_open_port(AGENT_PORT), AGENT_FD)
     os.set_inheritable(AGENT_FD, True)
     os.chroot(_ROOT)
     os.chdir("/")
+    os.umask(umask)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, _OPEN_FILES))
     os.setgid(gid)
     os.setuid(uid)
     os.execve(argv[0], argv, environ)
@@ -177,7 +181,7 @@ def main() -> None:
     _raise_loopback()
     command = os.fork()
     if command == 0:
-        _become(settings["argv"], settings["environ"], settings["uid"], settings["gid"])
+        _become(**settings["command"])
     while os.wait()[0] != command:
         pass
     os._exit(0)  # The kernel panics, and QEMU exits.

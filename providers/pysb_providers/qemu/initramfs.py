@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 from pysb_providers.qemu.parts import Kernel
 
 _HERE = Path(__file__).parent
-_PYTHON_FLAGS = ("-S", "-P", "-B", "-Xutf8")
+_PYTHON_FLAGS = ("-S", "-P", "-B", "-Xutf8", "-Wignore")
 _CONSOLE_DEVICE = (5, 1)
 
 
@@ -23,6 +23,7 @@ class Command(NamedTuple):
     environ: Mapping[str, str]
     uid: int
     gid: int
+    umask: int = 0o022
 
 
 class _Entry(NamedTuple):
@@ -49,7 +50,7 @@ def init_arguments() -> str:
 
 def _entries(kernel: Kernel, command: Command) -> Iterator[_Entry]:
     modules = {f"/modules/{name}": image for name, image in kernel.modules()}
-    settings = {"modules": list(modules), **command._asdict()}
+    settings = {"modules": list(modules), "command": command._asdict()}
     files = {
         **modules,
         **{path: Path(source).read_bytes() for path, source in _python_files().items()},

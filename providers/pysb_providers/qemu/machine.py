@@ -20,7 +20,13 @@ from pysb_providers.qemu.jail import jailed
 _PORTS = (guest_init.FILES_PORT, guest_init.AGENT_PORT, guest_init.CLOCK_PORT)
 # numpy's wheels need SSE 4.2. Newer models only add instructions that are slow to emulate.
 _EMULATED_CPU = "Nehalem"
-_KERNEL_WORDS = ("console=ttyS0", "quiet", "panic=-1", "sysctl.kernel.yama.ptrace_scope=1")
+_KERNEL_WORDS = (
+    "console=ttyS0",
+    "quiet",
+    "panic=-1",
+    "hostname=localhost",
+    "sysctl.kernel.yama.ptrace_scope=1",
+)
 # The emulated timer keeps true time, whereas the cycle counter is calibrated badly on a busy
 # host. An emulated processor does not speculate, so there is nothing to mitigate.
 _EMULATED_KERNEL_WORDS = ("clocksource=hpet", "tsc=unstable", "no_timer_check", "mitigations=off")
@@ -56,6 +62,11 @@ class Machine:
                 env={},
                 preexec_fn=jailed(hardware.qemu, readable, kvm=hardware.kvm),
             )
+        except subprocess.SubprocessError:
+            raise ProviderError(
+                "Provider qemu cannot confine QEMU, and never runs it unconfined. In a container, "
+                "its seccomp profile must allow the calls seccomp, capset and landlock_*."
+            ) from None
         finally:
             for descriptor in (log, *given.values()):
                 os.close(descriptor)

@@ -48,7 +48,7 @@ class VmConfinement:
         self.pid = 0
         self.home = self.tmp = Path(names.GUEST_SCRATCH)
         self._client: BrokerClient | None = None
-        self._killed = False
+        self._killed = self._shows_all = False
         self._cell = 0
         self._stream_numbers = count(names.FIRST_HOST_STREAM, 2)
         self._streams: WeakKeyDictionary[socket.socket, int] = WeakKeyDictionary()
@@ -118,7 +118,10 @@ class VmConfinement:
         await self._ask("set_profile", profile=profile.to_json(), revoke=revoke, protected=hidden)
 
     async def update_view(self, *, whole: bool = False) -> bool:
-        return False  # The guest asks the host about each name.
+        if whole != self._shows_all:
+            self._shows_all = whole
+            await self._ask("show_all", whole=whole)
+        return False  # The guest asks the host about each name, so its view is never behind.
 
     async def open_channel(self) -> socket.socket:
         ours, theirs = socket.socketpair()

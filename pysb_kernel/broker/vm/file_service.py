@@ -19,8 +19,9 @@ from pysb_kernel.broker.vm.view import View
 from pysb_providers.qemu.guest_init import MAX_TRANSFER
 
 _OPENAT2, _RESOLVE_NO_SYMLINKS = 437, 4
-_OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_TRUNC
+_OPEN_FLAGS = os.O_ACCMODE | os.O_TRUNC
 _FILE_MODES, _FOLDER_MODES = 0o1777, 0o3777  # no program is made to run as its owner
+_NAME_BYTES = 4096  # what even an empty file counts towards max-disk
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -130,12 +131,14 @@ class FileService:
         return os.pread(self._nodes.handle(number).descriptor, min(size, MAX_TRANSFER), offset)
 
     def _write(self, request: Request) -> bytes:
-        number, offset, size = request.fields("QqI20x")
+        number, offset, size, flags = request.fields("QqI12xI4x")
         descriptor = self._nodes.handle(number).descriptor
         self._view.require_room()
-        before = os.fstat(descriptor).st_blocks
+        before = os.fstat(descriptor)
+        # Not a flag of the descriptor's, through which the pages of a map are written too.
+        offset = before.st_size if flags & os.O_APPEND else offset
         count = os.pwrite(descriptor, request.body[40 : 40 + size], offset)
-        self._view.count_growth(512 * (os.fstat(descriptor).st_blocks - before))
+        self._view.count_growth(512 * (os.fstat(descriptor).st_blocks - before.st_blocks))
         return fuse.written(count)
 
     def _fsync(self, request: Request) -> bytes:
@@ -254,7 +257,7 @@ class FileService:
             remove(name, dir_fd=folder)
         node = self._nodes.at(path)
         if status.st_nlink == 1 and not (node and node.handles):
-            self._view.count_growth(-512 * status.st_blocks)
+            self._view.count_growth(-512 * status.st_blocks - _NAME_BYTES)
         self._nodes.unlink(path)
         self._view.note_removed(path)
         return b""
@@ -342,6 +345,7 @@ class FileService:
         with self._pinned_parent(path) as place:
             yield place
         self._view.note_created(path)
+        self._view.count_growth(_NAME_BYTES)
 
 
 def _by_name(descriptor: int) -> str:

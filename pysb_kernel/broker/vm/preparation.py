@@ -129,7 +129,7 @@ async def _make(recipe: Recipe, slot: snapshot.Slot, say: Say) -> snapshot.Snaps
     view = View(Places(recipe.floor, "/", scratch.home), Protected(), Profile("start"), _ignore)
     nodes = _RecordingNodes(view)
     try:
-        for part in (hardware.qemu, hardware.kernel.image.resolve()):
+        for part in (hardware.qemu, hardware.kernel.image.resolve(), *_own_sources()):
             nodes.inputs[str(part)] = snapshot.fingerprint(part.lstat())
         guest, listening = _boot(hardware, Path(scratch.tmp, "initramfs"), view, nodes, say)
         try:
@@ -193,6 +193,12 @@ def _notes(nodes: Nodes, view: View) -> object:
     return {"nodes": known, "next": nodes.next_number(), "broker": view.broker_pid}
 
 
+def _own_sources() -> list[Path]:
+    """The guest reads few of them, but they decide how it is built and what it was told."""
+    packages = (Path(__file__).parent, Path(snapshot.__file__).parent)
+    return [source for package in packages for source in package.glob("*.py")]
+
+
 def _agent_command() -> Command:
     environ = {
         name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONPATH") if name in os.environ
@@ -203,7 +209,8 @@ def _agent_command() -> Command:
     else:
         environ["PYTHONNOUSERSITE"] = "1"
     argv = [sys.executable, "-P", "-B", "-Xutf8", "-m", "pysb_kernel.broker.vm.agent"]
-    return Command(argv, environ, os.getuid(), os.getgid())
+    os.umask(umask := os.umask(0))
+    return Command(argv, environ, os.getuid(), os.getgid(), umask)
 
 
 def _ignore(_: object) -> None:

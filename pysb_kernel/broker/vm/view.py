@@ -56,6 +56,8 @@ class View:
         )
         self._created: set[str] = set()
         self._grown = 0
+        #: For learning: a file that a rule could open is seen, though it stays closed.
+        self.shows_all = False
         #: None while a broker is starting: the next process to give the sign is taken for it.
         self.broker_pid: int | None = None
         self.set_profile(profile)
@@ -178,7 +180,9 @@ class View:
             self.note_created(destination)
 
     def _shows_itself(self, path: str) -> bool:
-        if path in self._ways or self.judge("read", path) is None:
+        if path in self._ways or (refused := self.judge("read", path)) is None:
+            return True
+        if self.shows_all and refused.rule:
             return True
         return self.judge("list", os.path.dirname(path)) is None
 

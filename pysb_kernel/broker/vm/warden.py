@@ -117,20 +117,16 @@ class Warden:
             for hardware in choose_hardware(settings["options"], os.environ)
         ]
         recipe, snapshot = await preparation.obtain(recipes, folder, self._say)
-        with snapshot.state:
-            machine = Machine(recipe.hardware, snapshot.state, resume=True)
         profile, protected = Profile.from_json(settings["profile"]), _protected(settings)
         assert protected is not None
         self._view = View(self._places, protected, profile, self._questions.show_own)
         try:
-            service = preparation.restore_files(snapshot.notes, self._view)
-        except BaseException:
-            machine.close()
-            raise
-        self._guest = Guest(machine, service, self._hear)
-        try:
+            with snapshot.state:
+                service = preparation.restore_files(snapshot.notes, self._view)
+                machine = Machine(recipe.hardware, snapshot.state, resume=True)
+            self._guest = Guest(machine, service, self._hear)
             await self._guest.refresh(START_SECONDS)
-        except GuestEnded as error:
+        except (GuestEnded, OSError) as error:
             recipe.slot(folder).discard()
             raise _BadSnapshot(f"Provider qemu could not restore its machine: {error}") from None
 
@@ -148,6 +144,10 @@ class Warden:
                 self._view.set_profile(
                     Profile.from_json(arguments["profile"]), _protected(arguments)
                 )
+            case "show_all":
+                self._view.shows_all = arguments["whole"]
+                self._reply(request["number"], {"value": None})
+                return
             case "begin_cell":
                 self._view.begin_cell()
                 self._guest.correct_clock()
