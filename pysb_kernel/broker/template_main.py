@@ -23,6 +23,10 @@ _BROKER_MODULES = (
     "pysb_kernel.broker.server",
     "pysb_kernel.policy.files",
     "pysb_providers.landlock",
+    "pysb_providers.bwrap",
+    "pysb_providers.unshare",
+    "pysb_providers.namespaces.joining",
+    "pysb_providers.namespaces.launcher",
 )
 
 
