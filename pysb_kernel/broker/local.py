@@ -111,8 +111,6 @@ class LocalConfinement:
         self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
     ) -> None:
         self._exposed = profile.files.exposed
-        if self._viewed is not None:
-            self._viewed = (self._viewed[0], _identities(self._exposed))
         await self._ask(
             "set_profile",
             profile=describe(profile),
@@ -123,9 +121,10 @@ class LocalConfinement:
     async def update_view(self, *, whole: bool = False) -> bool:
         if self.provider not in self._hiding:
             return False
-        before, self._viewed = self._viewed, (whole, _identities(self._exposed))
-        if changed := before != self._viewed:
+        wanted = (whole, _identities(self._exposed))
+        if changed := wanted != self._viewed:
             await self._ask("update_view", whole=whole)
+            self._viewed = wanted
         return changed
 
     async def open_channel(self) -> socket.socket:

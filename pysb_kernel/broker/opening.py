@@ -101,7 +101,7 @@ class Opening:
         with self._paths.find(call, path, follow=follow) as place:
             # The kernel would follow another spelling through paths that the worker cannot see.
             is_astray = self._access.sight.hides and place.path != path
-            if is_astray and self._access.sight.is_new(path):
+            if is_astray and self._access.sight.may_lack_links(path, place.path):
                 self._show_spelling(path, place)
             if place.fd is None:
                 self._create(call, place, flags, mode)

@@ -43,7 +43,9 @@ class Sight:
         if self.hides:
             aliases = [path for path in set(named) - granted if os.path.realpath(path) in granted]
             self._granted |= links_on_the_way(aliases)
-        self.update(self._whole)
+        # The new rules are in force whatever happens here. `update` reports a failure.
+        with suppress(ProviderError, OSError):
+            self.update(self._whole)
 
     def update(self, whole: bool) -> None:
         """Forget what was shown in passing. With `whole`, hide nothing."""
@@ -62,8 +64,8 @@ class Sight:
         if self.hides and (path in self._granted or path in self._passing):
             self._follow_host()
 
-    def is_new(self, path: str) -> bool:
-        return path not in self._spellings
+    def may_lack_links(self, path: str, real_path: str) -> bool:
+        return path not in self._spellings and os.path.normpath(path) != real_path
 
     def show_links_in(self, path: str) -> None:
         """An allowed file was named by this path, so the symlinks in it must be there too."""
@@ -94,7 +96,7 @@ class Sight:
         self._provider.reveal(self._worker, [*paths, *self._granted, *self._passing])
 
     def _follow_host(self) -> None:
-        with suppress(ProviderError):  # The call has been allowed, and works without it.
+        with suppress(ProviderError, OSError):  # An allowed call works without it.
             self._reveal()
 
     def _look_again(self) -> None:

@@ -30,9 +30,9 @@ from pysb_providers.linux import libc, seccomp
 from pysb_providers.linux.numbers import native
 refuse = seccomp.fail(errno.EPERM)
 rules = dict.fromkeys(native().numbers, [seccomp.ALLOW])
-rules |= dict.fromkeys('''unshare setns mount umount2 pivot_root open_tree move_mount fsopen fsconfig
-fsmount fspick mount_setattr pidfd_getfd kcmp bpf keyctl perf_event_open io_uring_setup userfaultfd
-get_mempolicy set_mempolicy mbind move_pages'''.split(), [refuse])
+rules |= dict.fromkeys('''unshare setns mount umount2 pivot_root open_tree move_mount fsopen
+fsconfig fsmount fspick mount_setattr pidfd_getfd kcmp bpf keyctl perf_event_open io_uring_setup
+userfaultfd get_mempolicy set_mempolicy mbind move_pages'''.split(), [refuse])
 rules["clone"] = [seccomp.When(0, 0, seccomp.ALLOW, mask=0x7E020000), refuse]
 rules["clone3"] = [seccomp.fail(errno.ENOSYS)]
 libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)

@@ -57,8 +57,8 @@ class View:
             found = {path: shape_of(f".{path}", self._root) for path in wanted}
             self._shown = {path: shape for path, shape in found.items() if shape}
         if wanted != self._shown:
-            self._shown = wanted
             self._change_in_child(wanted)
+            self._shown = wanted
 
     @cached_property
     def _fixed(self) -> dict[str, Shape]:
