@@ -183,11 +183,22 @@ def test_a_held_call_goes_on_from_where_it_stood_or_fails(desk, profiles):
         expect(notebook.run(2)).to_contain_text("text of b")
 
 
-def test_a_held_call_whose_card_is_lost_in_a_flood_can_still_be_answered(desk, profiles):
-    flood = "shown = display('', display_id=True)\nfor n in range(8000): shown.update(n)"
-    with desk.open(f"%%sandbox asking\n{flood}\nprint(open('../data/a.txt').read())") as notebook:
+@pytest.mark.slow
+def test_a_held_call_whose_card_is_lost_in_a_flood_can_still_be_answered(lab, tmp_path):
+    limit = {"ZMQChannelsWebsocketConnection": {"iopub_msg_rate_limit": 1, "rate_limit_window": 30}}
+    (tmp_path / "jupyter-config").mkdir()
+    (tmp_path / "jupyter-config/jupyter_server_config.json").write_text(json.dumps(limit))
+    (tmp_path / "profiles.yaml").write_text(USER_PROFILES)
+    (tmp_path / "a.txt").write_text("text of a")
+    cell = "%%sandbox asking\nfor n in range(60): display(n)\nprint(open('../a.txt').read())"
+    with (
+        jupyter_server(tmp_path, {"PYSB_CONFIG": str(tmp_path / "profiles.yaml")}) as server,
+        server.notebook(lab[1], "n.ipynb", [cell]) as notebook,
+    ):
         waiting = section(notebook, "Waiting for you")
+        expect(notebook.cell(0).locator(".pysb-badge")).to_be_visible()
         notebook.start(0)
+        expect(notebook.output(0)).to_contain_text("IOPub message rate exceeded")
         click(waiting, "Allow once")
         expect(notebook.output(0)).to_contain_text("text of a")
 
