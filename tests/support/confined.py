@@ -56,6 +56,8 @@ def fork_worker():
 def serve(channel):
     for line in open(channel, closefd=False):
         try:
+            if os.stat(".").st_nlink and not os.path.samefile(".", os.getcwd()):
+                os.chdir(os.getcwd())  # as the real worker does, where a provider hides
             *body, last = ast.parse(json.loads(line)).body
             body += [] if isinstance(last, ast.Expr) else [last]
             exec(compile(ast.Module(body, []), "<test>", "exec"), globals())

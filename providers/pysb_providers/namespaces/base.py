@@ -52,7 +52,7 @@ class NamespaceProvider(Provider):
     def explain(self, failure: str) -> str:
         from pysb_providers.namespaces.cures import cure_for
 
-        return f"{failure.rstrip('.')}. {cure_for(self.name, failure)}"
+        return f"{failure.rstrip('.')}. {cure_for(self.name, failure)}".rstrip()
 
     def reveal(self, worker_pid: int, paths: Iterable[str]) -> None:
         self._view.show(worker_pid, paths)

@@ -23,6 +23,8 @@ _GENERAL = "Allow user namespaces and, in a container, leave /proc unmasked"
 
 
 def cure_for(launcher: str, failure: str) -> str:
+    if failure.startswith("[Errno 2]"):
+        return ""  # The namespaces were made, and a file is missing.
     return f'{_cure(launcher, failure)}; or use the provider "landlock", which needs no namespace.'
 
 

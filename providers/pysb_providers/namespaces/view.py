@@ -71,8 +71,8 @@ class View:
 
     @cached_property
     def _lasting(self) -> set[str]:
-        listable = filter(os.path.isdir, self._floor.listable)
-        return {"/tmp", *listable, *_with_parents(self._folder)}
+        folders = ("/tmp", *self._floor.listable, *_with_parents(self._folder))
+        return set(filter(os.path.isdir, folders))
 
     def _wanted(self, paths: Iterable[str]) -> dict[str, Shape]:
         granted = set(paths)
