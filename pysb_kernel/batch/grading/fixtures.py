@@ -77,7 +77,9 @@ def _value(sandbox: Sandbox, cell: Cell) -> Any:
     """Only an exception that the submission raised can satisfy `pytest.raises`."""
     result = sandbox.perform(cell)
     spent = [denial.message for denial in result.denials if denial.kind == "budget"]
-    if result.error and (spent or "Exception" not in result.error.bases):
+    name = cell.call.name if cell.call else cell.source
+    is_missing = str(result.error) == f"NameError: name {name!r} is not defined"
+    if result.error and (spent or is_missing or "Exception" not in result.error.bases):
         pytest.fail(str(result.error), pytrace=False)
     if spent or result.value_problem:
         pytest.fail(spent[0] if spent else f"The result is not data: {result.value_problem}")
