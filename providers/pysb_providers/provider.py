@@ -19,7 +19,7 @@ BUILT_IN = {
     "landlock": "pysb_providers.landlock:LandlockProvider",
 }
 #: What "auto" tries, strongest first. firejail is set-id, and works only where unshare does.
-AUTOMATIC = ("landlock",)
+AUTOMATIC = ("bwrap", "unshare", "landlock")
 
 #: The worker's descriptors 0 to 4 are in place before a provider starts. This one leads to the
 #: broker, and is closed before the worker runs.

@@ -42,6 +42,7 @@ class Processes:
         mask = struct.pack("Q", 1 << (_signal.SIGCHLD - 1))
         self._child_ended = syscall("signalfd4", -1, mask, len(mask), os.O_NONBLOCK | os.O_CLOEXEC)
         loop.add_reader(self._child_ended, self._reap)
+        loop.call_later(0, self._reap)  # A provider's helper may have ended already.
 
     def everyone(self) -> dict[int, Stat]:
         return {pid: s for pid, s in self._tree.scan().items() if pid not in self._launchers}

@@ -80,6 +80,8 @@ class Worker:
         if hasattr(self.confinement, "on_progress"):
             self.confinement.on_progress = lambda step: self.on_progress(step)
         await self.confinement.attach(self._on_refusal, self._on_breach, self._on_exit)
+        if self.launch.provider == "auto" and not self.launch.private:
+            self._services.notify({"event": "changed"})  # Only now is the provider known.
         self.process.pid = self.confinement.pid
         self.process.link.resume()
         await self.process.next_reply()

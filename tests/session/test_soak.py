@@ -114,7 +114,8 @@ def test_interrupts_at_random_moments_lose_nothing(kernel, count):
 def test_killing_any_process_below_the_host_leaves_a_working_kernel(kernel, count):
     chooser = random.Random(2)
     for _ in range(count):
-        assert kernel.run("import os; os.system('setsid sleep 600 &')").ok
+        # A launcher's death may take a moment to reach the worker.
+        wait_until(lambda: kernel.run("import os; os.system('setsid sleep 600 &')").ok)
         running = kernel.start(chooser.choice(CELLS) + "\nimport time; time.sleep(0.2)")
         time.sleep(chooser.random() * 0.05)
         family = alive(kernel.process.children(recursive=True))

@@ -1,0 +1,135 @@
+"""What only the namespace providers do: hide, and follow the profile with mounts."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from pysb_providers.errors import ProviderError
+from pysb_providers.links import links_on_the_way
+from pysb_providers.provider import find_provider
+from tests.support.conformance import allowed, open_session, refused
+from tests.support.kernels import make_project
+
+PROFILES = """
+default: notebook
+profiles:
+  beside: {extends: notebook, expose-ro: [../outside]}
+  above: {extends: notebook, expose-ro: [../..]}
+  all: {extends: notebook, expose-ro: [/]}
+  asking: {extends: notebook, on-denial: ask}
+  later: {extends: notebook, expose-ro: [../later]}
+  apart: {state: private}
+"""
+SEES = "native('access', {!r}, 0) == 'ok'"
+NOTES = SEES.format("../outside/notes.txt")
+
+
+@pytest.fixture(scope="module", params=["bwrap", "unshare", "firejail"])
+def provider(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, provider):
+    (root := tmp_path_factory.mktemp("hidden") / "project").mkdir()
+    return make_project(root, PROFILES)
+
+
+@pytest.fixture(scope="module")
+def session(project, provider):
+    with open_session(project, provider, ask=lambda denial: "once") as session:
+        yield session
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        "os.stat('../outside/notes.txt')",
+        "os.stat('../outside', dir_fd=os.open('.', os.O_RDONLY))",
+        "os.stat('../..{outside}', dir_fd=os.open('/usr/share', os.O_RDONLY))",
+        "os.stat('..{outside}', dir_fd=os.open('/proc', os.O_RDONLY))",
+        "os.stat('/proc/self/root{outside}')",
+        "os.stat('/proc/1/root{outside}')",
+        "os.open('{outside}', os.O_PATH)",
+        "os.chdir('{outside}')",
+        "os.stat('/etc/shadow')",
+    ],
+)
+def test_no_way_of_looking_finds_what_is_not_granted(session, project, look):
+    result = session.run(look.format(outside=project.outside))
+    assert result.error.ename in ("FileNotFoundError", "PermissionError")
+
+
+@pytest.mark.parametrize("wider", ["beside", "above"])
+def test_a_path_is_visible_only_while_it_is_granted(session, wider):
+    for _ in range(2):
+        assert allowed(session, NOTES, profile=wider)
+        assert not allowed(session, NOTES)
+
+
+def test_what_was_allowed_once_is_visible_for_that_cell(session):
+    assert session.run(f"open('../outside/notes.txt').close(); {NOTES}", profile="asking").value
+    assert not allowed(session, NOTES, profile="asking")
+
+
+def test_a_running_cell_sees_a_granted_folder_appear(session, project):
+    code = "print(flush=True)\nwhile not os.path.isdir('../later'): time.sleep(0.01)"
+    made = project.folder.parent / "later"
+    allowed(session, code, profile="later", on_output=lambda _: made.mkdir(exist_ok=True))
+
+
+def test_a_folder_granted_after_the_start_replaces_the_empty_one(session, project):
+    (project.folder / "here.txt").touch()
+    look = "import os; os.path.exists('here.txt')"
+    assert not allowed(session, look, profile="apart")
+    (denial,) = session.run("os.listdir()", profile="apart").denials
+    session.accept(denial.id)
+    assert allowed(session, look, profile="apart")
+
+
+def test_code_that_looks_before_it_opens_can_be_learned(project, provider):
+    with open_session(project, provider) as session:
+
+        async def learn(inner):
+            inner.engine.approvals.start_learning()
+
+        session.within(learn)
+        code = "os.path.exists(p := '../outside/notes.txt') and open(p).read()"
+        assert refused(session, code)[0] == "private notes"
+
+
+def test_granting_the_root_shows_all_but_other_processes(project, provider):
+    with open_session(project, provider) as session:
+        code = f"{NOTES}, sorted(os.listdir('/')), len([p for p in os.listdir('/proc') if p < ':'])"
+        seen, names, processes = allowed(session, code, profile="all")
+        assert seen and names == sorted(os.listdir("/")) and processes <= 4
+
+
+def test_no_mount_and_no_file_appears_on_the_host(session, project):
+    before = sorted(project.folder.parent.rglob("*"))
+    for name in ("beside", "above", "later", "notebook"):
+        allowed(session, "None", profile=name)
+    assert sorted(project.folder.parent.rglob("*")) == before
+    assert str(project.folder.parent) not in Path("/proc/self/mountinfo").read_text()
+
+
+def test_auto_gives_the_strongest_and_says_so(project):
+    open_session(project, "auto=bwrap").close()
+
+
+def test_a_launcher_outside_the_systems_folders_is_not_run(tmp_path, monkeypatch):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ProviderError, match="Install the package bubblewrap"):
+        find_provider("bwrap")
+
+
+def test_every_link_on_the_way_is_found_and_a_loop_ends(tmp_path):
+    (tmp_path / "real/inner").mkdir(parents=True)
+    links = {"a": "b/inner", "b": str(tmp_path / "real"), "real/c": "../missing", "loop": "loop"}
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    found = links_on_the_way([f"{tmp_path}/a/../c/x", f"{tmp_path}/loop"])
+    assert found == {str(tmp_path / name) for name in links}
