@@ -58,6 +58,9 @@ class Names:
         self._localhost_until = 0.0
         self._own = (hosts.LOCALHOST, socket.gethostname().lower())
 
+    def forget_localhost_lookup(self) -> None:
+        self._localhost_until = 0.0
+
     def is_own(self, name: str) -> bool:
         return name in self._own
 

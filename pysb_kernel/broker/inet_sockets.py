@@ -36,6 +36,7 @@ class Sockets:
         signal.signal(signal.SIGALRM, lambda *_: None)  # See `at_once`.
 
     def profile_changed(self) -> None:
+        self._context.names.forget_localhost_lookup()
         for copy in self._copies:
             copy.follow_profile()
 
