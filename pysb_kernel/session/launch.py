@@ -49,10 +49,18 @@ def start_worker(
         profile=profile,
         protected=authority.protected,
         private=private,
-        options=authority.provider_options,
+        options={**authority.provider_options, **_qemu_options(environ)},
         template=template,
     )
     return Launched(start(launch), launch)
+
+
+def _qemu_options(environ: Mapping[str, str]) -> dict[str, str]:
+    return {
+        f"qemu.{name.removeprefix('PYSB_QEMU_').lower()}": value
+        for name, value in environ.items()
+        if name.startswith("PYSB_QEMU_")
+    }
 
 
 def start_first_worker(authority: Authority, environ: Mapping[str, str]) -> Launched | None:
