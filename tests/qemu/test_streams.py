@@ -115,6 +115,21 @@ def test_what_was_printed_arrives_before_the_reply_that_followed_it() -> None:
     asyncio.run(run())
 
 
+def test_a_held_channel_is_delivered_only_after_its_release() -> None:
+    async def run() -> None:
+        async with linked() as link:
+            (near, far), (host, worker) = link.join(1), link.join(2, after=(1,))
+            link.far.hold()
+            await write_and_end(host, b"next cell")
+            reading = asyncio.create_task(read_to_end(worker))
+            await asyncio.gather(write_and_end(near, bytes(4 * WINDOW)), read_to_end(far))
+            assert not reading.done()
+            link.far.release()
+            assert await reading == b"next cell"
+
+    asyncio.run(run())
+
+
 def frame(message: frames.Message, *buffers: bytes) -> bytes:
     return b"".join(frames.encode(message, buffers))
 

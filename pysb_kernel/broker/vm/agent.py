@@ -8,12 +8,13 @@ import gc
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pysb_kernel.broker.client import readable
-from pysb_kernel.broker.confinement import Confinement, Launch
+from pysb_kernel.broker.confinement import Launch
 from pysb_kernel.broker.folders import lasting_cache
 from pysb_kernel.broker.local import LocalConfinement
 from pysb_kernel.broker.vm import names
@@ -31,8 +32,14 @@ _PASSED_ON = ("park", "unpark", "discard", "kill_running", "kill_started")
 _USAGE_SECONDS = 0.5
 
 
+class _Confinement(LocalConfinement):
+    async def deliver_signal(self, signum: int, pid: int | None) -> None:
+        """Like `send_signal`, but returns when the broker has sent it."""
+        await self._ask("signal", signum=signum, pid=pid)
+
+
 class Agent:
-    _confinement: Confinement
+    _confinement: _Confinement
     _packets: Packets
 
     def __init__(self) -> None:
@@ -49,7 +56,7 @@ class Agent:
         self._orders: dict[str, Callable[..., None]] = {
             "begin_cell": self._begin_cell,
             "decide": self._decide,
-            "signal": lambda signum, pid: self._confinement.send_signal(signum, pid),
+            "signal": self._signal,
         }
         self._requests: dict[str, Callable[..., Awaitable[object]]] = {
             "warm_up": self._warm_up,
@@ -117,7 +124,7 @@ class Agent:
         if (cache := lasting_cache(str(launch.folder))) not in (None, names.GUEST_CACHE):
             os.rmdir(str(cache))
             os.symlink(names.GUEST_CACHE, str(cache))
-        self._confinement = LocalConfinement(launch, GuestProvider({}))
+        self._confinement = _Confinement(launch, GuestProvider({}))
         await self._confinement.attach(self._on_refusal, self._on_breach, self._on_exit)
 
     def _serve(self) -> int:
@@ -155,6 +162,19 @@ class Agent:
     def _begin_cell(self, cell: int) -> None:
         self._cell, self._usage = cell, (0.0, 0)
         self._confinement.begin_cell()
+
+    def _signal(self, signum: int, pid: int | None) -> None:
+        """It goes by way of the broker, so the next cell could overtake it and be hit instead."""
+
+        async def deliver() -> None:
+            try:
+                with suppress(ProviderError):
+                    await self._confinement.deliver_signal(signum, pid)
+            finally:
+                self._streams.release()
+
+        self._streams.hold()
+        self._start_task(deliver())
 
     def _decide(self, hold: int, allowed: bool | None) -> None:
         verdict = self._verdicts.get(hold)

@@ -124,6 +124,7 @@ class Streams:
         self.catch_up: Callable[[], None] = lambda: None
         self._on_message = on_message
         self._streams: dict[int, _Stream] = {}
+        self._holds = 0
 
     def __contains__(self, number: int) -> bool:
         return number in self._streams
@@ -158,6 +159,15 @@ class Streams:
         for stream in list(self._streams.values()):
             if stream._leaders or stream._followers:
                 stream.pump()
+
+    def hold(self) -> None:
+        """Deliver nothing more of the streams with leaders until `release`. Holds nest."""
+        self._holds += 1
+
+    def release(self) -> None:
+        self._holds -= 1
+        for stream in list(self._streams.values()):
+            stream._deliver()
 
     def cut(self, number: int) -> None:
         """End a stream now, at both ends."""
@@ -296,7 +306,7 @@ class _Stream:
         if self._closed:
             return
         self._loop.remove_writer(self._descriptor)
-        while self._queue and self._leaders_are_past(self._queue[0][1]) and self._write_first():
+        while self._queue and self._is_due(self._queue[0][1]) and self._write_first():
             pass
         if (credit := self._delivered - self._acknowledged) >= WINDOW // 4:
             self._acknowledged = self._delivered
@@ -305,7 +315,9 @@ class _Stream:
             follower._deliver()
         self._settle()
 
-    def _leaders_are_past(self, marks: list[int]) -> bool:
+    def _is_due(self, marks: list[int]) -> bool:
+        if self._leaders and self._owner._holds:
+            return False
         pairs = zip(self._leaders, marks, strict=True)
         return all(leader._closed or leader._delivered >= mark for leader, mark in pairs)
 
