@@ -165,7 +165,11 @@ def test_a_limit_holds_and_costs_only_that_cell(session, profile, code, key):
 
 @pytest.mark.parametrize("wait", ["time.sleep(600)", "subprocess.run(['sleep', '600'])"])
 def test_an_interrupt_ends_the_cell(session, wait):
-    result = session.run(f"print(flush=True); {wait}", on_output=lambda _: session.interrupt())
+    def interrupt_once(output):
+        if output["output_type"] == "stream":
+            session.interrupt()
+
+    result = session.run(f"print(end='.', flush=True); {wait}", on_output=interrupt_once)
     assert result.error.ename == "KeyboardInterrupt"
     assert still_has_its_variables(session)
 
