@@ -148,6 +148,36 @@ function Check(props: {
   );
 }
 
+/** A denial inside a widget, where cell code can clip or cover it. Only a dialog can grant it. */
+export function CapturedCard({ notebook, denial, cell }: CardProps): React.JSX.Element {
+  const attempt = useAttempt();
+  const { id, status, message } = denial;
+  return (
+    <div className="pysb-card" data-status={status} {...OWN_KEYS}>
+      <Heading denial={denial} />
+      <p>
+        <Visible text={message} />
+      </p>
+      <div className="pysb-actions">
+        {isAcceptable(denial) && (
+          <Action
+            label="Review…"
+            disabled={attempt.busy}
+            onClick={() => attempt.start(() => reviewDenials(notebook, cell, [id]))}
+          />
+        )}
+        {status === 'held' && (
+          <Action
+            label="Refuse"
+            onClick={() => attempt.start(() => notebook.sandbox.request('refuse', { id }))}
+          />
+        )}
+      </div>
+      {attempt.failure}
+    </div>
+  );
+}
+
 /** An output that the live kernel does not vouch for. It offers nothing, and shows no rule. */
 export function InertCard({ savedText }: { savedText: string }): React.JSX.Element {
   const [open, setOpen] = React.useState(false);

@@ -29,9 +29,12 @@ async function ask(title: string, body: React.JSX.Element, labels: string[]): Pr
   return labels.indexOf(button.label);
 }
 
-export async function reviewDenials(notebook: SandboxedNotebook, cell: Cell): Promise<void> {
-  const { sandbox } = notebook;
-  const denials = (await sandbox.lookUp(notebook.denialIds(cell))).filter(isAcceptable);
+export async function reviewDenials(
+  notebook: SandboxedNotebook,
+  cell: Cell | undefined,
+  ids = cell ? notebook.denialIds(cell) : []
+): Promise<void> {
+  const denials = (await notebook.sandbox.lookUp(ids)).filter(isAcceptable);
   if (!denials.length) {
     throw new Error('This cell has no denial that can be accepted.');
   }

@@ -4,7 +4,7 @@ import * as React from 'react';
 
 import { SandboxedNotebook, claimed } from '../model/notebook';
 import { DENIAL_MIME_TYPE } from '../model/protocol';
-import { Card, InertCard } from './card';
+import { CapturedCard, Card, InertCard } from './card';
 import { useSignal } from './controls';
 
 export function denialRenderers(notebook: SandboxedNotebook): IRenderMime.IRendererFactory {
@@ -40,7 +40,7 @@ class DenialRenderer extends ReactWidget implements IRenderMime.IRenderer {
 function DenialOutput(props: {
   notebook: SandboxedNotebook;
   data: unknown;
-  node: Node;
+  node: Element;
 }): React.JSX.Element {
   const { notebook, data, node } = props;
   const id = claimed(data, 'id');
@@ -55,5 +55,6 @@ function DenialOutput(props: {
   if (denial === null) {
     return <InertCard savedText={claimed(data, 'message')} />;
   }
-  return <Card notebook={notebook} denial={denial} cell={cell} />;
+  const View = node.matches('.jp-OutputArea .jp-OutputArea *') ? CapturedCard : Card;
+  return <View notebook={notebook} denial={denial} cell={cell} />;
 }
