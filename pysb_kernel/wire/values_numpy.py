@@ -25,6 +25,7 @@ ARRAY_ITEMS = 20  # What an array or a field counts for against the limit on ite
 _MAX_DIMENSIONS = 64
 _MAX_FIELD_DEPTH = 8
 _TITLES = frozenset({str, type(None)})
+_FILLS: Any = (np.generic, np.ndarray, str, bytes, int, float, complex, type(None))
 _SIMPLE_DTYPE = re.compile(
     r"[<>|](?:[biufcSUV][1-9]\d{0,8}|[mM]8(?:\[(?:[1-9]\d{0,8})?[A-Za-z]{1,2}\])?)", re.ASCII
 )
@@ -125,9 +126,21 @@ def _encode_array(writer: Writer, array: Array) -> Node:
     if array.dtype.kind == "T" and array.dtype == np.dtype("T"):
         return ["numpy.strings", shape, writer.values(array.ravel().tolist())]
     dtype = _encode_dtype(writer, array.dtype)
+    writer.count(0 if array.size else array.itemsize)
     order: Any = "F" if np.isfortran(array) else "C"
+    if array.dtype.names and array.size:
+        array = _copy_fields(array, np.zeros(array.shape, array.dtype, order))
     data = array.ravel(order).view(np.uint8).data if array.size else b""
     return ["numpy.array", dtype, shape, order, writer.blob(data)]
+
+
+def _copy_fields(source: Array, target: Array) -> Array:
+    """Leave out what lies between fields: stale memory, or the fields that a view hides."""
+    for name in source.dtype.names or ():
+        _copy_fields(source[name], target[name])
+    if not source.dtype.names:
+        target[...] = source
+    return target
 
 
 def _build_array(reader: Reader, dtype_node: Node, lengths: Node, order: Node, blob: Node) -> Array:
@@ -138,6 +151,7 @@ def _build_array(reader: Reader, dtype_node: Node, lengths: Node, order: Node, b
     )
     if len(data) != math.prod(shape) * dtype.itemsize or dtype.shape or order not in ("C", "F"):
         raise MalformedValue("the value is damaged: an array does not match its bytes")
+    reader.count(0 if data else dtype.itemsize)  # Unpaid for, yet a fill value takes as much.
     raw = np.frombuffer(data, np.uint8)
     array = raw.view(dtype) if len(data) else np.empty(0, dtype)
     if not (array.flags.writeable and array.flags.aligned):
@@ -181,15 +195,20 @@ def _build_scalar(reader: Reader, *parts: Node) -> Any:
 
 def _encode_masked(writer: Writer, array: Any) -> Node:
     mask = None if array.mask is np.ma.nomask else array.mask
+    if not isinstance(array.fill_value, _FILLS):
+        raise Unencodable("its fill value is neither a number nor text; set another")
     return ["numpy.masked", *writer.values([np.asarray(array.data), mask, array.fill_value])]
 
 
-def _build_masked(reader: Reader, data_node: Node, mask_node: Node, fill: Node) -> Any:
+def _build_masked(reader: Reader, data_node: Node, mask_node: Node, fill_node: Node) -> Any:
     data, mask = read_array(reader, data_node), reader.value(mask_node)
+    fill = reader.value(fill_node)
+    if not isinstance(fill, _FILLS):  # numpy would spell out a range.
+        raise MalformedValue("the value is damaged: a fill value is of the wrong type")
     if mask is not None and exactly(np.ndarray, mask).shape != data.shape:
         raise MalformedValue("the value is damaged: a mask does not match its array")
     mask = np.ma.nomask if mask is None else mask
-    return np.ma.MaskedArray(data, mask, fill_value=reader.value(fill))
+    return np.ma.MaskedArray(data, mask, fill_value=fill)
 
 
 def read_array(reader: Reader, node: Node) -> Array:

@@ -107,7 +107,9 @@ def _build_text(reader: Reader, nodes: Node, uses_na: Node) -> Any:
 def _too_many_unsorted(categories: Any) -> bool:
     if len(categories) <= MAX_UNSORTED_CATEGORIES or categories.inferred_type == "string":
         return False
-    return categories.dtype.kind not in "iufmM" or not categories.is_monotonic_increasing
+    if categories.dtype.kind not in "iufmM" or not categories.is_monotonic_increasing:
+        return True
+    return bool((categories[1:] == categories[:-1]).any())  # One repeat, and pandas hashes them.
 
 
 def _encode_categorical(writer: Writer, array: Any) -> Node:

@@ -62,6 +62,18 @@ def _from_integers(kind: Callable[..., Any], count: int) -> Builder:
     return build
 
 
+def _length(value: range) -> int:
+    """Unlike `len`, this takes a range of any size."""
+    return max(0, (value.stop - value.start) // value.step)
+
+
+def _build_range(reader: Reader, parts: Node) -> range:
+    value: range = _from_integers(range, 3)(reader, parts)
+    if reader.in_key:
+        reader.count(_length(value))  # numpy makes an array of it to compare it with a scalar.
+    return value
+
+
 def _fill(reader: Reader, add: Callable[[Any], None], keys: list[Any], entries: list[Any]) -> None:
     """Fill a set or dict. Only strings have hashes that the sender cannot choose."""
     if {str}.issuperset(map(type, keys)):
@@ -221,7 +233,7 @@ BUILDERS: dict[str, Builder] = {
     "OrderedDict": lambda r, *entries: OrderedDict(_build_dict(r, *entries)),
     "Counter": lambda r, *entries: Counter(_build_dict(r, *entries)),
     "defaultdict": _build_defaultdict,
-    "range": _from_integers(range, 3),
+    "range": _build_range,
     "slice": lambda r, parts: slice(*r.values(parts)),
     "Fraction": _from_integers(Fraction, 2),
     "Decimal": _from_text(Decimal),

@@ -71,6 +71,7 @@ NOT_DATA = {
     "an object inside": (np.array([1, len], object), r"value\[1\]"),
     "an object field": (np.zeros(1, [("a", "O")]), "dtype"),
     "a subclass": (np.zeros(1, [("a", "i4")]).view(np.recarray), "recarray"),
+    "a fill value": (np.ma.array([None], fill_value=Ellipsis), "fill value"),
     "a huge broadcast": (np.broadcast_to(1, (10**6, 10**6)), "1 GiB"),
 }
 
@@ -108,6 +109,29 @@ HOSTILE = {
 def test_a_hostile_array_is_refused(dtype, shape, reason):
     with pytest.raises(MalformedValue, match=reason):
         decode_node(["numpy.array", dtype, shape, "C", 8], b"\xff" * 8)
+
+
+NOTHING = ["numpy.array", "<i8", [0], "C", 0]
+LONG = ["range", [0, 30_000_000, 1]]
+SWELLING = {
+    "a range as a fill value": (["numpy.masked", NOTHING, None, LONG], "fill value"),
+    "a range that a scalar key may meet": (["set", [["tuple", [LONG]]]], "items"),
+    "no items of a great size": (["numpy.array", "<U99999999", [0], "C", 0], "items"),
+}
+
+
+@pytest.mark.parametrize(("node", "reason"), SWELLING.values(), ids=SWELLING)
+def test_what_numpy_would_spell_out_is_refused(node, reason):
+    with pytest.raises(MalformedValue, match=reason):
+        decode_node(node)
+
+
+def test_a_view_of_some_fields_does_not_carry_the_others():
+    people = np.array([(1, b"secret", 2)], [("a", "i4"), ("b", "S6"), ("c", "i4")])
+    for value in (people[["a", "c"]], people[["a", "c"]][0]):
+        encoded, buffers = encode(value)
+        assert b"secret" not in b"".join(buffers)
+        assert decode(encoded, buffers).tolist() == value.tolist()
 
 
 @settings(max_examples=200)

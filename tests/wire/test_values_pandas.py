@@ -148,6 +148,9 @@ def test_many_categories_cross_only_if_they_cannot_flood_a_hash_table(monkeypatc
         assert list(cross(pd.Categorical([], categories)).categories) == categories
     with pytest.raises(MalformedValue, match="unsorted"):
         decode(*unsorted)
+    repeated, buffers = encode([pd.Index([1, 2, 2]), np.zeros(0, "i1")])
+    with pytest.raises(MalformedValue, match="unsorted"):
+        decode_node(["pandas.categorical", *repeated["value"][1], False], *buffers)
 
 
 SEEDS = [*(MIXED[[name, "int"]] for name in list(COLUMNS)[1:]), *INDEXES.values(), *SCALARS]
