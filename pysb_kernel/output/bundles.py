@@ -63,11 +63,8 @@ class BundleFilter:
                 raise MalformedOutput("a stream is neither stdout nor stderr")
             return {"name": content["name"], "text": field(content, "text", str)}
         if kind == "error":
-            traceback = field(content, "traceback", list, [])
-            if not is_strings(traceback):
-                raise MalformedOutput("a traceback is not a list of strings")
             names = {key: field(content, key, str, "") for key in ("ename", "evalue")}
-            return {**names, "traceback": traceback}
+            return {**names, "traceback": traceback_lines(content.get("traceback"))}
         if kind not in ("display_data", "update_display_data", "execute_result"):
             raise MalformedOutput("a message is of a kind that a worker does not send")
         output = self.display(review, content)
@@ -77,7 +74,8 @@ class BundleFilter:
             count = content.get("execution_count")
             output["execution_count"] = count if type(count) is int else None
         if "transient" in content:
-            display_id = field(content, "transient", dict, {}).get("display_id")
+            transient = content["transient"]  # Cell code may pass anything.
+            display_id = transient.get("display_id") if isinstance(transient, dict) else None
             named = isinstance(display_id, str | int)
             output["transient"] = {"display_id": display_id} if named else {}
         return output
@@ -150,6 +148,12 @@ class BundleFilter:
 
 def is_reserved(mime: str) -> bool:
     return mime.strip().lower().startswith(_RESERVED)
+
+
+def traceback_lines(traceback: object) -> list[str]:
+    """An exception may render its own traceback, and IPython sends whatever that returns."""
+    lines = traceback if isinstance(traceback, list) else [traceback]
+    return [line for line in lines if isinstance(line, str)]
 
 
 def _digest(text: str) -> bytes:

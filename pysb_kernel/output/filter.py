@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pysb_kernel.output.bundles import BundleFilter
+from pysb_kernel.output.bundles import BundleFilter, traceback_lines
 from pysb_kernel.output.review import (
     MAX_DEPTH,
     TRUSTED,
@@ -71,8 +71,10 @@ class OutputFilter:
             reply["user_expressions"] = {
                 name: self._expression(review, field(results, name, dict)) for name in results
             }
-        if not all(is_strings(reply.get(key, [])) for key in ("matches", "traceback")):
-            raise MalformedOutput("a reply's matches or traceback are not a list of strings")
+        if "traceback" in reply:
+            reply["traceback"] = traceback_lines(reply["traceback"])
+        if not is_strings(reply.get("matches", [])):
+            raise MalformedOutput("a reply's matches are not a list of strings")
         if not all(map(is_shallow, _unreviewed(reply))):
             raise MalformedOutput(f"a reply is nested more than {MAX_DEPTH} deep")
         return Filtered(reply, (), review.withheld, shown)

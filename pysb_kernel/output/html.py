@@ -13,10 +13,16 @@ if TYPE_CHECKING:
     import nh3
 
 _DATAFRAME_STYLE = re.compile(r"<style scoped>([^<]*+)</style>")
+_SPLICED = re.compile(r"\$|\\|@@")
+_ATTRIBUTES = re.compile(r'<\w++((?: [\w:-]++="[^"]*+")++)')  # As the cleaner writes them.
 
 # Paint containment clips even fixed elements, so an output cannot cover a denial. Sheets are
-# scoped to the inner element, which has no siblings, and so cannot undo it.
-_CONTAINER = '<div style="contain: paint; overflow: auto"><div class="{}">{}</div></div>'
+# scoped to the inner element, which has no siblings, and so cannot undo it. The tag is one that no
+# output may use: markup can parse differently the second time, and leave an end tag to spare.
+_CONTAINER = (
+    '<pysb-box style="display: block; contain: paint; overflow: auto">'
+    '<pysb-box style="display: block" class="{}">{}</pysb-box></pysb-box>'
+)
 
 
 def check(review: Review, mime: str, source: str) -> tuple[str, str]:
@@ -42,7 +48,13 @@ def clean_label(review: Review, source: str) -> str:
     rewrite = Rewrite(review, source, in_flow=True)
     if rewrite.has_script or rewrite.sheets:
         review.withhold("script or style sheet", "a widget's description cannot hold one")
-    return _cleaner().clean(_encodable(_finish(review, rewrite)))
+    markup = _cleaner().clean(_encodable(_finish(review, rewrite)))
+    # The front end cuts TeX out of a label, cleans the rest and pastes the TeX back. TeX that
+    # starts or ends in an attribute, or is pasted into one, would end it and begin a handler.
+    if any(map(_SPLICED.search, _ATTRIBUTES.findall(markup))):
+        review.withhold("attributes", "in a widget's description they cannot hold TeX")
+        return _cleaner(frozenset()).clean(markup)
+    return markup
 
 
 def _finish(review: Review, rewrite: Rewrite) -> str:
@@ -52,9 +64,21 @@ def _finish(review: Review, rewrite: Rewrite) -> str:
     markup = "".join(rewrite.pieces)
     tex.require_harmless(unescape(review, "".join(rewrite.text)))
     if "&" in markup or "\\" in markup:
-        for between in ("", " "):
-            tex.require_harmless(unescape(review, re.sub("<[^>]*+>", between, markup)))
+        _check_tex(review, markup)
     return markup
+
+
+def _check_tex(review: Review, markup: str) -> None:
+    texts = [_text_of(review, markup, between) for between in ("", " ")]
+    if "<table" in markup and "\\" in texts[0]:
+        # A parser moves a table's stray text in front of it, where the pieces join.
+        texts.append(_text_of(review, _cleaner().clean(_encodable(markup)), ""))
+    for text in texts:
+        tex.require_harmless(text)
+
+
+def _text_of(review: Review, markup: str, between: str) -> str:
+    return unescape(review, re.sub("<[^>]*+>", between, markup))
 
 
 def _without_dataframe_style(source: str) -> str:
@@ -69,12 +93,13 @@ def _encodable(text: str) -> str:
 
 
 @functools.cache
-def _cleaner() -> "nh3.Cleaner":
+def _cleaner(attributes: frozenset[str] = vocabulary.ATTRIBUTES) -> "nh3.Cleaner":
     """A full HTML parser has the last word: it balances the tree and applies the lists again."""
     import nh3
 
     return nh3.Cleaner(
         tags=set(vocabulary.TAGS),
-        attributes={"*": set(vocabulary.ATTRIBUTES)},
+        attributes={"*": set(attributes)},
+        link_rel="noopener noreferrer" if attributes else None,
         url_schemes={"http", "https", "mailto", "data"},
     )

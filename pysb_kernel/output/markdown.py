@@ -70,6 +70,9 @@ def _is_plain(review: Review, source: str) -> bool:
         return False
     if '"' in source and _OPENS_MATH.search(source):
         return False  # TeX that is spliced into an attribute could end it.
+    fences = (line for line in source.split("\n") if "```" in line or "~~~" in line)
+    if any(map(_OPENS_MATH.search, fences)):
+        return False  # Spliced into the block's class, it could name one of the page's.
     # What MathJax may be left with once the parser has taken escapes and references away.
     unescaped = re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", source) if "\\" in source else source
     return all(tex.is_harmless(unescape(review, text)) for text in {source, unescaped})
@@ -98,6 +101,8 @@ def _without_images(review: Review, source: str) -> str | None:
 
 def _parse(review: Review, source: str) -> tuple[list[Any], dict[str, Any]]:
     review.spend(source.count("\n") * len(source) // 5_000)  # A definition grows line by line.
+    # Each of these that is never closed makes the parser search the rest of the paragraph.
+    review.spend((source.count("<!") + source.count("<?")) * len(source) // 200)
     environment: dict[str, Any] = {"review": review, "charged": 0}
     tokens = _parser().parse(source, environment)
     for token in tokens:

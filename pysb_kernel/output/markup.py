@@ -32,6 +32,7 @@ _LOADS = "the browser would load it"
 _TAG_STEPS = 3
 _ATTRIBUTE_STEPS = 4
 _ENTITY_STEPS = 4
+_COPIED_CHARACTERS_PER_STEP = 10
 _OWN_PREFIX = "pysb-output-"
 
 
@@ -48,13 +49,14 @@ class Rewrite:
         self._review = review
         self._in_flow = in_flow
         self._open: list[str] = []
+        self._copy_steps = [0]  # At each depth, what copying the open formatting elements costs.
         self._source = source
         self._read()
 
     def _read(self) -> None:
         source, position = self._source, 0
         while token := _TOKEN.search(source, position):
-            self._review.spend(_TAG_STEPS)
+            self._review.spend(_TAG_STEPS + self._copy_steps[-1])
             self._add_text(source[position : token.start()])
             position = token.end()
             name = (token["name"] or "").lower()
@@ -97,6 +99,9 @@ class Rewrite:
         if name in vocabulary.VOID_TAGS:
             return
         self._open.append(name)
+        is_copied = name in vocabulary.FORMATTING_TAGS
+        steps = _TAG_STEPS + len(kept) // _COPIED_CHARACTERS_PER_STEP if is_copied else 0
+        self._copy_steps.append(self._copy_steps[-1] + steps)
         if len(self._open) > MAX_DEPTH:
             raise Refused(f"its elements are nested more than {MAX_DEPTH} deep")
         if name not in vocabulary.HTML_TAGS and attributes.endswith("/"):
@@ -119,6 +124,7 @@ class Rewrite:
 
     def _pop(self) -> str:
         name = self._open.pop()
+        self._copy_steps.pop()
         self.pieces.append(f"</{_TAGS[name]}>")
         return name
 
@@ -142,8 +148,8 @@ class Rewrite:
             return _OWN_PREFIX + value.removeprefix(_OWN_PREFIX)
         if (tag, name) == ("a", "id"):
             return None  # It would become a global variable that reads as the link's address.
-        if name == "transform" or (name == "class" and value != "dataframe"):
-            self.needs_container = True  # Either can lay the element over the notebook.
+        if name in ("id", "transform") or (name == "class" and value != "dataframe"):
+            self.needs_container = True  # Each can lay the element over the notebook.
             return None if self._in_flow else value
         if name in _PLAIN_ATTRIBUTES or (name, value) == ("target", "_blank"):
             return value

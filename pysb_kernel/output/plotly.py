@@ -96,7 +96,7 @@ class _Cleaner:
         name = path[-1]
         if len(text) > _SHORT_TEXT:
             self._review.spend_on_text(text)
-        if name == "type" and _MAP_TRACE.fullmatch(text) and not _is_template(path):
+        if name == "type" and _MAP_TRACE.fullmatch(text) and not _is_default_for(text, path):
             raise Refused("it has a map, which fetches from the network")
         if name == "source" and path[-2:] != ("link", "source") and not urls.is_inline_image(text):
             self._review.withhold(text, "the browser would load it")
@@ -125,6 +125,6 @@ class _Cleaner:
         return "&lt;"  # plotly draws this as "<".
 
 
-def _is_template(path: tuple[str, ...]) -> bool:
-    """A template holds defaults for every kind of trace, and draws none."""
-    return path[:3] == ("layout", "template", "data")
+def _is_default_for(kind: str, path: tuple[str, ...]) -> bool:
+    """A template has defaults for every kind of trace. Under another kind, they would change it."""
+    return path == ("layout", "template", "data", kind, "type")

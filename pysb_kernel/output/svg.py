@@ -8,7 +8,14 @@ from pysb_kernel.output import css, urls, vocabulary
 from pysb_kernel.output.review import Review, has_markup
 
 _TAGS = vocabulary.SVG_TAGS | {"a", "desc", "image", "mask", "metadata", "style", "title"}
+# Any element may have these prefixes, so they must not stand for SVG or HTML.
+_NAMESPACES = {
+    "xmlns:rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
+    "xmlns:cc": "http://creativecommons.org/ns#",
+    "xmlns:dc": "http://purl.org/dc/elements/1.1/",
+}
 _METADATA = ("rdf:", "cc:", "dc:")
+_PAGE_CLASSES = ("jp-", "lm-", "pysb-")
 _NOT_CSS = ("id", "class", "d", "xlink:title", "aria-label")
 _MATPLOTLIB_SHEET = re.compile(
     r"\s*+(?:\*\s*+\{(?:\s*+stroke-[a-z]++:\s*+[a-z]++;?){0,9}\s*+\}\s*+)?"
@@ -93,11 +100,13 @@ class _Inspector:
         local = name.lower().rpartition(":")[2]
         if local.startswith(("on", "data-")) or local in ("base", "ping", "src", "name"):
             return False
+        if name in _NAMESPACES:
+            return value == _NAMESPACES[name]
         if local == "href":
             if tag == "a":
                 return urls.is_link(value)
             return urls.is_inline_image(value) if tag == "image" else urls.is_fragment(value)
-        if name == "class" and any(map(vocabulary.is_page_class, value.split())):
+        if name == "class" and any(word.startswith(_PAGE_CLASSES) for word in value.split()):
             return False
         if name in _NOT_CSS or name.startswith(("xmlns", *_METADATA)):
             return not has_markup(value)

@@ -20,7 +20,10 @@ _RISKY = re.compile(
 
 
 def is_harmless(text: str) -> bool:
-    return "\\" not in text or not _OPENS_MATH.search(text) or not _RISKY.search(text)
+    if "\\" not in text:
+        return True
+    text = text.replace("\0", "")  # As an HTML parser does.
+    return not _OPENS_MATH.search(text) or not _RISKY.search(text)
 
 
 def require_harmless(text: str) -> None:

@@ -20,6 +20,8 @@ MATH_TAGS = words(
 )
 TAGS = HTML_TAGS | SVG_TAGS | MATH_TAGS
 VOID_TAGS = words("br col hr img input source wbr")
+# A parser copies one of these into each later block, if something other than its end tag closed it.
+FORMATTING_TAGS = words("a b big code em font i s small strike strong tt u")
 
 # An element of a group ends the one before it, with no end tag.
 SIBLINGS = {
@@ -54,8 +56,3 @@ LOADING_ATTRIBUTES = words(
     "action background data data-commandlinker-command formaction href ping poster src srcset"
 )
 ATTRIBUTES = PLAIN_ATTRIBUTES | PAINT_ATTRIBUTES | words("for href name poster src style target")
-
-
-def is_page_class(name: str) -> bool:
-    """The front end's own classes can lay an element over the notebook."""
-    return name.startswith(("jp-", "lm-", "pysb-"))

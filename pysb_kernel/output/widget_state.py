@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pysb_kernel.output import css, tex, urls, vocabulary
+from pysb_kernel.output import css, tex, urls
 from pysb_kernel.output import widget_models as models
 from pysb_kernel.output.bundles import BundleFilter, is_reserved
 from pysb_kernel.output.review import MalformedOutput, Refused, Review, has_markup, is_strings
@@ -15,6 +15,10 @@ State = dict[str, Any]
 
 _KEY = re.compile(r"_?[A-Za-z]\w*")
 _MEDIA_FORMAT = re.compile(r"[A-Za-z0-9.-]{1,40}")
+_UNSURE = re.compile(r"[=\\]|&(?:#|bsol)")
+_ICON = re.compile(r"[\w-]*+(?: fa-[\w-]++)*+")
+# No output's style sheet reaches a widget, so any other class could only borrow the page's rules.
+_CLASSES = ("widget-interact",)
 _REFERENCE = "IPY_MODEL_"
 _SVG = "svg+xml"
 _LINKED_NUMBERS = ("index", "selected_index", "min", "max", "step", "disabled", "playing")
@@ -37,8 +41,6 @@ class StateFilter:
     def clean(self, review: Review, model: str, state: State) -> State:
         if not models.keeps_identity(model, state):
             raise Refused("it changes which code draws the widget")
-        if model in models.LINK_MODELS:
-            self._check_link(model, state)
         kept = {}
         for key, value in state.items():
             review.spend(2)
@@ -46,6 +48,8 @@ class StateFilter:
                 kept[key] = self._value(review, model, key, value)
             except Refused as refusal:
                 review.withhold(f"{model.removesuffix('Model')}.{key}", str(refusal))
+        if model in models.LINK_MODELS:
+            self._check_link(model, kept)  # An end that is left out keeps its earlier value.
         return kept
 
     def outputs(self, review: Review, outputs: object) -> list[State]:
@@ -89,7 +93,9 @@ class StateFilter:
         if models.is_css(model) and not key.startswith("_"):
             _require(review, _string(value or ""), lambda text: css.loads_nothing(review, text))
         if key == "_dom_classes":
-            _require(review, value, lambda text: not vocabulary.is_page_class(text))
+            _require_each(value, _CLASSES.__contains__)
+        if key == "icons":
+            _require_each(value, _ICON.fullmatch)
         if key == "children" and isinstance(value, list):
             # One missing child would keep the whole box from being drawn.
             return [child for child in value if (found := self._find(child)) is None or found.shown]
@@ -131,25 +137,31 @@ def _may_flow(source: tuple[str, str], target: tuple[str, str]) -> bool:
     return target_key in _LINKED_NUMBERS
 
 
-def check_media(review: Review, widget: Widget, state: State, value: Buffer | None) -> None:
-    """The format says how the bytes are read, and either may come without the other."""
-    form = state.get("format", widget.format)
+def clean_media(review: Review, widget: Widget, state: State, value: Buffer | None) -> State:
+    """The format says how the bytes are read, so the page gets the two together or not at all.
+
+    It drops an update that it cannot apply, and may hold an earlier one of either.
+    """
+    form = _string(state.get("format", widget.format))
     if "value" in state:
         raise Refused("its value is not bytes")
     if form == "url":
         raise Refused("the browser would load it from an address")
-    if form == _SVG and widget.model == "ImageModel":
+    is_svg = form == _SVG and widget.model == "ImageModel"
+    if not is_svg and not _MEDIA_FORMAT.fullmatch(form):
+        raise Refused("its format is not a plain name")
+    if value is not None and urls.is_playlist(bytes(value[:16])):
+        raise Refused("it is a playlist, which the browser would fetch from")
+    if value is not None and is_svg:
         # Opened in a tab of its own, the image would be a document with the page's rights.
         from pysb_kernel.output import svg
 
-        if value is None and widget.format == _SVG:
-            return
-        if value is None or not svg.is_inert(review, str(value, "utf-8", "replace")):
+        if not svg.is_inert(review, str(value, "utf-8", "replace")):
             raise Refused("its SVG could run script or load something")
-    elif form is not None and not _MEDIA_FORMAT.fullmatch(_string(form)):
-        raise Refused("its format is not a plain name")
-    elif value is not None and urls.is_playlist(bytes(value[:16])):
-        raise Refused("it is a playlist, which the browser would fetch from")
+    widget.format = form
+    if value is not None:
+        return {**state, "format": form}
+    return {key: item for key, item in state.items() if not (is_svg and key == "format")}
 
 
 def _string(value: object) -> str:
@@ -169,8 +181,14 @@ def _description(review: Review, text: str) -> str:
     losses = review.losses
     cleaned = clean_label(review, text)
     # With no attribute, the front end's own cleaning leaves nothing that could load.
-    is_bare = review.losses == losses and ("=" not in text or not has_markup(text))
+    # It also drops some elements whole, which could join the halves of a TeX command.
+    is_bare = review.losses == losses and not (has_markup(text) and _UNSURE.search(text))
     return text if is_bare else cleaned
+
+
+def _require_each(names: Any, is_allowed: Callable[[str], object]) -> None:
+    if not is_strings(names) or not all(map(is_allowed, names)):
+        raise Refused("a class of the page's own could lay it over the notebook")
 
 
 def _require(review: Review, value: object, is_allowed: Callable[[str], bool]) -> None:
@@ -179,7 +197,8 @@ def _require(review: Review, value: object, is_allowed: Callable[[str], bool]) -
         value = [*value, *value.values()]
     if isinstance(value, list):
         for item in value:
-            _require(review, item, is_allowed)
+            # The page may join a list into one text, where another item opens the formula.
+            _require(review, f"${item}" if isinstance(item, str) else item, is_allowed)
     elif isinstance(value, str):
         review.spend_on_text(value)
         if not is_allowed(value):

@@ -16,7 +16,7 @@ from pysb_kernel.output.review import (
     field,
     is_shallow,
 )
-from pysb_kernel.output.widget_state import State, StateFilter, Widget, check_media
+from pysb_kernel.output.widget_state import State, StateFilter, Widget, clean_media
 from pysb_kernel.wire.frames import Buffer
 
 HOST_TARGET = "pysb"
@@ -163,15 +163,12 @@ class CommFilter:
         if widget.model in models.MEDIA_MODELS:
             if [path for path, _ in attached] not in ([], [["value"]]):
                 raise Refused("it puts bytes where the widget takes none")
-            check_media(review, widget, state, attached[0][1] if attached else None)
+            state = clean_media(review, widget, state, attached[0][1] if attached else None)
         elif attached and (
             widget.model != "FileUploadModel" or not all(_is_upload(path) for path, _ in attached)
         ):
             raise Refused("it puts bytes where the widget takes none")
-        state = self._states.clean(review, widget.model, state)
-        if widget.model in models.MEDIA_MODELS:
-            widget.format = _format(state, widget)
-        return state, attached
+        return self._states.clean(review, widget.model, state), attached
 
     def _all_states(
         self, review: Review, data: Content, buffers: Sequence[Buffer]
@@ -206,9 +203,6 @@ class CommFilter:
             return {**entry, "state": self._trusted_state(review, widget, state)}
         if models.core_model(state) is None or "_model_module_version" not in state:
             raise Refused("only the core widgets may talk to the page")
-        # A reloaded page starts from the default format, an open one keeps its own.
-        if widget.model in models.MEDIA_MODELS and "format" not in state:
-            raise Refused("it has no format")
         names = ("model_name", "model_module", "model_module_version")
         head = {name: state[f"_{name}"] for name in names}
         return {**head, "state": self._safe_state(review, widget, state, attached)[0]}

@@ -33,6 +33,7 @@ NOT_INERT = {
     "entities": ("<!DOCTYPE svg [<!ENTITY a 'b'>]><svg>&a;</svg>", 0),
     "a sheet for the whole page": ("<svg><style>* {display: none}</style></svg>", 0),
     "a page's class": ("<svg class='jp-Dialog'/>", 0),
+    "script as metadata": ("<svg xmlns:dc='http://www.w3.org/2000/svg'><dc:script/></svg>", 0),
     "an animation": ("<svg><animate attributeName='x'/></svg>", 0),
 }
 
@@ -68,6 +69,10 @@ def button(*arguments: object) -> dict[str, object]:
 LOADING_FIGURES = {
     "a map": {"data": [{"type": "scattermap", "name": "//a"}]},
     "a map in a frame": {"frames": [{"data": [{"type": "scattergeo", "name": "//a"}]}]},
+    "a map by a template": {
+        "data": [{"geojson": "//a"}],
+        "layout": {"template": {"data": {"scatter": [{"type": "scattergeo"}]}}},
+    },
     "a map by a button": button({"type": ["scattermap"], "name": "//a"}),
     "a map by an indexed path": button({"type[0]": "scattermap", "name": "//a"}),
     "an image": {"layout": {"images": [{"source": "//a"}]}},

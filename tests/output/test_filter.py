@@ -162,7 +162,7 @@ MALFORMED = [
     ("status", {"execution_state": "idle"}),
     ("stream", {"name": "stdin", "text": "a"}),
     ("stream", {"name": "stdout", "text": [IMG]}),
-    ("error", {"ename": "E", "evalue": "", "traceback": [1]}),
+    ("error", {"ename": 1, "evalue": "", "traceback": []}),
     ("display_data", {}),
     ("display_data", {"status": "ok"}),
     ("display_data", {"data": []}),
@@ -178,6 +178,18 @@ MALFORMED = [
 def test_a_malformed_message_is_refused_at_every_level(level, kind, content):
     with pytest.raises(MalformedOutput):
         OutputFilter().message(level, kind, content)
+
+
+@pytest.mark.parametrize(("sent", "lines"), [(None, []), ("a", ["a"]), (["a", None], ["a"])])
+def test_an_exception_may_render_any_traceback(sent, lines):
+    outputs, error = OutputFilter(), {"ename": "E", "evalue": "", "traceback": sent}
+    assert outputs.message("safe", "error", error).content["traceback"] == lines
+    assert outputs.reply("safe", "execute_reply", error).content["traceback"] == lines
+
+
+def test_a_display_may_have_any_transient():
+    content = {"data": {"text/plain": "a"}, "transient": "a"}
+    assert OutputFilter().message("safe", "display_data", content).content["transient"] == {}
 
 
 def test_an_unknown_level_filters_nothing_through():

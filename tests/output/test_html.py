@@ -1,11 +1,13 @@
 import datetime
 import re
 
+import nh3
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pysb_kernel.output.vocabulary import TAGS
 from tests.support.filtering import display, hazards
 
 FRAME = pd.DataFrame({"a": [1.5, 2], "b": ["<i> & '$'", datetime.date(2024, 1, 2)]})
@@ -83,6 +85,8 @@ LOST = {
     "a rule for the page": ("<style>p {body:has(&) b {top: 0}}</style>", "CSS selector"),
     "TeX behind a reference": ("$&#92;style{cursor:url(//a)}{b}$", "text/html"),
     "TeX joined by a dropped tag": ("$&bs<x>ol;style{cursor:url(//a)}{b}$", "text/html"),
+    "TeX joined by a NUL": ("$\\sty\0le{cursor:url(//a)}{b}$", "text/html"),
+    "TeX joined by a table": ("<table>$\\sty<tr><td>a</td></tr>le{b}{c}$</table>", "text/html"),
     "what framed script would load": ("<script src='//a'></script>", "//a"),
 }
 
@@ -100,12 +104,17 @@ def test_what_is_removed_is_reported(markup, target):
         "<p style='position: fixed'>",
         "</div></div><p class=jp-Dialog>",
         "<style>* {top: 0}</style>",
+        "<p id=jupyterlab-splash>",
+        "</pysb-box><p class=a><pysb-box>",
+        "<li><div><table><li></table></div></li>" * 2 + "<p style='position: fixed'>",
     ],
 )
 def test_what_could_cover_the_notebook_is_contained(markup):
     cleaned, _ = clean(markup)
-    assert cleaned.startswith('<div style="contain: paint; overflow: auto"><div ')
-    assert cleaned.count("</div>") == 2
+    # Parsed once more, as in the page, nothing has left the two boxes.
+    parsed = nh3.clean(cleaned, tags={*TAGS, "pysb-box"})
+    assert re.fullmatch(r"(<pysb-box>){2}((?!pysb-box).)*(</pysb-box>){2}", parsed, re.DOTALL)
+    assert re.match(r'<pysb-box style="[^"]*contain: paint', cleaned)
 
 
 def test_a_label_cannot_press_a_control_of_the_page():
@@ -130,6 +139,12 @@ PAST_A_LIMIT = {
     "nesting": ("text/html", "<div>" * 1_000_000, "100 deep"),
     "references": ("text/html", "&a" * 3_000_000, "too large"),
     "digits": ("text/html", "&#" + "1" * 9000, "cannot be read"),
+    "an element that the parser copies": (
+        "text/html",
+        f"<p><b title={'a' * 20_000}>" + "<div>a</div>" * 2000,
+        "too large",
+    ),
+    "sections that never end": ("text/markdown", "a <b>" + "<![CDATA[" * 10_000, "too large"),
     "CSS": ("text/html", "<style>" + "a{}" * 1_000_000, "too large"),
     "CSS nesting": ("text/html", "<style>" + "a{" * 5000, "16 deep"),
     "CSS digits": ("text/html", "<style>a{top:" + "1" * 9000, "cannot be parsed"),

@@ -41,6 +41,7 @@ RENDERED = {
     "a defined script link": ("[a]\n\n[a]: javascript:b", ">a</a>", ["javascript:b"]),
     "a quoted script link": ("[a]\n\n> [a]:\n> javascript:b", ">a</a>", ["javascript:b"]),
     "a diagram": ("```mermaid\na\n```", "<pre>", ["mermaid"]),
+    "TeX as a language": ("```$ jp-Dialog $\na", '<pysb-box style="display: block; contain', []),
     "TeX in a title": ('[a](b "$" onclick="c" d="$")', "&quot; onclick=&quot;c", []),
 }
 
@@ -65,6 +66,7 @@ def test_other_markdown_is_rendered_by_the_host(text, part, targets):
         r"\fcolorbox{red; cursor: url(//a)}{red}{b}",
         r"\href{javascript:a}{b}",
         r"\require{../a}",
+        "\\sty\0le{cursor: url(//a)}{b}",
     ],
 )
 def test_tex_that_could_load_something_is_withheld(mime, formula):

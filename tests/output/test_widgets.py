@@ -82,7 +82,11 @@ ORDINARY = {
     "text that looks like markup": lambda: w.Text(IMG, description="<lambda> & co", tooltip=IMG),
     "a progress label": lambda: w.HTML(" 1/2 [00:01&lt;00:01,\u20071it/s]"),
     "a layout": lambda: w.Box(layout={"width": "calc(100% - 1px)", "grid_template_areas": '"a b"'}),
-    "an image": lambda: setattr(w.Image(value=b"\x89PNG"), "value", b"GIF8"),
+    "an image": lambda: w.Image(value=b"\x89PNG"),
+    "a formula in a label": lambda: w.IntSlider(description=r"$\alpha = 1$ & <1"),
+    "a coloured formula": lambda: w.Text(description=r'<span style="color: red">$\pi$</span>'),
+    "icons": lambda: w.ToggleButtons(options="ab", icons=["check", "gear fa-spin"]),
+    "interact": lambda: w.interactive(lambda a: None, a=1),
     "an SVG": lambda: w.Image(value=b"<svg><path d='M0 0'/></svg>", format="svg+xml"),
     "appended text": lambda: w.Output().append_stdout(IMG),
     "focus": lambda: w.Text().focus(),
@@ -119,7 +123,9 @@ HOSTILE = {
     "a format that is a document": lambda: w.Image(format="png,evil/html"),
     "a style": lambda: w.Text(style={"background": "url(//evil)"}),
     "a layout": lambda: w.Layout(border_top="url(//evil)"),
-    "a class of the page": lambda: w.Box().add_class("jp-evil"),
+    "a class of the page": lambda: w.Box().add_class("evil-notifier"),
+    "a class after an icon": lambda: w.ToggleButtons(options="a", icons=["a jp-evil"]),
+    "TeX that the page joins": lambda: update(w.Label(), value=["$", r"\style{evil}{a}", "$"]),
     "markup that an error would quote": lambda: update(w.IntSlider(), readout_format=IMG),
     "another view": lambda: w.Text(IMG, _view_name="HTMLView"),
     "another view later": lambda: update(w.Text(), _view_name="HTMLView", value=IMG),
@@ -158,6 +164,37 @@ def test_hostile_state_passes_only_when_trusted(page, act, level):
 def test_a_link_cannot_carry_text_round_the_filter(page, ends):
     assert page.state(w.jsdlink(*ends())) == {}
     assert [withheld.target for withheld in page.withheld] == ["DirectionalLink"]
+
+
+def test_a_link_cannot_keep_one_end_and_change_the_other(page):
+    link = w.jsdlink((w.Text(), "value"), (w.Text(), "value"))
+    number, label = w.IntText(model_id="<a"), w.Label()
+    ends = [[f"IPY_MODEL_{widget.model_id}", "value"] for widget in (number, label)]
+    update(link, source=ends[0], target=ends[1])
+    assert label.model_id not in str(page.state(link))
+
+
+@pytest.mark.parametrize(
+    ("description", "sent"),
+    [
+        ('<b title="$">" onclick="a $</b><i title="b">', '<b>" onclick="a $</b><i></i>'),
+        ('$" onclick="a $<a title="&#64;@0@&#64;">', '$" onclick="a $<a></a>'),
+        (r"$\sty<option>a</option>le{b}{c}$", r"$\styale{b}{c}$"),
+    ],
+)
+def test_a_description_is_safe_however_the_page_splices_its_tex(page, description, sent):
+    assert page.state(w.Checkbox(description=description))["description"] == sent
+
+
+def test_an_images_format_travels_with_its_bytes(page):
+    image = w.Image(value=b"<svg onload='a'/>")
+    image.format = "svg+xml"
+    assert page.state(image)["format"] == "png"
+    image.value = b"<svg/>"
+    image.format = "gif"
+    image.value = b"GIF8"
+    formats = [content["data"]["state"]["format"] for _, content, sent in page.received if sent]
+    assert (formats, page.withheld) == (["png", "svg+xml", "gif"], [])
 
 
 def test_a_safe_cell_cannot_steer_what_a_trusted_cell_opened(page):
