@@ -27,6 +27,9 @@ class Kernel:
         msg_id = self.client.execute(code, allow_stdin=False)
         self.wait_until_idle(msg_id)
         reply: dict[str, Any] = self.client.get_shell_msg(timeout=300)
+        # A slow start leaves replies to the client's repeated kernel_info requests.
+        while reply["parent_header"]["msg_id"] != msg_id:
+            reply = self.client.get_shell_msg(timeout=300)
         assert reply["content"]["status"] == status, reply["content"]
         return reply
 
