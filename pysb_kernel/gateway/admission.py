@@ -1,5 +1,6 @@
 """Decides where the worker may connect. A name is resolved only after a rule has allowed it."""
 
+import asyncio
 import errno
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -21,6 +22,8 @@ from pysb_kernel.policy.profile import Profile
 
 OnRefusal = Callable[[Refusal, bool], Awaitable[bool]]
 
+MAX_LOOKUPS = 128
+
 # A client looks a name up and then connects; one answer serves both.
 _ANSWER_SECONDS = 5.0
 _MAX_ANSWERS = 1024
@@ -32,6 +35,7 @@ class Admission:
         self._environ = host_environ
         self._on_refusal = on_refusal
         self._answers: dict[str, tuple[float, list[hosts.Address]]] = {}
+        self._threads = asyncio.Semaphore(MAX_LOOKUPS)
 
     @property
     def rules(self) -> tuple[NetRule, ...]:
@@ -88,7 +92,7 @@ class Admission:
             return route
         if self.gives(marked) or not self.gives(route):
             return route
-        found = await in_thread(lambda: is_jupyter(address, port, self._environ))
+        found = await in_thread(lambda: is_jupyter(address, port, self._environ), self._threads)
         return route._replace(jupyter=found)
 
     async def _addresses(self, destination: Destination) -> list[hosts.Address]:
@@ -100,7 +104,7 @@ class Admission:
         return await self._resolve(destination.host)
 
     async def _resolve(self, name: str) -> list[hosts.Address]:
-        addresses = await resolve(name)
+        addresses = await resolve(name, self._threads)
         if len(self._answers) >= _MAX_ANSWERS:
             self._answers.clear()
         self._answers[name] = (time.monotonic(), addresses)

@@ -50,12 +50,11 @@ class Connection:
         self._sockets = [client, server]
         threading.Thread(target=self._run, name="pysb-gateway", daemon=True).start()
 
-    def follow(self, terms: Terms | None) -> bool:
+    def follow(self, terms: Terms | None, *, widened: bool) -> bool:
         """Take a new profile's terms. Return False if the connection cannot meet them."""
         if terms is None or terms.needs_more_than(self._set_up_for):
             return False
-        self._inspector.terms = terms
-        return True
+        return self._inspector.follow(terms) or widened
 
     def cut(self) -> None:
         """Reset both sides. No byte passes after this."""

@@ -34,6 +34,8 @@ class DatagramPort:
         await self._admission.insist(judge(self._admission.rules, local))
         if local.address is None:
             raise OSError(errno.EADDRNOTAVAIL, "a name cannot be bound")
+        if self._listening:
+            raise OSError(errno.EINVAL, "it is bound already")
         bound = self._socket(local.address)
         bound.bind((str(local.address), local.port))
         self._listening = local
@@ -81,6 +83,11 @@ class DatagramPort:
             self._loop.add_reader(made, self._receive, made)
         return self._sockets[address.version]
 
+    def _listens_on(self, source: socket.socket) -> bool:
+        """The socket of the other IP version was bound by a send, to every address."""
+        address = self._listening.address if self._listening else None
+        return address is not None and source is self._sockets.get(address.version)
+
     def _receive(self, source: socket.socket) -> None:
         try:
             data, (host, port, *_) = source.recvfrom(65535)
@@ -89,7 +96,7 @@ class DatagramPort:
         peer = (str(hosts.parse_address(host)), port)
         if route := self._contacted.get(peer):
             self._deliver(route.destination.host, port, data)
-        elif self._listening:
+        elif self._listens_on(source):
             self._callers[peer] = None
             if len(self._callers) > MAX_PEERS:
                 del self._callers[next(iter(self._callers))]

@@ -67,7 +67,9 @@ def _bypasses(destination: Destination, no_proxy: str) -> bool:
 async def dial(routes: Sequence[Route], proxy: Proxy | None) -> tuple[socket.socket, Route]:
     destination = routes[0].destination
     direct = {route.address: route for route in routes if route.address is not None}
-    if proxy:
+    # The proxy would resolve the name anew, and what is meant for loopback may be in the clear.
+    named_loopback = destination.address is None and any(each.is_loopback for each in direct)
+    if proxy and not named_loopback:
         try:
             return await _tunnel(proxy, destination), routes[0]
         except OSError:

@@ -52,7 +52,8 @@ class Gateway:
         self._vault = Vault(host_environ)
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._dialing = 0
-        self._dialed: dict[int, tuple[socket.socket, Route]] = {}
+        self._dialed: dict[int, tuple[socket.socket, Route, int]] = {}
+        self._switches = 0
         self._connections: set[Connection] = set()
         self._flows: dict[int, DatagramPort] = {}
         self._bundle_path: asyncio.Future[str | None] | None = None
@@ -114,13 +115,16 @@ class Gateway:
 
     async def _cut_to(self, profile: Profile, before: Profile) -> None:
         # What a person allowed once survives other acceptances, but no switch of profile.
-        widened = profile.name == before.name and set(before.net) <= set(profile.net)
+        widened = profile.name == before.name and (
+            {*before.net, *before.secrets} <= {*profile.net, *profile.secrets}
+        )
+        self._switches += not widened
         for flow in self._flows.values():
             flow.follow_profile()
         for connection in list(self._connections):
             route = connection.route if widened else connection.route._replace(once=())
             connection.route = await self._admission.mark_jupyter(route)
-            if not connection.follow(terms_for(profile, connection.route)):
+            if not connection.follow(terms_for(profile, connection.route), widened=widened):
                 connection.cut()
 
     def _send(self, message: Message, *buffers: bytes) -> None:
@@ -203,6 +207,7 @@ class Gateway:
         except BadProxy as error:
             await self._admission.insist(Objection("connect", str(destination), None, str(error)))
             raise
+        switches = self._switches
         routes = await self._admission.routes(destination, proxied=proxy is not None)
         self._check_capacity()
         near = routes[0].address is not None and routes[0].address.is_loopback
@@ -211,7 +216,7 @@ class Gateway:
         )
         self._dialing += 1
         try:
-            self._dialed[key] = await dial(routes, proxy)
+            self._dialed[key] = (*await dial(routes, proxy), switches)
         finally:
             self._dialing -= 1
             notice.cancel()
@@ -224,7 +229,11 @@ class Gateway:
     def _join(self, key: int, client: socket.socket | None) -> None:
         if key not in self._dialed:
             raise ValueError("a stream belongs to no connection")
-        server, route = self._dialed.pop(key)
+        server, route, switches = self._dialed.pop(key)
+        if switches != self._switches:
+            # If nobody has looked whether Jupyter listens there, it may.
+            unknown = route.jupyter is None and route.address is not None
+            route = route._replace(once=(), jupyter=unknown or route.jupyter)
         profile = self._admission.profile
         terms = terms_for(profile, route) if profile else None
         if terms is None or client is None:

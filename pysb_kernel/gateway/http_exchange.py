@@ -1,5 +1,6 @@
 """The two stages of an HTTP connection: requests are judged, and replies are masked."""
 
+import re
 from collections import deque
 from http import HTTPStatus
 from typing import NamedTuple
@@ -28,6 +29,7 @@ _HOST = ("Host", "")
 _PLAIN = h11.Request(method="GET", target="/", headers=[_HOST])
 _UPGRADE = h11.Request(method="GET", target="/", headers=[_HOST, ("Upgrade", "websocket")])
 _WHOLE = Stage()
+_ESSENTIAL = re.compile(rb"(?i)(?<![\w-])(?:host|content-length|transfer-encoding)(?![\w-])")
 
 
 class _Awaited(NamedTuple):
@@ -78,7 +80,7 @@ class _Requests(MessageStage):
         super().__init__()
         self._exchange = exchange
         self._forwarded = forwarded
-        self._in_body = False
+        self.in_body = False
 
     def new_parser(self) -> h11.Connection:
         awaited = self._exchange.awaited
@@ -93,6 +95,8 @@ class _Requests(MessageStage):
         exchange = self._exchange
         fields = by_name(head.headers.raw_items())
         length = body_length(head, fields, 0)
+        if _ESSENTIAL.search(fields.get(b"connection", b"")):
+            raise BadMessage("its Connection header would have a proxy drop its Host or framing")
         try:
             target, headers = exchange.inspector.pass_request(head, fields.get(b"host"))
         except Refused as refused:
@@ -108,10 +112,12 @@ class _Requests(MessageStage):
         first_line = b"%s %s HTTP/%s" % (head.method, target, head.http_version)
         self.begin(write_fields(first_line, headers)[self._forwarded :], length, _WHOLE)
         self._forwarded = 0
-        self._in_body = True
+        self.in_body = True
 
     def on_end(self) -> None:
-        self._in_body = False
+        self.in_body = False
+        if not self._exchange.awaited:
+            self._exchange.inspector.finish_request()
 
     def trailers(self, fields: Headers) -> Headers:
         # Some servers merge them with the headers, which were judged without them.
@@ -120,7 +126,7 @@ class _Requests(MessageStage):
     def on_error(self, problem: str) -> None:
         exchange = self._exchange
         refused = exchange.inspector.refuse(f"A request cannot be checked: {problem}.")
-        end = exchange.abandon if self._in_body else exchange.end_with
+        end = exchange.abandon if self.in_body else exchange.end_with
         end(HTTPStatus.BAD_REQUEST, refused)
 
 
@@ -163,10 +169,13 @@ class _Replies(MessageStage):
         exchange.replying = True
 
     def on_end(self) -> None:
-        self._exchange.replying = False
+        exchange = self._exchange
+        exchange.replying = False
         if self._final:
-            self._exchange.awaited.popleft()
-            self._exchange.settle()
+            exchange.awaited.popleft()
+            if exchange.awaited or not exchange.requests.in_body:
+                exchange.inspector.finish_request()
+            exchange.settle()
 
     def trailers(self, fields: Headers) -> Headers:
         return [(self._mask.whole(name), self._mask.whole(value)) for name, value in fields]

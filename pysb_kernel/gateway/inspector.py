@@ -1,7 +1,8 @@
 """Holds what is said on one connection to its terms: the server's name, and each request."""
 
 import re
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from urllib.parse import parse_qsl
 
 import h11
@@ -10,7 +11,8 @@ from pysb_kernel.gateway.http_messages import Headers
 from pysb_kernel.gateway.terms import Route, Terms
 from pysb_kernel.gateway.vault import Vault
 from pysb_kernel.policy import network_hosts as hosts
-from pysb_kernel.policy.network_decisions import Objection, judge_request
+from pysb_kernel.policy.network import Secret
+from pysb_kernel.policy.network_decisions import Objection, admitting, judge_request
 from pysb_kernel.policy.network_http import Request, normal_path
 
 _AUTHORITY = re.compile(r"(?:\[([^\]]*)\]|([^:]*))(?::[0-9]*)?")
@@ -28,7 +30,6 @@ Report = Callable[[Objection], Refused | None]
 
 class Inspector:
     def __init__(self, route: Route, terms: Terms, vault: Vault, report: Report) -> None:
-        #: Replaced when the profile changes.
         self.terms = terms
         #: Whether the way to the server is fit for a secret.
         self.confidential = route.address is not None and route.address.is_loopback
@@ -36,6 +37,36 @@ class Inspector:
         self._vault = vault
         self._report = report
         self._had_secrets = False
+        self._unfinished = 0
+        self._latest: tuple[h11.Request, Terms] | None = None
+        # `follow` runs in another thread, and must miss no request that the old terms judge.
+        self._lock = threading.Lock()
+
+    def follow(self, terms: Terms) -> bool:
+        """Take new terms. Return whether they give what is under way, such as a WebSocket."""
+        with self._lock:
+            self.terms, latest, unfinished = terms, self._latest, self._unfinished
+        if not unfinished or latest is None:
+            return True
+        request, before = latest
+        if unfinished > 1:  # Pipelined ones are not kept, since that would take much memory.
+            return not (terms.judges_requests or self._had_secrets or before.secrets)
+        normal = None
+        try:
+            if terms.judges_requests or before.judges_requests:
+                normal = _normal_form(request)[0]
+        except ValueError:
+            return False
+        if normal and any(judge_request(rules, to, normal) for to, rules in terms.admitted_by):
+            return False
+        kept = {(each.name, each.from_env) for each in self._secrets_for(terms, normal)}
+        lost = [s for s in self._secrets_for(before, normal) if (s.name, s.from_env) not in kept]
+        return not any(self._vault.is_in(value, lost) for _, value in request.headers)
+
+    def finish_request(self) -> None:
+        """A request and its reply have both gone by."""
+        with self._lock:
+            self._unfinished -= 1
 
     def refuse(self, detail: str) -> Refused:
         """Show a denial that no rule can lift."""
@@ -53,7 +84,10 @@ class Inspector:
 
     def pass_request(self, request: h11.Request, host: bytes | None) -> tuple[bytes, Headers]:
         """Return the target and the headers that the server gets, or raise Refused."""
-        terms, target = self.terms, request.target
+        with self._lock:
+            terms, target = self.terms, request.target
+            self._latest = request, terms
+            self._unfinished += 1
         if request.method.upper() == b"CONNECT":
             raise self.refuse("It asks for a tunnel, which would lead to another host.")
         if host is not None:
@@ -61,45 +95,62 @@ class Inspector:
         local = target.decode("latin-1")
         if absolute := _ABSOLUTE.fullmatch(local):
             self._check_authority(absolute[1], "URL")
-            local = "/" + absolute[2].removeprefix("/")
         elif not local.startswith("/") and local != "*":
             raise self.refuse("The target of a request is neither a path nor a URL.")
+        normal = None
         if terms.judges_requests:
-            target = self._judge(terms, request, local)
+            normal, target = self._judge(terms, request)
         headers = request.headers.raw_items()
         self._had_secrets |= bool(terms.secrets) and self.confidential
-        return target, self._with_secrets(terms, headers) if self._had_secrets else headers
+        if self._had_secrets:
+            headers = self._with_secrets(self._secrets_for(terms, normal), headers)
+        return target, headers
 
     def _check_authority(self, authority: str, where: str) -> None:
         match = _AUTHORITY.fullmatch(authority)
         self.check_name((match[1] or match[2] or "") if match else authority, where)
 
-    def _judge(self, terms: Terms, request: h11.Request, target: str) -> bytes:
-        """Return the normal form that was judged: the server must get no other."""
-        path, mark, query = target.partition("?")
+    def _judge(self, terms: Terms, request: h11.Request) -> tuple[Request, bytes]:
         try:
-            path = normal_path(path)
+            normal, target = _normal_form(request)
         except ValueError as error:
             raise self.refuse(f"A request cannot be checked: {error}.") from None
-        raw = request.headers.raw_items()
-        fields = tuple([(name.decode().lower(), value.decode("latin-1")) for name, value in raw])
-        pairs = parse_qsl(query, keep_blank_values=True) if query else []
-        if ";" in query:  # Some servers split there too, so both readings must pass.
-            pairs += parse_qsl(query.replace(";", "&"), keep_blank_values=True)
-        if "#" in query:
-            raise self.refuse("A request cannot be checked: its query has a fragment.")
-        normal = Request(request.method.decode(), path, fields, tuple(pairs))
         for destination, rules in terms.admitted_by:
             objection = judge_request(rules, destination, normal)
             if objection and (refused := self._report(objection)):
                 raise refused
-        return (path + mark + query).encode("latin-1")
+        return normal, target
 
-    def _with_secrets(self, terms: Terms, headers: Headers) -> Headers:
+    def _secrets_for(self, terms: Terms, request: Request | None) -> Sequence[Secret]:
+        """A secret's hosts may have HTTP conditions of their own."""
+        if request is None:
+            return terms.secrets
+        to = self._destination
+        return [s for s in terms.secrets if not judge_request(admitting(s.hosts, to), to, request)]
+
+    def _with_secrets(self, secrets: Sequence[Secret], headers: Headers) -> Headers:
         swapped = [
-            (name, self._vault.swap(value, terms.secrets))
+            (name, self._vault.swap(value, secrets))
             for name, value in headers
             if name.lower() not in _COMPRESSION
         ]
         # A compressed reply could not be searched for the secret.
         return [*swapped, (b"Accept-Encoding", b"identity")]
+
+
+def _normal_form(request: h11.Request) -> tuple[Request, bytes]:
+    """Return what is judged, and its target: the server must get no other. Raises ValueError."""
+    target = request.target.decode("latin-1")
+    if absolute := _ABSOLUTE.fullmatch(target):
+        target = "/" + absolute[2].removeprefix("/")
+    path, mark, query = target.partition("?")
+    path = normal_path(path)
+    if "#" in query:
+        raise ValueError("its query has a fragment")
+    raw = request.headers.raw_items()
+    fields = tuple([(name.decode().lower(), value.decode("latin-1")) for name, value in raw])
+    pairs = parse_qsl(query, keep_blank_values=True) if query else []
+    if ";" in query:  # Some servers split there too, so both readings must pass.
+        pairs += parse_qsl(query.replace(";", "&"), keep_blank_values=True)
+    normal = Request(request.method.decode(), path, fields, tuple(pairs))
+    return normal, (path + mark + query).encode("latin-1")

@@ -1,14 +1,22 @@
 """Stages that overwrite secrets in a reply. Lengths are kept, so framing stays true."""
 
 import re
+import string
 from collections import deque
 from functools import lru_cache
 
 from pysb_kernel.gateway.relay import Stage
 
+_TOKEN_BYTES = (string.ascii_letters + string.digits + "-._~+/=%\\").encode()
+_TEXT_BYTES = bytes(range(0x20, 0x100))
+
 
 class Mask(Stage):
-    """Holds back only an ending that may be the start of a secret, so streams stay live."""
+    """Holds back only an unfinished word, so streams stay live.
+
+    The client sees how much is held. If that depended on whether the word begins a secret, a
+    server that echoes would let it guess the secret byte by byte.
+    """
 
     unseen = 0
 
@@ -24,7 +32,7 @@ class Mask(Stage):
 
     def feed(self, data: bytes) -> bytes:
         data = self.whole(self._held + data)
-        cut = min((_unfinished(data, secret) for secret in self._secrets), default=len(data))
+        cut = _start_of_last_word(data, self._secrets)
         self._held = data[cut:]
         return data[:cut]
 
@@ -44,14 +52,17 @@ def _clues(secrets: tuple[bytes, ...]) -> list[bytes]:
     return clues
 
 
-def _unfinished(data: bytes, secret: bytes) -> int:
-    """Return where the longest ending that begins the secret starts."""
-    start = max(0, len(data) - len(secret) + 1)
-    while (start := data.find(secret[0], start)) >= 0:
-        if secret.startswith(data[start:]):
-            return start
-        start += 1
-    return len(data)
+@lru_cache(maxsize=16)
+def _shape(secrets: tuple[bytes, ...]) -> tuple[bytes, int]:
+    """The bytes that a word is made of, and the length of the longest secret."""
+    unusual = any(secret.strip(_TOKEN_BYTES) for secret in secrets)
+    return _TEXT_BYTES if unusual else _TOKEN_BYTES, max(map(len, secrets), default=1)
+
+
+def _start_of_last_word(data: bytes, secrets: tuple[bytes, ...]) -> int:
+    alphabet, longest = _shape(secrets)
+    start = max(0, len(data) - longest + 1)
+    return start + len(data[start:].rstrip(alphabet))
 
 
 class WebSocketMask(Stage):

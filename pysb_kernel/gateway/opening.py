@@ -11,10 +11,19 @@ from pysb_kernel.gateway.tls_hello import BadHello, HelloReader
 ACCESS_DENIED = b"\x15\x03\x03\x00\x02\x02\x31"
 MAX_FIRST_LINE = 64 * 1024
 
-_TLS_RECORD = re.compile(rb"[\x14-\x17]\x03")
-_MAY_BE_HTTP = re.compile(rb"\s*+[!-~]*+(?:[ \t][^\n]*+)?\r?\Z")
-_HTTP = re.compile(rb"\s*+[!-~]++[ \t][^\n]*?HTTP/", re.IGNORECASE)
-_PADDED_HTTP = re.compile(rb"\s|[!-~]++[ \t]++(?:/|http|\Z)", re.IGNORECASE)
+# Servers may ignore a record's version, so the start of a hello or of a warning counts too.
+_TLS_RECORD = re.compile(
+    rb"[\x14-\x17]\x03|\x16..(?:\0\x01\x01|..\x01\0)|\x15..\0\x02\x01", re.DOTALL
+)
+_MAY_BE_TLS = re.compile(rb"[\x15\x16].{0,5}\Z", re.DOTALL)
+# A server may split the first line at any white space (RFC 9112, section 3).
+_GAP = rb"[ \t\v\f\r]"
+_MAY_BE_HTTP = re.compile(rb"\s*+[!-~]*+(?:%s[^\n]*+)?\Z" % _GAP)
+# HTTP/0.9 has no version, yet its URL can name a host.
+_HTTP = re.compile(
+    rb"\s*+(?:[!-~]++%s[^\n]*?HTTP/|GET%s++[a-z0-9+.-]++://)" % (_GAP, _GAP), re.IGNORECASE
+)
+_PADDED_HTTP = re.compile(rb"\s|[!-~]++%s++(?:/|http|\Z)" % _GAP, re.IGNORECASE)
 
 
 class Opening(Stage):
@@ -38,7 +47,7 @@ class Opening(Stage):
         if _TLS_RECORD.match(seen):
             self._hello = HelloReader()
             return self._check_hello(self._hello, seen)
-        undecided = _MAY_BE_HTTP.match(seen)
+        undecided = _MAY_BE_HTTP.match(seen) or _MAY_BE_TLS.match(seen)
         too_long = undecided and len(seen) > MAX_FIRST_LINE
         if _HTTP.match(seen) or (too_long and _PADDED_HTTP.match(seen)):
             return Exchange(self._lanes, self._inspector, self._forwarded).requests.feed(seen)
@@ -64,7 +73,7 @@ class Opening(Stage):
             self._lanes.outbound = _Discard()
             return b""
         self._lanes.outbound = Stage()
-        return bytes(hello.received)
+        return bytes(hello.received[self._forwarded :])
 
 
 class _Discard(Stage):

@@ -56,7 +56,9 @@ def terms_for(profile: Profile, route: Route) -> Terms | None:
     if route.jupyter and not any(rule.exact for rule in admitted_by[-1][1]):
         return None
     secrets = [secret for secret in profile.secrets if admitting(secret.hosts, destination)]
-    judges_requests = any(all(rule.http for rule in group) for _, group in admitted_by)
+    groups = [group for _, group in admitted_by]
+    groups += [admitting(secret.hosts, destination) for secret in secrets]
+    judges_requests = any(all(rule.http for rule in group) for group in groups)
     by_address = (
         destination.address is not None
         and any(rule.host != hosts.LOCALHOST for rule in admitted_by[0][1])

@@ -51,11 +51,7 @@ class Vault:
 
     def swap(self, value: bytes, secrets: Sequence[Secret]) -> bytes:
         """Return a header's value with these secrets in place of their placeholders."""
-        if value[:6].lower() != b"basic ":
-            return self._replace(value, secrets)
-        try:
-            credentials = base64.b64decode(value[6:].strip(), validate=True)
-        except binascii.Error:
+        if (credentials := _basic_credentials(value)) is None:
             return self._replace(value, secrets)
         real = self._replace(credentials, secrets)
         if real == credentials:
@@ -68,6 +64,11 @@ class Vault:
             self._basic.add(token)
         return value[:6] + token
 
+    def is_in(self, value: bytes, secrets: Sequence[Secret]) -> bool:
+        """Whether a header's value has the placeholder of one of these secrets."""
+        text = _basic_credentials(value) or value
+        return self._replace(text, secrets) != text
+
     def _replace(self, text: bytes, secrets: Sequence[Secret]) -> bytes:
         for secret in secrets:
             if placeholder := self._placeholders.get((secret.name, secret.from_env)):
@@ -77,3 +78,12 @@ class Vault:
     def _watch_for(self, *spellings: bytes) -> None:
         with self._lock:
             self.spellings = tuple(sorted({*self.spellings, *spellings}, key=len, reverse=True))
+
+
+def _basic_credentials(value: bytes) -> bytes | None:
+    if value[:6].lower() != b"basic ":
+        return None
+    try:
+        return base64.b64decode(value[6:].strip(), validate=True)
+    except binascii.Error:
+        return None

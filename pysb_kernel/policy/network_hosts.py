@@ -51,6 +51,8 @@ def parse_address(text: str) -> Address | None:
 
 def parse_host(text: str) -> str | None:
     """Return the canonical form of a name or an address."""
+    if len(text) > MAX_NAME_LENGTH + 1:
+        return None  # The cache of addresses would keep the text, however long.
     address = parse_address(text)
     return parse_name(text) if address is None else str(address)
 

@@ -26,7 +26,7 @@ class Request(NamedTuple):
     @property
     def methods(self) -> set[str]:
         """Every method that a server might take it for."""
-        named = [value for name, value in self.headers if name in _METHOD_OVERRIDES]
+        named = [value for name, value in self.headers if _folded(name) in _METHOD_OVERRIDES]
         named += [value for name, value in self.query if name == "_method"]
         return {self.method, *map(str.upper, named)}
 
@@ -44,12 +44,22 @@ class HttpRule:
         return (
             (not self.methods or request.methods <= set(self.methods))
             and (not self.paths or self._allows_path(request))
-            and _fields_hold(self.headers, request.headers)
+            and (not self.headers or self._allows_headers(request))
             and _fields_hold(self.query, request.query)
         )
 
+    def _allows_headers(self, request: Request) -> bool:
+        # A proxy drops the headers that Connection names (RFC 9110, section 7.6.1).
+        named = ",".join(value for name, value in request.headers if name == "connection")
+        dropped = {name.strip() for name in named.lower().split(",")} - {"upgrade"}
+        arriving = {name for name, _ in request.headers} - dropped
+        return all(name in arriving for name, _ in self.headers) and _fields_hold(
+            tuple((_folded(name), globs) for name, globs in self.headers),
+            [(_folded(name), value) for name, value in request.headers],
+        )
+
     def _allows_path(self, request: Request) -> bool:
-        overridden = any(name in _PATH_OVERRIDES for name, _ in request.headers)
+        overridden = any(_folded(name) in _PATH_OVERRIDES for name, _ in request.headers)
         return not overridden and any(glob_matches(glob, request.path) for glob in self.paths)
 
     def within(self, other: "HttpRule") -> bool:
@@ -82,6 +92,11 @@ class HttpRule:
             "query": {name: list(globs) for name, globs in self.query},
         }
         return {key: part for key, part in parts.items() if part}
+
+
+def _folded(name: str) -> str:
+    """CGI and WSGI servers take `X_Team` for `X-Team`."""
+    return name.replace("_", "-")
 
 
 def glob_matches(glob: str, text: str) -> bool:

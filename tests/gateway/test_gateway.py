@@ -5,15 +5,21 @@ import errno
 import itertools
 import socket
 import struct
-from contextlib import asynccontextmanager
+import threading
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
 
-from pysb_kernel.gateway.dialing import BadProxy, Proxy, proxy_for
+from pysb_kernel.gateway.admission import Admission
+from pysb_kernel.gateway.datagrams import DatagramPort
+from pysb_kernel.gateway.dialing import BadProxy, Proxy, dial, proxy_for
 from pysb_kernel.gateway.gateway import Gateway
+from pysb_kernel.gateway.resolver import in_thread
+from pysb_kernel.gateway.terms import Route
 from pysb_kernel.policy.network import parse_net_rule
 from pysb_kernel.policy.network_decisions import Destination
+from pysb_kernel.policy.network_hosts import parse_address
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.wire.frames import FrameReader, encode
 from tests.support.network import echo, tcp_server
@@ -21,7 +27,7 @@ from tests.support.network import echo, tcp_server
 
 class Broker:
     def __init__(self, channel):
-        self.channel, self.refusals = channel, []
+        self.channel, self.refusals, self.allows = channel, [], False
         channel.setblocking(False)
 
     def say(self, stream=None, **message):
@@ -48,7 +54,7 @@ class Broker:
 
     async def on_refusal(self, refusal, held):
         self.refusals.append(refusal)
-        return False
+        return self.allows
 
 
 @asynccontextmanager
@@ -190,3 +196,70 @@ def test_a_proxy_that_cannot_be_used_is_an_error_without_its_password():
     with pytest.raises(BadProxy, match="HTTPS_PROXY must have the form") as error:
         proxy_for(Destination("a.test", 443), {"HTTPS_PROXY": "socks5://me:hunter2@proxy.test"})
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(("switched", "echoed"), [(False, b"ping"), (True, b"")])
+def test_a_connect_allowed_once_cannot_be_kept_for_the_next_profile(switched, echoed):
+    async def scenario():
+        async with gateway_for(allowed.port) as (gateway, broker):
+            broker.allows = True
+            assert await broker.connect(other.port) == 0
+            if switched:
+                await gateway.set_profile(Profile("next"))
+            near, far = socket.socketpair()
+            near.sendall(b"ping")
+            with far:
+                broker.say(far, op="stream", id=1)
+            with near, suppress(ConnectionResetError):
+                near.setblocking(False)
+                return await asyncio.get_running_loop().sock_recv(near, 4)
+            return b""
+
+    with tcp_server(echo) as allowed, tcp_server(echo) as other:
+        assert asyncio.run(scenario()) == echoed
+
+
+def test_a_name_of_loopback_does_not_go_through_the_proxy():
+    with tcp_server(echo) as site, socket.create_server(("127.0.0.1", 0)) as proxy:
+        route = Route(Destination("dev.test", site.port), parse_address("127.0.0.1"))
+        dialing = dial([route], Proxy(*proxy.getsockname(), None))
+        with asyncio.run(asyncio.wait_for(dialing, 60))[0] as server:
+            assert server.getpeername()[1] == site.port
+
+
+def test_a_udp_socket_listens_at_one_place_only():
+    async def scenario():
+        admission = Admission({}, None)
+        admission.profile = Profile("p", net=(parse_net_rule("ALLOW|udp|localhost|*|*"),))
+        heard = asyncio.Queue()
+        port = DatagramPort(admission, lambda *datagram: heard.put_nowait(datagram[2]))
+        await port.send(Destination(*peer.getsockname(), "udp"), b"hello")
+        sender = peer.recvfrom(9)[1]
+        await port.listen(Destination("::1", 0, "udp", "IN"))
+        with pytest.raises(OSError, match="bound already"):
+            await port.listen(Destination("127.0.0.1", 0, "udp", "IN"))
+        stranger.sendto(b"stranger", sender)
+        peer.sendto(b"answer", sender)
+        assert await heard.get() == b"answer"
+        port.close()
+
+    with (
+        socket.socket(type=socket.SOCK_DGRAM) as peer,
+        socket.socket(type=socket.SOCK_DGRAM) as stranger,
+    ):
+        peer.bind(("127.0.0.1", 0))
+        asyncio.run(scenario())
+
+
+def test_an_abandoned_lookup_keeps_its_place_until_its_thread_ends():
+    async def scenario():
+        slots, begun, answered = asyncio.Semaphore(1), threading.Event(), threading.Event()
+        slow = asyncio.create_task(in_thread(lambda: begun.set() or answered.wait(), slots))
+        await asyncio.to_thread(begun.wait)
+        slow.cancel()
+        await asyncio.wait([slow])
+        assert slots.locked()
+        answered.set()
+        assert await in_thread(lambda: 1, slots) == 1
+
+    asyncio.run(scenario())

@@ -17,7 +17,7 @@ from pysb_kernel.gateway.tls_hello import BadHello, HelloReader
 from pysb_kernel.gateway.vault import MissingSecret, Vault
 from pysb_kernel.policy.network import parse_net_rule, parse_secret
 from pysb_kernel.policy.network_decisions import Destination
-from pysb_kernel.policy.network_hosts import parse_address
+from pysb_kernel.policy.network_hosts import parse_address, parse_host
 from pysb_kernel.policy.profile import Profile
 from tests.support.network import SECRET, client_hello
 
@@ -28,16 +28,22 @@ HELLO = client_hello("a.org")
 GET = b"GET /v1/x HTTP/1.1\r\nHost: a.org\r\n\r\n"
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
 V1_ONLY = {"host": "a.org", "paths": ["/v1/*"]}
+ROUTE = Route(Destination("a.org", 443), parse_address("203.0.113.9"))
+
+
+def terms_of(rule, secret):
+    """`secret` is True, False, or the host of the secret."""
+    key = KEY if isinstance(secret, bool) else parse_secret("KEY", {"hosts": [secret]})
+    profile = Profile("p", net=(parse_net_rule(rule),), secrets=(key,) if secret else ())
+    return terms_for(profile, ROUTE)
 
 
 class Wire:
     def __init__(self, rule="a.org", *, secret=False, tls=True, size=10**6):
-        profile = Profile("p", net=(parse_net_rule(rule),), secrets=(KEY,) if secret else ())
-        route = Route(Destination("a.org", 443), parse_address("203.0.113.9"))
-        vault, terms = Vault({"KEY": SECRET}), terms_for(profile, route)
+        vault, terms = Vault({"KEY": SECRET}), terms_of(rule, secret)
         self.placeholder = vault.placeholder(KEY).encode()
         self.objections, self.lanes, self.size = [], Lanes(), size
-        inspector = Inspector(route, terms, vault, self.report)
+        inspector = self.inspector = Inspector(ROUTE, terms, vault, self.report)
         inspector.confidential = tls
         if terms.intercepts:
             Exchange(self.lanes, inspector)
@@ -77,8 +83,10 @@ def in_records(hello, size):
         b"\x16\x00\x00\x01",
         GET * 2,
         b"GET //a/../b HTTP/1.0\r\n\r\n",
+        b"\x16\x01\x00" + HELLO[3:],
+        b"\x16\x01\x00\x00\x07\x00\x00\x00",
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_an_agreeing_or_unknown_protocol_passes_unchanged_and_at_once(data, size):
     wire = Wire(size=size)
@@ -140,8 +148,12 @@ POST = b"POST /v1/x HTTP/1.1\r\nHost: a.org\r\n"
         (b"POST /v1/x HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", 400),
         (b"\r\nGET /v1/x HTTP/1.1\r\nHost: b.org\r\n\r\n", 400),
         (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400),
+        (b"GET\v/v1/x\vHTTP/1.1\r\nHost: b.org\r\n\r\n", 400),
+        (b"GET\r/v1/x HTTP/1.1\r\nHost: b.org\r\n\r\n", 400),
+        (b"GET http://b.org/v1/x\r\n\r\n", 400),
+        (POST + b"Connection: close, Content-Length\r\nContent-Length: 1\r\n\r\na", 400),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_a_request_for_another_host_or_with_ambiguous_framing_is_refused(
     request_, status, rule, size
@@ -253,3 +265,86 @@ def test_a_websocket_message_is_masked_across_fragments_and_never_held_past_its_
     frames = b"\x01\x03xab" + b"\x89\x04abac" + b"\x80\x03acx" + long
     output = b"".join(map(stage.feed, Wire(size=size).pieces(frames)))
     assert output == b"\x01\x03x**" + b"\x89\x04****" + b"\x80\x03**x" + long
+
+
+@any_split
+@pytest.mark.parametrize("before", [b"", b"\x15\x01\x00\x00\x02\x01\x5a"])
+def test_a_record_of_an_odd_version_does_not_hide_the_server_name(before, size):
+    wire = Wire(size=size)
+    assert b"b.org" not in wire.up(before + b"\x16\x01\x00" + client_hello("b.org")[3:])
+    assert wire.lanes.farewell == ACCESS_DENIED
+
+
+@pytest.mark.parametrize("secret", [b"sk-abcdef", b"pa$$ word"])
+def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one(secret):
+    for known in range(len(secret) - 1):
+        guesses = (secret[: known + 1], secret[:known] + b"Z")
+        assert len({Mask((secret,)).feed(b"echo\n" + guess) for guess in guesses}) == 1
+    assert Mask((secret,)).feed(b"data: x\n\n") == b"data: x\n\n"
+    mask = Mask((secret,))
+    assert b"".join(mask.feed(bytes([byte])) for byte in secret) + mask.finish() == b"*" * 9
+
+
+@pytest.mark.parametrize(("path", "gets"), [(b"/v1/x", 1), (b"/echo", 0), (b"/v1/../echo", 0)])
+def test_a_secret_obeys_the_http_conditions_of_its_hosts(path, gets):
+    wire = Wire(secret=V1_ONLY)
+    sent = wire.up(b"GET %s HTTP/1.1\r\nHost: a.org\r\nX: %s\r\n\r\n" % (path, wire.placeholder))
+    assert (sent.count(SECRET.encode()), sent.count(wire.placeholder)) == (gets, 1 - gets)
+
+
+@pytest.mark.parametrize(
+    ("headers", "passes"),
+    [
+        (b"X-Team: red\r\nConnection: keep-alive", True),
+        (b"X-Team: red\r\nConnection: close, X-Team", False),
+        (b"X-Team: red\r\nX_Team: blue", False),
+        (b"X_Team: red", False),
+        (b"X-Team: red\r\nX_HTTP_Method_Override: DELETE", False),
+        (b"X-Team: red\r\nX_Original_URL: /admin", False),
+    ],
+)
+def test_headers_are_judged_as_the_server_may_get_them(headers, passes):
+    wire = Wire(V1_ONLY | {"methods": ["GET"], "headers": {"X-Team": "red"}})
+    assert bool(wire.up(GET[:-2] + headers + b"\r\n\r\n")) == passes
+
+
+V2_ONLY = V1_ONLY | {"paths": ["/v2/*"]}
+UNDER_WAY = {
+    "websocket": (b"Upgrade: websocket\r\n", b"HTTP/1.1 101 Yes\r\n\r\n"),
+    "download": (b"", OK[:-1]),
+    "upload": (b"Content-Length: 9\r\n", OK),
+}
+
+
+@pytest.mark.parametrize("kind", UNDER_WAY)
+@pytest.mark.parametrize(
+    ("rule", "secret", "keyed", "lasts"),
+    [
+        (V1_ONLY, True, True, True),
+        ("a.org", False, False, True),
+        ("a.org", False, True, False),
+        ("a.org", V2_ONLY, True, False),
+        (V2_ONLY, True, False, False),
+    ],
+)
+def test_a_request_under_way_lasts_only_if_the_next_profile_would_give_it(
+    kind, rule, secret, keyed, lasts
+):
+    wire, (header, reply) = Wire(secret=True), UNDER_WAY[kind]
+    wire.up(GET[:-2] + header + b"X-Key: %s\r\n\r\n" % (wire.placeholder if keyed else b"none"))
+    wire.down(reply)
+    assert wire.inspector.follow(terms_of(rule, secret)) == lasts
+
+
+def test_an_idle_connection_lasts_whatever_it_has_carried():
+    wire = Wire(secret=True)
+    wire.up(GET + POST + b"X-Key: %s\r\nContent-Length: 1\r\n\r\n" % wire.placeholder)
+    wire.down(OK * 2)
+    wire.up(b"a")
+    assert wire.inspector.follow(terms_of(V2_ONLY, False))
+
+
+def test_a_long_name_from_the_worker_is_not_kept_in_memory():
+    before = parse_address.cache_info()
+    assert parse_host("x" * 10**5) is parse_host("::1%" + "x" * 10**5) is None
+    assert parse_address.cache_info() == before
