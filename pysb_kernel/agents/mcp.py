@@ -16,6 +16,7 @@ from pysb_kernel.policy.description import rules_of
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.session.approvals import ApprovalError, Case
+from pysb_kernel.wire.messages import as_unicode
 
 MAX_IMAGES = 8
 MAX_IMAGE_CHARACTERS = 5_000_000
@@ -38,7 +39,7 @@ def make_server(session: AsyncSession) -> MCPServer[Any]:
         text = TextContent(type="text", text=report.as_text(result))
         return CallToolResult(
             content=[text, *_images(result)],
-            structured_content=_structured(result),
+            structured_content=as_unicode(_structured(result)),
             is_error=not result.ok,
         )
 
@@ -53,8 +54,8 @@ def make_server(session: AsyncSession) -> MCPServer[Any]:
         profile = authority.default()
         return {
             "profile": profile.name,
-            "folder": str(authority.folder),
-            "rules": list(rules_of(profile)),
+            "folder": as_unicode(str(authority.folder)),
+            "rules": as_unicode(list(rules_of(profile))),
         }
 
     _add_proposing(server, session)
@@ -99,10 +100,11 @@ def _add_proposing(server: MCPServer[Any], session: AsyncSession) -> None:
 
 def _images(result: Result) -> list[ContentBlock]:
     images: list[ContentBlock] = [
-        ImageContent(type="image", data="".join(bundle[mime].split()), mime_type=mime)
+        ImageContent(type="image", data="".join(data.split()), mime_type=mime)
         for bundle in report.bundles(result)
         for mime in ("image/png", "image/jpeg")
-        if isinstance(bundle.get(mime), str) and len(bundle[mime]) <= MAX_IMAGE_CHARACTERS
+        if isinstance(data := bundle.get(mime), str)
+        if data.isascii() and len(data) <= MAX_IMAGE_CHARACTERS
     ]
     return images[-MAX_IMAGES:]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pysb_kernel.api.results import Result
 from pysb_kernel.session.requests import DENIAL_MIME_TYPE
 from pysb_kernel.wire.frames import Message
+from pysb_kernel.wire.messages import as_unicode
 
 MAX_CHARACTERS = 20_000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -49,4 +50,4 @@ def as_text(result: Result) -> str:
     shown = "\n".join(str(bundle.get("text/plain", "")) for bundle in bundles(result))
     parts = [shortened(result.stdout), shortened(result.stderr), shortened(shown)]
     text = "\n".join(part.rstrip("\n") for part in [*parts, failure_text(result)] if part)
-    return text or "The code ran and showed nothing."
+    return as_unicode(text) or "The code ran and showed nothing."

@@ -4,14 +4,13 @@ import asyncio
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pysb_kernel.api.results import Recorder, Result
 from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.denial import Denial
-from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.session import snapshots
 from pysb_kernel.session.control_socket import ControlSocket
 from pysb_kernel.session.engine import Engine
@@ -21,6 +20,7 @@ from pysb_kernel.session.tools import Tool
 from pysb_kernel.wire import values
 from pysb_kernel.wire.frames import Message
 
+T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 Asker = Callable[[Denial], str | Awaitable[str | None] | None]
 OnOutput = Callable[[Message], None]
@@ -89,18 +89,11 @@ class AsyncSession:
         `profile` pins this run. `names` are variables to bind first, as data. With `fork`, the
         run changes no variable. `on_output` sees each output as it comes.
         """
-        if not isinstance(code, str):
-            raise TypeError(f"code must be text, not {type(code).__name__}")
-        given = Parcel("data", list(names), *values.encode(dict(names))) if names else None
-        return await self.submit(
-            Cell(code, profile, given=given, fork=fork, want_value=True), on_output
-        )
+        return await self.submit(_cell(code, names, profile=profile, fork=fork), on_output)
 
     async def run_pinned(self, code: str, names: Mapping[str, object] | None = None) -> Result:
         """For a model's code, which must not pick a wider profile even if the file declares one."""
-        with suppress(ProfileError):  # The run reports it.
-            self._authority.refresh()
-        return await self.run(code, profile=self._authority.default().name, names=names)
+        return await self.submit(_cell(code, names, pinned=True))
 
     async def call(self, name: str, /, *args: object, **kwargs: object) -> Any:
         """Call a function that earlier code defined. Raises `SandboxError` if it fails."""
@@ -123,15 +116,27 @@ class AsyncSession:
         """For this package's own adapters; not part of the public API."""
         recorder = Recorder(on_output)
         origin = Origin(recorder.publish, ask=self._ask if self._asker else None)
-        async with self._one_at_a_time:
-            running = asyncio.ensure_future(self.engine.execute(cell, origin))
-            try:
-                return recorder.result(await asyncio.shield(running))
-            except asyncio.CancelledError:
-                # The engine still has to put the worker back under its resting profile.
-                running.add_done_callback(lambda done: done.cancelled() or done.exception())
-                asyncio.get_running_loop().call_soon(self.interrupt)
-                raise
+        return recorder.result(await self._perform(lambda engine: engine.execute(cell, origin)))
+
+    async def _perform(self, work: Callable[[Engine], Awaitable[T]]) -> T:
+        """Cancelling interrupts: the engine must still get its reply, and put the worker back."""
+        begun = asyncio.Event()
+
+        async def in_turn() -> T:
+            async with self._one_at_a_time:
+                begun.set()
+                return await work(self.engine)
+
+        running = asyncio.ensure_future(in_turn())
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            running.add_done_callback(lambda done: done.cancelled() or done.exception())
+            if not begun.is_set():
+                running.cancel()
+            elif not running.done():
+                self.interrupt()
+            raise
 
     async def accept(self, denial_id: str, scope: str = "session") -> None:
         """Accept a denial's rule: "once", for the "session", or "saved" to the profile file."""
@@ -153,13 +158,15 @@ class AsyncSession:
 
     async def snapshot(self, path: StrPath, *, profile: str | None = None) -> snapshots.Report:
         """Save the variables of a profile's worker. The report names those that could not be."""
-        return await snapshots.save(self.engine, Path(path), profile)
+        return await self._perform(lambda engine: snapshots.save(engine, Path(path), profile))
 
     async def restore(
         self, path: StrPath, *, profile: str | None = None, foreign: bool = False
     ) -> snapshots.Report:
         """Bind a snapshot's variables. `foreign` admits one that another user or machine wrote."""
-        return await snapshots.restore(self.engine, Path(path), profile, foreign=foreign)
+        return await self._perform(
+            lambda engine: snapshots.restore(engine, Path(path), profile, foreign=foreign)
+        )
 
     def interrupt(self) -> None:
         if self._engine:
@@ -179,3 +186,10 @@ class AsyncSession:
         assert self._asker
         answer = await asyncio.to_thread(self._asker, denial)
         return await answer if inspect.isawaitable(answer) else answer
+
+
+def _cell(code: str, names: Mapping[str, object] | None, **options: Any) -> Cell:
+    if not isinstance(code, str):
+        raise TypeError(f"code must be text, not {type(code).__name__}")
+    given = Parcel("data", list(names), *values.encode(dict(names))) if names else None
+    return Cell(code, given=given, want_value=True, **options)

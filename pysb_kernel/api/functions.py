@@ -123,9 +123,8 @@ def _relay(result: Result) -> Any:
 def _warm_session(profile: str, config: StrPath | None, cwd: StrPath | None) -> Session:
     settings = (os.getpid(), *map(os.environ.get, _SETTINGS))
     with _starting:
-        return _session(
-            profile, config and os.path.abspath(config), os.path.abspath(cwd or "."), settings
-        )
+        file = None if config is None else os.path.abspath(config)
+        return _session(profile, file, os.path.abspath(cwd or "."), settings)
 
 
 @functools.lru_cache(MAX_WARM_SESSIONS)

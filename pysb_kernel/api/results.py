@@ -98,7 +98,9 @@ class Recorder:
         self._outputs: list[Message] = []
         self._streams: dict[str, list[str]] = {"stdout": [], "stderr": []}
         self._displays: dict[str, list[Message]] = {}
+        self._updates: dict[str, tuple[int, Message]] = {}  # the latest, and how many it covers
         self._clears_at_next_output = False
+        self._failure: Exception | None = None
 
     def publish(self, kind: str, content: Message, _: Message, __: Sequence[Buffer]) -> None:
         if kind == "clear_output":
@@ -106,14 +108,15 @@ class Recorder:
             if not content.get("wait"):
                 self._clear()
         elif kind == "update_display_data":
-            for output in self._displays.get(_display_id(content), ()):
-                output.update(data=content["data"], metadata=content["metadata"])
+            if shown := self._displays.get(display_id := _display_id(content)):
+                self._updates[display_id] = len(shown), content
         elif not kind.startswith("comm_"):
             self._add(kind, content)
 
     def _clear(self) -> None:
         self._outputs.clear()
         self._displays.clear()
+        self._updates.clear()
         self._clears_at_next_output = False
 
     def _add(self, kind: str, content: Message) -> None:
@@ -121,8 +124,11 @@ class Recorder:
             self._clear()
         output = {"output_type": kind, **content}
         output.pop("transient", None)
-        if self._on_output:
-            self._on_output(dict(output))
+        if self._on_output and not self._failure:
+            try:
+                self._on_output(dict(output))
+            except Exception as error:  # The engine would take it for the worker's fault.
+                self._failure = error
         if display_id := _display_id(content):
             self._displays.setdefault(display_id, []).append(output)
         if kind == "stream":
@@ -134,6 +140,11 @@ class Recorder:
         self._outputs.append(output)
 
     def result(self, reply: CellReply) -> Result:
+        if self._failure:
+            raise self._failure
+        for display_id, (count, update) in self._updates.items():
+            for output in self._displays[display_id][:count]:
+                output.update(data=update["data"], metadata=update["metadata"])
         content = reply.content
         value, problem = _decode(reply)
         error = None

@@ -32,7 +32,7 @@ class Kernel:
         self._prompts = Prompts(sockets.stdin)
         self._comm = ControlComm(engine, self._publish)
         self._queue: collections.deque[Request] = collections.deque()
-        self._aborted: set[str] = set()
+        self._aborted: set[int] = set()  # the identities of requests in the queue
         self._running: Request | None = None
         self._tasks = Tasks()
         self._control_handlers: dict[str, Handler] = {
@@ -148,7 +148,7 @@ class Kernel:
         has_stdin = request.kind == "execute_request" and bool(request.content.get("allow_stdin"))
         return Origin(
             publish,
-            header={field: request.header.get(field) for field in _HEADER_FIELDS},
+            header={field: str(request.header.get(field, "")) for field in _HEADER_FIELDS},
             read_line=functools.partial(self._prompts.read_line, request) if has_stdin else None,
             ask=self._asker(request, has_stdin),
             outlives_reply=True,
@@ -161,8 +161,8 @@ class Kernel:
         return _wait_for_the_comm if self._comm.is_open else None
 
     async def _execute(self, request: Request) -> None:
-        if request.header["msg_id"] in self._aborted:
-            self._aborted.remove(request.header["msg_id"])
+        if id(request) in self._aborted:
+            self._aborted.remove(id(request))
             self._reply(request, {"status": "aborted"}, {"status": "aborted"})
             return
         cell, started = _cell_of(request), datetime.now(UTC)
@@ -178,7 +178,7 @@ class Kernel:
 
     def _abort_queued_cells(self) -> None:
         self._sockets.shell.poll()
-        self._aborted = {r.header["msg_id"] for r in self._queue if r.kind == "execute_request"}
+        self._aborted = {id(r) for r in self._queue if r.kind == "execute_request"}
 
     async def _introspect(self, request: Request) -> None:
         reply = await self._engine.introspect(request.kind, request.content, self._origin(request))

@@ -1,9 +1,7 @@
 """The kernel's five ZeroMQ sockets, read on the event loop."""
 
 import asyncio
-import json
 import logging
-import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,8 +9,10 @@ from typing import Any, NamedTuple
 
 import zmq
 from jupyter_client.connect import ConnectionFileMixin
+from jupyter_client.jsonutil import json_default
 
 from pysb_kernel.wire.frames import Buffer, Message
+from pysb_kernel.wire.messages import as_unicode
 
 _LINGER_MILLISECONDS = 1000
 _COPY_BYTES = 2**16
@@ -94,25 +94,20 @@ class Channel:
     ) -> str:
         """Send a message and return its id."""
         session = self._session
-        message = session.msg(kind, parent=parent, metadata=metadata)
-        message["content"] = _pack(session, content)
-        pieces: list[Buffer] = [*session.serialize(message, list(idents)), *buffers]
-        *parts, last = pieces
+        message = session.msg(kind, content, parent, metadata=metadata)
+        try:
+            pieces: list[Buffer] = session.serialize(message, list(idents))
+        except UnicodeEncodeError:
+            for name in ("parent_header", "metadata", "content"):
+                message[name] = as_unicode(message[name], json_default)
+            pieces = session.serialize(message, list(idents))
+        *parts, last = *pieces, *buffers
         for part in parts:
             self._socket.send(part, _MORE, copy=len(part) < _COPY_BYTES)
         self._socket.send(last, copy=len(last) < _COPY_BYTES)
         # The descriptor signals edges only, and a send can swallow one.
         self._poll_soon()
         return str(message["msg_id"])
-
-
-def _pack(session: Any, content: Message) -> bytes:
-    try:
-        return bytes(session.pack(content))
-    except UnicodeEncodeError:
-        # Python's text can hold lone surrogates, which no client could read.
-        text = json.dumps(content, ensure_ascii=False, default=str)
-        return re.sub("[\ud800-\udfff]", "\ufffd", text).encode()
 
 
 class Sockets:

@@ -38,13 +38,16 @@ class Activity:
         self.quota = Quota(self._output_limit, self._output_was_cut)
         self.flush_text: Callable[[], None] = lambda: None  # keeps our words in their place
         self.questions = Tasks()
+        self.question_bytes = 0
+        self.cell = cell
+        self.pin: str | None = None  # the profile that the cell's text narrowed
         self.count: int | None = None  # the cell's number
         self.line_offset = 0
         self.shown_error: str | None = None
         self.unlisted = 0
-        self._resolve = resolve
-        self._cell = cell
+        self.resolve = resolve
         self._quiet = quiet
+        self._finished = False
         self._cases: dict[tuple[object, ...], Case] = {}
         self._cleared: set[str] = set()
         self._waiting: set[asyncio.Task[object]] = set()
@@ -58,9 +61,6 @@ class Activity:
         spent = [denial for denial in self.denials if denial.kind == "budget"]
         # Cut output is the lesser news: the cell went on.
         return min(spent, key=lambda denial: denial.target == "max-output", default=None)
-
-    def refresh(self) -> None:
-        self.profile = self._resolve()
 
     def deny(self, kind: str, action: str, target: str, rule: str | None, detail: str = "") -> None:
         """Record a refusal of the host's own, which nobody can lift in mid-cell."""
@@ -76,13 +76,19 @@ class Activity:
         if held and not self._quiet and approvals.learn(self.profile, refusals):
             return True
         may_ask = held and self.profile.on_denial == "ask" and not self._quiet
-        cases = [await self._case_for(refused, may_ask, locate) for refused in refusals]
-        waiting = [case for case in cases if case and case.verdict]
-        if len(waiting) < len(cases):
+        task = asyncio.current_task()
+        assert task
+        if may_ask:
+            self._waiting.add(task)  # Already now: an interrupt may come before the question.
+        waiting: list[Case] = []
+        try:
+            cases = [await self._case_for(refused, may_ask, locate) for refused in refusals]
+            waiting = [case for case in cases if case and case.verdict]
+            return len(waiting) == len(cases) and await self._wait_for_person(waiting)
+        finally:
+            self._waiting.discard(task)
             for case in waiting:
                 approvals.release(case, allowed=False)
-            return False
-        return await self._wait_for_person(waiting)
 
     async def _case_for(
         self, refused: Refusal, may_ask: bool, locate: Locate | None
@@ -98,26 +104,18 @@ class Activity:
             line = await locate() if locate and not self._quiet else refused.line
             if line is not None:
                 case.denial = dataclasses.replace(case.denial, line=line + self.line_offset)
-            if may_ask and self.origin.ask:
+            if may_ask and self.origin.ask and not self._finished:
                 self.services.approvals.hold(case, self.profile)
         finally:
             self._show(case)
         return case
 
     async def _wait_for_person(self, cases: Sequence[Case]) -> bool:
-        task = asyncio.current_task()
-        assert task
-        self._waiting.add(task)
-        try:
-            with self.deadline.paused():
-                for case in cases:
-                    if not await self.services.approvals.decide(case, self.origin.ask):
-                        return False
-            return True
-        finally:
-            self._waiting.discard(task)
+        with self.deadline.paused():
             for case in cases:
-                self.services.approvals.release(case, allowed=False)
+                if not await self.services.approvals.decide(case, self.origin.ask):
+                    return False
+        return True
 
     def stop_waiting(self) -> None:
         """End each wait for a person or a tool, as an interrupt does."""
@@ -127,6 +125,7 @@ class Activity:
 
     def finish(self) -> None:
         """The profile is about to change, so nothing may stay held under this one."""
+        self._finished = True
         self.deadline.clear()
         for case in self._cases.values():
             self.services.approvals.release(case, allowed=False)
@@ -158,7 +157,7 @@ class Activity:
         if len(self._cases) >= MAX_DENIALS and not self._has_room_for(refused):
             self.unlisted += 1
             return None
-        case = self.services.approvals.open(refused, self.profile, self._cell)
+        case = self.services.approvals.open(refused, self.profile, self.cell)
         self._cases[_key(refused)] = case
         return case
 

@@ -15,6 +15,7 @@ from pysb_kernel.session.services import Services
 from pysb_kernel.session.turn import Turn
 from pysb_kernel.session.worker import Worker
 from pysb_kernel.wire.frames import Frame, Message
+from pysb_kernel.wire.messages import text_of
 
 BUDGET_ERROR = "BudgetExceeded"
 
@@ -69,7 +70,7 @@ class CellRun:
         self._selector = chosen = selector.parse(self._cell.source)
         picked = await choice.choose(self._turn, base, self._cell, chosen)
         activity = self._activity(picked.running)
-        activity.count = self._count
+        activity.count, activity.pin = self._count, picked.pin
         activity.line_offset = 0 if chosen.name else selector.leading_blank_lines(chosen.body)
         self._reply.profile = activity.profile.name
         self._reply.usage["limits"] = limits_of(activity.profile)
@@ -82,7 +83,7 @@ class CellRun:
             inputs = await self._fetch_inputs(source, own, activity)
         worker = await self._turn.pool.get(picked.home, activity, picked.selected)
         self._reply.provider = worker.confinement.provider
-        returns = crosses or activity.profile.state == "fork"
+        returns = (crosses or activity.profile.state == "fork") and not self._cell.fork
         outputs = await self._run_in(worker, activity, inputs, returns)
         if outputs:
             receiving = self._activity(own)
@@ -108,25 +109,26 @@ class CellRun:
             if is_fork
             else turn.visit(worker, activity, checkpoint=profile.checkpoint)
         ):
-            await self._bind_tools(worker, profile.name)
+            await self._bind_tools(worker, activity)
             for parcel in filter(None, (self._cell.given, inputs)):
                 await turn.absorb(worker, parcel, "in=")
-            await self._execute(worker, activity)
+            await self._execute(worker, activity, is_fork)
             is_ok = self._reply.content["status"] == "ok" and not activity.spent_budget
             if self._selector.outputs and returns and is_ok:
                 return (await turn.export(worker, self._selector.outputs, "data", "out="))[0]
         return None
 
-    async def _bind_tools(self, worker: Worker, profile: str) -> None:
-        if (tools := self._services.tools.open_to(profile)) and tools != worker.process.tools:
+    async def _bind_tools(self, worker: Worker, activity: Activity) -> None:
+        tools = self._services.tools.open_to(activity.profile.name, activity.pin)
+        if tools and tools != worker.process.tools:
             await self._turn.request(worker, {"op": "tools", "tools": tools})
             worker.process.tools = tools
 
-    async def _execute(self, worker: Worker, activity: Activity) -> None:
-        call = self._cell.call
+    async def _execute(self, worker: Worker, activity: Activity, is_fork: bool) -> None:
+        call, request = self._cell.call, self._request() | {"is_fork": is_fork}
         worker.confinement.begin_cell()
         try:
-            reply = await self._turn.request(worker, self._request(), call.buffers if call else ())
+            reply = await self._turn.request(worker, request, call.buffers if call else ())
         finally:
             usage = self._reply.usage
             usage["cpu_time"], usage["peak_memory"] = worker.confinement.usage()
@@ -161,21 +163,23 @@ class CellRun:
     def _take_reply(self, worker: Worker, activity: Activity, frame: Frame) -> None:
         said, reply = frame.message["content"], self._reply
         if said.get("failed"):
-            raise CellError(str(said.get("ename"))[:100], str(said.get("evalue"))[:10_000])
-        fields = ["status", "user_expressions", "payload"]
+            raise CellError(text_of(said.get("ename"), 100), text_of(said.get("evalue"), 10_000))
+        content = {
+            "status": "ok",
+            **{key: said.get(key) for key in ("user_expressions", "payload")},
+        }
         if said.get("status") != "ok":
-            fields += ["ename", "evalue", "traceback"]
-        content = {field: said.get(field) for field in fields}
+            content |= _error_in(said, activity.quota.longest_error)
         reply.content = worker.filter_reply("execute_reply", content)
         if isinstance(bases := said.get("bases"), list):
-            reply.bases = [str(name) for name in bases[:10]]
+            reply.bases = [text_of(name, 100) for name in bases[:10]]
         self.next_count = said.get("next_count")
-        if type(said.get("iterations")) is int:
+        if type(said.get("iterations")) is int and 0 <= said["iterations"] < 2**63:
             reply.usage["iterations"] = said["iterations"]
         if self._cell.want_value and "value" in said:
             reply.value = Parcel("data", None, said["value"], frame.buffers)
         elif "value_problem" in said:
-            reply.value_problem = str(said["value_problem"])[:1000]
+            reply.value_problem = text_of(said["value_problem"], 1000)
         if said.get("ename") == "MemoryError" and activity.profile.limits.memory:
             rule = raised_limit(activity.profile, "max-memory")
             activity.deny("budget", "exceed", "max-memory", rule)
@@ -208,3 +212,15 @@ class CellRun:
         if failure or not any(ename and a.shown_error == ename for a in self._activities):
             return False
         return spent.target == "max-output" or spent.target in content["evalue"]
+
+
+def _error_in(said: Message, limit: int) -> Message:
+    """The reply repeats the error output, so it is no way round `max-output`."""
+    lines = said.get("traceback")
+    lines = [text_of(line, limit) for line in lines] if isinstance(lines, list) else []
+    return {
+        "status": "error",
+        "ename": text_of(said.get("ename"), 1000),
+        "evalue": text_of(said.get("evalue"), limit),
+        "traceback": lines if sum(map(len, lines)) + len(lines) <= limit else [],
+    }

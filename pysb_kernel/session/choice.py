@@ -23,6 +23,7 @@ class Choice:
     selected: Resolve  # without what was accepted for this run alone
     running: Resolve
     home: Home
+    pin: str | None
 
 
 def key_of(cell: Cell) -> CellKey:
@@ -38,7 +39,7 @@ def base_of(services: Services, pin: str | None) -> Resolve:
 
 async def choose(turn: Turn, base: Activity, cell: Cell, selector: Selector) -> Choice:
     services = base.services
-    is_pinned = cell.profile is not None or services.authority.pinned
+    is_pinned = _has_own_pin(cell) or services.authority.pinned
     key = key_of(cell)
     selected = base_of(services, cell.profile)
     once = services.approvals.take_once(key, base.profile.name)
@@ -50,18 +51,23 @@ async def choose(turn: Turn, base: Activity, cell: Cell, selector: Selector) -> 
         _check_crossing(base.profile, profile)
     rules = [rule for rule in once if not rule.startswith("profile=")]
     running = _widened(services, selected, rules) if rules else selected
-    return Choice(selected, running, Home.of(profile, base.profile.name if is_pinned else None))
+    pin = base.profile.name if is_pinned else None
+    return Choice(selected, running, Home.of(profile, pin), pin)
+
+
+def _has_own_pin(cell: Cell) -> bool:
+    return cell.pinned or cell.profile is not None
 
 
 async def _select(turn: Turn, base: Activity, cell: Cell, name: str, once: list[str]) -> Resolve:
-    authority = base.services.authority
+    authority, own = base.services.authority, base.resolve
     accepted = f"profile={name}" in once
     if name != base.profile.name:
         # What was accepted for the base profile does not carry over to another.
         once.clear()
 
     def selected() -> Profile:
-        pin = None if cell.profile is None else authority.choose(cell.profile)
+        pin = own() if _has_own_pin(cell) else None
         return authority.select(name, pin=pin, accepted=accepted)
 
     try:

@@ -1,12 +1,13 @@
 """The one engine behind the kernel, the Python API, the command and the MCP server."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.log import DecisionLog
+from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.approvals import Approvals
 from pysb_kernel.session.cell_run import CellRun
@@ -14,7 +15,7 @@ from pysb_kernel.session.failures import EXPECTED
 from pysb_kernel.session.launch import Launched, Launcher, start_worker
 from pysb_kernel.session.pool import Home, Pool
 from pysb_kernel.session.process import WorkerLost
-from pysb_kernel.session.requests import Cell, CellReply, Origin
+from pysb_kernel.session.requests import Cell, CellError, CellReply, Origin
 from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.session.tools import Tools
 from pysb_kernel.session.turn import Turn
@@ -39,7 +40,10 @@ class Engine:
     ) -> None:
         self.authority = authority
         self.log = DecisionLog(authority.folder, environ)
-        self.approvals = Approvals(authority, self.log, self._notify, self._reapply)
+        # A switch of profile that was cancelled half way would leave the broker's rules unknown.
+        self.approvals = Approvals(
+            authority, self.log, self._notify, lambda: asyncio.shield(self._reapply())
+        )
         self.tools = Tools(self.log)
         self.execution_count = 0
         self.host_comms: dict[str, str] = {}  # id to target; no worker may use these ids
@@ -49,7 +53,8 @@ class Engine:
         self._pool = Pool(self.services, launcher)
         self._subscribers: list[Callable[[Message], None]] = []
         self._turns = asyncio.Lock()
-        self._turn: Turn | None = None
+        self._queue: list[Turn] = []  # The first is under way, or is about to be.
+        self._applied_default: Profile | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._background = Tasks()
         self._closed = False
@@ -72,9 +77,6 @@ class Engine:
 
     async def execute(self, cell: Cell, origin: Origin) -> CellReply:
         async with self.turn() as turn:
-            with suppress(ProfileError):  # The run reports it.
-                if self.authority.refresh():
-                    await self._reapply()
             count = self.execution_count + 1
             run = CellRun(self.services, turn, cell, origin, count)
             reply = await run.perform()
@@ -88,7 +90,7 @@ class Engine:
 
     async def introspect(self, kind: str, content: Message, origin: Origin) -> Message | None:
         """Answer a completion, inspection, history or is_complete request, if a worker can."""
-        with suppress(*EXPECTED):
+        with self._outside_cells():
             async with self.turn() as turn, self.at_home(turn, origin, read_only=True) as worker:
                 message = {"header": origin.header | {"msg_type": kind}, "content": content}
                 reply = await turn.request(worker, {"op": "introspect", "request": message})
@@ -102,13 +104,13 @@ class Engine:
     ) -> None:
         """Pass a client's comm message to the worker that has that comm."""
         kind, content = message["header"]["msg_type"], message["content"]
-        with suppress(*EXPECTED):
+        with self._outside_cells():
             async with self.turn() as turn:
                 owners = (w for w in self._pool if content["comm_id"] in w.outlet.comms)
                 if owner := next(owners, None):
                     activity = self._pool.resting(owner, origin)
                     activity.origin = origin
-                    async with turn.visit(owner, activity):
+                    async with turn.visit(owner, activity, checkpoint=activity.profile.checkpoint):
                         owner.outlet.track_comm(kind, content)
                         await turn.request(owner, {"op": "comm", "message": message}, buffers)
                 elif kind == "comm_open":
@@ -117,8 +119,8 @@ class Engine:
                         await turn.request(worker, {"op": "comm", "message": message}, buffers)
 
     def interrupt(self) -> None:
-        if self._turn:
-            self._turn.interrupt()
+        if self._queue:
+            self._queue[0].interrupt()
 
     async def close(self) -> None:
         self._closed = True
@@ -142,15 +144,16 @@ class Engine:
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[Turn]:
         self._cancel_idle_work()
-        async with self._turns:
-            if self._closed:
-                raise RuntimeError("This session is closed.")
-            self._turn = Turn(self._pool)
-            try:
-                yield self._turn
-            finally:
-                self._turn = None
-                self._plan_idle_work()
+        self._queue.append(turn := Turn(self._pool))
+        try:
+            async with self._turns:
+                if self._closed:
+                    raise RuntimeError("This session is closed.")
+                await self._follow_files()
+                yield turn
+        finally:
+            self._queue.remove(turn)
+            self._plan_idle_work()
 
     @asynccontextmanager
     async def at_home(
@@ -162,8 +165,26 @@ class Engine:
         resolve = authority.default if profile is None else lambda: authority.choose(profile)
         activity = Activity(self.services, origin, resolve, quiet=read_only)
         worker = await self._pool.get(Home.of(activity.profile), activity, resolve)
-        async with turn.visit(worker, activity, changes=not read_only):
+        checkpoint = activity.profile.checkpoint and not read_only
+        async with turn.visit(worker, activity, changes=not read_only, checkpoint=checkpoint):
             yield worker
+
+    @contextmanager
+    def _outside_cells(self) -> Iterator[None]:
+        """Such a request has nowhere to show a failure, so the next cell tells of a loss."""
+        try:
+            yield
+        except EXPECTED as error:
+            if isinstance(error, CellError) and error.ename == "WorkerDied":
+                self._pool.news.append(str(error).replace("The worker", "the worker", 1))
+
+    async def _follow_files(self) -> None:
+        with suppress(ProfileError):  # A cell reports it.
+            self.authority.refresh()
+            # Anyone may have noticed a change first, but each change makes new profiles.
+            if (default := self.authority.default()) is not self._applied_default:
+                self._applied_default = default
+                await self._reapply()
 
     def _notify(self, event: Message) -> None:
         for callback in self._subscribers:
@@ -174,17 +195,18 @@ class Engine:
 
     async def _reapply(self) -> None:
         for worker in self._pool:
-            if worker.is_running:
-                try:
-                    worker.activity.refresh()
-                    await worker.enforce()
-                except ProfileError:
-                    continue
-                except EXPECTED:
-                    worker.lose("was ended, because its profile is no longer allowed")
+            if worker.is_running and worker in self._pool:
+                with suppress(*EXPECTED):
+                    profile = worker.activity.resolve()
+                    home = self._pool.home_of(worker)
+                    if profile is worker.activity.profile or home.admits(profile):
+                        worker.activity.profile = profile
+                        await worker.enforce()
+                        continue
+                worker.lose("was ended, because its profile is no longer allowed")
 
     def _plan_idle_work(self) -> None:
-        if not self._closed and any(worker.wants_copy for worker in self._pool):
+        if not self._closed and not self._queue and any(worker.wants_copy for worker in self._pool):
             self._idle_timer = asyncio.get_running_loop().call_later(
                 IDLE_SECONDS, lambda: self._background.start(self._copy_ahead())
             )

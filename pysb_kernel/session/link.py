@@ -58,8 +58,13 @@ class Link:
     def send(self, message: Message, buffers: Sequence[Buffer] = ()) -> None:
         if self._closed:
             return
+        try:
+            pieces = frames.encode(message, buffers)
+        except (ValueError, RecursionError) as error:
+            # Not all JSON that can be read can be written again: 1e999, for one.
+            raise FrameError(f"This cannot be sent to the worker: {error}") from None
         was_idle = not self._unsent
-        self._unsent.extend(map(memoryview, frames.encode(message, buffers)))
+        self._unsent.extend(map(memoryview, pieces))
         if was_idle and not self._write():
             self._loop.add_writer(self._socket, self._write_more)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import codecs
+import json
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -47,8 +48,13 @@ class Outlet:
 
     def close(self) -> None:
         self.drain()
-        while self._pipes:
-            self._loop.remove_reader(self._pipes.popitem()[1])
+        for name in list(self._pipes):
+            self._close_pipe(name)
+
+    def _close_pipe(self, name: str) -> None:
+        pipe = self._pipes.pop(name)
+        self._loop.remove_reader(pipe)
+        os.close(pipe)
 
     def switch(self, activity: Activity) -> None:
         self.drain()
@@ -95,7 +101,11 @@ class Outlet:
             self._emit(message, frame.buffers[len(lifted) :])
 
     def reply(self, kind: str, content: Message) -> Message:
-        """Filter the parts of a reply that a browser renders."""
+        """Count and filter the parts of a reply that a browser renders."""
+        quota = self.activity.quota
+        for key in ("payload", "user_expressions", "data"):
+            if (part := content.get(key)) and not quota.admit(len(json.dumps(part))):
+                content = content | {key: None}
         filtered = self._filter.reply(self.activity.profile.outputs, kind, content)
         for shown in filtered.shown:
             self.activity.origin.publish("display_data", shown, {}, ())
@@ -152,7 +162,7 @@ class Outlet:
         if data:
             self._hold(self.activity.origin, name, self._decoders[name].decode(data))
         else:
-            self._loop.remove_reader(self._pipes.pop(name))
+            self._close_pipe(name)
 
     def _hold(self, origin: Origin, name: str, text: str) -> None:
         self.activity.quota.admit_text(text, lambda fits: self._keep(origin, name, fits))

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pysb_kernel.policy.errors import ProfileError, UnknownProfile
+from pysb_kernel.policy.errors import ProfileError, SelectionRefused, UnknownProfile
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.launch import Launched, Launcher, provider_for
@@ -35,6 +35,10 @@ class Home(NamedTuple):
             return cls()
         return cls(profile.name, None if pin == profile.name else pin)
 
+    def admits(self, profile: Profile) -> bool:
+        """The file may change under a private worker, which serves no profile but its own."""
+        return self.private_profile in (None, Home.of(profile).private_profile)
+
     @property
     def lost_variables(self) -> str:
         whose = f'profile "{self.private_profile}"' if self.private_profile else "the notebook"
@@ -50,6 +54,7 @@ class Member:
 
 class Pool:
     def __init__(self, services: Services, launcher: Launcher) -> None:
+        self.news: list[str] = []  # of losses between cells, for the next cell to show
         self._services = services
         self._launcher = launcher
         self._members: dict[Home, Member] = {}
@@ -73,7 +78,9 @@ class Pool:
         """Return a live worker. A private one rests under `own`; the shared one, the default."""
         resting = own if home.private_profile else self._services.authority.default
         if (member := self._members.get(home)) and member.booted.done():
-            await self._recover_from_rest(member.worker, activity)
+            await self._recover_from_rest(member.worker)
+        while self.news and activity.cell:
+            activity.say(f"Between cells {self.news.pop(0).replace('The next cell', 'This cell')}")
         if home not in self._members:
             self._members[home] = self._new_member(home, resting())
         member = self._members[home]
@@ -90,13 +97,21 @@ class Pool:
 
     def resting(self, worker: Worker, origin: Origin) -> Activity:
         """The activity that covers the worker's threads and tasks until its next request."""
-        resolve = self._members[self.home_of(worker)].resting_profile
-        try:
-            return Activity(self._services, origin.afterwards(), resolve)
-        except (ProfileError, UnknownProfile):
-            # Its profile has gone from the file.
-            closed = Profile(worker.activity.profile.name, outputs="text")
-            return Activity(self._services, origin.afterwards(), lambda: closed)
+        home = self.home_of(worker)
+        own = self._members[home].resting_profile
+
+        def resolve() -> Profile:
+            with suppress(ProfileError, SelectionRefused, UnknownProfile):
+                if home.admits(profile := own()):
+                    return profile
+            # Its profile has gone. It keeps its variables and its limits, and no access.
+            last = worker.activity.profile
+            closed = Profile(last.name, state=last.state, outputs="text")
+            return replace(closed, language=last.language, limits=last.limits)
+
+        activity = Activity(self._services, origin.afterwards(), resolve)
+        activity.pin = home.pin
+        return activity
 
     async def recover(self, worker: Worker, when: str) -> str:
         """Go on after the worker's process was lost, and say what that cost."""
@@ -113,10 +128,9 @@ class Pool:
         self._drop_spare()
         await self._closing.finish()
 
-    async def _recover_from_rest(self, worker: Worker, activity: Activity) -> None:
+    async def _recover_from_rest(self, worker: Worker) -> None:
         if loss := worker.process.lost:
-            cost = (await self.recover(worker, "that")).replace("The next cell", "This cell")
-            activity.say(f"Between cells the worker {loss}. {cost}")
+            self.news.append(f"the worker {loss}. {await self.recover(worker, 'that')}")
 
     def _new_member(self, home: Home, profile: Profile) -> Member:
         if not home.private_profile:

@@ -71,10 +71,10 @@ class Process:
         op = check_from_worker(message)
         if op in ("reply", "ready"):
             is_awaited = self._awaited is not None and not self._awaited.done()
-            if not is_awaited or message.get("id", 0) != self._request_id:
+            if not is_awaited or (message["id"] if op == "reply" else 0) != self._request_id:
                 raise FrameError("a reply answers no request")
             assert self._awaited
-            self.quiet = op == "reply" and message["content"].get("quiet") is True
+            self.quiet = op == "reply" and message["content"].pop("quiet", None) is True
             self._awaited.set_result(frame)
         elif op == "located":
             located, self._located = self._located, None

@@ -1,54 +1,67 @@
 """Answers what a worker asks while it runs: input, language violations and tool calls."""
 
 import asyncio
+from collections.abc import Coroutine
+from typing import Any
 
-from pysb_kernel.policy.denial import from_worker
+from pysb_kernel.policy.denial import Refusal, from_worker
 from pysb_kernel.session.activity import MAX_DENIALS, Activity
 from pysb_kernel.session.link import Link
-from pysb_kernel.wire.frames import Frame, FrameError
+from pysb_kernel.wire.frames import MAX_FRAME_BYTES, Frame, FrameError
 
 MAX_OPEN_QUESTIONS = 1024
 MAX_PROMPT_LENGTH = 100_000
+# An interrupt reaches the asker as a signal, which must not be overtaken by the answer.
+_SIGNAL_SECONDS = 0.2
 _UNANSWERED = Frame({"value": None, "allowed": False, "error": "The call was abandoned."})
 
 
-def receive(op: str, question: Frame, activity: Activity, link: Link) -> None:
+def receive(op: str, question: Frame, size: int, activity: Activity, link: Link) -> None:
     if len(activity.questions.running) + link.backlog > MAX_OPEN_QUESTIONS:
         raise FrameError(f"more than {MAX_OPEN_QUESTIONS:,} questions are open")
-    if op == "violations":
-        listed = question.message["violations"]
+    kept = size if op == "tool" else 0  # Of the others, only a bounded part is kept.
+    if activity.question_bytes + kept > MAX_FRAME_BYTES:
+        raise FrameError("its open tool calls hold more than 1 GiB")
+    question_id = question.message["id"]
+
+    def send(answer: Frame) -> None:
+        address = {"op": "answer", "id": question_id}
         try:
-            refusals = [from_worker(activity.profile, one) for one in listed[: 2 * MAX_DENIALS]]
-        except ValueError:
-            raise FrameError("a language denial is not valid") from None
-        question = Frame({**question.message, "refusals": refusals})
-    activity.questions.start(_answer(op, question, activity, link))
+            link.send(answer.message | address, answer.buffers)
+        except FrameError as error:
+            link.send(_UNANSWERED.message | address | {"error": str(error)})
+
+    def conclude(task: asyncio.Task[Frame]) -> None:
+        activity.question_bytes -= kept
+        if task.cancelled() or task.exception():
+            task.get_loop().call_later(_SIGNAL_SECONDS, send, _UNANSWERED)
+        else:
+            send(task.result())
+
+    activity.questions.start(_answering(op, question, activity)).add_done_callback(conclude)
+    activity.question_bytes += kept
 
 
-async def _answer(op: str, question: Frame, activity: Activity, link: Link) -> None:
-    answer = _UNANSWERED
-    try:
-        answer = await _find_answer(op, question, activity)
-    except asyncio.CancelledError:
-        # An interrupt reaches the asker as a signal, which must not be overtaken by this answer.
-        asyncio.get_running_loop().call_later(0.2, _send, link, question, answer)
-        raise
-    _send(link, question, answer)
-
-
-def _send(link: Link, question: Frame, answer: Frame) -> None:
-    link.send({**answer.message, "op": "answer", "id": question.message["id"]}, answer.buffers)
-
-
-async def _find_answer(op: str, question: Frame, activity: Activity) -> Frame:
+def _answering(op: str, question: Frame, activity: Activity) -> Coroutine[Any, Any, Frame]:
     message = question.message
     if op == "tool":
-        return await activity.services.tools.call(activity.profile.name, question)
-    if op == "violations":
-        is_whole = len(message["refusals"]) == len(message["violations"])
-        return Frame({"allowed": await activity.judge(message["refusals"], held=is_whole)})
+        return activity.services.tools.call(activity.profile.name, activity.pin, question)
+    if op == "input":
+        return _read_line(activity, message["prompt"][:MAX_PROMPT_LENGTH], message["password"])
+    listed = message["violations"]
+    try:
+        refusals = [from_worker(activity.profile, one) for one in listed[: 2 * MAX_DENIALS]]
+    except ValueError:
+        raise FrameError("a language denial is not valid") from None
+    return _judge(activity, refusals, is_whole=len(refusals) == len(listed))
+
+
+async def _judge(activity: Activity, refusals: list[Refusal], *, is_whole: bool) -> Frame:
+    return Frame({"allowed": await activity.judge(refusals, held=is_whole)})
+
+
+async def _read_line(activity: Activity, prompt: str, password: bool) -> Frame:
     if activity.origin.read_line is None:
         return _UNANSWERED
     with activity.deadline.paused():
-        prompt = message["prompt"][:MAX_PROMPT_LENGTH]
-        return Frame({"value": await activity.origin.read_line(prompt, message["password"])})
+        return Frame({"value": await activity.origin.read_line(prompt, password)})

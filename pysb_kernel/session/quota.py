@@ -10,6 +10,7 @@ class Quota:
     def __init__(self, limit: int, on_first_cut: Callable[[], None]) -> None:
         self.shown = 0
         self.cut = 0
+        self.longest_error = max(limit, _SPARE_ERROR_BYTES)
         self._limit = limit
         self._spare = _SPARE_ERROR_BYTES
         self._on_first_cut = on_first_cut
@@ -18,7 +19,7 @@ class Quota:
     def _room(self) -> int:
         return 0 if self.cut else self._limit - self.shown
 
-    def admit(self, size: int, *, is_error: bool) -> bool:
+    def admit(self, size: int, *, is_error: bool = False) -> bool:
         if is_error and size <= self._spare:
             self._spare -= size
         elif size <= self._room:

@@ -66,6 +66,7 @@ class Cell:
     call: Call | None = None  # follows the source, if there is any
     fork: bool = False  # run in a throw-away copy, whatever the profile's state
     want_value: bool = False
+    pinned: bool = False  # to the default profile, as it applies here, if `profile` names none
 
 
 @dataclass

@@ -25,6 +25,7 @@ from pysb_kernel.session.pool import NOBODY
 from pysb_kernel.session.requests import Parcel
 from pysb_kernel.wire import frames
 from pysb_kernel.wire.frames import Buffer, Frame
+from pysb_kernel.wire.messages import text_of
 
 MAGIC = b"pysb-kernel snapshot\n"
 VERSION = 1
@@ -77,8 +78,10 @@ def _origin_of(frame: Frame) -> str:
 def _report(said: frames.Message) -> Report:
     names, skipped = said.get("names"), said.get("skipped")
     return Report(
-        [str(name) for name in names] if isinstance(names, list) else [],
-        {name: str(why) for name, why in skipped.items()} if isinstance(skipped, dict) else {},
+        [text_of(name, 1000) for name in names] if isinstance(names, list) else [],
+        {name: text_of(skipped[name], 1000) for name in skipped}
+        if isinstance(skipped, dict)
+        else {},
     )
 
 

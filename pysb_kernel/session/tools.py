@@ -24,20 +24,21 @@ class Tools:
     def add(self, name: str, tool: Tool) -> None:
         self._tools[name] = tool
 
-    def open_to(self, profile: str) -> dict[str, str]:
-        """The names and descriptions of the tools that this profile may call."""
+    def open_to(self, profile: str, pin: str | None) -> dict[str, str]:
+        """The tools' names and descriptions. Pinned text gains none by naming another profile."""
         return {
             name: inspect.getdoc(tool.function) or ""
             for name, tool in self._tools.items()
-            if tool.profiles is None or profile in tool.profiles
+            if tool.profiles is None or {profile, pin or profile}.issubset(tool.profiles)
         }
 
-    async def call(self, profile: str, question: Frame) -> Frame:
+    async def call(self, profile: str, pin: str | None, question: Frame) -> Frame:
         from pysb_kernel.wire import values
 
         name = question.message["name"][:200]
-        allowed = name in self.open_to(profile)
-        self._log.write("tool", profile=profile, target=name, allowed=allowed)
+        allowed = name in self.open_to(profile, pin)
+        if name in self._tools:  # Or any worker could push the older records out of the log.
+            self._log.write("tool", profile=profile, target=name, allowed=allowed)
         if not allowed:
             return Frame({"error": f'Profile "{profile}" has no tool {name!r}.'})
         try:
@@ -46,6 +47,6 @@ class Tools:
             if inspect.isawaitable(result):
                 result = await result
             value, buffers = values.encode(result)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # An exit would stop the loop of the session.
             return Frame({"error": f"{name} failed: {type(error).__name__}: {error}"})
         return Frame({"value": value}, buffers)

@@ -9,6 +9,7 @@ from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import CellError, Parcel
 from pysb_kernel.session.worker import Worker
 from pysb_kernel.wire.frames import Buffer, Frame, Message
+from pysb_kernel.wire.messages import text_of
 from pysb_providers.errors import ProviderError
 
 MAX_ERROR_LENGTH = 10_000
@@ -22,12 +23,11 @@ class Turn:
         self._serving: Worker | None = None
 
     def interrupt(self) -> None:
+        self._interrupted = True
         if self._serving:
             self._serving.interrupt()
-        else:
-            self._interrupted = True
-            if self.waiting:
-                self.waiting.stop_waiting()
+        elif self.waiting:
+            self.waiting.stop_waiting()
 
     def check_interrupt(self) -> None:
         if self._interrupted:
@@ -49,7 +49,7 @@ class Turn:
             yield
         except (WorkerLost, ProviderError) as error:
             worker.lose("was killed, because its broker died")
-            cost = await self.pool.recover(worker, "this cell")
+            cost = await self.pool.recover(worker, "this cell" if activity.cell else "that")
             raise CellError(
                 "WorkerDied", f"The worker {worker.last_loss or error}. {cost}"
             ) from None
@@ -94,6 +94,8 @@ class Turn:
             return await worker.request(message, buffers)
         finally:
             self._serving = None
+            if message["op"] == "execute":
+                self._interrupted = False  # The cell's code has had it, and may have caught it.
 
     async def export(
         self, worker: Worker, names: Sequence[str] | None, codec: str, label: str
@@ -115,6 +117,6 @@ class Turn:
 def _succeeded(reply: Frame, label: str) -> Message:
     content: Message = reply.message["content"]
     if content.get("status") != "ok":
-        reason = str(content.get("evalue") or content.get("ename"))[:MAX_ERROR_LENGTH]
+        reason = text_of(content.get("evalue") or content.get("ename"), MAX_ERROR_LENGTH)
         raise CellError("CannotCross", f"{label}: {reason}. No variable has changed.")
     return content

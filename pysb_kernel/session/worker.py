@@ -22,6 +22,8 @@ from pysb_kernel.session.process import Process, WorkerLost
 from pysb_kernel.session.requests import CellError
 from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.wire.frames import Buffer, Frame, Message
+from pysb_kernel.wire.messages import text_of
+from pysb_providers.errors import ProviderError
 
 if TYPE_CHECKING:
     from pysb_kernel.gateway.gateway import Gateway
@@ -59,6 +61,7 @@ class Worker:
         self._copy: Copy | None = None
         self._suspension: Any = None
         self._killing: asyncio.Future[None] | None = None
+        self._overdue: asyncio.TimerHandle | None = None
         self._hears_signals = False
         self._interrupt_waits = False
         self._unwound = False
@@ -123,12 +126,13 @@ class Worker:
 
     def _tell(self, profile: Profile) -> None:
         environ = worker_environment(profile, self._services.environ)
-        if self._gateway:
-            try:
-                environ |= self._gateway.environment(profile)
-            except ValueError as missing:
+        try:
+            environ |= self._gateway.environment(profile) if self._gateway else {}
+            self.process.told = profile
+        except ValueError as missing:
+            if self.activity.count is not None:
                 raise CellError("MissingSecret", str(missing)) from None
-        self.process.told = profile
+            self.process.told = None  # It can rest without; a cell of this profile is refused.
         self.process.link.send(
             {
                 "op": "profile",
@@ -144,11 +148,12 @@ class Worker:
         activity = self.activity
         self.timed_out = self._unwound = False
         if (seconds := activity.profile.language.effective().timeout) is not None:
-            activity.deadline.set(seconds, self._on_timeout)
+            activity.deadline.set(seconds, self._on_timeout, lambda: self.confinement.usage()[0])
         try:
             return await self.process.request(message, buffers)
         finally:
             activity.deadline.clear()
+            self._kill_after(None)
             self._hears_signals = self._interrupt_waits = False
             self.outlet.drain()
 
@@ -174,9 +179,13 @@ class Worker:
         self.activity.stop_waiting()
         self._kill_after(GRACE_SECONDS)
 
-    def _kill_after(self, seconds: float) -> None:
+    def _kill_after(self, seconds: float | None) -> None:
+        """No prompt can put this off. None calls it off."""
+        if self._overdue:
+            self._overdue.cancel()
         reason = "was killed, because the cell did not stop when its time was spent"
-        self.activity.deadline.set(seconds, lambda: self.lose(reason))
+        loop = asyncio.get_running_loop()
+        self._overdue = None if seconds is None else loop.call_later(seconds, self.lose, reason)
 
     def _on_breach(self, key: str, detail: str) -> None:
         self._spend(key, detail)
@@ -198,12 +207,12 @@ class Worker:
             if self._interrupt_waits:
                 self.interrupt()
         elif op == "unwound":
-            if self.timed_out and not self._unwound:
+            if self._overdue and not self._unwound:
                 self._unwound = True
                 self._kill_after(REPORT_SECONDS)
         else:
             self.outlet.drain()
-            questions.receive(op, frame, self.activity, self.process.link)
+            questions.receive(op, frame, size, self.activity, self.process.link)
 
     async def _on_refusal(self, refusal: Refusal, held: bool) -> bool:
         activity = self.activity
@@ -270,14 +279,17 @@ class Worker:
         if self._copy and not self._copy.process.lost and self.process.quiet:
             return
         self.drop_copy()
-        connection = await self.confinement.open_channel()
+        try:
+            connection = await self.confinement.open_channel()
+        except ProviderError as error:  # The worker itself is well, and keeps its variables.
+            raise OSError(f"The worker cannot be copied. {error}") from None
         stuck = asyncio.get_running_loop().call_later(
             COPY_SECONDS, self.lose, f"did not fork within {COPY_SECONDS:.0f} s"
         )
         try:
             content = (await self.process.request({"op": "copy"})).message["content"]
             if content.get("status") != "ok":
-                raise OSError(str(content.get("evalue"))[:200])
+                raise OSError(text_of(content.get("evalue"), 200))
             pid = await asyncio.wait_for(self.confinement.claim(connection), COPY_SECONDS)
             parking = await self.confinement.park([pid])
         except BaseException:

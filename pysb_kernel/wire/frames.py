@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 MAX_JSON_BYTES = 128 * 2**20
 MAX_FRAME_BYTES = 2**30
 MAX_BUFFERS = 4096
+# Parsed JSON takes up to 32 bytes for each bracket, comma or quote, whatever its length.
+MAX_MARKS = 2**24
 
 _SCRATCH_BYTES = 2**16
 _PREFIX = struct.Struct("!IH")
@@ -33,7 +35,7 @@ class Frame(NamedTuple):
 
 def encode(message: Message, buffers: Sequence[Buffer] = ()) -> list[Buffer]:
     """Return the pieces of a frame, to be sent in order. Buffers are not copied."""
-    text = _encode_json(message).encode()
+    text = _check_marks(_encode_json(message)).encode()
     views = [_as_bytes(memoryview(buffer)) for buffer in buffers]
     sizes = [len(view) for view in views]
     _check_sizes(len(text), len(sizes), sum(sizes))
@@ -149,6 +151,12 @@ def _check_sizes(json_size: int, count: int, buffer_size: int) -> None:
         raise FrameError(f"a message has {json_size + buffer_size:,} bytes; the limit is 1 GiB")
 
 
+def _check_marks(text: str) -> str:
+    if len(text) > MAX_MARKS and sum(map(text.count, '[]{},"')) > MAX_MARKS:
+        raise FrameError(f"a message has more than {MAX_MARKS:,} brackets, commas and quotes")
+    return text
+
+
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
@@ -158,7 +166,9 @@ _decoder = json.JSONDecoder(parse_constant=_refuse_constant)
 
 def _decode_json(text: memoryview) -> Message:
     try:
-        message = _decoder.decode(str(text, "utf-8"))
+        message = _decoder.decode(_check_marks(str(text, "utf-8")))
+    except FrameError:
+        raise
     except (ValueError, RecursionError) as error:
         raise FrameError(f"a message is not valid JSON ({type(error).__name__})") from None
     if not isinstance(message, dict):

@@ -16,6 +16,9 @@ time it may send `profile` (language rules and environment), `locate` (which lin
 and `answer` (to a question). The worker's messages are in `FROM_WORKER`.
 """
 
+import json
+import re
+from collections.abc import Callable
 from types import NoneType
 from typing import Any
 
@@ -48,3 +51,14 @@ def check_from_worker(message: Message) -> str:
         if field not in message or not isinstance(message[field], kind):
             raise FrameError(f'a "{op}" message has no valid "{field}"')
     return op
+
+
+def text_of(value: object, limit: int) -> str:
+    """Read a field of a reply that an honest worker fills with text."""
+    return value[:limit] if isinstance(value, str) else ""
+
+
+def as_unicode(value: object, default: Callable[[Any], Any] | None = None) -> Any:
+    """Copy JSON without the lone surrogates that Python's text can hold and UTF-8 cannot."""
+    text = json.dumps(value, ensure_ascii=False, default=default)
+    return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", text))

@@ -104,14 +104,22 @@ class Server:
     def _reply(self, request_id: int, content: Message, buffers: Sequence[Buffer] = ()) -> None:
         with suppress(OSError):
             self._outbox.drain()
-        # With no thread or task at work, nothing changes until the next request.
-        tasks = asyncio.all_tasks(self._loop) - {self._serving}
-        content["quiet"] = threading.active_count() <= _OWN_THREADS and not tasks
+        content["quiet"] = self._is_quiet()
         try:
             reply = {"op": "reply", "id": request_id, "content": content}
             send_cleaned(self._channel, reply, buffers)
         except OSError:
             os._exit(1)  # Cell code has closed the channel, and the host would wait for ever.
+
+    def _is_quiet(self) -> bool:
+        """With no thread, task or callback at work, nothing changes until the next request."""
+        loop: Any = self._loop
+        return not (
+            threading.active_count() > _OWN_THREADS
+            or asyncio.all_tasks(loop) - {self._serving}
+            or not all(handle.cancelled() for handle in loop._scheduled)
+            or len(loop._selector.get_map()) > 1  # One is the loop's own wake-up socket.
+        )
 
     def _announce_start(self) -> None:
         """Tell the host that a signal will now be heard."""
@@ -130,6 +138,8 @@ class Server:
         return bool(self._channel.ask(question).message["allowed"])
 
     async def _execute(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
+        if request["is_fork"]:
+            self._door.close()  # A shutdown of it would reach the parent too.
         variables.require(self._shell.user_ns, request["required"], "in=: ")
         call = self._prepare_call(request["call"], buffers) if request["call"] else None
         content, value = await self._cells.run(request, call)

@@ -82,3 +82,23 @@ def test_the_agent_cannot_accept_but_a_person_can_by_the_command(project):
         subprocess.run([sys.executable, *COMMAND, *answer["message"].split()[-2:]], check=True)
 
     converse(project, talk)
+
+
+def test_text_that_is_not_unicode_does_not_end_the_server(project):
+    (project.outside / "a\udcff").touch()
+    code = r"""
+print('\ud800'); display({'image/png': '\ud800'}, raw=True)
+try: open(b'../outside/a\xff')
+except OSError: raise ValueError('\ud800')
+"""
+
+    async def talk(client, rule):
+        odd = await asyncio.wait_for(client.call_tool("run_code", {"code": code}), 60)
+        assert odd.structured_content["stdout"] == "\ufffd\n"
+        assert odd.structured_content["denials"][0]["target"].endswith("a\ufffd")
+        await propose(client, rule)
+
+    async def person(context, params):
+        return ElicitResult(action="accept", content={"allow": "session"})
+
+    converse(project, talk, elicitation_callback=person)

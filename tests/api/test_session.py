@@ -2,6 +2,7 @@ import asyncio
 import gc
 import os
 import pickle
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -189,3 +190,48 @@ def test_a_session_works_inside_an_ordinary_notebook(project):
             a + b
         """
         assert kernel.run(code).result == "42"
+
+
+def test_pinned_code_gains_no_tool_by_naming_a_narrower_profile(session):
+    session.expose(lambda: "open", "vault", profiles=["untrusted"])
+    assert value(session, "vault()", profile="untrusted") == "open"
+    assert not session.run("%%sandbox untrusted\nvault()", profile="notebook").ok
+
+
+TROUBLESOME_TOOLS = {
+    "exits": lambda: sys.exit(2),
+    "answers past the limit": lambda: {}["," * 2**25],
+}
+
+
+@pytest.mark.parametrize("case", TROUBLESOME_TOOLS)
+def test_a_tool_call_always_gets_an_answer(session, case):
+    session.expose(TROUBLESOME_TOOLS[case], "trouble")
+    assert session.run("trouble()").error.ename == "ToolError"
+
+
+def test_a_failure_of_the_owners_callback_is_raised_and_costs_no_variable(session):
+    with pytest.raises(ZeroDivisionError):
+        session.run("kept = 3; display(1)", on_output=lambda _: 1 / 0)
+    assert value(session, "kept") == 3
+
+
+def test_cancelling_a_snapshot_or_a_waiting_run_costs_no_variable(tmp_path):
+    slow = """
+import time
+class Slow:
+    def __reduce__(self): open('pickling', 'w').close(); time.sleep(600)
+kept, slow = 1, Slow()
+"""
+
+    async def main():
+        async with AsyncSession(cwd=tmp_path, profile="workspace") as session:
+            await session.run(slow)
+            saving = asyncio.create_task(session.snapshot(tmp_path / "saved"))
+            waiting = asyncio.create_task(session.run("kept = 2"))
+            await asyncio.to_thread(wait_until, (tmp_path / "pickling").exists)
+            waiting.cancel()
+            saving.cancel()
+            return (await session.run("kept")).value
+
+    assert asyncio.run(main()) == 1

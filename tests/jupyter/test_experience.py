@@ -1,11 +1,14 @@
 """What a person does in a notebook works as on ipykernel, with no denial shown."""
 
 import base64
+import json
 import re
 
 import pytest
+from jupyter_client.jsonutil import json_default
+from jupyter_client.session import Session
 
-from tests.support.kernels import kernel_in, make_project
+from tests.support.kernels import PATIENCE, kernel_in, make_project
 
 PROFILES = """
 profiles:
@@ -274,6 +277,21 @@ def test_a_malformed_request_gets_a_reply_and_costs_no_variable(kernel, kind, co
     kernel.run("kept = 2")
     assert kernel.request(kind, **content)["status"] in ("ok", "error")
     assert kernel.run("kept").result == "2"
+
+
+@pytest.mark.parametrize("msg_id", [7, ["a"], "\ud800"])
+def test_an_odd_message_id_gets_a_reply_and_costs_no_variable(kernel, msg_id):
+    kernel.run("kept = 2")
+    session = Session(key=kernel.client.session.key, pack=_escaped_json)
+    request = session.msg("execute_request", {"code": "print(kept)"})
+    request["header"]["msg_id"] = msg_id
+    session.send(kernel.client.shell_channel.socket, request)
+    assert kernel.client.get_shell_msg(timeout=PATIENCE)["content"]["status"] == "ok"
+    assert kernel.run("kept").result == "2"
+
+
+def _escaped_json(part):
+    return json.dumps(part, default=json_default).encode()
 
 
 def test_pandas_and_friends_work_in_a_writable_folder(kernel, project):

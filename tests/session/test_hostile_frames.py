@@ -1,13 +1,20 @@
 """A frame that is malformed, oversized or forged ends the worker, never the host."""
 
+import os
+from pathlib import Path
+
 import pytest
 
-from tests.support.kernels import DENIAL, kernel_in, make_project
+from tests.support.kernels import DENIAL, kernel_in, make_project, wait_until
 
 SEND = """
-import json, os, struct, time
+import json, os, struct, sys, time
 def raw(text): os.write(3, struct.pack('!IH', len(text), 0) + text)
 def send(**message): raw(json.dumps(message).encode())
+def request_id():
+    frame = sys._getframe()
+    while 'request' not in frame.f_locals: frame = frame.f_back
+    return frame.f_locals['request']['id']
 def publish(type, **content):
     send(op='publish', parent='', type=type, content=content, metadata={}, lifted=[])
 """
@@ -22,6 +29,8 @@ FATAL = {
     "missing field": "send(op='stream', name='stdout')",
     "unasked reply": "send(op='reply', id=10**6, content={})",
     "second ready": "send(op='ready')",
+    "ready in the place of a reply": "send(op='ready', id=request_id())",
+    "too many parts": "raw(b'{\"op\": \"started\", \"x\": [' + b'[],' * 6_000_000 + b'0]}')",
     "a status of its own": "publish('status', execution_state='idle')",
     "an input of its own": "publish('execute_input', code='x', execution_count=1)",
     "a display with no bundle": "publish('display_data', data=5)",
@@ -53,6 +62,31 @@ def test_a_bad_frame_costs_the_worker_and_the_next_cell_gets_a_new_one(kernel, c
     assert kernel.run("'send' in dir()").result == "False"
 
 
+ODD_REPLIES = [
+    "{}",
+    "dict(status='aborted')",
+    "dict(status='error', ename=['x'], evalue={}, traceback=[5], bases=[[]])",
+    "dict(status='error', failed=True, ename=None, evalue=[[]])",
+]
+
+
+@pytest.mark.parametrize("content", ODD_REPLIES)
+def test_a_reply_of_the_workers_own_making_still_has_the_protocols_shape(kernel, content):
+    reply = f"send(op='reply', id=request_id(), content={content})"
+    ran = kernel.run(f"{SEND}{reply}\nos._exit(0)")
+    while not kernel.run("1").ok:
+        pass
+    said = ran.content
+    assert (said["status"], ran.pysb["profile"]) == ("error", "notebook")
+    assert {type(text) for text in (said["ename"], said["evalue"], *said["traceback"])} == {str}
+
+
+def test_a_denial_whose_target_is_not_unicode_is_still_in_the_reply(kernel):
+    violation = "dict(kind='import', action='import', target='a\\ud800', line=1)"
+    ran = kernel.run(f"{SEND}send(op='violations', id=-1, violations=[{violation}]); time.sleep(1)")
+    assert [denial["target"] for denial in ran.denials] == ["a\ufffd"]
+
+
 def test_a_worker_that_exits_says_so_and_what_was_lost(kernel):
     ran = kernel.run("import os\nprint('last words')\nos._exit(3)")
     assert ran.text() == "last words\n"
@@ -71,6 +105,25 @@ def test_a_death_between_cells_is_told_to_the_next_cell(kernel):
         if ran.content["ename"] == "WorkerDied":
             return
     assert ran.content["ename"] == "NameError"
+
+
+def test_a_death_in_a_request_that_is_no_cell_is_told_to_the_next_cell(kernel):
+    kernel.run("import os\nget_ipython().kernel.do_is_complete = lambda code: os._exit(1)")
+    assert kernel.request("is_complete_request", code="1")["status"] == "unknown"
+    assert "variables of the notebook are lost" in kernel.run("1").text("stderr")
+    assert kernel.run("1").text("stderr") == ""
+
+
+def test_a_replaced_worker_leaves_no_descriptor_in_the_host(kernel):
+    def pipes():
+        return sum("pipe:" in os.path.realpath(fd) for fd in descriptors.iterdir())
+
+    descriptors = Path(f"/proc/{kernel.process.pid}/fd")
+    kernel.run("1")
+    before = pipes()
+    kernel.run("import os; os._exit(1)")
+    kernel.run("1")
+    wait_until(lambda: pipes() <= before, "the old worker's pipes to be closed")
 
 
 def test_cell_code_can_use_neither_the_hosts_comm_nor_its_mime_type(kernel):

@@ -36,6 +36,12 @@ def session(project):
         yield session
 
 
+@pytest.fixture(scope="module")
+def kernel(project):
+    with kernel_in(project.folder, project.config) as kernel:
+        yield kernel
+
+
 DEAF = "for s in (2, 15, 24): signal.signal(s, signal.SIG_IGN)\n"
 RUNAWAYS = {
     "loop": ("timed", "while True: pass"),
@@ -175,6 +181,49 @@ def test_waiting_for_input_does_not_count_as_the_cells_time(project):
         time.sleep(1)
         kernel.client.input("late")
         assert kernel.finish(running).result == "'late'"
+
+
+AT_THE_PROMPT = {
+    "another thread works": "threading.Thread(target=input).start()\nwhile True: pass",
+    "its time is spent": (
+        "signal.signal(signal.SIGXCPU, lambda *_: input())\nwhile True: time.sleep(1)"
+    ),
+}
+
+
+@pytest.mark.parametrize("case", AT_THE_PROMPT)
+def test_an_open_prompt_buys_a_cell_no_time(kernel, case):
+    kernel.run(SET_UP)
+    ran = kernel.run(f"%%sandbox timed\n{AT_THE_PROMPT[case]}", allow_stdin=True)
+    assert "eval-timeout" in ran.content["evalue"]
+
+
+@pytest.mark.parametrize(
+    "flood",
+    [
+        "get_ipython().set_next_input(text)",
+        "from IPython.core import page; page.page(text)",
+        "raise ValueError(text)",
+    ],
+)
+def test_the_reply_is_no_way_round_the_output_limit(kernel, flood):
+    small_error = "try: raise ValueError\nexcept ValueError: get_ipython().showtraceback()"
+    ran = kernel.run(f"%%sandbox terse\ntext = 'x' * 10**6\n{small_error}\n{flood}")
+    assert "max-output" in [denial["target"] for denial in ran.denials]
+    assert len(str([ran.reply, ran.messages])) < 200_000
+
+
+def test_a_runaway_widget_callback_is_rolled_back(tmp_path):
+    project = make_project(tmp_path, f"default: timed{PROFILES}")
+    with kernel_in(project.folder, project.config) as kernel:
+        code = (
+            "import ipywidgets; b = ipywidgets.Button(); b.on_click(lambda _: sum(range(10**12)))"
+        )
+        button = kernel.run(f"%%sandbox patient\nkept = 1; {code}").of("comm_open")[-1]
+        click = {"method": "custom", "content": {"event": "click"}}
+        kernel.until_idle(kernel.send("comm_msg", {"comm_id": button["comm_id"], "data": click}))
+        ran = kernel.run("%%sandbox patient\nkept")
+        assert ran.result == "1" and "rolled back" in ran.text("stderr")
 
 
 def test_with_no_checkpoint_a_kill_says_that_the_variables_are_lost(project):

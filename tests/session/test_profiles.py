@@ -4,6 +4,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -188,3 +189,65 @@ def test_a_pinned_kernel_refuses_wider_text_and_acceptance(project):
         answer = kernel.open_control()(op="accept", id=denial["id"], scope="session")
         assert "ceiling" in answer["message"]
         assert not kernel.run("open('../outside/notes.txt')").ok
+
+
+def test_an_untrusted_file_cannot_widen_a_models_code_by_naming_the_default(tmp_path):
+    (tmp_path / "sandbox.yaml").write_text("version: 1\ndefault: workspace\n")
+    with Session(cwd=tmp_path) as session:
+        result = session.within(lambda inner: inner.run_pinned("open('made', 'w')"))
+    assert result.error.ename == "PermissionError"
+    assert not (tmp_path / "made").exists()
+
+
+JAIL = """
+default: {default}
+profiles:
+  jail: {{state: private, expose-rw: [.], expose-ro: [{readable}]}}
+  wide: {{extends: workspace, expose-ro: [../outside]}}
+"""
+WATCH = """
+import threading, time
+def watch():
+    while not stop.is_set():
+        try: seen.append((time.time(), open('../outside/notes.txt').read()))
+        except OSError: seen.append((time.time(), 'refused'))
+        time.sleep(0.01)
+seen, stop = [], threading.Event()
+threading.Thread(target=watch).start()
+"""
+
+
+@pytest.mark.parametrize(
+    ("readable", "default"),
+    [("../outside", "jail"), ("", "wide")],
+    ids=["its profile narrows", "another profile becomes the default"],
+)
+def test_a_resting_private_worker_gains_and_keeps_nothing_by_an_edit(tmp_path, readable, default):
+    project = make_project(tmp_path, JAIL.format(default="jail", readable=readable))
+    with session_in(project) as session:
+        assert session.run(WATCH).ok
+        project.configure(JAIL.format(default=default, readable=""))
+        if readable:
+            session.within(_notice_the_edit)
+        assert session.run("%%sandbox wide\nimport time").ok
+        since = time.time()
+        session.run("%%sandbox wide\ntime.sleep(0.5)")
+        late = f"%%sandbox jail\nstop.set(); {{text for at, text in seen if at > {since}}}"
+        assert value(session, late) <= {"refused"}
+
+
+async def _notice_the_edit(session):
+    session.engine.authority.refresh()
+
+
+def test_a_missing_secret_of_the_default_profile_costs_no_variable(tmp_path):
+    profiles = """
+        default: keyed
+        profiles:
+          keyed: {secrets: {KEY: {from-env: PYSB_TEST_UNSET, hosts: [example.org]}}}
+          plain: {}
+    """
+    with session_in(make_project(tmp_path, profiles)) as session:
+        assert session.run("%%sandbox plain\nkept = 1").ok
+        assert session.run("1").error.ename == "MissingSecret"
+        assert value(session, "%%sandbox plain\nkept") == 1

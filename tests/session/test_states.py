@@ -1,7 +1,11 @@
 """`state: fork` and `state: private`, and what crosses with in= and out=."""
 
+import re
+import time
+
 import pytest
 
+from pysb_kernel.session.pool import NOBODY
 from tests.support.kernels import make_project
 from tests.support.sessions import programs_named, run, session_in, value
 
@@ -132,6 +136,7 @@ def test_a_name_that_cannot_cross_says_why_and_changes_nothing(session, line):
 
 FORGERIES = {
     "a pickle": "lambda value, codec: real({'y': Boom()}, 'pickle')",
+    "JSON that cannot be written again": "lambda value, codec: ([], [])",
     "another name": "lambda value, codec: real({'y': 1, 'secret': 'replaced'}, codec)",
 }
 
@@ -145,6 +150,9 @@ def test_a_private_worker_cannot_smuggle_anything_through_out(project, forgery):
             from pysb_kernel.worker import variables
             class Boom:
                 def __reduce__(self): return exec, ("import __main__; __main__.secret = 0",)
+            from pysb_kernel.wire import frames
+            spell = frames._encode_json
+            frames._encode_json = lambda m: spell(m).replace('"value":[]', '"value":1e999')
             y, real = 1, variables.encode
             variables.encode = {FORGERIES[forgery]}
         """
@@ -212,3 +220,48 @@ def test_pinned_code_cannot_reach_another_worker_by_in_or_out(session, pin, line
 def test_pinned_code_that_names_a_private_profile_gets_a_worker_of_its_own(session):
     session.run("theirs = 1", profile="alone")
     assert value(session, "%%sandbox alone\n'theirs' in dir()", profile="other") is False
+
+
+def test_a_forked_run_changes_no_variable_through_out(session):
+    assert session.run("%%sandbox try out=secret\nsecret = 0", fork=True).ok
+    assert value(session, "secret") == "s3"
+
+
+SHUT_DOOR = "import socket; door = socket.socket(fileno=os.dup(4)); door.shutdown(2)"
+
+
+def test_a_fork_cell_cannot_shut_the_way_to_later_forks(session):
+    session.run(f"%%sandbox try\n{SHUT_DOOR}")
+    assert value(session, "%%sandbox try\nsecret") == "s3"
+
+
+def test_a_worker_that_cannot_be_copied_keeps_its_variables(project):
+    with session_in(project) as session:
+        assert session.run(f"import os; kept = 1; {SHUT_DOOR}").ok
+        assert "cannot be copied" in session.run("%%sandbox try\n1").error.evalue
+        assert value(session, "kept") == 1
+
+
+def test_a_fork_cell_sees_what_a_timer_did_since_the_last_one(session):
+    code = """
+        import asyncio
+        ticks = []
+        def tick():
+            global timer
+            ticks.append(0)
+            timer = asyncio.get_event_loop().call_later(0.01, tick)
+        tick()
+    """
+    run(session, code)
+    session.run("%%sandbox try\n1")
+    time.sleep(1)  # Time for a copy to be made ahead, and to fall behind.
+    before = session.within(_count_ticks)
+    assert value(session, "%%sandbox try\nlen(ticks)") >= before
+    session.run("timer.cancel()")
+
+
+async def _count_ticks(session):
+    """Ask as an inspection does, which leaves a waiting copy in place."""
+    request = {"code": "ticks", "cursor_pos": 5}
+    reply = await session.engine.introspect("inspect_request", request, NOBODY)
+    return int(re.search(r"Length:\S*\s+(\d+)", reply["data"]["text/plain"])[1])
