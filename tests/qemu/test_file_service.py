@@ -309,6 +309,100 @@ def test_writes_stop_past_max_disk_until_the_next_cell(guest: Guest) -> None:
     guest.write(handle, block)
 
 
+BLOCK = b"x" * 2**17
+
+
+@pytest.fixture
+def small_disk(guest: Guest, monkeypatch: pytest.MonkeyPatch) -> Guest:
+    monkeypatch.setattr("pysb_kernel.broker.vm.view.DISK_OVERSHOOT", 0)
+    guest.view.set_profile(guest.profile(disk=4 * len(BLOCK)))
+    return guest
+
+
+def release(guest: Guest, handle: int) -> None:
+    guest.ask(Op.RELEASE, 0, struct.pack("<Q", handle))
+
+
+FREEING: dict[str, Callable[[Guest, str], object]] = {
+    "deleting": lambda g, path: g.at(Op.UNLINK, path),
+    "emptying": lambda g, path: g.open(path, os.O_WRONLY | os.O_TRUNC),
+    "truncating": lambda g, path: g.change(path, Change.SIZE),
+    "replacing": lambda g, path: g.move(path, "rw/a"),
+}
+
+
+@pytest.mark.parametrize("while_open", [False, True])
+@pytest.mark.parametrize("case", FREEING)
+def test_space_that_was_freed_can_be_used_again(
+    small_disk: Guest, case: str, while_open: bool
+) -> None:
+    for index in range(12):
+        handle = small_disk.create(f"rw/{index}")
+        small_disk.write(handle, BLOCK)
+        if while_open:
+            FREEING[case](small_disk, f"rw/{index}")
+        release(small_disk, handle)
+        if not while_open:
+            FREEING[case](small_disk, f"rw/{index}")
+    assert sum(path.stat().st_size for path in small_disk.root.glob("rw/[0-9]*")) == 0
+
+
+def test_a_deleted_file_counts_while_it_is_open_under_any_name(small_disk: Guest) -> None:
+    with pytest.raises(OSError, match="quota"):
+        for _ in range(12):
+            small_disk.write(small_disk.create("rw/b"), BLOCK)
+            small_disk.link("rw/b", "rw/c")
+            small_disk.at(Op.UNLINK, "rw/b")
+            small_disk.at(Op.UNLINK, "rw/c")
+
+
+def test_nothing_is_made_in_the_folder_that_stands_in_for_a_mount_point(
+    guest: Guest, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    stand_in, host_path = guest.root / "out/empty", guest.view.host_path
+    monkeypatch.setattr(
+        guest.view,
+        "host_path",
+        lambda path: str(stand_in) if path in ("/.pysb", "/dev") else host_path(path),
+    )
+    guest.view.set_profile(guest.profile(("/",)))
+    for attempt in (
+        lambda: guest.create(GUEST_CACHE),
+        lambda: guest.move(f"{GUEST_CACHE}/a", GUEST_CACHE),
+        lambda: guest.create("/dev/b"),
+    ):
+        with pytest.raises(PermissionError):
+            attempt()
+    assert not list(stand_in.iterdir())
+
+
+def test_other_workers_folders_cannot_be_moved_into_reach(guest: Guest) -> None:
+    guest.view.set_profile(guest.profile((".",)))
+    for name in ("rw/.env", "rw/old.ipynb", "rw/keys/a.pem"):
+        (guest.root / name).unlink()
+    with pytest.raises(PermissionError):
+        guest.move("rw", "moved")
+    guest.move("out", "moved")
+
+
+def test_requests_do_not_fill_the_wardens_memory(
+    guest: Guest, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    guest.change("rw/a", Change(0))
+    node, known = guest.node("rw/a"), len(Change._value2member_map_)
+    for unknown in range(1, 100):
+        guest.ask(Op.SETATTR, node, struct.pack("<I84x", unknown << 16))
+    assert len(Change._value2member_map_) == known
+
+    monkeypatch.setattr("pysb_kernel.broker.vm.nodes.MAX_PATH_TEXT", 5000)
+    with pytest.raises(OSError, match="Too many open files"):
+        for index in range(100):
+            guest.create(f"rw/keys/{index:0100}")
+    (guest.root / "rw/keys/a.pem").unlink()
+    guest.move("rw/keys", "rw/" + "k" * 200)
+    assert sum(len(node.path) for node in guest.nodes) <= 5000
+
+
 NUMBERS = st.integers(0, 40) | st.sampled_from([2**31, 2**63, 2**64 - 1])
 PIECES = NUMBERS.map(lambda number: struct.pack("<Q", number)) | st.sampled_from(
     [text(name) for name in ("a", "b", "..", "out", "../out", "\udcff")]

@@ -121,7 +121,7 @@ class FileService:
         self._view.require("write" if writing else "read", node.path)
         if node.identity[0] != stat.S_IFREG:
             raise failure(errno.EACCES)
-        with self._pinned(node) as pin:
+        with self._pinned(node) as pin, self._counting(pin):
             descriptor = os.open(_by_name(pin), flags & _OPEN_FLAGS | os.O_NONBLOCK)
         handle = self._nodes.open(node, descriptor)
         return fuse.opened(handle.number, fuse.KEEP_CACHE if self._view.is_floor(node.path) else 0)
@@ -146,7 +146,10 @@ class FileService:
         return b""
 
     def _release(self, request: Request) -> bytes:
-        self._nodes.release(self._handle(request))
+        handle = self._handle(request)
+        status = os.fstat(handle.descriptor)
+        self._nodes.release(handle)
+        self._count_freed(status, status.st_nlink)
         return b""
 
     _fsyncdir, _releasedir = _fsync, _release
@@ -176,7 +179,7 @@ class FileService:
     def _setattr(self, request: Request) -> bytes:
         node = self._nodes[request.node]
         valid, number, size, *times, mode, uid, gid = request.fields("I4xQq8xqq8xII4xI4xII")
-        changes = Change(valid)
+        changes = Change(valid & sum(Change))  # The class keeps each value that it is given.
         if Change.SIZE in changes:
             self._truncate(node, size, number if Change.HANDLE in changes else None)
         elif changes & (Change.MODE | Change.UID | Change.GID | Change.ATIME | Change.MTIME):
@@ -187,10 +190,12 @@ class FileService:
 
     def _truncate(self, node: Node, size: int, handle: int | None) -> None:
         if handle is not None:
-            os.ftruncate(self._nodes.handle(handle).descriptor, size)
+            descriptor = self._nodes.handle(handle).descriptor
+            with self._counting(descriptor):
+                os.ftruncate(descriptor, size)
             return
         self._view.require("write", node.path)
-        with self._pinned(node) as pin:
+        with self._pinned(node) as pin, self._counting(pin):
             os.truncate(_by_name(pin), size)
 
     def _create(self, request: Request) -> bytes:
@@ -255,9 +260,7 @@ class FileService:
         with self._pinned_parent(path) as (folder, name):
             status = os.lstat(name, dir_fd=folder)
             remove(name, dir_fd=folder)
-        node = self._nodes.at(path)
-        if status.st_nlink == 1 and not (node and node.handles):
-            self._view.count_growth(-512 * status.st_blocks - _NAME_BYTES)
+        self._count_unlinked(status)
         self._nodes.unlink(path)
         self._view.note_removed(path)
         return b""
@@ -281,12 +284,32 @@ class FileService:
             self._view.require_move(source, destination, replacing=replacing)
             if replacing and flags:
                 raise failure(errno.EEXIST)
-            is_folder = stat.S_ISDIR(os.lstat(old_name, dir_fd=old_folder).st_mode)
+            moved = os.lstat(old_name, dir_fd=old_folder)
+            replaced = os.lstat(new_name, dir_fd=new_folder) if replacing else None
             os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+        if replaced and not os.path.samestat(moved, replaced):
+            self._count_unlinked(replaced)
         if source != destination:
-            self._nodes.move(source, destination, is_folder=is_folder)
+            self._nodes.move(source, destination, is_folder=stat.S_ISDIR(moved.st_mode))
             self._view.note_moved(source, destination, replacing=replacing)
         return b""
+
+    # Counting towards max-disk
+
+    @contextmanager
+    def _counting(self, descriptor: int) -> Iterator[None]:
+        before = os.fstat(descriptor).st_blocks
+        yield
+        self._view.count_growth(512 * (os.fstat(descriptor).st_blocks - before))
+
+    def _count_unlinked(self, before: os.stat_result) -> None:
+        self._view.count_growth(-_NAME_BYTES)
+        self._count_freed(before, before.st_nlink - 1)
+
+    def _count_freed(self, status: os.stat_result, links: int) -> None:
+        """A file's blocks come free when it has no name left and is open under none."""
+        if stat.S_ISREG(status.st_mode) and not links and not self._nodes.is_open(status):
+            self._view.count_growth(-512 * status.st_blocks)
 
     # From numbers to descriptors
 
@@ -334,7 +357,7 @@ class FileService:
 
     @contextmanager
     def _pinned_parent(self, path: str) -> Iterator[tuple[int, str]]:
-        folder, name = os.path.split(path)
+        folder, name = self._view.split(path)
         with self._pinned_path(folder) as pin:
             yield pin, name
 

@@ -4,12 +4,14 @@ import errno
 import itertools
 import os
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from pysb_kernel.broker.vm.fuse import ROOT_ID, failure
 
 MAX_NODES = 500_000
+MAX_PATH_TEXT = 64_000_000  # of all nodes together
 MAX_HANDLES = 16_384
 _KEPT_LISTINGS = 64
 
@@ -55,6 +57,7 @@ class Handle:
     number: int
     node: Node
     descriptor: int
+    file: tuple[int, int]  # its device and inode
 
 
 class Nodes:
@@ -66,6 +69,8 @@ class Nodes:
         self._at: dict[str, Node] = {}
         self._handles: dict[int, Handle] = {}
         self._listings: dict[Handle, list[bytes]] = {}
+        self._open_files: Counter[tuple[int, int]] = Counter()
+        self._path_text = 0
         self.add(Node(ROOT_ID, "/", (stat.S_IFDIR, 0)))
 
     def __iter__(self) -> Iterator[Node]:
@@ -83,8 +88,9 @@ class Nodes:
         return next(self._numbers)
 
     def add(self, node: Node) -> Node:
-        if len(self._nodes) >= MAX_NODES:
+        if len(self._nodes) >= MAX_NODES or self._path_text + len(node.path) > MAX_PATH_TEXT:
             raise failure(errno.ENFILE)
+        self._path_text += len(node.path)
         self._nodes[node.number] = self._at[node.path] = node
         return node
 
@@ -102,6 +108,7 @@ class Nodes:
         node.lookups -= lookups
         if node.lookups <= 0:
             del self._nodes[number]
+            self._path_text -= len(node.path)
             if self._at.get(node.path) is node:
                 del self._at[node.path]
 
@@ -111,8 +118,11 @@ class Nodes:
     def move(self, source: str, destination: str, *, is_folder: bool) -> None:
         below = [path for path in self._at if path.startswith(source + "/")] if is_folder else []
         self.unlink(destination)
+        longer = len(destination) - len(source)
         for path in (source, *below):
-            if node := self._at.pop(path, None):
+            # One that there is no room for goes stale, and the guest looks it up again.
+            if (node := self._at.pop(path, None)) and self._path_text + longer <= MAX_PATH_TEXT:
+                self._path_text += longer
                 node.path = destination + path[len(source) :]
                 self._at[node.path] = node
 
@@ -121,10 +131,16 @@ class Nodes:
         if len(self._handles) >= MAX_HANDLES:
             os.close(descriptor)
             raise failure(errno.ENFILE)
-        handle = Handle(number or self.next_number(), node, descriptor)
+        status = os.fstat(descriptor)
+        file = status.st_dev, status.st_ino
+        handle = Handle(number or self.next_number(), node, descriptor, file)
+        self._open_files[file] += 1
         self._handles[handle.number] = handle
         node.handles.add(handle)
         return handle
+
+    def is_open(self, status: os.stat_result) -> bool:
+        return (status.st_dev, status.st_ino) in self._open_files
 
     def handle(self, number: int) -> Handle:
         if number not in self._handles:
@@ -145,6 +161,9 @@ class Nodes:
         self._listings.pop(handle, None)
         del self._handles[handle.number]
         handle.node.handles.remove(handle)
+        self._open_files[handle.file] -= 1
+        if not self._open_files[handle.file]:
+            del self._open_files[handle.file]
         os.close(handle.descriptor)
 
     def close(self) -> None:

@@ -90,6 +90,13 @@ class View:
             raise failure(errno.ENOENT)
         return path
 
+    def split(self, path: str) -> tuple[str, str]:
+        """The folder and name by which to make or remove a path."""
+        folder, name = os.path.split(path)
+        if folder in _MOUNT_POINTS:  # The host's root stands in for it.
+            raise failure(errno.EACCES)
+        return folder, name
+
     def is_floor(self, path: str) -> bool:
         hidden = self._is_closed(path) or self._protected.why_unreadable(path)
         return not hidden and lies_in(path, self._trees)
@@ -123,11 +130,11 @@ class View:
 
     def judge(self, action: str, path: str) -> Refusal | None:
         reading = action in _READING
-        if _in_cache(path) and (path != GUEST_CACHE or action not in ("delete", "rename")):
+        if _in_cache(path) and (path != GUEST_CACHE or reading or action == "metadata"):
             return None
         if reading and (self.is_floor(path) or (action == "list" and path in self._listable)):
             return None
-        if self._is_closed(path):
+        if self._is_closed(path) or (action == "rename" and self._holds_closed(path)):
             detail = "No rule can allow it: it belongs to the host or to another worker"
             return refusal(self.profile.name, "file", action, path, None, layer="os", detail=detail)
         refused = self._judge.judge(action, path)
@@ -188,6 +195,9 @@ class View:
 
     def _is_closed(self, path: str) -> bool:
         return f"{path}/".startswith(self._places.closed)
+
+    def _holds_closed(self, path: str) -> bool:
+        return any(closed.startswith(f"{path}/") for closed in self._places.closed)
 
     def _enforce(self, refused: Refusal | None) -> None:
         if refused:
