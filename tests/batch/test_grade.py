@@ -180,6 +180,17 @@ def test_with_no_sandbox_there_are_no_marks(tmp_path):
     assert sheet_of(tmp_path / "out")[1] == ["a.py", "error", "", "1", ""]
 
 
+@pytest.mark.parametrize("named", ["in/ada/a.py", "in/ada"])
+def test_a_students_file_is_never_run_as_a_test(tmp_path, named):
+    (tmp_path / "in/ada").mkdir(parents=True)
+    (tmp_path / "test_it.py").write_text(ONE_TEST)
+    (tmp_path / "in/ada/a.py").write_text("def f(): return 1")
+    (tmp_path / "in/test_ben.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    result = command("grade", ".", named, "--out=out", cwd=tmp_path)
+    assert (result.returncode, (tmp_path / "ran").exists()) == (2, False)
+    assert "Give the tests a folder of their own" in result.stderr
+
+
 def test_resuming_marks_again_when_the_tests_have_changed(tmp_path):
     (tmp_path / "a.py").write_text("def f(): return 1")
     for tests, points in ((ONE_TEST, "1"), (ONE_TEST.replace("== 1", "== 2"), "0")):

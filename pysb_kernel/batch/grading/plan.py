@@ -50,6 +50,13 @@ class GradePlan:
         self.inputs: Sequence[Input] = [one for one in found if one.path != str(tests)]
         if not self.inputs:
             raise BatchError("There is no .ipynb or .py file in the folders that you named.")
+        for one in self.inputs:
+            # Any student's file there that was not named would be run as a test, unconfined.
+            if lies_in(one.path, {str(tests)}):
+                raise BatchError(
+                    f"{one.path} lies in the folder of the tests, whose files run outside the "
+                    "sandbox. Give the tests a folder of their own, or name their file."
+                )
         hidden = self._hidden(submissions, options.out)
         self._files = _pack(tests, data, hidden)
         self._terms = _resolve(tests if tests.is_dir() else tests.parent, options, hidden)
