@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from pysb_kernel.broker.vm.preparation import Recipe
 from pysb_providers.errors import ProviderError
+from pysb_providers.floor import Floor, plan_floor
 from pysb_providers.qemu import hardware, snapshot
 from pysb_providers.qemu.hardware import choose_hardware
 from pysb_providers.qemu.parts import find_kernel
@@ -137,6 +139,13 @@ def test_only_the_snapshots_last_used_are_kept(tmp_path):
     slots[0].load().state.close()
     saved(tmp_path, "new", Path(__file__))
     assert [slot for slot in slots if not slot.path.exists()] == [slots[1]]
+
+
+def test_the_order_of_the_floors_paths_does_not_ask_for_another_snapshot(tmp_path):
+    machine, floor = choose_hardware({}, PATH)[-1], plan_floor()
+    floors = (floor, Floor(*(paths[::-1] for paths in floor)), floor._replace(readable=()))
+    same, turned, other = (Recipe.of(machine, each, {}).slot(tmp_path).path for each in floors)
+    assert same == turned != other
 
 
 def test_one_process_prepares_at_a_time(tmp_path):

@@ -53,7 +53,9 @@ class Recipe(NamedTuple):
     def slot(self, folder: Path) -> snapshot.Slot:
         hooks = sorted(str(path) for sites in site_folders() for path in Path(sites).glob("*.pth"))
         processor = machines.processor() if self.hardware.kvm else None
-        return snapshot.Slot(folder, [self, _agent_command(), hooks, processor])
+        floor = [sorted(paths) for paths in self.floor]  # Their order varies from run to run.
+        given = [self.hardware, floor, self.worker_environ]
+        return snapshot.Slot(folder, [*given, _agent_command(), hooks, processor])
 
 
 async def obtain(recipes: list[Recipe], folder: Path, say: Say) -> tuple[Recipe, snapshot.Snapshot]:
