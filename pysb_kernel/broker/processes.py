@@ -124,8 +124,9 @@ class Processes:
     def signal(self, signum: int, pid: int | None) -> None:
         running = self.running()
         groups = {running[leader].group for leader in self._tracked if leader in running}
-        for candidate, stat in running.items():
-            if candidate == pid or (pid is None and stat.group in groups):
+        # The worker first: if its child died before it was told, the cell would carry on.
+        for candidate in sorted(running, key=lambda one: one not in self._tracked):
+            if candidate == pid or (pid is None and running[candidate].group in groups):
                 send_signal(candidate, signum)
 
     def _stop(self, chosen: Callable[[int], bool]) -> dict[int, int]:

@@ -1,9 +1,7 @@
 """PySandboxes 0.7.0 and this reader must agree on what each text allows."""
 
-import importlib.util
 import itertools
 import json
-import os
 import random
 import subprocess
 import sys
@@ -190,15 +188,6 @@ MIXED = [text for text in _drawn if not ("ALLOW:*" in text and "eval-" in text)]
 TEXTS = [*GOOD, *BAD, *DIFFERENT, *MIXED]
 
 
-def with_pysandboxes(target):
-    """It asks for Python 3.11.5, so on Debian 12's 3.11.2 the `test` extra cannot bring it."""
-    if importlib.util.find_spec("pysandboxes"):
-        return dict(os.environ)
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--ignore-requires-python"]
-    subprocess.run([*pip, "--target", target, "pysandboxes==0.7.0"], check=True)
-    return {**os.environ, "PYTHONPATH": str(target)}
-
-
 class Comparison:
     def __init__(self, root):
         self.project = project = Project(root)
@@ -224,7 +213,6 @@ class Comparison:
             subprocess.check_output(
                 [sys.executable, "-P", probe],
                 input=json.dumps(request).encode(),
-                env=with_pysandboxes(root / "packages"),
             )
         )
         self.functions = answer["functions"]
