@@ -60,12 +60,19 @@ _CLONE_NEW_TIME = 0x80
 _MSG_FASTOPEN = 0x20000000
 _SOL_IP, _SOL_IPV6, _SO_BINDTODEVICE, _SO_BINDTOIFINDEX = 0, 41, 25, 62
 _SIGCHLD = 17
-_PR_SET_DUMPABLE = 4
+_PR_SET_DUMPABLE, _PR_SET_MM, _PR_SCHED_CORE = 4, 35, 62
+_TIOCSCTTY = 0x540E
 _F_SETOWN, _F_SETSIG, _F_SETOWN_EX, _F_SETLEASE = 8, 10, 15, 1024
+_FCNTLS = (
+    *range(8),  # duplication, flags and locks
+    *(9, 11, 16, 1025, 1027, 1028),  # questions
+    *(36, 37, 38),  # locks of an open file
+    *(1026, *range(1030, 1037)),  # a folder's events, duplication, pipe sizes, seals, hints
+)
 _IOCTLS = (
     *range(0x5401, 0x540C),  # terminal attributes, draining and flushing
     *(0x802C542A, 0x402C542B, 0x402C542C, 0x402C542D),  # the same, with free baud rates
-    *(0x540E, 0x540F, 0x5410, 0x5422, 0x5429),  # the controlling terminal and its process group
+    *(0x540F, 0x5410, 0x5422, 0x5429),  # the controlling terminal and its process group
     *(0x5413, 0x5414, 0x5420),  # window size, packet mode
     *(0x80045430, 0x40045431, 0x5441),  # a pty's number, lock and peer
     *(0x5411, 0x541B, 0x5421, 0x5450, 0x5451, 0x5452, 0x8905),  # queue sizes, descriptor flags
@@ -91,9 +98,14 @@ def _rules_by_argument() -> dict[str, Rule]:
         "fcntl": (
             When(1, _F_SETOWN, NOTIFY),
             *(When(1, command, _REFUSE) for command in (_F_SETSIG, _F_SETOWN_EX, _F_SETLEASE)),
-            ALLOW,
+            *(When(1, command, ALLOW) for command in _FCNTLS),
+            fail(errno.EINVAL),
         ),
-        "ioctl": (*(When(1, request, ALLOW) for request in _IOCTLS), fail(errno.ENOTTY)),
+        "ioctl": (
+            When(1, _TIOCSCTTY, NOTIFY),
+            *(When(1, request, ALLOW) for request in _IOCTLS),
+            fail(errno.ENOTTY),
+        ),
         # No socket of the worker's is a datagram socket, so only Fast Open uses an address here.
         "sendto": (stand_in, _if_set(3, _MSG_FASTOPEN, NOTIFY), ALLOW),
         "sendmsg": (stand_in, _if_set(2, _MSG_FASTOPEN, NOTIFY), ALLOW),
@@ -113,8 +125,13 @@ def _rules_by_argument() -> dict[str, Rule]:
         ),
         "unshare": (_if_clear(0, _CLONE_NEW_NAMESPACES | _CLONE_NEW_TIME, ALLOW), _REFUSE),
         "seccomp": (_if_set(1, NEW_LISTENER, _REFUSE), ALLOW),
-        # The broker could neither read the calls of an undumpable process nor measure it.
-        "prctl": (When(0, _PR_SET_DUMPABLE, fail(0)), ALLOW),
+        "prctl": (
+            # The broker could neither read the calls of an undumpable process nor measure it.
+            When(0, _PR_SET_DUMPABLE, fail(0)),
+            # One makes a command line of any length for the broker to read; one takes a pid.
+            *(When(0, option, _REFUSE) for option in (_PR_SET_MM, _PR_SCHED_CORE)),
+            ALLOW,
+        ),
         "rt_sigaction": (When(0, _SIGCHLD, NOTIFY), ALLOW),
         "prlimit64": own_process,
         "sched_setaffinity": own_process,

@@ -2,7 +2,9 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterable
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
@@ -88,12 +90,16 @@ class Access:
             raise Refused(refusal)
 
     def require_move(self, source: str, destination: str) -> None:
-        """Judge what lies below a folder that is being moved."""
-        is_own = self.is_private(source)
-        if not (is_own and self.is_private(destination)) and (
-            refusal := self.rules.files.judge_move(source, destination, exempt=is_own)
-        ):
+        """Judge what a rename carries along. After EXDEV, programs copy instead."""
+        leaves, arrives = self.is_private(source), self._will_be_private(destination)
+        if leaves and arrives:
+            return
+        judge_move = self.rules.files.judge_move
+        if refusal := judge_move(source, destination, exempt=leaves, to_private=arrives):
             raise Refused(refusal, final=True)
+        # In the private folders any socket can be reached, and any file written.
+        if leaves != arrives and _holds_socket_or_second_name(source):
+            raise error(errno.EXDEV)
 
     def allows(self, action: str, path: str) -> bool:
         try:
@@ -126,10 +132,11 @@ class Access:
 
     def require_same_side(self, source: str, destination: str) -> None:
         """A second name in a private folder would keep a file writable under every profile."""
-        if self.is_private(source) != self.is_private(destination) and not _shared_name(
-            destination
-        ):
+        if self.is_private(source) != self._will_be_private(destination):
             raise error(errno.EXDEV)
+
+    def _will_be_private(self, path: str) -> bool:
+        return self._is_shared_memory("create", path) or self.is_private(path)
 
     def is_private(self, path: str) -> bool:
         name = _shared_name(path)
@@ -140,7 +147,9 @@ class Access:
         parent, name = os.path.split(path)
         if parent == SHARED_MEMORY:
             self._folders.claim_shared(name)
-        elif (name.startswith(".") or name.endswith(".ipynb")) and path not in self._private:
+        elif (
+            name.startswith(".") or name.lower().endswith(".ipynb")
+        ) and path not in self._private:
             self.created.add(path)
 
     def note_removed(self, path: str) -> None:
@@ -155,9 +164,9 @@ class Access:
         if not os.path.lexists(source):
             self.created -= {made for made in self.created if made.startswith(f"{source}/")}
         if path not in self._private:
-            for parent, folders, files in os.walk(path):
-                for name in folders + files:
-                    self.note_created(f"{parent}/{name}")
+            with suppress(OSError):
+                for inner, _ in _walk(path):
+                    self.note_created(inner)
 
     def _classify(self, folder: str) -> bool | None:
         if folder != os.path.normpath(folder) or folder.startswith("//"):
@@ -200,6 +209,23 @@ class Access:
 
     def _never(self, action: str, path: str, reason: str) -> "Refusal":
         return self.rules.refusal("file", action, path, None, f"No rule can allow it: {reason}")
+
+
+def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield `top` and all below it. Unlike `os.walk`, it passes no error over, at any depth."""
+    pending = [top]
+    while pending:
+        status = os.lstat(path := pending.pop())
+        yield path, status
+        if stat.S_ISDIR(status.st_mode):
+            pending += [f"{path}/{name}" for name in os.listdir(path)]
+
+
+def _holds_socket_or_second_name(top: str) -> bool:
+    return any(
+        stat.S_ISSOCK(status.st_mode) or (status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode))
+        for _, status in _walk(top)
+    )
 
 
 def _shared_name(path: str) -> str:

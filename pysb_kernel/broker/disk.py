@@ -4,8 +4,10 @@ The broker opens every file that is written, so it needs to walk no folder. A fu
 only if the free space has fallen by enough to pass the limit, or while counting is cheap.
 """
 
+import errno
 import os
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -19,6 +21,8 @@ from pysb_providers.linux.libc import memfd_create
 NAME_BYTES = 4096
 
 _SHARE_OF_TIME = 0.05
+_ENTRY_BYTES = 128
+_OUT_OF_SIGHT = (errno.EACCES, errno.ENAMETOOLONG)
 
 
 class _Entry:
@@ -37,6 +41,7 @@ class Ledger:
         self._next_count = 0.0
         #: The part of the last count that lies in /dev/shm or in memfds.
         self.in_memory = 0
+        self._bookkeeping = (0, 0)  # a cell, and the bytes that its entries take
         self._memory_devices = _memory_devices()
 
     def watch_volume(self, folder: str) -> None:
@@ -65,12 +70,16 @@ class Ledger:
     def removed(self, path: str) -> None:
         self._entries.pop(path, None)
 
-    def moved(self, source: str, destination: str, *, is_folder: bool) -> None:
-        below = f"{source}/"
-        inner = [path for path in self._entries if path.startswith(below)] if is_folder else []
-        for path in (source, *inner):
-            if entry := self._entries.pop(path, None):
-                self._entries[destination + path[len(source) :]] = entry
+    def moved(self, moves: Iterable[tuple[str, str, bool]]) -> None:
+        """Each is a source, a destination, and whether it is a folder. An exchange is two."""
+        arrivals = {}
+        for source, destination, is_folder in moves:
+            below = f"{source}/"
+            inner = [path for path in self._entries if path.startswith(below)] if is_folder else []
+            for path in (source, *inner):
+                if entry := self._entries.pop(path, None):
+                    arrivals[destination + path[len(source) :]] = entry
+        self._entries |= arrivals
 
     def used(self, pids: Iterable[int], limit: int) -> int:
         """Return the count, or an estimate if that is within the limit."""
@@ -80,10 +89,16 @@ class Ledger:
         if estimate <= max(limit, self._counted) and started < self._next_count:
             return estimate
         cpu = time.thread_time()
-        self._counted, self._free_then, self._names_since = self._count(pids), free, 0
+        self._counted = self._count(pids, self._counted + self._free_then - free)
+        self._free_then, self._names_since = free, 0
         spent = time.thread_time() - cpu
         self._next_count = started + spent / _SHARE_OF_TIME
         return self._counted
+
+    def bookkeeping(self) -> int:
+        """The broker's own memory that this cell's names took at the last count."""
+        cell, size = self._bookkeeping
+        return size if cell == self._cell() else 0
 
     def remove_private_files_of(self, cell: int, below: str) -> None:
         """Free what a killed cell filled the private folders with."""
@@ -96,15 +111,21 @@ class Ledger:
                     del self._entries[path]
         self._next_count = 0.0
 
-    def _count(self, pids: Iterable[int]) -> int:
+    def _count(self, pids: Iterable[int], by_free_space: int) -> int:
+        """`by_free_space` stands in if a closed folder or too long a path hides a file."""
         open_files = {(s.st_dev, s.st_ino): s for pid in pids for s in _files_open_to_write(pid)}
         sizes = {key: _size(status) for key, status in open_files.items() if not status.st_nlink}
-        cell = self._cell()
+        cell, hidden = self._cell(), []
         for path, entry in list(self._entries.items()):
             try:
                 status = os.lstat(path)
-            except OSError:
-                del self._entries[path]
+            except OSError as failure:
+                if failure.errno in _OUT_OF_SIGHT and (
+                    entry.cell == cell or self._is_private(path)
+                ):
+                    hidden.append(path)
+                else:
+                    del self._entries[path]
                 continue
             key = (status.st_dev, status.st_ino)
             if entry.cell != cell and not self._is_private(path):
@@ -119,7 +140,13 @@ class Ledger:
         self.in_memory = sum(
             n for (device, _), n in sizes.items() if device in self._memory_devices
         )
-        return sum(sizes.values())
+        paths = [path for path, entry in self._entries.items() if entry.cell == cell]
+        self._bookkeeping = (cell, sum(map(sys.getsizeof, paths)) + _ENTRY_BYTES * len(paths))
+        seen = sum(sizes.values())
+        unseen = max(by_free_space - seen, NAME_BYTES * len(hidden)) if hidden else 0
+        if any(path.startswith(f"{SHARED_MEMORY}/") for path in hidden):
+            self.in_memory += unseen
+        return seen + unseen
 
 
 def _memory_devices() -> set[int]:

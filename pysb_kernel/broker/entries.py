@@ -115,9 +115,11 @@ class Entries:
                 self._require_move(call, origin, target)
             ends = [(end.parent(), os.fsencode(end.name)) for end in (source, destination)]
             syscall("renameat2", *ends[0], *ends[1], flags)
-            self._access.note_removed(source.path)
-            for origin, target in moves:
-                self._note_move(origin, target)
+            # Between two names of one file, a rename does nothing.
+            if destination.fd is None or not os.path.sameopenfile(
+                source.existing(), destination.fd
+            ):
+                self._note_moves(moves)
         call.succeed()
 
     def _require_move(self, call: Call, source: Place, destination: Place) -> None:
@@ -132,12 +134,14 @@ class Entries:
         self._access.require(call, _making(source), destination.path)
         self._access.require_move(source.path, destination.path)
 
-    def _note_move(self, source: Place, destination: Place) -> None:
-        moved_folder = is_folder(source.existing())
-        self._access.note_created(destination.path)
-        if moved_folder:
-            self._access.note_folder_moved(source.path, destination.path)
-        self._ledger.moved(source.path, destination.path, is_folder=moved_folder)
+    def _note_moves(self, moves: list[tuple[Place, Place]]) -> None:
+        paths = [(old.path, new.path, is_folder(old.existing())) for old, new in moves]
+        self._ledger.moved(paths)
+        self._access.note_removed(paths[0][0])
+        for source, destination, moved_folder in paths:
+            self._access.note_created(destination)
+            if moved_folder:
+                self._access.note_folder_moved(source, destination)
 
     def _require_new_file(self, call: Call, action: str, place: Place) -> None:
         place.vacant()

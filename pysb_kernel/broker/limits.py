@@ -138,8 +138,9 @@ class Limits:
         running = self._current()
         memory_limit, disk_limit = limits["memory"] or float("inf"), limits["disk"]
         disk_before, self._disk_used = self._disk_used, self._ledger.used(running, disk_limit)
-        memory, at_most = self._memory(running, memory_limit)
-        memory = max(memory, self._charged(limits["memory"]))
+        names = self._ledger.bookkeeping()
+        memory, at_most = self._memory(running, memory_limit - names)
+        memory = max(memory, self._charged(limits["memory"])) + names
         self._publish(running, memory)
         threads = sum(stat.threads for stat in running.values())
         if memory > memory_limit:

@@ -141,7 +141,8 @@ class Opening:
             self._open_existing(call, found, flags, 0)
 
     def _open_existing(self, call: Call, place: Place, flags: int, mode: int) -> None:
-        kind = stat.S_IFMT(os.fstat(place.existing()).st_mode)
+        status = os.fstat(place.existing())
+        kind = stat.S_IFMT(status.st_mode)
         writes = flags & (os.O_ACCMODE | os.O_TRUNC)
         if kind != stat.S_IFREG or flags & (os.O_CREAT | os.O_DIRECTORY):
             _check_kind(kind, flags)
@@ -161,6 +162,8 @@ class Opening:
         if kind == stat.S_IFIFO and not flags & os.O_NONBLOCK:
             self._open_fifo(call, os.dup(place.existing()), own_flags)
             return
+        if writes and kind == stat.S_IFREG and status.st_mode & (stat.S_ISUID | stat.S_ISGID):
+            _drop_set_id(place, status.st_mode)
         sight = self._access.sight
         sight.notice(place.path)
         if (
@@ -209,6 +212,12 @@ def _check_kind(kind: int, flags: int) -> None:
         raise error(errno.ELOOP)
     if kind == stat.S_IFDIR and flags & _CHANGES and not flags & _UNNAMED:
         raise error(errno.EISDIR)
+
+
+def _drop_set_id(place: Place, mode: int) -> None:
+    """Linux does so at a write, but not at a change through a memory map."""
+    if mode & stat.S_ISUID or mode & stat.S_IXGRP:
+        os.chmod(place.handle, mode & PLAIN_MODE)
 
 
 def _file_of(content: bytes) -> int:

@@ -18,7 +18,6 @@ from pysb_providers.linux.notify import Call, as_int
 from pysb_providers.linux.numbers import native
 
 _MAX_LINKS = 40
-_DELETED = " (deleted)"
 _RESOLVE_NO_SYMLINKS = 4
 _HOW = {
     follow: struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC | flag, 0, _RESOLVE_NO_SYMLINKS)
@@ -212,23 +211,24 @@ def _behind_link(link: str) -> Place:
     with Place(link, os.open(link, os.O_PATH)) as pinned:
         status = os.fstat(pinned.existing())
         path = os.readlink(pinned.handle)
-        if path.startswith("/") and not path.endswith(_DELETED):
-            return Place(path, os.dup(pinned.existing()))
-        if path.startswith("/") and status.st_nlink and _is_at(path, status):
+        # A deleted file is not at its path, and nor is one on a mount that has been detached.
+        if path.startswith("/") and is_at(path, status):
             return Place(path, os.dup(pinned.existing()))
         if "/fd/" not in link:
             raise error(errno.ENOENT)
         info = procfs.fields(link.removeprefix("/proc/").replace("/fd/", "/fdinfo/"))
         flags = int(info.get("flags", "0"), 8)
-        if info.get("ino") != str(status.st_ino) or flags & os.O_PATH:
+        ours = procfs.fields(f"self/fdinfo/{pinned.fd}")
+        if flags & os.O_PATH or any(info.get(key) != ours[key] for key in ("ino", "mnt_id")):
             raise error(errno.EACCES)
         place = Place(path, os.dup(pinned.existing()))
         place.held_mode = flags & os.O_ACCMODE
         return place
 
 
-def _is_at(path: str, status: os.stat_result) -> bool:
+def is_at(path: str, status: os.stat_result) -> bool:
     try:
-        return os.path.samestat(os.lstat(path), status)
+        with Place(path, pin(path, follow=False)) as place:
+            return os.path.samestat(os.fstat(place.existing()), status)
     except OSError:
         return False

@@ -41,7 +41,7 @@ class Stat:
         # The process chooses its own name, brackets and all.
         values = text.rpartition(b") ")[2].split()
         self.state = values[0].decode()
-        self.parent, self.group, self.terminal = int(values[1]), int(values[2]), int(values[4])
+        self.parent, self.group, self.session, self.terminal = map(int, values[1:5])
         self.own_cpu = (int(values[11]) + int(values[12])) / TICKS_PER_SECOND
         self.reaped_cpu = (int(values[13]) + int(values[14])) / TICKS_PER_SECOND
         self.threads, self.start_tick = int(values[17]), int(values[19])

@@ -41,6 +41,7 @@ class Programs:
             "pidfd_send_signal": self._signal_by_descriptor,
             "setpgid": self._change_group,
             "fcntl": self._set_owner,
+            "ioctl": self._take_terminal,
             "rt_sigaction": _restart_after_sigchld,
             "setpriority": self._if_one_process(os.PRIO_PROCESS),
             "ioprio_set": self._if_one_process(1),
@@ -132,6 +133,15 @@ class Programs:
         owner = as_int(owner)
         if owner and self._processes.outer_id(owner) != int(call.status("Tgid")):
             raise error(errno.EPERM)
+        call.proceed()
+
+    def _take_terminal(self, call: Call, *_: int) -> None:
+        """A controlling terminal signals the members of its session, parked ones too."""
+        if self._processes.parked:
+            session = os.getsid(call.tid)
+            for pid, stat in self._processes.everyone().items():
+                if stat.session == session and self._processes.is_parked(pid, stat):
+                    raise error(errno.EPERM)
         call.proceed()
 
     def _require_running(self, pid: int) -> None:

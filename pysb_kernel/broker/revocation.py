@@ -6,11 +6,14 @@ the next call that it mediates.
 
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.paths import Place, is_at
 from pysb_kernel.broker.processes import Processes
 from pysb_providers.linux import libc
 from pysb_providers.linux.notify import Call
@@ -49,13 +52,15 @@ class Revocation:
             return
         self.due.remove(pid)
         self._drop_closed()
+        locked = cache(lambda: _locked_inodes(call))
         for fd in procfs.numbered(f"{call.tid}/fd"):
-            with suppress(OSError, KeyError):
-                self._review(call, fd)
+            link = f"/proc/{call.tid}/fd/{fd}"
+            # Another thread may put another file there, so one pin is both judged and reopened.
+            with suppress(OSError, KeyError), Place(link, os.open(link, os.O_PATH)) as file:
+                self._review(call, fd, file, locked)
 
-    def _review(self, call: Call, fd: int) -> None:
-        link = f"/proc/{call.tid}/fd/{fd}"
-        status = os.stat(link)
+    def _review(self, call: Call, fd: int, file: Place, locked: Callable[[], set[int]]) -> None:
+        status = os.fstat(file.existing())
         if not stat.S_ISREG(status.st_mode):
             return
         info = procfs.fields(f"{call.tid}/fdinfo/{fd}")
@@ -68,12 +73,12 @@ class Revocation:
             return
         if not self._revoking or not status.st_nlink or flags & os.O_PATH:
             return
-        action, path = "write" if flags & os.O_ACCMODE else "read", os.readlink(link)
+        action, path = "write" if flags & os.O_ACCMODE else "read", os.readlink(file.handle)
         if self._access.allows(action, path) or len(self._withheld) >= MAX_WITHHELD:
             return
-        if _is_locked(call, status):
+        if status.st_ino in locked():
             return
-        kept = _copy(call, fd, flags, int(info["pos"]))
+        kept = _copy(call, fd, file, flags, int(info["pos"]))
         placeholder = _placeholder()
         self._withheld[os.fstat(placeholder).st_ino] = _Withheld(kept, action, path)
         try:
@@ -94,20 +99,19 @@ class Revocation:
             os.close(self._withheld.pop(inode).fd)
 
 
-def _is_locked(call: Call, file: os.stat_result) -> bool:
+def _locked_inodes(call: Call) -> set[int]:
     """Closing any descriptor of a file drops its locks, which would endanger a database."""
-    return any(
-        info.get("ino") == str(file.st_ino) and "lock" in info
-        for fd in procfs.numbered(f"{call.tid}/fd")
-        if (info := procfs.fields(f"{call.tid}/fdinfo/{fd}"))
-    )
+    infos = (procfs.fields(f"{call.tid}/fdinfo/{fd}") for fd in procfs.numbered(f"{call.tid}/fd"))
+    return {int(info["ino"]) for info in infos if "lock" in info}
 
 
-def _copy(call: Call, fd: int, flags: int, position: int) -> int:
+def _copy(call: Call, fd: int, file: Place, flags: int, position: int) -> int:
     try:
         return call.borrow(fd)
     except PermissionError:
-        copy = os.open(f"/proc/{call.tid}/fd/{fd}", flags & ~os.O_NOFOLLOW)
+        if not is_at(os.readlink(file.handle), os.fstat(file.existing())):
+            raise
+        copy = os.open(file.handle, flags & ~os.O_NOFOLLOW)
         os.lseek(copy, position, os.SEEK_SET)
         return copy
 

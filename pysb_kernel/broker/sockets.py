@@ -55,7 +55,7 @@ class Sockets:
             return
         fd = syscall("socket", _socket.AF_UNIX, _connection_kind(kind), as_int(protocol))
         self._copies[os.fstat(fd).st_ino] = fd
-        if len(self._copies) > MAX_UNCONNECTED:
+        while len(self._copies) > MAX_UNCONNECTED:
             self._forget(next(iter(self._copies)))
         call.succeed_with(fd, close_on_exec=bool(kind & _socket.SOCK_CLOEXEC))
 
@@ -96,13 +96,16 @@ class Sockets:
             try:
                 syscall("connect", fd, address, len(address))
             except OSError:
-                self._copies[inode] = os.dup(fd)
+                self._copies[inode] = fd
                 raise
-            finally:
-                os.close(fd)
+            os.close(fd)
             call.succeed()
 
-        self._waiting.in_thread(call, connect, finish=lambda: os.close(pinned))
+        try:
+            self._waiting.in_thread(call, connect, finish=lambda: os.close(pinned))
+        except OSError:
+            self._copies[inode] = fd
+            raise
 
     def _bind(self, call: Call, inode: int) -> None:
         name = self._address(call, "bind")
@@ -119,6 +122,9 @@ class Sockets:
 
     def _listen(self, call: Call, inode: int) -> None:
         if inode in self._copies:
+            # With SO_PASSCRED, even a connect that fails gives a socket an abstract name.
+            if not _has_path(self._copies[inode]):
+                raise error(errno.EINVAL)
             syscall("listen", self._copies[inode], as_int(call.args[1]))
             self._forget(inode)
         elif not _is_listening(inode):
@@ -175,6 +181,14 @@ def _connection_kind(kind: int) -> int:
 
 def _pack(path: str) -> bytes:
     return struct.pack("H", _socket.AF_UNIX) + os.fsencode(path) + b"\0"
+
+
+def _has_path(fd: int) -> bool:
+    copy = _socket.socket(fileno=os.dup(fd))
+    try:
+        return isinstance(name := copy.getsockname(), str) and bool(name)
+    finally:
+        copy.close()
 
 
 def _is_listening(inode: int) -> bool:

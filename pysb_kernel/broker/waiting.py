@@ -84,7 +84,11 @@ class Waiting:
                     _signal.pthread_kill(thread, _signal.SIGUSR1)
 
         with running:
-            thread = _thread.start_new_thread(run, ())
+            try:
+                thread = _thread.start_new_thread(run, ())
+            except RuntimeError:  # The worker may have used up the user's share of threads.
+                finish()
+                raise error(errno.EAGAIN) from None
             self.block(call, interrupt)
 
     def withdraw_interrupted(self) -> None:

@@ -6,7 +6,14 @@ from collections.abc import Container, Iterator
 from pysb_kernel.policy.denial import Refusal, refusal
 from pysb_kernel.policy.exposure import READ, WRITE, Access
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.policy.protected import Protected, lies_in, parents_of
+from pysb_kernel.policy.protected import (
+    Protected,
+    is_notebook,
+    jupyter_original,
+    jupyter_writes_to,
+    lies_in,
+    parents_of,
+)
 
 __all__ = ["ACTIONS", "FileJudge", "Protected"]
 
@@ -52,15 +59,18 @@ class FileJudge:
             or self.judge("list", folder)
         )
 
-    def judge_move(self, source: str, destination: str, *, exempt: bool = False) -> Refusal | None:
+    def judge_move(
+        self, source: str, destination: str, *, exempt: bool = False, to_private: bool = False
+    ) -> Refusal | None:
         """Judge what a rename or hard link carries along, after its two ends have been allowed.
 
         A folder must not take closed files out of the rules' reach, nor bring a `.git` or a
-        symlink into place. `exempt`: the source is in the private HOME or tmp.
+        symlink into place. `exempt`: the source is in the private HOME or tmp. `to_private`: the
+        destination is.
         """
-        arrives = self._rules.access(os.path.dirname(destination), self._created).level == WRITE
-        if os.path.islink(source) and (refused := self._judge_link(destination)):
-            return refused
+        if os.path.islink(source) and not to_private:
+            refused = self.judge("symlink", destination)
+            return refused if refused and refused.rule is None else None
         for count, (path, is_link) in enumerate(_descendants(source)):
             if count >= MAX_MOVED_ENTRIES:
                 detail = f"It holds more than {MAX_MOVED_ENTRIES:,} entries: move it in parts"
@@ -69,15 +79,12 @@ class FileJudge:
                 return refused
             arrival = destination + path[len(source) :]
             refused = self.judge("symlink" if is_link else "create", arrival)
-            if refused and refused.rule is None and (arrives or destination in self._rules.exposed):
+            if refused and refused.rule is None and not to_private:
                 return refused
         return None
 
-    def _judge_link(self, path: str) -> Refusal | None:
-        return self.judge("symlink", path) if self._is_pivotal(path) else None
-
     def _is_pivotal(self, path: str) -> bool:
-        importable = os.path.dirname(path) in self._protected.import_roots
+        importable = self._protected.imports_from(os.path.dirname(path))
         return importable or path in self._named or self._holds_protected(path)
 
     def _holds_protected(self, path: str) -> bool:
@@ -88,13 +95,23 @@ class FileJudge:
             return reason
         if lies_in(path, self._rules.sources):
             return "it is a profile file"
-        if path.endswith(".ipynb") and path not in self._created and os.path.lexists(path):
+        if self._is_users_notebook(path):
             return "it is a notebook that the sandbox did not create"
+        if (original := jupyter_original(path)) and self._is_kept_from_change(original):
+            return "Jupyter keeps a copy there of a file that is not writable"
+        if action == "symlink" and jupyter_writes_to(path):
+            return "Jupyter would write through a link there"
         if action in ("rename", "delete") and self._holds_protected(path):
             return "it holds files that the host depends on"
         if action == "symlink" and self._is_pivotal(path):
             return "a link there would redirect a rule or the host"
         return None
+
+    def _is_users_notebook(self, path: str) -> bool:
+        return is_notebook(path) and path not in self._created and os.path.lexists(path)
+
+    def _is_kept_from_change(self, path: str) -> bool:
+        return os.path.isfile(path) and self.judge("write", path) is not None
 
     def _access_to_new_dotfile(self, path: str, closed: Access) -> Access:
         if os.path.lexists(path):

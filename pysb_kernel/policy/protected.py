@@ -21,6 +21,7 @@ StrPath = str | os.PathLike[str]
 
 _PREFIX_PARTS = ("bin", "lib", "lib64", "include", "etc", "share", "conda-meta", "pyvenv.cfg")
 _MODULE_ENDINGS = (".py", ".pyc", ".so", ".pth")
+_JUPYTER_SIDE_FOLDERS = frozenset({".ipynb_checkpoints", ".virtual_documents", ".jupyter"})
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Protected:
         unwritable = _real(
             *_python_paths(os.path.realpath(folder)),
             *_jupyter_paths(environ),
+            *_search_paths(os.path.realpath(folder), environ),
             *(config_folder(environ), SYSTEM_FOLDER, "/proc", "/sys"),
             *(cache_folder(environ), cache_folder({"HOME": home(environ)})),
             *extra,
@@ -72,7 +74,7 @@ class Protected:
         folder, name = os.path.split(path)
         if is_profile_name(name):
             return "it is a profile file"
-        if "/.git/" in path + "/":
+        if "/.git/" in f"{path.lower()}/":
             return "Git runs programs that are named there"
         if lies_in(path, self.unwritable):
             return "the host or Jupyter loads code or settings from there"
@@ -81,9 +83,18 @@ class Protected:
             os.path.dirname(folder) in self.import_roots
         ):
             return "the host imports modules from there"
-        if name.endswith(_MODULE_ENDINGS) and folder in self.import_roots:
+        if name.endswith(_MODULE_ENDINGS) and self.imports_from(folder):
             return "the host imports modules from there"
         return None
+
+    def imports_from(self, folder: str) -> bool:
+        """Whether this is a folder on the host's path, or lies in a package there."""
+        if folder in self.import_roots:
+            return True
+        return any(
+            os.path.dirname(top) in self.import_roots and os.path.exists(f"{top}/__init__.py")
+            for top in parents_of([folder])
+        )
 
     def to_json(self) -> dict[str, list[str]]:
         return {name: sorted(getattr(self, name)) for name in self.__dataclass_fields__}
@@ -94,7 +105,33 @@ class Protected:
 
 
 def is_profile_name(name: str) -> bool:
+    name = name.lower()  # Folders that macOS or Windows share with Linux ignore case.
     return name == "sandbox.yaml" or name.endswith(".py-sandboxes")
+
+
+def is_notebook(path: str) -> bool:
+    return path.lower().endswith(".ipynb")
+
+
+def jupyter_writes_to(path: str) -> bool:
+    """Whether the Jupyter server may write here unasked. It follows a symlink when it does."""
+    names = path.lower().split("/")
+    return (
+        is_notebook(path)
+        or names[-1].startswith((".~", ".jupyter"))
+        or not _JUPYTER_SIDE_FOLDERS.isdisjoint(names)
+    )
+
+
+def jupyter_original(path: str) -> str | None:
+    """If this is named as Jupyter's backup or checkpoint of a file, that file."""
+    folder, name = os.path.split(path)
+    if name.startswith(".~"):
+        return os.path.join(folder, name[2:])
+    stem, ending = os.path.splitext(name)
+    if folder.lower().endswith("/.ipynb_checkpoints") and stem.lower().endswith("-checkpoint"):
+        return os.path.join(os.path.dirname(folder), stem.rpartition("-")[0] + ending)
+    return None
 
 
 def is_profile_in(folder: str, real_path: str) -> bool:
@@ -160,6 +197,14 @@ def _python_paths(folder: str) -> Iterator[str]:
     for entry in sys.path:
         if os.path.isdir(providers := os.path.join(entry, "pysb_providers")):
             yield providers
+
+
+def _search_paths(folder: str, environ: Mapping[str, str]) -> Iterator[str]:
+    """The host finds a provider's programs, and their libraries, in these."""
+    for variable in ("PATH", "LD_LIBRARY_PATH"):
+        for entry in environ.get(variable, "").split(os.pathsep):
+            if os.path.isabs(entry) and not lies_in(folder, {os.path.realpath(entry)}):
+                yield entry
 
 
 def _jupyter_data(environ: Mapping[str, str]) -> list[str]:

@@ -130,6 +130,23 @@ def test_a_folder_on_the_hosts_path_takes_data_but_no_module(project, monkeypatc
     assert (everything(project).judge("create", f"{project.folder}/{name}") is None) == allowed
 
 
+def test_a_package_on_the_hosts_path_takes_data_but_no_module_or_link(project, monkeypatch):
+    project.write("", "app/__init__.py")
+    monkeypatch.syspath_prepend(project.folder)
+    judge = everything(project)
+    assert judge.judge("create", f"{project.folder}/app/inner/a.py")
+    assert judge.judge("symlink", f"{project.folder}/app/inner")
+    assert judge.judge("create", f"{project.folder}/app/a.csv") is None
+
+
+@pytest.mark.parametrize("variable", ["PATH", "LD_LIBRARY_PATH"])
+def test_no_program_or_library_is_planted_where_the_host_looks(project, variable):
+    environ = {**project.environ, variable: f".:{project.folder}:{project.folder}/tools"}
+    judge = FileJudge(profile_of(expose_rw="/"), Protected.discover(project.folder, environ), ())
+    assert judge.judge("create", f"{project.folder}/tools/bwrap")
+    assert judge.judge("create", f"{project.folder}/a.csv") is None
+
+
 def test_a_project_inside_the_hosts_prefix_stays_writable(project, monkeypatch):
     monkeypatch.setattr(sys, "prefix", str(project.folder))
     judge = everything(project)
@@ -163,7 +180,8 @@ def test_no_symlink_can_redirect_a_rule(project):
     assert allows(profile, "symlink", project.folder / "b")
     (project.folder / "b").symlink_to(project.home)
     judge = FileJudge(profile, Protected(), ())
-    assert judge.judge_move(f"{project.folder}/b", f"{project.folder}/a")
+    for name in ("a", ".~notes.txt"):
+        assert judge.judge_move(f"{project.folder}/b", f"{project.folder}/{name}")
 
 
 @pytest.mark.parametrize(

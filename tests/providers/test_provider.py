@@ -81,9 +81,11 @@ def test_a_named_provider_that_cannot_run_has_no_fallback(monkeypatch):
 @pytest.mark.timeout(900)
 def test_the_brokers_tests_pass_for_an_ordinary_user_in_a_container_like_filter():
     names = ("files", "side_doors", "tools", "asking", "processes", "limits", "lifetime")
+    names += ("boundary",)
     done = pytest_as_ordinary_user(
         *(REPOSITORY / f"tests/broker/test_{name}.py" for name in names),
-        *("-k", "not test_watching_a_folder"),  # inotify needs pidfd_getfd
+        # inotify needs pidfd_getfd, and a mount needs a namespace.
+        *("-k", "not test_watching_a_folder and not detached_mount"),
         prelude=_REFUSING.format(LIKE_DOCKER),
     )
     assert done.returncode == 0, done.stdout
