@@ -16,6 +16,9 @@ from pysb_providers.qemu.machine import Machine
 #: Gets {"value": a whole number or None} or {"error": a sentence}.
 Then = Callable[[Message], None]
 
+# A flood of slow file requests must leave time for deadlines and for the host's word.
+_TURN_SECONDS = 0.05
+
 
 class GuestEnded(ProviderError):
     """The machine has stopped, or has been stopped for what it did or failed to do."""
@@ -148,8 +151,9 @@ class Guest:
 
     def _answer_requests(self) -> bool:
         """Return whether all that has arrived is answered."""
+        deadline = self._loop.time() + _TURN_SECONDS
         try:
-            while True:
+            while self._loop.time() < deadline:
                 while self._unsent:
                     self._unsent = self._unsent[self.machine.files.send(self._unsent) :]
                 if (request := next(self._requests, None)) is None:
