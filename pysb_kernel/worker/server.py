@@ -175,7 +175,11 @@ class Server:
         arguments = _arguments(message["content"], inspect.signature(method).parameters)
         with self._guard.introspecting(), signals.raising(self._guard.expire):
             self._announce_start()
-            return method(**arguments), ()
+            reply = method(**arguments)
+        if arguments.get("hist_access_type") == "range" and arguments.get("session", 0) > 0:
+            # IPython calls the current session 0 here, whichever number was asked for.
+            reply["history"] = [(arguments["session"], *rest) for _, *rest in reply["history"]]
+        return reply, ()
 
     async def _comm(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
         message = request["message"]
