@@ -12,7 +12,7 @@ import pytest
 from pysb_kernel import AsyncSession, ProfileError, SandboxError, Session
 from pysb_kernel.policy.log import DecisionLog
 from tests.support.kernels import alive, kernel_in, make_project, wait_until
-from tests.support.sessions import session_in, value
+from tests.support.sessions import run, session_in, value
 
 PROFILES = "profiles: {asking: {extends: notebook, on-denial: ask}}\n"
 
@@ -235,3 +235,29 @@ kept, slow = 1, Slow()
             return (await session.run("kept")).value
 
     assert asyncio.run(main()) == 1
+
+
+FORGE_CALL = """
+import json, os, struct
+def call(name):
+    text = json.dumps(dict(op='tool', id=-1, name=name, arguments=None)).encode()
+    os.write(3, struct.pack('!IH', len(text), 0) + text)
+"""
+
+
+def test_calls_of_a_tool_that_does_not_exist_cannot_fill_the_log(project, session):
+    session.expose(lambda: None, "real")
+    assert session.run(f"{FORGE_CALL}call('made-up'); real()").ok
+    assert DecisionLog(project.folder, os.environ).read("made-up") == []
+
+
+def test_the_arguments_of_open_tool_calls_are_bounded(project, monkeypatch):
+    monkeypatch.setattr("pysb_kernel.session.questions.MAX_FRAME_BYTES", 15_000)
+    code = """
+        import threading
+        threading.Thread(target=wait, args=[bytes(10_000)]).start()
+        wait(bytes(10_000))
+    """
+    with session_in(project) as session:
+        session.expose(lambda _: asyncio.sleep(600), "wait")
+        assert "open tool calls" in run(session, code).error.evalue
