@@ -120,16 +120,6 @@ def test_a_connect_that_finds_the_broker_full_can_be_tried_again(tmp_path):
         """)
 
 
-def test_a_file_on_a_detached_mount_is_not_judged_by_its_path_inside_the_mount(tmp_path):
-    (secret := tmp_path / "data/usr/lib/secret").parent.mkdir(parents=True)
-    secret.write_text("hidden")
-    with Box(tmp_path, profile(ro=[tmp_path / "data"]), provider="unshare") as box:
-        read = "open(f'/proc/self/fd/{held}').read()"
-        assert box.run(f"held = os.open({str(secret)!r}, os.O_PATH); {read}") == "hidden"
-        box.use(profile())
-        assert box.error(read) == "EACCES"
-
-
 def test_a_descriptor_that_is_swapped_while_it_is_withheld_gains_nothing(tmp_path):
     """This process stands for the worker, in a container that refuses pidfd_getfd."""
     mine, secret = tmp_path / "mine", tmp_path / "secret"

@@ -95,7 +95,6 @@ NEVER = {
     "typing into a terminal": ("fcntl.ioctl(os.openpty()[1], 0x5412, b'x')", "ENOTTY"),
     "file flags": ("fcntl.ioctl(os.open('.', 0), 0x40086602, bytes(8))", "ENOTTY"),
     "file lease": ("fcntl.fcntl(os.open('.', 0), fcntl.F_SETLEASE, fcntl.F_RDLCK)", "EPERM"),
-    "file delegation": ("fcntl.fcntl(os.open('.', 0), 1040, bytes(8))", "EINVAL"),
     "a command line of any size": ("call('prctl', 35, 15, bytes(4), 0, 0)", "EPERM"),
     "core scheduling": ("call('prctl', 62, 0, 0, 0, None)", "EPERM"),
     "the host's terminal": ("open('/dev/tty')", "ENXIO"),

@@ -53,6 +53,8 @@ CASES = [
     ("clone", (0x3D0F00,), ALLOW),
     ("clone", (17,), NOTIFY),
     ("clone", (0x10000000 | 0x10000,), fail(errno.EPERM)),
+    ("fcntl", (0, 1030), ALLOW),
+    ("fcntl", (0, 1040), fail(errno.EINVAL)),  # F_SETDELEG, which is a lease by another name
     ("ioctl", (0, 0x5413), ALLOW),
     ("ioctl", (0, 0x5412 | 1 << 32), fail(errno.ENOTTY)),
     ("sendmsg", (3, 0, 0), ALLOW),

@@ -84,8 +84,7 @@ def test_the_brokers_tests_pass_for_an_ordinary_user_in_a_container_like_filter(
     names += ("boundary",)
     done = pytest_as_ordinary_user(
         *(REPOSITORY / f"tests/broker/test_{name}.py" for name in names),
-        # inotify needs pidfd_getfd, and a mount needs a namespace.
-        *("-k", "not test_watching_a_folder and not detached_mount"),
+        *("-k", "not test_watching_a_folder"),  # inotify needs pidfd_getfd
         prelude=_REFUSING.format(LIKE_DOCKER),
     )
     assert done.returncode == 0, done.stdout
