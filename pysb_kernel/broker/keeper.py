@@ -114,9 +114,11 @@ def _clean_up(settings: Settings) -> NoReturn:
 def _kill_all() -> None:
     from pysb_kernel.broker.tree import Tree
 
-    Tree().kill()
+    # A PID namespace cannot end while one of its processes is a zombie here, so Linux reaps them.
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
     # With no child left there is no descendant either, whatever a scan of /proc has missed.
     with suppress(ChildProcessError):
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 Tree().kill()
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)

@@ -46,7 +46,7 @@ def test_a_notebook_reads_computes_shows_saves_and_is_refused(project, provider)
         "%%sandbox beside\nopen('../outside/notes.txt').read(), totals['north']",
     ]
     totals, html, _, counted, closed, opened = outputs_of(cells, project, provider)
-    assert totals[0].data["text/plain"] == "{'north': 8, 'south': 4}"
+    assert totals[-1].data["text/plain"] == "{'north': 8, 'south': 4}"
     assert html[0].data["text/html"] == "<b>12</b>"
     assert (project.folder / "summary.txt").read_text() == "north leads\n"
     assert "".join(output.text for output in counted).split() == ["4", "sales.csv"]
