@@ -132,7 +132,7 @@ class Warden:
 
     def _say(self, step: str) -> None:
         with suppress(OSError):
-            os.write(self._fds["progress"], f"{step}\n".encode())
+            os.write(self._fds["progress"], step.encode())
 
     # From the host
 
