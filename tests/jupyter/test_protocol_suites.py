@@ -12,8 +12,8 @@ import pytest
 from pysb_kernel.cli.install import kernel_spec
 from tests.support.sources import source_of
 
-# Subshells would let cells overlap, and so race the switch of profile.
-LEFT_OUT = "not test_subshell"
+# Both demand subshells, which would let cells overlap and so race the switch of profile.
+LEFT_OUT = "not test_subshell and not test_kernel_info_request"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -74,9 +74,11 @@ def test_ipykernels_message_spec_tests_pass(tmp_path):
         spec.mkdir(parents=True)
         (spec / "kernel.json").write_text(json.dumps(kernel_spec(sys.executable)))
     (suite / "test_which_kernel.py").write_text(
+        "from .test_message_spec import validate_message\n"
         "from .utils import start_global_kernel\n"
         "def test_ours():\n"
         "    reply = start_global_kernel().kernel_info(reply=True)\n"
+        "    validate_message(reply, 'kernel_info_reply')\n"
         "    assert reply['content']['implementation'] == 'pysb-ipython'\n"
     )
     environ = {"JUPYTER_PATH": str(tmp_path), "PYSB_CONFIG": str(config)}
@@ -87,4 +89,4 @@ def test_ipykernels_message_spec_tests_pass(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert "24 passed, 1 deselected" in ran.stdout, ran.stdout
+    assert "23 passed, 2 deselected" in ran.stdout, ran.stdout
