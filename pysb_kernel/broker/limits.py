@@ -108,8 +108,9 @@ class Limits:
         # A timer of its own can wake a parked process.
         self._processes.stop_again(p for p, s in everyone.items() if p not in running)
         self._parked_memory = sum(s.resident for p, s in everyone.items() if p not in running)
-        self._known, self._forks_since_scan = list(running), 0
-        self._last_scan = time.monotonic()
+        self._known, self._last_scan = list(running), time.monotonic()
+        # The child of the latest fork may not be in /proc yet.
+        self._forks_since_scan = int(self._last_scan - self._last_fork < _RESCAN_SECONDS)
         return running
 
     def _current(self) -> dict[int, Stat]:
