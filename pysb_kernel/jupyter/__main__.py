@@ -12,21 +12,22 @@ def main() -> None:
     from pysb_kernel.policy.authority import Authority
     from pysb_kernel.session.launch import start_first_worker
 
-    environ = dict(os.environ)
-    authority = Authority(Path.cwd(), environ, hidden=_connection_files(sys.argv[1:]))
+    environ, file = dict(os.environ), _connection_file(sys.argv[1:])
+    authority = Authority(Path.cwd(), environ, hidden=[file] if file else [])
     first = start_first_worker(authority, environ)
 
-    from pysb_kernel.jupyter.app import KernelApp
+    from pysb_kernel.jupyter.app import serve
 
-    app = KernelApp.instance()
-    app.initialize()
-    app.serve(authority, environ, first)
+    serve(file, authority, environ, first)
 
 
-def _connection_files(words: list[str]) -> list[Path]:
-    """Whichever way it is spelt, an argument that names a file may be the one with the key."""
-    paths = (Path(word.partition("=")[2] if word.startswith("-") else word) for word in words)
-    return [path.absolute() for path in paths if path.suffix == ".json" or os.path.isfile(path)]
+def _connection_file(words: list[str]) -> Path | None:
+    """Launchers add options that are meant for ipykernel; only this one is ours."""
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        option, _, value = word.partition("=")
+        if option in ("-f", "--f"):
+            return Path(value or following).absolute()
+    return None
 
 
 if __name__ == "__main__":

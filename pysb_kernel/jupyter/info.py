@@ -2,9 +2,11 @@
 
 import functools
 import platform
-from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
 
 from pysb_kernel import __version__
+from pysb_kernel.jupyter.signing import PROTOCOL_VERSION
 from pysb_kernel.wire.frames import Message
 
 
@@ -13,10 +15,10 @@ def kernel_info() -> Message:
     python = platform.python_version()
     return {
         "status": "ok",
-        "protocol_version": "5.3",
+        "protocol_version": PROTOCOL_VERSION,
         # As with ipykernel, clients read this as the version of IPython.
         "implementation": "pysb-ipython",
-        "implementation_version": version("ipython"),
+        "implementation_version": _ipython_version(),
         "language_info": {
             "name": "python",
             "version": python,
@@ -31,6 +33,13 @@ def kernel_info() -> Message:
         "debugger": False,
         "supported_features": [],
     }
+
+
+def _ipython_version() -> str:
+    """From its folder's name: importlib.metadata would add a tenth to the host's memory."""
+    spec = find_spec("IPython")
+    beside = Path(str(spec and spec.origin)).parent.parent.glob("ipython-*.dist-info")
+    return next((folder.stem.partition("-")[2] for folder in beside), "unknown")
 
 
 def empty_reply(kind: str, request: Message) -> Message:

@@ -5,12 +5,12 @@ import collections
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from pysb_kernel.jupyter.control_comm import ControlComm
 from pysb_kernel.jupyter.info import empty_reply, kernel_info
 from pysb_kernel.jupyter.prompts import Prompts
+from pysb_kernel.jupyter.signing import timestamp
 from pysb_kernel.jupyter.sockets import Request, Sockets
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.session.approvals import Ask
@@ -24,7 +24,7 @@ _HEADER_FIELDS = ("msg_id", "msg_type", "version")
 
 
 class Kernel:
-    def __init__(self, engine: Engine, sockets: Sockets, log: logging.Logger | Any) -> None:
+    def __init__(self, engine: Engine, sockets: Sockets, log: logging.Logger) -> None:
         self.stopped = asyncio.Event()
         self._engine = engine
         self._sockets = sockets
@@ -165,7 +165,7 @@ class Kernel:
             self._aborted.remove(id(request))
             self._reply(request, {"status": "aborted"}, {"status": "aborted"})
             return
-        cell, started = _cell_of(request), datetime.now(UTC)
+        cell, started = _cell_of(request), timestamp()
         if not cell.silent:
             content = {"code": cell.source, "execution_count": self._engine.execution_count + 1}
             self._publish("execute_input", content, request.header)

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import zmq
-from jupyter_client.connect import ConnectionFileMixin
-from jupyter_client.jsonutil import json_default
 
+from pysb_kernel.jupyter.connection import PORTS
+from pysb_kernel.jupyter.signing import Signer
 from pysb_kernel.wire.frames import Buffer, Message
 from pysb_kernel.wire.messages import as_unicode
 
@@ -44,9 +44,9 @@ class Request(NamedTuple):
 
 
 class Channel:
-    def __init__(self, socket: zmq.Socket[bytes], session: Any) -> None:
+    def __init__(self, socket: zmq.Socket[bytes], signer: Signer) -> None:
         self._socket: Any = socket
-        self._session = session
+        self._signer = signer
         self._receive: Callable[[list[bytes]], None] | None = None
         self._will_poll = False
 
@@ -58,11 +58,8 @@ class Channel:
     def listen(self, handle: Callable[[Request], None]) -> None:
         def receive(parts: list[bytes]) -> None:
             try:
-                idents, rest = self._session.feed_identities(parts)
-                message = self._session.deserialize(rest)
-                if not all(isinstance(message[part], dict) for part in ("content", "metadata")):
-                    raise TypeError("its content or metadata is not an object")
-            except Exception as error:
+                idents, message = self._signer.unpack(parts)
+            except (ValueError, RecursionError) as error:
                 log.warning("A client's message was dropped: %s", error)
             else:
                 handle(Request(self, idents, message))
@@ -93,29 +90,28 @@ class Channel:
         buffers: Sequence[Buffer] = (),
     ) -> str:
         """Send a message and return its id."""
-        session = self._session
-        message = session.msg(kind, content, parent, metadata=metadata)
+        header = self._signer.header(kind)
+        message = [header, parent, metadata or {}, content]
         try:
-            pieces: list[Buffer] = session.serialize(message, list(idents))
+            packed = self._signer.pack(message)
         except UnicodeEncodeError:
-            for name in ("parent_header", "metadata", "content"):
-                message[name] = as_unicode(message[name], json_default)
-            pieces = session.serialize(message, list(idents))
+            packed = self._signer.pack([as_unicode(part) for part in message])
+        pieces: list[Buffer] = [*idents, *packed]
         *parts, last = *pieces, *buffers
         for part in parts:
             self._socket.send(part, _MORE, copy=len(part) < _COPY_BYTES)
         self._socket.send(last, copy=len(last) < _COPY_BYTES)
         # The descriptor signals edges only, and a send can swallow one.
         self._poll_soon()
-        return str(message["msg_id"])
+        return str(header["msg_id"])
 
 
 class Sockets:
-    def __init__(self, connection: ConnectionFileMixin) -> None:
+    def __init__(self, connection: Message) -> None:
         self._connection = connection
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._sockets: list[zmq.Socket[bytes]] = []
-        self.session = connection.session
+        self._signer = Signer(connection["key"].encode(), connection["signature_scheme"])
         self.shell = self._channel("shell", zmq.ROUTER)
         self.control = self._channel("control", zmq.ROUTER)
         self.stdin = self._channel("stdin", zmq.ROUTER)
@@ -125,8 +121,7 @@ class Sockets:
 
     @property
     def ports(self) -> dict[str, int]:
-        names = ("shell_port", "control_port", "stdin_port", "iopub_port", "hb_port")
-        return {name: getattr(self._connection, name) for name in names}
+        return {name: self._connection[name] for name in PORTS}
 
     def close(self) -> None:
         for socket in self._sockets:
@@ -135,7 +130,7 @@ class Sockets:
 
     def _channel(self, name: str, kind: int) -> Channel:
         self._sockets.append(self._bind(name, kind))
-        return Channel(self._sockets[-1], self.session)
+        return Channel(self._sockets[-1], self._signer)
 
     def _bind(self, name: str, kind: int) -> zmq.Socket[bytes]:
         connection = self._connection
@@ -147,19 +142,16 @@ class Sockets:
             socket.router_handover = 1
         else:
             socket.xpub_verbose = 1
-        if secret_key := getattr(connection, "curve_secretkey", None):
-            socket.curve_secretkey = secret_key
-            socket.curve_publickey = connection.curve_publickey
+        if secret_key := connection.get("curve_secretkey"):
+            socket.curve_secretkey = secret_key.encode()
+            socket.curve_publickey = connection["curve_publickey"].encode()
             socket.curve_server = True
-        port = getattr(connection, f"{name}_port")
-        if connection.transport == "ipc":
-            port = port or len(self._sockets) + 1
-            socket.bind(f"ipc://{connection.ip}-{port}")
+        ip, port = connection["ip"], connection[f"{name}_port"]
+        if connection["transport"] == "ipc":
+            socket.bind(f"ipc://{ip}-{port}")
         else:
-            socket.ipv6 = ":" in connection.ip
-            socket.bind(f"tcp://{connection.ip}:{port or '*'}")
-            port = int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
-        setattr(connection, f"{name}_port", port)
+            socket.ipv6 = ":" in ip
+            socket.bind(f"tcp://{ip}:{port}")
         return socket
 
 

@@ -224,3 +224,4 @@ class Engine:
                 if worker.wants_copy and worker.is_idle:
                     with suppress(WorkerLost, *EXPECTED):
                         await worker.park_copy()
+                        worker.warm_up()

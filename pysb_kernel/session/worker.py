@@ -34,6 +34,7 @@ REPORT_SECONDS = 2.0
 # A worker that takes longer over a request of the host's own is taken to be stuck.
 COPY_SECONDS = 30.0
 EXIT_SECONDS = 1.0
+DISCARD_SECONDS = 0.005
 _EMULATION_SLOWNESS = 15
 
 
@@ -301,6 +302,10 @@ class Worker:
         process.pid, process.tools, process.told = pid, self.process.tools, self.process.told
         self._copy = Copy(process, parking)
 
+    def warm_up(self) -> None:
+        """After a fork, the first write to each page is slow. Have the usual ones written now."""
+        self.process.link.send({"op": "warm"})
+
     def drop_copy(self) -> None:
         """Call this whenever the copy may have fallen behind the process."""
         if copy := self._copy:
@@ -309,6 +314,8 @@ class Worker:
 
     async def _discard(self, copy: Copy) -> None:
         try:
+            # The broker waits for it to die, which must not hold up the cell's reply.
+            await asyncio.sleep(DISCARD_SECONDS)
             await self.confinement.discard(copy.parking)
         finally:
             copy.process.link.close()

@@ -11,9 +11,9 @@ The host sends one request at a time, and the worker ends each with `reply`:
     tools       bind the host's functions
     exit        run exit handlers and leave
 
-Its first message, once the worker is `ready`, is `settle` (folder and environment). At any
-time it may send `profile` (language rules and environment), `locate` (which line is running)
-and `answer` (to a question). The worker's messages are in `FROM_WORKER`.
+Its first message, once the worker is `ready`, is `settle` (folder and environment). At any time
+it may send `profile` (language rules and environment), `warm` (after an idle fork), `locate`
+(which line is running) and `answer` (to a question). The worker's messages are in `FROM_WORKER`.
 """
 
 import json

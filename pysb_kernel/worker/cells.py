@@ -4,6 +4,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +68,13 @@ class CellRunner:
         content["iterations"] = meter.iterations
         content["left_threads"] = not threads_before.issuperset(threading.enumerate())
         return content, outcome.value
+
+    def rehearse(self) -> None:
+        """Go through the motions of a cell, with no effect but on which pages have been written."""
+        shell = self._shell
+        with self._guard.kernel_work(), suppress(Exception):
+            value = eval(shell.compile(shell.transform_cell("1 + 1"), "<rehearsal>", "eval"), {})
+            self._kernel.session.msg("execute_result", shell.display_formatter.format(value)[0])
 
     def _align_history(self, count: int) -> None:
         """The host numbers the cells, some of which ran in other workers."""

@@ -18,7 +18,8 @@ from pysb_kernel.worker.channel import Channel, start_thread
 
 DESCRIPTORS = {"stdout": 1, "stderr": 2}
 _BATCH_SECONDS = 0.02
-_BATCH_WRITES = 20_000
+BATCH_WRITES = 20_000
+SHORT_TEXT = 4096
 _CHUNK_CHARACTERS = 2**20
 # So many lines go out at once before batching begins: they survive a crash or a long C call.
 _EAGER_LINES = 16
@@ -34,36 +35,32 @@ class Outbox:
 
     def connect(self, channel: Channel) -> None:
         self.channel = channel
-        self._writes: collections.deque[tuple[Address, str]] = collections.deque()
+        self.writes: collections.deque[tuple[Address, str]] = collections.deque()
         self._draining = threading.RLock()
         self._wake = threading.Event()
-        self._batching = False
+        self.batching = False
         self._eager_lines = _EAGER_LINES
         start_thread("pysb-streams", self._drain_in_batches)
 
     def _disconnect(self) -> None:
         # A child of cell code shares no lock with us, so it writes to descriptors 1 and 2.
         self.channel = None
-        self._batching = False
+        self.batching = False
 
     def write(self, address: Address, text: str) -> None:
-        if self._batching and len(text) < 4096 and len(self._writes) < _BATCH_WRITES:
-            self._writes.append((address, text))
-            if not self._batching:
-                self._wake.set()
-        elif self.channel is None:
+        if self.channel is None:
             _write_descriptor(address[1], text)
         else:
-            self._writes.append((address, text))
+            self.writes.append((address, text))
             self._drain_soon(text)
 
     def _drain_soon(self, text: str) -> None:
-        if self._batching or len(text) >= 4096:
+        if self.batching or len(text) >= SHORT_TEXT:
             self.drain()
         elif text.endswith("\n"):
             self.drain()
             self._eager_lines -= 1
-            self._batching = self._eager_lines <= 0
+            self.batching = self._eager_lines <= 0
         if not self._wake.is_set():
             self._wake.set()
 
@@ -71,7 +68,7 @@ class Outbox:
         while self._wake.wait():
             time.sleep(_BATCH_SECONDS)
             self._wake.clear()
-            self._batching = False
+            self.batching = False
             self._eager_lines = _EAGER_LINES
             self.drain()
 
@@ -80,9 +77,9 @@ class Outbox:
         if self.channel is None:
             return
         with self._draining:
-            writes = [self._writes.popleft() for _ in range(len(self._writes))]
+            writes = [self.writes.popleft() for _ in range(len(self.writes))]
             for address, group in itertools.groupby(writes, operator.itemgetter(0)):
-                text = "".join([text for _, text in group])
+                text = "".join(map(operator.itemgetter(1), group))
                 for start in range(0, len(text), _CHUNK_CHARACTERS):
                     self._send_text(address, text[start : start + _CHUNK_CHARACTERS], flush=False)
             if flushed:

@@ -80,6 +80,8 @@ class Server:
     def _dispatch(self, frame: Frame) -> None:
         if frame.message["op"] == "copy":
             self._copy(frame.message["id"])
+        elif frame.message["op"] == "warm":
+            self._cells.rehearse()
         elif frame.message["op"] == "exit":
             self._exit()
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jupyter_client.session import extract_header
 
-from pysb_kernel.worker.outbox import DESCRIPTORS, Address, Outbox
+from pysb_kernel.worker.outbox import BATCH_WRITES, DESCRIPTORS, SHORT_TEXT, Address, Outbox
 
 
 class OutStream(io.TextIOBase):
@@ -26,8 +26,15 @@ class OutStream(io.TextIOBase):
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text)}")
         self._unflushed = True
-        self._outbox.write(self._address.get(self._latest), text)
-        return len(text)
+        outbox, address, size = self._outbox, self._address.get(self._latest), len(text)
+        # A flood of prints spends most of its time here, so the usual case makes no call.
+        if outbox.batching and size < SHORT_TEXT and len(outbox.writes) < BATCH_WRITES:
+            outbox.writes.append((address, text))
+            if not outbox.batching:
+                outbox.drain()
+        else:
+            outbox.write(address, text)
+        return size
 
     def flush(self) -> None:
         if self._unflushed:

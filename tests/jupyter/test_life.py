@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import zmq
+from jupyter_client import BlockingKernelClient
 
 from pysb_kernel.cli import main
 from pysb_kernel.cli.install import kernel_spec
@@ -166,3 +167,19 @@ def test_install_names_this_interpreter(project, tmp_path):
     assert spec == kernel_spec(sys.executable) | {"env": {"PYSB_PROFILE": "workspace"}}
     shipped = Path(__file__).parents[2] / "kernelspec/pysb/kernel.json"
     assert json.loads(shipped.read_text()) == kernel_spec("python")
+
+
+def test_started_by_hand_the_kernel_writes_its_connection_file_and_removes_it(project):
+    command = [sys.executable, "-P", "-m", "pysb_kernel.jupyter"]
+    with subprocess.Popen(command, cwd=project.folder, stdout=subprocess.PIPE, text=True) as host:
+        file = host.stdout.readline().split()[-1]
+        client = BlockingKernelClient()
+        client.load_connection_file(file)
+        client.start_channels()
+        try:
+            reply = client.execute(f"open({file!r})", reply=True, timeout=60)
+        finally:
+            client.stop_channels()
+            host.terminate()
+    assert reply["content"]["ename"] == "PermissionError"
+    assert not os.path.exists(file)

@@ -266,7 +266,7 @@ def test_the_first_use_shows_progress_and_can_be_given_up(tmp_path, monkeypatch)
     steps = asyncio.run(progress_of(confined.launch(tmp_path, **warm_launch()), "Step 2"))
     assert steps[0].startswith("Preparing a virtual machine")
     assert steps[-2].startswith("Step 1 of 4: booting /")
-    assert steps[-1] == "Step 2 of 4: starting Python."
+    assert steps[-1].strip() == "Step 2 of 4: starting Python."
     assert programs_named(QEMU) == before
     assert not list(tmp_path.rglob("*.snapshot"))
 

@@ -13,8 +13,22 @@ from pysandboxes import guard_api, guard_files, guard_import, guard_socket
 from pysandboxes.e import ConfigSyntaxError
 from pysandboxes.py_sandbox import load_and_parse_config
 
-EVAL_LISTS = {"syntax": "syntax", "call": "call", "attribute": "attribute", "import": "imports", "magic": "magic"}
-EVAL_SCALARS = ("timeout", "max_iterations", "max_call_depth", "max_depth", "max_nodes", "max_alloc", "namespace")
+EVAL_LISTS = {
+    "syntax": "syntax",
+    "call": "call",
+    "attribute": "attribute",
+    "import": "imports",
+    "magic": "magic",
+}
+EVAL_SCALARS = (
+    "timeout",
+    "max_iterations",
+    "max_call_depth",
+    "max_depth",
+    "max_nodes",
+    "max_alloc",
+    "namespace",
+)
 
 
 def opens(path, write):
@@ -55,7 +69,9 @@ def verdicts(file, probes):
         "env": dict(rules.envs),
         "import": [name for name in probes["modules"] if guard_import._is_import_allowed(name)],
         "api": sorted(name for name, allowed in functions.items() if allowed),
-        "eval": {name or "default": eval_set(one, probes) for name, one in rules.eval_rules.items()},
+        "eval": {
+            name or "default": eval_set(one, probes) for name, one in rules.eval_rules.items()
+        },
     }
 
 
