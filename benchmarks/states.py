@@ -29,7 +29,6 @@ def measure() -> Iterator[Ratio]:
         started(OURS, folder, **environ) as ours,
         started(PEER, folder, **environ) as peer,
     ):
-        yield _acceptance(ours, folder.parent)
         for name, code in [("loop", "while True: pass"), ("C call", "sum(range(10**12))")]:
             cell = f"%%sandbox timed\n{code}"
             late = max(ours.time(cell, "error") for _ in range(3)) - 1
@@ -47,6 +46,8 @@ def measure() -> Iterator[Ratio]:
             rounds=15,
         )
         yield Ratio("checkpointed / plain 1+1 after idle, 200 MB heap", *checkpointed, 2)
+        # Last: its grants would add a mount for each file to every later switch of profile.
+        yield _acceptance(ours, folder.parent)
 
 
 def _after_idle(kernel: Kernel, code: str) -> float:
