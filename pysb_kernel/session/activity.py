@@ -113,7 +113,7 @@ class Activity:
     async def _wait_for_person(self, cases: Sequence[Case]) -> bool:
         with self.deadline.paused():
             for case in cases:
-                if not await self.services.approvals.decide(case, self.origin.ask):
+                if not await self.services.approvals.decide(case, self.origin.ask, self.say):
                     return False
         return True
 

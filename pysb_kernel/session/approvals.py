@@ -221,13 +221,13 @@ class Approvals:
                 return
             case.verdict = asyncio.get_running_loop().create_future()
 
-    async def decide(self, case: Case, ask: Ask | None) -> bool:
+    async def decide(self, case: Case, ask: Ask | None, say: Callable[[str], None]) -> bool:
         """Wait for the answer, from `ask` or from any other way of accepting."""
         if (verdict := case.verdict) is None:
             return case.let_through
         if ask and not case.asked:
             case.asked = True
-            asking = asyncio.ensure_future(self._ask(case, ask))
+            asking = asyncio.ensure_future(self._ask(case, ask, say))
             verdict.add_done_callback(lambda _: asking.cancel())
         return await asyncio.shield(verdict)
 
@@ -243,10 +243,12 @@ class Approvals:
         self._once = [grant for grant in self._once if grant not in taken]
         return [rule for _, _, rule in taken]
 
-    async def _ask(self, case: Case, ask: Ask) -> None:
+    async def _ask(self, case: Case, ask: Ask, say: Callable[[str], None]) -> None:
         try:
             if scope := await ask(case.denial):
                 await self.accept(case.denial.id, scope)
+        except ApprovalError as error:
+            say(f"The rule was not accepted. {error}")
         finally:
             self.release(case, allowed=False)
 

@@ -132,7 +132,9 @@ class Outlet:
     def _may_use_comm(self, kind: str, content: Message) -> bool:
         comm_id, target = content.get("comm_id"), content.get("target_name", "")
         if not all(isinstance(name, str) and len(name) <= _MAX_NAME for name in (comm_id, target)):
-            raise FrameError("a comm has no valid id or target")
+            detail = f"Its id and target must be text of at most {_MAX_NAME} characters"
+            self.activity.deny("output", "display", "a comm", None, detail)
+            return False
         if kind != "comm_open":
             return comm_id in self.comms
         if len(self.comms) >= MAX_COMMS:

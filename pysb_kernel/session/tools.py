@@ -42,7 +42,9 @@ class Tools:
         if not allowed:
             return Frame({"error": f'Profile "{profile}" has no tool {name!r}.'})
         try:
-            args, kwargs = values.decode(question.message["arguments"], question.buffers)
+            # A large value takes seconds to decode, and the loop keeps the cell's deadline.
+            encoded = question.message["arguments"], question.buffers
+            args, kwargs = await asyncio.to_thread(values.decode, *encoded)
             result = await asyncio.to_thread(self._tools[name].function, *args, **kwargs)
             if inspect.isawaitable(result):
                 result = await result

@@ -136,6 +136,19 @@ def test_the_owner_decides_a_held_call(project, answer, ok):
     assert [denial.target for denial in asked] == [str(project.outside / "notes.txt")]
 
 
+def test_an_acceptance_that_fails_says_why(project):
+    with session_in(project, profile="asking", ask=lambda _: "for ever") as session:
+        result = session.run("open('../outside/notes.txt')")
+    assert not result.ok and "The scope must be one of" in result.stderr
+
+
+@pytest.mark.parametrize("odd", ["target_name=None", "comm_id='x' * 999"])
+def test_an_odd_comm_is_a_denial_and_costs_no_variable(session, odd):
+    result = session.run(f"import comm; kept = 1; _ = comm.create_comm({odd})")
+    assert [denial.kind for denial in result.denials] == ["output"]
+    assert value(session, "kept") == 1
+
+
 def test_cancelling_a_run_interrupts_it(project):
     async def main():
         async with AsyncSession(cwd=project.folder) as session:
