@@ -114,11 +114,12 @@ class Entries:
             for origin, target in moves:
                 self._require_move(call, origin, target)
             ends = [(end.parent(), os.fsencode(end.name)) for end in (source, destination)]
+            # Between two names of one file, a rename does nothing. Ask first: on NFS and FUSE
+            # a replaced file's descriptor is stale afterwards.
+            replaced = destination.fd
+            is_same = replaced is not None and os.path.sameopenfile(source.existing(), replaced)
             syscall("renameat2", *ends[0], *ends[1], flags)
-            # Between two names of one file, a rename does nothing.
-            if destination.fd is None or not os.path.sameopenfile(
-                source.existing(), destination.fd
-            ):
+            if not is_same:
                 self._note_moves(moves)
         call.succeed()
 

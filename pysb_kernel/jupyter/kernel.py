@@ -20,6 +20,7 @@ from pysb_kernel.session.services import Tasks
 from pysb_kernel.wire.frames import Buffer, Message
 
 Handler = Callable[[Request], Awaitable[None]]
+_ECHO_SECONDS, _MAX_ECHO_WAITS = 0.1, 20
 _HEADER_FIELDS = ("msg_id", "msg_type", "version")
 
 
@@ -34,6 +35,7 @@ class Kernel:
         self._queue: collections.deque[Request] = collections.deque()
         self._aborted: set[int] = set()  # the identities of requests in the queue
         self._running: Request | None = None
+        self._capturing: Request | None = None  # the latest that wrote to an Output widget
         self._tasks = Tasks()
         self._control_handlers: dict[str, Handler] = {
             "kernel_info_request": self._kernel_info,
@@ -143,6 +145,8 @@ class Kernel:
 
     def _origin(self, request: Request) -> Origin:
         def publish(kind: str, content: Message, metadata: Message, buffers: Any) -> None:
+            if kind == "comm_msg" and _captures_output(content):
+                self._capturing = request
             self._publish(kind, content, request.header, metadata, buffers)
 
         has_stdin = request.kind == "execute_request" and bool(request.content.get("allow_stdin"))
@@ -170,11 +174,23 @@ class Kernel:
             content = {"code": cell.source, "execution_count": self._engine.execution_count + 1}
             self._publish("execute_input", content, request.header)
         reply = await self._engine.execute(cell, self._origin(request))
+        if self._capturing is request:
+            await self._let_the_client_finish_sending()
         status = reply.content["status"]
         if status == "error" and not cell.silent and request.content.get("stop_on_error", True):
             self._abort_queued_cells()
         metadata = {"started": started, "status": status, "pysb": reply.metadata()}
         self._reply(request, reply.content, metadata)
+
+    async def _let_the_client_finish_sending(self) -> None:
+        """nbclient echoes what an Output widget captures, and misses for ever a reply that
+        arrives while it does: its send swallows the socket's wake-up.
+        """
+        for _ in range(_MAX_ECHO_WAITS):
+            queued = len(self._queue)
+            await asyncio.sleep(_ECHO_SECONDS)
+            if len(self._queue) == queued:
+                return
 
     def _abort_queued_cells(self) -> None:
         self._sockets.shell.poll()
@@ -231,6 +247,12 @@ class Kernel:
 
 async def _wait_for_the_comm(denial: Denial) -> str | None:
     return await asyncio.Future[str | None]()
+
+
+def _captures_output(content: Message) -> bool:
+    data = content.get("data")
+    state = data.get("state") if isinstance(data, dict) else None
+    return isinstance(state, dict) and "msg_id" in state
 
 
 def _cell_of(request: Request) -> Cell:

@@ -178,7 +178,8 @@ HARMLESS = {
 
 @pytest.mark.parametrize(("code", "error"), HARMLESS.values(), ids=HARMLESS)
 def test_a_harmless_probe_fails_without_a_denial(box, root, code, error):
-    os.setxattr(root / "outside/secret", "user.a", b"hidden")
+    if "xattr" in code:
+        os.setxattr(root / "outside/secret", "user.a", b"hidden")
     assert (box.error(code), box.refusals) == (error, [])
 
 
