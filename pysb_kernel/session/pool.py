@@ -16,6 +16,7 @@ from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.session.worker import Worker
 from pysb_providers.errors import ProviderError
 
+BOOT_SECONDS = 60
 NOBODY = Origin(publish=lambda *_: None)
 ROLLED_BACK = (
     "The variables were rolled back to their state before {when}. Threads, child processes "
@@ -204,7 +205,12 @@ async def _boot_or_explain(worker: Worker) -> None:
     listener = Origin(publish=lambda _, content, *__: said.append(content.get("text", "")))
     worker.activity.origin = listener
     try:
-        await worker.boot()
+        # A virtual machine's first start takes minutes, and shows its progress.
+        async with asyncio.timeout(None if worker.launch.provider == "qemu" else BOOT_SECONDS):
+            await worker.boot()
+    except TimeoutError:
+        message = f"The worker did not start within {BOOT_SECONDS} s. Run the cell again."
+        raise CellError("WorkerDied", message) from None
     except WorkerLost as loss:
         worker.outlet.drain()
         last_words = "".join(said)[-2000:]

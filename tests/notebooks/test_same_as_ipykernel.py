@@ -77,12 +77,17 @@ def lay_out(package, name, folder):
     return notebook
 
 
+class Client(NotebookClient):
+    async def _async_check_alive(self):
+        # On a busy machine nbclient can still miss a reply's wake-up, with either kernel.
+        self.kc.shell_channel.socket._handle_events()
+        await super()._async_check_alive()
+
+
 def execute(notebook, kernel, folder, **options):
     environ = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
     resources = {"metadata": {"path": str(folder)}}
-    client = NotebookClient(
-        notebook, kernel_name=kernel, allow_errors=True, resources=resources, **options
-    )
+    client = Client(notebook, kernel_name=kernel, allow_errors=True, resources=resources, **options)
     client.coalesce_streams = True
     client.execute(env=environ)
     return notebook
