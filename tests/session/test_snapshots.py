@@ -82,6 +82,14 @@ def test_a_damaged_snapshot_is_refused_and_changes_nothing(saved, later, tmp_pat
     assert value(later, "rows") == "untouched"
 
 
+def test_a_snapshot_under_another_users_key_is_foreign(project, saved, tmp_path):
+    environ = os.environ | {"XDG_STATE_HOME": str(tmp_path)}
+    with session_in(project, environ=environ) as other:
+        with pytest.raises(SnapshotError, match="foreign"):
+            other.restore(saved[0])
+        assert "rows" in other.restore(saved[0], foreign=True).names
+
+
 def test_a_version_1_snapshot_from_another_machine_opens_as_foreign(later):
     path = Path(__file__).with_name("version-1.snapshot")
     with pytest.raises(SnapshotError, match="foreign"):
