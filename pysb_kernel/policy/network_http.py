@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pysb_kernel.language.names import matches
+
 HTTP_KEYS = ("methods", "paths", "headers", "query")
 
 Globs = tuple[str, ...]
@@ -60,7 +62,7 @@ class HttpRule:
 
     def _allows_path(self, request: Request) -> bool:
         overridden = any(_folded(name) in _PATH_OVERRIDES for name, _ in request.headers)
-        return not overridden and any(glob_matches(glob, request.path) for glob in self.paths)
+        return not overridden and any(matches(glob, request.path) for glob in self.paths)
 
     def within(self, other: "HttpRule") -> bool:
         return (
@@ -97,23 +99,6 @@ class HttpRule:
 def _folded(name: str) -> str:
     """CGI and WSGI servers take `X_Team` for `X-Team`."""
     return name.replace("_", "-")
-
-
-def glob_matches(glob: str, text: str) -> bool:
-    """Match a glob whose only special character is `*`, with no backtracking."""
-    first, *rest = glob.split("*")
-    if not rest:
-        return glob == text
-    last = rest.pop()
-    position, end = len(first), len(text) - len(last)
-    if position > end or not text.startswith(first) or not text.endswith(last):
-        return False
-    for piece in rest:
-        position = text.find(piece, position, end)
-        if position < 0:
-            return False
-        position += len(piece)
-    return True
 
 
 def normal_path(path: str) -> str:
@@ -190,14 +175,14 @@ def _fields_hold(fields: Fields, given: Iterable[tuple[str, str]]) -> bool:
     """Each field must be there, and all its values allowed: servers differ on which they use."""
     for name, globs in fields:
         values = [value for key, value in given if key == name]
-        if not values or not all(any(glob_matches(g, value) for g in globs) for value in values):
+        if not values or not all(any(matches(g, value) for g in globs) for value in values):
             return False
     return True
 
 
 def _globs_within(inner: Globs, outer: Globs) -> bool:
     # A glob that matches another's text, stars and all, matches whatever that one does.
-    return bool(inner) and all(any(glob_matches(wide, glob) for wide in outer) for glob in inner)
+    return bool(inner) and all(any(matches(wide, glob) for wide in outer) for glob in inner)
 
 
 def _fields_within(inner: Fields, outer: Fields) -> bool:
