@@ -9,16 +9,16 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.folders import PrivateFolders, lasting_cache
 from pysb_kernel.broker.gauge import Gauge
+from pysb_kernel.broker.handle import Handle
 from pysb_kernel.broker.spawn import describe, spawn_keeper
 from pysb_providers.errors import ProviderError
 from pysb_providers.linux import libc
 
 if TYPE_CHECKING:
-    from pysb_kernel.broker.client import BrokerClient
     from pysb_kernel.broker.confinement import Launch, OnBreach, OnExit, OnRefusal
     from pysb_kernel.policy.denial import Refusal
     from pysb_kernel.policy.profile import Profile
@@ -29,7 +29,7 @@ _CREDENTIALS = struct.Struct("iII")
 _CLEAN_UP_SECONDS = 30
 
 
-class LocalConfinement:
+class LocalConfinement(Handle):
     """Implements `Confinement`, where each member is described."""
 
     def __init__(self, launch: Launch, *providers: Provider) -> None:
@@ -37,9 +37,6 @@ class LocalConfinement:
         self._hiding = {provider.name for provider in providers if provider.hides}
         self._exposed = launch.profile.files.exposed
         self._viewed: tuple[bool, object] | None = (False, _identities(self._exposed))
-        self.pid = 0
-        self._client: BrokerClient | None = None
-        self._killed = False
         try:
             with ExitStack() as given_away, ExitStack() as on_failure:
                 self._start(launch, providers, given_away, on_failure)
@@ -156,26 +153,6 @@ class LocalConfinement:
         self._gauge.watch(pid)
         return pid
 
-    async def park(self, pids: Sequence[int] | None = None, *, spare: Sequence[int] = ()) -> int:
-        chosen = None if pids is None else list(pids)
-        return int(await self._ask("park", pids=chosen, spare=list(spare)))
-
-    async def unpark(self, token: int) -> None:
-        await self._ask("unpark", token=token)
-
-    async def discard(self, token: int) -> None:
-        await self._ask("discard", token=token)
-
-    async def kill_running(self) -> None:
-        await self._ask("kill_running")
-
-    async def kill_started(self) -> None:
-        await self._ask("kill_started")
-
-    def send_signal(self, signum: int, pid: int | None = None) -> None:
-        if self._client:
-            self._client.tell("signal", signum=int(signum), pid=pid)
-
     def begin_cell(self) -> None:
         self._gauge.begin_cell()
 
@@ -183,22 +160,14 @@ class LocalConfinement:
         return self._gauge.usage()
 
     async def close(self) -> None:
-        from pysb_kernel.broker.client import readable
-
-        try:
-            if not self._killed:
-                self._cut_lifeline()
-                # The broker has closed its copy, so this ends when the keeper does.
-                with self._lifeline.dup() as ending:
-                    await readable(ending.fileno(), timeout=_CLEAN_UP_SECONDS)
-        finally:
-            self.kill()
+        # The broker has closed its copy, so the lifeline ends when the keeper does.
+        await self._close(self._lifeline, _CLEAN_UP_SECONDS)
 
     def kill(self) -> None:
         if self._killed:
             return
         self._killed = True
-        self._cut_lifeline()
+        self._hang_up()
         self._lifeline.settimeout(_CLEAN_UP_SECONDS)
         with suppress(OSError, subprocess.TimeoutExpired):
             self._lifeline.recv(1)
@@ -208,16 +177,11 @@ class LocalConfinement:
             end.close()
         self._gauge.close()
 
-    def _cut_lifeline(self) -> None:
+    def _hang_up(self) -> None:
         if self._client:
             self._client.close()
         with suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
-
-    async def _ask(self, operation: str, **arguments: object) -> Any:
-        if not self._client:
-            raise RuntimeError("attach() must come first")
-        return await self._client.ask(operation, **arguments)
 
 
 def _identities(paths: Iterable[str]) -> dict[str, tuple[int, int]]:

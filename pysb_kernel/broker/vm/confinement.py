@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
@@ -17,13 +17,13 @@ from weakref import WeakKeyDictionary
 
 from pysb_kernel.broker.folders import PrivateFolders, lasting_cache
 from pysb_kernel.broker.gauge import Board
+from pysb_kernel.broker.handle import Handle
 from pysb_kernel.broker.vm import names
 from pysb_providers.errors import ProviderError
 from pysb_providers.linux import libc
 from pysb_providers.qemu.hardware import check_usable
 
 if TYPE_CHECKING:
-    from pysb_kernel.broker.client import BrokerClient
     from pysb_kernel.broker.confinement import Launch, OnBreach, OnExit, OnRefusal
     from pysb_kernel.policy.profile import Profile
     from pysb_kernel.policy.protected import Protected
@@ -36,7 +36,7 @@ _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR", "XDG_CACHE_
 _INHERITED_PREFIXES = ("PYSB_QEMU_", "PYTHONUSERBASE", "PYTHONNOUSERSITE")
 
 
-class VmConfinement:
+class VmConfinement(Handle):
     """Implements `Confinement`. `home` and `tmp`, like `pid`, are known after `attach`."""
 
     provider = "qemu"
@@ -45,10 +45,8 @@ class VmConfinement:
         check_usable(launch.options, os.environ)
         #: Told of each step while `attach` waits for the machine to be prepared.
         self.on_progress: Callable[[str], None] | None = None
-        self.pid = 0
         self.home = self.tmp = Path(names.GUEST_SCRATCH)
-        self._client: BrokerClient | None = None
-        self._killed = self._shows_all = False
+        self._shows_all = False
         self._cell = 0
         self._stream_numbers = count(names.FIRST_HOST_STREAM, 2)
         self._streams: WeakKeyDictionary[socket.socket, int] = WeakKeyDictionary()
@@ -137,26 +135,6 @@ class VmConfinement:
     async def claim(self, channel: socket.socket) -> int:
         return int(await self._ask("claim", stream=self._streams.pop(channel)) or 0)
 
-    async def park(self, pids: Sequence[int] | None = None, *, spare: Sequence[int] = ()) -> int:
-        chosen = None if pids is None else list(pids)
-        return int(await self._ask("park", pids=chosen, spare=list(spare)) or 0)
-
-    async def unpark(self, token: int) -> None:
-        await self._ask("unpark", token=token)
-
-    async def discard(self, token: int) -> None:
-        await self._ask("discard", token=token)
-
-    async def kill_running(self) -> None:
-        await self._ask("kill_running")
-
-    async def kill_started(self) -> None:
-        await self._ask("kill_started")
-
-    def send_signal(self, signum: int, pid: int | None = None) -> None:
-        if self._client and self.pid:
-            self._client.tell("signal", signum=int(signum), pid=pid)
-
     def begin_cell(self) -> None:
         if self._client and self.pid:
             self._cell += 1
@@ -166,15 +144,7 @@ class VmConfinement:
         return (0.0, 0) if self._killed else self._board.sample(self._cell)
 
     async def close(self) -> None:
-        from pysb_kernel.broker.client import readable
-
-        try:
-            if not self._killed:
-                self._hang_up()
-                with self._door.dup() as ending:  # The warden never writes to it.
-                    await readable(ending.fileno(), timeout=_CLEAN_UP_SECONDS)
-        finally:
-            self.kill()
+        await self._close(self._door, _CLEAN_UP_SECONDS)  # The warden never writes to it.
 
     def kill(self) -> None:
         if self._killed:
@@ -197,11 +167,6 @@ class VmConfinement:
             self._client.close()
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
-
-    async def _ask(self, operation: str, **arguments: object) -> Any:
-        if not self._client:
-            raise RuntimeError("attach() must come first")
-        return await self._client.ask(operation, **arguments)
 
 
 def _spawn_warden(
