@@ -56,10 +56,11 @@ def start_worker(
 
 
 def _qemu_options(environ: Mapping[str, str]) -> dict[str, str]:
+    """`PYSB_QEMU_KEY` overrides the option `qemu.key`."""
     return {
         f"qemu.{name.removeprefix('PYSB_QEMU_').lower()}": value
         for name, value in environ.items()
-        if name.startswith("PYSB_QEMU_")
+        if name.startswith("PYSB_QEMU_") and value
     }
 
 

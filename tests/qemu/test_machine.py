@@ -64,9 +64,13 @@ def session(project):
         yield session
 
 
-def warm_launch():
+def launch_in_machine(accelerator="emulate"):
     environ = worker_environment(confined.profile(), os.environ)
-    return {"provider": "qemu", "argv": names.WARM_COMMAND, "environ": environ}
+    return {"provider": "qemu", "environ": environ, "options": {"qemu.accelerator": accelerator}}
+
+
+def warm_launch(accelerator="emulate"):
+    return launch_in_machine(accelerator) | {"argv": names.WARM_COMMAND}
 
 
 def rules(result):
@@ -198,8 +202,7 @@ def test_output_of_native_code_stays_with_its_cell(session):
 
 def test_any_command_runs_and_a_yes_opens_one_file(session, project):
     notes = project.outside / "notes.txt"
-    environ = warm_launch()["environ"]
-    with confined.Box(project.folder, provider="qemu", environ=environ) as box:
+    with confined.Box(project.folder, **launch_in_machine()) as box:
         assert box.error(f"open('{notes}')") == "EACCES"
         box.answer = True
         assert box.run(f"open('{notes}').read()") == "private notes"
@@ -261,9 +264,8 @@ async def progress_of(launch, until):
 def test_the_first_use_shows_progress_and_can_be_given_up(tmp_path, monkeypatch):
     """Where KVM opens it is tried, and gives way to emulation if it boots nothing."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setenv("PYSB_QEMU_ACCELERATOR", "auto")
     before = programs_named(QEMU)
-    steps = asyncio.run(progress_of(confined.launch(tmp_path, **warm_launch()), "Step 2"))
+    steps = asyncio.run(progress_of(confined.launch(tmp_path, **warm_launch("auto")), "Step 2"))
     assert steps[0].startswith("Preparing a virtual machine")
     assert steps[-2].startswith("Step 1 of 4: booting /")
     assert steps[-1].strip() == "Step 2 of 4: starting Python."

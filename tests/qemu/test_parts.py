@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pysb_kernel import Session
 from pysb_kernel.broker.vm.preparation import Recipe
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor, plan_floor
@@ -60,23 +61,27 @@ def test_a_missing_kernel_or_driver_names_the_package(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("environ", "message"),
+    ("options", "message"),
     [
-        ({"PATH": "/nowhere:."}, "not on PATH. On Debian: apt install qemu-system-x86"),
-        ({"PYSB_QEMU_ACCELERATOR": "fast"}, "Give one of auto, kvm, emulate"),
-        ({"PYSB_QEMU_ACCELERATOR": "kvm"}, "cannot open /nowhere/kvm.*Join the group kvm"),
-        ({"PYSB_QEMU_MEMORY": "lots"}, "'lots' for qemu.memory.*such as 2GiB"),
-        ({"PYSB_QEMU_MEMORY": "64MiB"}, "from 512MiB"),
-        ({"PYSB_QEMU_MEMORY": "2G,slots=4"}, "for qemu.memory"),
-        ({"PYSB_QEMU_MEMORY": "9" * 5000}, "for qemu.memory"),
-        ({"PYSB_QEMU_CPUS": "0"}, "from 1 to 64"),
+        ({"qemu.accelerator": "fast"}, "Give one of auto, kvm, emulate"),
+        ({"qemu.accelerator": "kvm"}, "cannot open /nowhere/kvm.*Join the group kvm"),
+        ({"qemu.memory": "lots"}, "'lots' for qemu.memory.*such as 2GiB"),
+        ({"qemu.memory": "64MiB"}, "from 512MiB"),
+        ({"qemu.memory": "2G,slots=4"}, "for qemu.memory"),
+        ({"qemu.memory": "9" * 5000}, "for qemu.memory"),
+        ({"qemu.cpus": "0"}, "from 1 to 64"),
     ],
     ids=lambda value: str(value)[:40],
 )
-def test_a_machine_that_cannot_run_is_an_error_with_the_cure(monkeypatch, environ, message):
+def test_a_machine_that_cannot_run_is_an_error_with_the_cure(monkeypatch, options, message):
     monkeypatch.setattr(hardware, "KVM_DEVICE", "/nowhere/kvm")
     with pytest.raises(ProviderError, match=message):
-        choose_hardware({}, PATH | environ)
+        choose_hardware(options, PATH)
+
+
+def test_a_missing_qemu_is_named_with_its_package():
+    with pytest.raises(ProviderError, match="On Debian: apt install qemu-system-x86"):
+        choose_hardware({}, {"PATH": "/nowhere:."})
 
 
 @pytest.mark.parametrize(
@@ -97,9 +102,18 @@ def test_kvm_is_tried_first_where_it_opens(monkeypatch, device, accelerator, tri
 @pytest.mark.parametrize(
     ("text", "size"), [("768", 768), ("1g", 1024), ("1 GiB", 1024), ("1GB", 953)]
 )
-def test_the_variable_overrides_the_option_for_memory(text, size):
-    machines = choose_hardware({"qemu.memory": "512"}, PATH | {"PYSB_QEMU_MEMORY": text})
-    assert machines[-1].memory_mib == size
+def test_memory_is_read_in_any_unit(text, size):
+    assert choose_hardware({"qemu.memory": text}, PATH)[-1].memory_mib == size
+
+
+@pytest.mark.parametrize(("variable", "taken"), [("theirs", "theirs"), ("", "files")])
+def test_the_sessions_own_variable_overrides_the_option(tmp_path, monkeypatch, variable, taken):
+    config = tmp_path / ".py-sandboxes"
+    config.write_text("qemu.memory=files")
+    monkeypatch.setenv("PYSB_QEMU_MEMORY", "ours")
+    environ = os.environ | {"PYSB_PROVIDER": "qemu", "PYSB_QEMU_MEMORY": variable}
+    with Session(config, cwd=tmp_path, environ=environ) as session:
+        assert f"cannot use '{taken}' for qemu.memory" in session.run("1").error.evalue
 
 
 def saved(folder: Path, recipe: object, source: Path) -> snapshot.Slot:

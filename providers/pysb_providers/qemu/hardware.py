@@ -28,10 +28,10 @@ class Hardware(NamedTuple):
 
 
 def choose_hardware(options: Mapping[str, str], environ: Mapping[str, str]) -> list[Hardware]:
-    """Return the machines to try, best first. `PYSB_QEMU_KEY` overrides the option `qemu.key`."""
+    """Return the machines to try, best first. `environ` has the PATH on which to find QEMU."""
 
     def option(key: str) -> str:
-        return (environ.get(f"PYSB_QEMU_{key.upper()}") or options.get(f"qemu.{key}", "")).lower()
+        return options.get(f"qemu.{key}", "").lower()
 
     qemu, kernel = find_qemu(environ), find_kernel()
     memory = _memory_mib(option("memory"))
