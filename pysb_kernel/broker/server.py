@@ -17,7 +17,7 @@ from pysb_kernel.broker.entries import Entries
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
 from pysb_kernel.broker.gauge import Board
 from pysb_kernel.broker.inet import NAME_FILES, Inet
-from pysb_kernel.broker.inet_probes import is_client_probe
+from pysb_kernel.broker.inet.probes import is_client_probe
 from pysb_kernel.broker.limits import Limits
 from pysb_kernel.broker.link import Link
 from pysb_kernel.broker.loop import Loop

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pysb_kernel.broker.inet_names import read_question
+from pysb_kernel.broker.inet.names import read_question
 from tests.support.network import (
     SECRET,
     Authority,

@@ -7,8 +7,8 @@ import struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pysb_kernel.broker.inet_address import Endpoint, unpack
-from pysb_kernel.broker.inet_names import Names, read_question
+from pysb_kernel.broker.inet.address import Endpoint, unpack
+from pysb_kernel.broker.inet.names import Names, read_question
 from pysb_kernel.policy.network_hosts import parse_address, parse_name
 
 quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)

@@ -18,4 +18,4 @@ class GuestProvider(LandlockProvider):
             os.path.lexists(BROKER_SIGN)
             # What the broker would load on first use is better loaded before the snapshot.
             import_module("pysb_kernel.policy.files")
-            import_module("pysb_kernel.broker.inet_sockets")
+            import_module("pysb_kernel.broker.inet.sockets")

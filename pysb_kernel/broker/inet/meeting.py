@@ -10,8 +10,8 @@ import errno
 import socket
 from contextlib import suppress
 
-from pysb_kernel.broker.inet_address import Endpoint
-from pysb_kernel.broker.inet_calls import at_once
+from pysb_kernel.broker.inet.address import Endpoint
+from pysb_kernel.broker.inet.calls import at_once
 from pysb_kernel.broker.rules import error
 
 _TCP_FASTOPEN_CONNECT = 30

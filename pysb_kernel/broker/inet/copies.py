@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
-from pysb_kernel.broker.inet_link import GatewayLink
-from pysb_kernel.broker.inet_names import Names
+from pysb_kernel.broker.inet.link import GatewayLink
+from pysb_kernel.broker.inet.names import Names
 from pysb_kernel.broker.loop import Loop, Timer
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import error

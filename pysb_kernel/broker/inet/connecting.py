@@ -6,11 +6,11 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from pysb_kernel.broker.inet_address import Endpoint
-from pysb_kernel.broker.inet_calls import Wait, at_once, timeout_of
-from pysb_kernel.broker.inet_copies import Context
-from pysb_kernel.broker.inet_meeting import Meeting, begin_connect
-from pysb_kernel.broker.inet_probes import is_pip
+from pysb_kernel.broker.inet.address import Endpoint
+from pysb_kernel.broker.inet.calls import Wait, at_once, timeout_of
+from pysb_kernel.broker.inet.copies import Context
+from pysb_kernel.broker.inet.meeting import Meeting, begin_connect
+from pysb_kernel.broker.inet.probes import is_pip
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.wire.frames import Message
 from pysb_providers.linux.notify import Call

@@ -1,4 +1,4 @@
-"""Sockets of every family but Unix. The work is in `inet_sockets`, loaded at its first need."""
+"""Sockets of every family but Unix. The work is in `sockets`, loaded at its first need."""
 
 import _socket
 import errno
@@ -12,7 +12,7 @@ from pysb_kernel.broker.waiting import Waiting
 from pysb_providers.linux.notify import Call, as_int
 
 if TYPE_CHECKING:
-    from pysb_kernel.broker.inet_sockets import Sockets
+    from pysb_kernel.broker.inet.sockets import Sockets
 
 #: What the worker reads in place of the host's files, so that every name comes to the broker.
 NAME_FILES = {
@@ -73,7 +73,7 @@ class Inet:
 
     def _load(self) -> "Sockets":
         if self._sockets is None:
-            from pysb_kernel.broker.inet_sockets import Sockets
+            from pysb_kernel.broker.inet.sockets import Sockets
 
             self._sockets = Sockets(*self._parts)
         return self._sockets

@@ -9,7 +9,7 @@ import time
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from pysb_kernel.broker.inet_address import Endpoint
+from pysb_kernel.broker.inet.address import Endpoint
 from pysb_kernel.policy import network_hosts as hosts
 
 NAME_SERVER = Endpoint.of("127.0.0.53", 53)

@@ -6,10 +6,10 @@ import socket
 from contextlib import suppress
 from typing import NamedTuple
 
-from pysb_kernel.broker.inet_address import Endpoint
-from pysb_kernel.broker.inet_calls import Readers, at_once, read_endpoint, write_sized
-from pysb_kernel.broker.inet_connect import Connecting
-from pysb_kernel.broker.inet_copies import Connected, Context, Copy
+from pysb_kernel.broker.inet.address import Endpoint
+from pysb_kernel.broker.inet.calls import Readers, at_once, read_endpoint, write_sized
+from pysb_kernel.broker.inet.connecting import Connecting
+from pysb_kernel.broker.inet.copies import Connected, Context, Copy
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_providers.linux.notify import Call, as_int

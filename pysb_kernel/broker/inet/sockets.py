@@ -6,11 +6,11 @@ import socket
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
-from pysb_kernel.broker.inet_copies import Context, Copies
-from pysb_kernel.broker.inet_link import GatewayLink
-from pysb_kernel.broker.inet_names import Names
-from pysb_kernel.broker.inet_tcp import TcpSocket, handle_connected
-from pysb_kernel.broker.inet_udp import UdpSocket
+from pysb_kernel.broker.inet.copies import Context, Copies
+from pysb_kernel.broker.inet.link import GatewayLink
+from pysb_kernel.broker.inet.names import Names
+from pysb_kernel.broker.inet.tcp import TcpSocket, handle_connected
+from pysb_kernel.broker.inet.udp import UdpSocket
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error

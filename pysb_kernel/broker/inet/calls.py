@@ -7,7 +7,7 @@ import socket
 import struct
 from collections.abc import Callable
 
-from pysb_kernel.broker.inet_address import MAX_ADDRESS_BYTES, Endpoint, unpack
+from pysb_kernel.broker.inet.address import MAX_ADDRESS_BYTES, Endpoint, unpack
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.rules import error
 from pysb_kernel.broker.waiting import Waiting

@@ -13,10 +13,10 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from pysb_kernel.broker.inet_address import Endpoint
-from pysb_kernel.broker.inet_calls import Readers, Wait, read_endpoint, write_sized
-from pysb_kernel.broker.inet_copies import Context, Copy
-from pysb_kernel.broker.inet_names import NAME_SERVER, read_question
+from pysb_kernel.broker.inet.address import Endpoint
+from pysb_kernel.broker.inet.calls import Readers, Wait, read_endpoint, write_sized
+from pysb_kernel.broker.inet.copies import Context, Copy
+from pysb_kernel.broker.inet.names import NAME_SERVER, read_question
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.wire.frames import Message
