@@ -128,7 +128,7 @@ class Engine:
         self.interrupt()
         if not await self._turn_ends():
             for worker in self._pool:
-                worker.drop_copy()
+                worker.copies.drop()
                 worker.lose("was shut down")
             await self._turn_ends()
         self._background.cancel()
@@ -223,5 +223,5 @@ class Engine:
             for worker in self._pool:
                 if worker.wants_copy and worker.is_idle:
                     with suppress(WorkerLost, *EXPECTED):
-                        await worker.park_copy()
+                        await worker.copies.park(worker.process)
                         worker.warm_up()

@@ -26,7 +26,7 @@ class Link:
         self._on_end = on_end
         self._reader = frames.FrameReader()
         self._unsent: collections.deque[memoryview] = collections.deque()
-        self._closed = False
+        self.closed = False
 
     @property
     def backlog(self) -> int:
@@ -34,11 +34,11 @@ class Link:
         return len(self._unsent)
 
     def resume(self) -> None:
-        if not self._closed:
+        if not self.closed:
             self._loop.add_reader(self._socket, self._read)
 
     def pause(self) -> None:
-        if not self._closed:
+        if not self.closed:
             self._loop.remove_reader(self._socket)
 
     def drain(self) -> None:
@@ -48,15 +48,15 @@ class Link:
                 break
 
     def close(self) -> None:
-        if not self._closed:
+        if not self.closed:
             self.pause()
             self._loop.remove_writer(self._socket)
             self._socket.close()
             self._unsent.clear()
-            self._closed = True
+            self.closed = True
 
     def send(self, message: Message, buffers: Sequence[Buffer] = ()) -> None:
-        if self._closed:
+        if self.closed:
             return
         try:
             pieces = frames.encode(message, buffers)
@@ -87,7 +87,7 @@ class Link:
 
     def _read(self) -> bool:
         """Return whether there may be more to read."""
-        if self._closed:
+        if self.closed:
             return False
         try:
             count = self._socket.recv_into(self._reader.space())
@@ -100,7 +100,7 @@ class Link:
             return False
         try:
             for frame in self._reader.filled(count):
-                if not self._closed:
+                if not self.closed:
                     self._on_frame(frame, self._reader.last_size)
         except FrameError as error:
             self._end(str(error))

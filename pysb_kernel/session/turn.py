@@ -41,9 +41,9 @@ class Turn:
         try:
             if checkpoint:
                 await worker.wake()
-                await worker.park_copy()
+                await worker.copies.park(worker.process)
             elif changes:
-                worker.drop_copy()
+                worker.copies.drop()
             await worker.enter(activity)
             await worker.wake()
             yield
@@ -55,7 +55,7 @@ class Turn:
             ) from None
         finally:
             if changes:
-                worker.drop_copy()
+                worker.copies.drop()
             await self._rest(worker, activity)
 
     @asynccontextmanager

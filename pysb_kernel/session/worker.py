@@ -1,53 +1,39 @@
-"""The life of one confined worker: its profile, its requests, its copies and its end."""
-
-from __future__ import annotations
+"""The life of one confined worker: its requests, its time, its rollbacks and its end."""
 
 import asyncio
 import signal
+import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.denial import Refusal
-from pysb_kernel.policy.environment import worker_environment
-from pysb_kernel.policy.exposure import READ
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session import questions
 from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.budgets import raised_limit
+from pysb_kernel.session.copies import Copies
+from pysb_kernel.session.enforcement import Enforcement
 from pysb_kernel.session.launch import Launched
 from pysb_kernel.session.outlet import Outlet
 from pysb_kernel.session.process import Process, WorkerLost
 from pysb_kernel.session.requests import CellError
-from pysb_kernel.session.services import Services, Tasks
+from pysb_kernel.session.services import Services
 from pysb_kernel.wire.frames import Buffer, Frame, Message
-from pysb_kernel.wire.messages import text_of
-from pysb_providers.errors import ProviderError
-
-if TYPE_CHECKING:
-    from pysb_kernel.gateway.gateway import Gateway
 
 # After its time is spent, a cell has this long to raise, and then this long to report.
 GRACE_SECONDS = 0.25
 REPORT_SECONDS = 2.0
-# A worker that takes longer over a request of the host's own is taken to be stuck.
-COPY_SECONDS = 30.0
 EXIT_SECONDS = 1.0
-DISCARD_SECONDS = 0.005
 _EMULATION_SLOWNESS = 15
-
-
-class Copy(NamedTuple):
-    process: Process
-    parking: Any
+_HUNG_UP = "closed its channel to the host"
 
 
 class Worker:
     def __init__(self, services: Services, launched: Launched, activity: Activity) -> None:
         self.confinement, self.launch = launched
         self.outlet = Outlet(activity, (self.confinement.stdout, self.confinement.stderr))
-        self.process = Process(self.confinement.channel, self._on_frame, self._on_link_end)
+        self.process = self._connect(self.confinement.channel)
+        self.copies = Copies(self.confinement, self._connect, self.lose)
         self.timed_out = False
         self.wants_copy = False  # Its last cell needed one, so the next probably will.
         self.last_loss: WorkerLost | None = None
@@ -55,12 +41,9 @@ class Worker:
         self._booted = False
         self._slowness = _EMULATION_SLOWNESS if self.confinement.provider == "qemu" else 1
         self._services = services
-        self._tasks = Tasks()
+        self._enforcement = Enforcement(services, launched, self._on_refusal)
         self._switching = asyncio.Lock()
-        self._enforced = self.launch.profile
-        self._gateway: Gateway | None = None
-        self._copy: Copy | None = None
-        self._suspension: Any = None
+        self._suspension: int | None = None
         self._killing: asyncio.Future[None] | None = None
         self._overdue: asyncio.TimerHandle | None = None
         self._hears_signals = False
@@ -79,6 +62,9 @@ class Worker:
     def is_idle(self) -> bool:
         """Awake, with no thread or task of its own at work."""
         return self.is_running and self.process.quiet and self._suspension is None
+
+    def _connect(self, channel: socket.socket) -> Process:
+        return Process(channel, self._on_frame, self._on_link_end)
 
     async def boot(self) -> None:
         if hasattr(self.confinement, "on_progress"):
@@ -103,46 +89,21 @@ class Worker:
     async def enforce(self) -> None:
         async with self._switching:
             profile = self.activity.profile
-            await self._enforce_network(profile)
-            if profile is not self._enforced and profile != self._enforced:
-                narrows = not within(self._enforced, profile)
-                await self.confinement.set_profile(profile, revoke=narrows)
-            self._enforced = profile
-            if await self.confinement.update_view(whole=self._services.approvals.learning):
+            if await self._enforcement.apply(profile):
                 self.process.told = None
             if self.process.told is not profile:
                 self._tell(profile)
 
-    async def _enforce_network(self, profile: Profile) -> None:
-        may_gain_rules = profile.on_denial == "ask" or self._services.approvals.learning
-        if self._gateway is None and (profile.net or profile.secrets or may_gain_rules):
-            from pysb_kernel.gateway.gateway import Gateway
-
-            self._gateway = Gateway(self._services.environ, self._on_refusal)
-            await self._gateway.attach(self.confinement)
-            await self._gateway.set_profile(profile)
-            self.process.told = None
-        elif self._gateway and profile is not self._enforced:
-            await self._gateway.set_profile(profile)
-
     def _tell(self, profile: Profile) -> None:
-        environ = worker_environment(profile, self._services.environ)
         try:
-            environ |= self._gateway.environment(profile) if self._gateway else {}
+            variables = self._enforcement.network_variables(profile)
             self.process.told = profile
         except ValueError as missing:
             if self.activity.count is not None:
                 raise CellError("MissingSecret", str(missing)) from None
-            self.process.told = None  # It can rest without; a cell of this profile is refused.
-        self.process.link.send(
-            {
-                "op": "profile",
-                "language": profile.language.to_json(),
-                "environ": environ,
-                "folder_is_readable": profile.files.access(str(self.launch.folder), ()).level
-                >= READ,
-            }
-        )
+            # It can rest without; a cell of this profile is refused.
+            variables, self.process.told = {}, None
+        self.process.link.send(self._enforcement.briefing(profile, variables))
 
     async def request(self, message: Message, buffers: Sequence[Buffer] = ()) -> Frame:
         """Send a request and return its reply, within the profile's time budget."""
@@ -228,7 +189,7 @@ class Worker:
 
     def _on_link_end(self, process: Process, fault: str | None) -> None:
         if process is not self.process:
-            process.lose(WorkerLost("closed its channel"))
+            process.lose(WorkerLost(_HUNG_UP))
         elif fault:
             self.lose(f"was ended, because {fault}")
         else:
@@ -239,11 +200,11 @@ class Worker:
 
     def _lose_if_current(self, process: Process) -> None:
         if process is self.process:
-            self.lose("closed its channel to the host")
+            self.lose(_HUNG_UP)
 
     def _on_exit(self, pid: int, status: int) -> None:
-        if self._copy and pid in (0, self._copy.process.pid):
-            self._copy.process.lose(WorkerLost(_describe_exit(status)))
+        if (copy := self.copies.parked) and pid in (0, copy.process.pid):
+            copy.process.lose(WorkerLost(_describe_exit(status)))
         if pid == 0:
             self.lose("was killed, because its broker died")
         elif pid == self.process.pid:
@@ -262,8 +223,7 @@ class Worker:
     async def roll_back(self) -> bool:
         """After a loss, carry on in the parked copy. Return False if there is none."""
         await self._finish_killing()
-        copy, self._copy = self._copy, None
-        if copy is None or copy.process.lost:
+        if (copy := self.copies.take()) is None:
             return False
         self.process, self._suspension = copy.process, None
         await self.confinement.unpark(copy.parking)
@@ -275,55 +235,14 @@ class Worker:
             self._killing = None
             await killing
 
-    async def park_copy(self) -> None:
-        """Have a copy of the process as it is now, stopped and out of the worker's reach."""
-        if self._copy and not self._copy.process.lost and self.process.quiet:
-            return
-        self.drop_copy()
-        try:
-            connection = await self.confinement.open_channel()
-        except ProviderError as error:  # The worker itself is well, and keeps its variables.
-            raise OSError(f"The worker cannot be copied. {error}") from None
-        stuck = asyncio.get_running_loop().call_later(
-            COPY_SECONDS, self.lose, f"did not fork within {COPY_SECONDS:.0f} s"
-        )
-        try:
-            content = (await self.process.request({"op": "copy"})).message["content"]
-            if content.get("status") != "ok":
-                raise OSError(text_of(content.get("evalue"), 200))
-            pid = await asyncio.wait_for(self.confinement.claim(connection), COPY_SECONDS)
-            parking = await self.confinement.park([pid])
-        except BaseException:
-            connection.close()
-            raise
-        finally:
-            stuck.cancel()
-        process = Process(connection, self._on_frame, self._on_link_end)
-        process.pid, process.tools, process.told = pid, self.process.tools, self.process.told
-        self._copy = Copy(process, parking)
-
     def warm_up(self) -> None:
         """After a fork, the first write to each page is slow. Have the usual ones written now."""
         self.process.link.send({"op": "warm"})
 
-    def drop_copy(self) -> None:
-        """Call this whenever the copy may have fallen behind the process."""
-        if copy := self._copy:
-            self._copy = None
-            self._tasks.start(self._discard(copy))
-
-    async def _discard(self, copy: Copy) -> None:
-        try:
-            # The broker waits for it to die, which must not hold up the cell's reply.
-            await asyncio.sleep(DISCARD_SECONDS)
-            await self.confinement.discard(copy.parking)
-        finally:
-            copy.process.link.close()
-
     @asynccontextmanager
     async def forked(self, rest: Callable[[], Activity]) -> AsyncIterator[None]:
         """Serve requests in a copy while all else is parked; then go back under `rest()`."""
-        await self.park_copy()
+        await self.copies.park(self.process)
         parent = self.process
         parking = await self.confinement.park()
         parent.link.drain()
@@ -340,15 +259,17 @@ class Worker:
             await self.enter(rest())
             await self.confinement.unpark(parking)
             parent.link.resume()
+            if parent.link.closed:  # The news of its end came while it was not the running one.
+                self.lose(_HUNG_UP)
 
     async def suspend(self) -> None:
         if self._suspension is None and not self.process.lost:
-            self._suspension = (await self.confinement.park(),)
+            self._suspension = await self.confinement.park()
 
     async def wake(self) -> None:
-        if suspension := self._suspension:
+        if (suspension := self._suspension) is not None:
             self._suspension = None
-            await self.confinement.unpark(*suspension)
+            await self.confinement.unpark(suspension)
 
     async def close(self) -> None:
         """Give exit handlers and open files a moment, then end every process."""
@@ -356,8 +277,7 @@ class Worker:
             with suppress(Exception):
                 if self.is_running:
                     await asyncio.wait_for(self._ask_to_exit(), EXIT_SECONDS * self._slowness)
-            if self._gateway:
-                await self._gateway.close()
+            await self._enforcement.close()
         finally:
             await self._release()
 
@@ -368,11 +288,10 @@ class Worker:
     async def _release(self) -> None:
         self.activity.finish()
         self.process.lose(self.process.lost or WorkerLost("was shut down"))
-        self.drop_copy()
         self.outlet.close()
         with suppress(Exception):
             await self._finish_killing()
-        await self._tasks.finish()
+        await self.copies.close()
         await self.confinement.close()
 
 

@@ -116,7 +116,7 @@ def test_a_checkpoint_made_in_idle_time_is_never_behind(session):
 
 
 async def _has_copy(session):
-    return any(worker._copy for worker in session.engine._pool)
+    return any(worker.copies.parked for worker in session.engine._pool)
 
 
 def test_a_checkpointed_cell_cannot_kill_its_checkpoint(session):

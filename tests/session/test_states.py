@@ -6,7 +6,7 @@ import time
 import pytest
 
 from pysb_kernel.session.pool import NOBODY
-from tests.support.kernels import make_project
+from tests.support.kernels import make_project, wait_until
 from tests.support.sessions import programs_named, run, session_in, value
 
 PROFILES = """
@@ -265,3 +265,25 @@ async def _count_ticks(session):
     request = {"code": "ticks", "cursor_pos": 5}
     reply = await session.engine.introspect("inspect_request", request, NOBODY)
     return int(re.search(r"Length:\S*\s+(\d+)", reply["data"]["text/plain"])[1])
+
+
+HANG_UP_AFTER_FORKING = """
+import gc, os, socket, time
+os.register_at_fork(after_in_child=lambda: time.sleep(0.05))
+os._exit = lambda status: time.sleep(600)  # as if the news of its death came late
+gc.unfreeze()
+(server,) = (found for found in gc.get_objects() if type(found).__name__ == 'Server')
+def reply(*arguments, send=server._reply):
+    send(*arguments)
+    if server._copies:
+        server._channel._socket.shutdown(socket.SHUT_WR)
+server._reply = reply
+"""
+
+
+def test_a_worker_that_is_lost_just_as_a_fork_cell_begins_is_replaced(project):
+    with session_in(project) as session:
+        assert session.run(HANG_UP_AFTER_FORKING).ok
+        session.run("%%sandbox try\nimport time; time.sleep(1)")
+        wait_until(lambda: session.run("1").ok, "a working worker")
+        assert session.run("server").error.ename == "NameError"

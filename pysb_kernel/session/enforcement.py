@@ -1,0 +1,65 @@
+"""Puts a worker's broker and gateway under a profile, and words it for the worker itself."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pysb_kernel.broker.confinement import OnRefusal
+from pysb_kernel.policy.containment import within
+from pysb_kernel.policy.environment import worker_environment
+from pysb_kernel.policy.exposure import READ
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.launch import Launched
+from pysb_kernel.session.services import Services
+from pysb_kernel.wire.frames import Message
+
+if TYPE_CHECKING:
+    from pysb_kernel.gateway.gateway import Gateway
+
+
+class Enforcement:
+    def __init__(self, services: Services, launched: Launched, on_refusal: OnRefusal) -> None:
+        self._services = services
+        self._confinement, self._launch = launched
+        self._on_refusal = on_refusal
+        self._enforced = self._launch.profile
+        self._gateway: Gateway | None = None
+
+    async def apply(self, profile: Profile) -> bool:
+        """Return whether the worker needs a new briefing even if it knows this profile."""
+        had_gateway = self._gateway is not None
+        await self._apply_network(profile)
+        if profile is not self._enforced and profile != self._enforced:
+            narrows = not within(self._enforced, profile)
+            await self._confinement.set_profile(profile, revoke=narrows)
+        self._enforced = profile
+        has_new_view = await self._confinement.update_view(whole=self._services.approvals.learning)
+        return has_new_view or (self._gateway is not None and not had_gateway)
+
+    async def _apply_network(self, profile: Profile) -> None:
+        may_gain_rules = profile.on_denial == "ask" or self._services.approvals.learning
+        if self._gateway is None and (profile.net or profile.secrets or may_gain_rules):
+            from pysb_kernel.gateway.gateway import Gateway
+
+            self._gateway = Gateway(self._services.environ, self._on_refusal)
+            await self._gateway.attach(self._confinement)
+            await self._gateway.set_profile(profile)
+        elif self._gateway and profile is not self._enforced:
+            await self._gateway.set_profile(profile)
+
+    def network_variables(self, profile: Profile) -> dict[str, str]:
+        """Raises ValueError if one of the profile's secrets is missing."""
+        return self._gateway.environment(profile) if self._gateway else {}
+
+    def briefing(self, profile: Profile, network_variables: dict[str, str]) -> Message:
+        folder_access = profile.files.access(str(self._launch.folder), ())
+        return {
+            "op": "profile",
+            "language": profile.language.to_json(),
+            "environ": worker_environment(profile, self._services.environ) | network_variables,
+            "folder_is_readable": folder_access.level >= READ,
+        }
+
+    async def close(self) -> None:
+        if self._gateway:
+            await self._gateway.close()
