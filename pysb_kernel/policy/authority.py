@@ -14,12 +14,10 @@ from pysb_kernel.policy.formats.values import provider_name
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.policy.resolution import Resolver, with_dotfiles_of
-from pysb_kernel.policy.widening import parse_rule, widened
+from pysb_kernel.policy.widening import SELECT, parse_rules, widened
 from pysb_kernel.policy.wording import printable, quoted
 
 __all__ = ["Authority", "ProfileError", "RuleRefused", "SelectionRefused", "UnknownProfile"]
-
-SELECT = "profile="
 
 
 class Authority:
@@ -252,12 +250,9 @@ class Authority:
         return self._with_grants(self._with_grants(profile, grants[:half]), grants[half:])
 
     def _with_rules(self, profile: Profile, texts: Sequence[str]) -> Profile:
-        rules = []
-        for text in texts:
-            if text.startswith(SELECT):
-                self._check_known(text.removeprefix(SELECT))
-            else:
-                rules.append(parse_rule(text, self._finder.folder))
+        selected, rules = parse_rules(texts, self._finder.folder)
+        for name in selected:
+            self._check_known(name)
         wider = widened(profile, *rules)
         if wider is profile:
             return profile

@@ -11,7 +11,7 @@ from pysb_kernel.policy.formats.keys import KEYS
 from pysb_kernel.policy.formats.values import Name
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.trust import digest_of
-from pysb_kernel.policy.widening import parse_rule
+from pysb_kernel.policy.widening import parse_rules
 from pysb_kernel.policy.wording import printable
 
 _PLAIN = Profile("")
@@ -56,10 +56,8 @@ def rules_with_origins(
     for catalogue in (setup.outer, setup.catalogue):
         if catalogue and profile.name in catalogue.names:
             origins |= _origins(catalogue, profile.name)
-    folder = setup.catalogue.context.folder
-    for rule in grants:
-        if not rule.startswith("profile="):
-            origins.setdefault(str(parse_rule(rule, folder)), "session")
+    for rule in parse_rules(grants, setup.catalogue.context.folder)[1]:
+        origins.setdefault(str(rule), "session")
     return [{"rule": rule, "origin": origins.get(rule, "implied")} for rule in rules_of(profile)]
 
 

@@ -9,7 +9,7 @@ from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.network_decisions import is_closed
 from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.policy.risk import is_broad_path, is_sensitive_path, is_system_path
-from pysb_kernel.policy.widening import Rule, parse_rule
+from pysb_kernel.policy.widening import SELECT, Rule, parse_rule, parse_rules
 
 #: From this many paths in one folder on, the folder is proposed instead.
 MANY_FILES = 3
@@ -47,20 +47,17 @@ def propose(refusals: Iterable[Refused], folder: str | os.PathLike[str]) -> list
     """Return rules that allow all of these refusals, and little else."""
     real_folder = os.path.realpath(folder)
     by_key: dict[str, dict[str, Rule]] = defaultdict(dict)
-    selections = []
-    for text in dict.fromkeys(refused.rule for refused in refusals if refused.rule):
-        if text.startswith("profile="):
-            selections.append(text)
-        else:
-            rule = parse_rule(text, real_folder)
-            by_key[rule.key.name][rule.text] = rule
+    texts = dict.fromkeys(refused.rule for refused in refusals if refused.rule)
+    selected, parsed = parse_rules(texts, real_folder)
+    for rule in parsed:
+        by_key[rule.key.name][rule.text] = rule
     written = _fewest_paths(by_key.pop("expose-rw", {}), real_folder)
     unwritten = (path for path in by_key.pop("expose-ro", {}) if not _covered(path, written))
     rules = [f"expose-ro={path}" for path in sorted(_fewest_paths(unwritten, real_folder))]
     rules += [f"expose-rw={path}" for path in sorted(written)]
     for found in by_key.values():
         rules += map(str, _fewest(list(found.values())))
-    return rules + selections
+    return rules + [SELECT + name for name in selected]
 
 
 def folder_rule(rule: str) -> str | None:

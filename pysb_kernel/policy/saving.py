@@ -7,18 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pysb_kernel.policy.atomic import locked, write_whole
-from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.discovery import Finder, Setup, Watch
-from pysb_kernel.policy.errors import ProfileError, RuleRefused
+from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.formats.catalogue import Catalogue
-from pysb_kernel.policy.formats.editing import add_rules, declare
-from pysb_kernel.policy.formats.loader import load, parse
-from pysb_kernel.policy.formats.source import Source, decode
-from pysb_kernel.policy.places import FILE_NAMES, state_folder
-from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.formats.editing import new_file, with_rules
+from pysb_kernel.policy.formats.loader import load
+from pysb_kernel.policy.formats.source import Source
+from pysb_kernel.policy.places import state_folder
 from pysb_kernel.policy.trust import Approval, content_hash, digest_of
-from pysb_kernel.policy.widening import extend, parse_rule
-from pysb_kernel.policy.wording import printable, quoted
+from pysb_kernel.policy.wording import printable
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ def trust_folder_file(finder: Finder, digest: str | None) -> None:
 
 def record_trust(finder: Finder, catalogue: Catalogue) -> None:
     """Trust just what `catalogue` was read from, whatever the file holds by now."""
-    source = _main_source(catalogue)
+    source = catalogue.document.main
     finder.record(source.path).write([Approval(content_hash(source), digest_of(catalogue), {})])
 
 
@@ -87,47 +84,11 @@ def _exclusively(finder: Finder, verb: str) -> Iterator[None]:
         raise RuleRefused(f"Nothing was {verb}: {cause}. The profile file is as it was.") from None
 
 
-def _main_source(catalogue: Catalogue) -> Source:
-    return next(source for source in catalogue.document.sources.values() if source)
-
-
-def _plan(finder: Finder, name: str, texts: Sequence[str]) -> _Edit:
+def _plan(finder: Finder, name: str, rules: Sequence[str]) -> _Edit:
     setup = finder.find(Watch())
     old = setup.catalogue
-    if old.document.path is None:
-        before = Source(os.path.join(finder.folder, FILE_NAMES[0]), "")
-        after = Source(before.path, "version: 1\n")
-    else:
-        after = before = _main_source(old)
-    selected = [text.partition("=")[2] for text in texts if text.startswith("profile=")]
-    parsed = [parse_rule(text, finder.folder) for text in texts if not text.startswith("profile=")]
-    if unknown := {name, *selected} - set(old.names):
-        raise RuleRefused(f"{quoted(min(unknown))} is not a profile of {printable(before.path)}.")
-    expected, rules = extend(old.profile(name), parsed)
-    try:
-        for one in dict.fromkeys([*selected, *([name] if rules else [])]):
-            after = declare(after, old, one)
-        after = add_rules(after, old, name, rules)
-        new = parse(decode(after.path, after.encode()), old.context)
-    except (ProfileError, UnicodeError) as error:
-        raise RuleRefused(f"The rule cannot be written to the file: {error}") from None
-    _verify(old, new, expected)
-    return _Edit(setup, before, after, new)
-
-
-def _verify(old: Catalogue, new: Catalogue, expected: Profile) -> None:
-    """Check that the new text means the old one plus the rules, no more and no less."""
-    actual = new.profile(expected.name)
-    includes = [list(one.document.sources.items())[1:] for one in (old, new)]
-    named = {path.named for path in old.targets}
-    unmoved = all(path in old.targets for path in new.targets if path.named in named)
-    if not (within(actual, expected) and within(expected, actual) and unmoved) or (
-        includes[0] != includes[1]
-    ):
-        raise RuleRefused(
-            "Nothing was saved: in the file the rule would not mean what was accepted. "
-            "A path may have become a symlink."
-        )
+    before = old.document.main if old.document.path else new_file(finder.folder)
+    return _Edit(setup, before, *with_rules(old, name, rules))
 
 
 def _approval(edit: _Edit, name: str, rules: Sequence[str]) -> Approval:

@@ -1,7 +1,7 @@
 """Adding an accepted rule to a profile. Its value is literal: nothing in it is expanded."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from pysb_kernel.policy.network import NetRule
 from pysb_kernel.policy.profile import OUTPUTS, Profile
 from pysb_kernel.policy.wording import quoted, suggestion
 
+SELECT = "profile="
+
 _ACCEPTABLE = ["expose-ro", "expose-rw", "net", "outputs"]
 _ACCEPTABLE += [key.name for key in KEYS.values() if key.part in ("language", "limits")]
 
@@ -30,6 +32,17 @@ class Rule(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.key.name}={self.text}"
+
+
+def parse_rules(texts: Iterable[str], folder: str) -> tuple[list[str], list[Rule]]:
+    """Return the profiles that the texts let a cell select, and the other rules."""
+    selected, rules = [], []
+    for text in texts:
+        if text.startswith(SELECT):
+            selected.append(text.removeprefix(SELECT))
+        else:
+            rules.append(parse_rule(text, folder))
+    return selected, rules
 
 
 def parse_rule(rule: str, folder: str) -> Rule:

@@ -21,11 +21,11 @@ JSON = st.recursive(
 )
 
 
-def _places(value: Any) -> list[tuple[Any, Any]]:
+def places(value: Any) -> list[tuple[Any, Any]]:
     keys = (
         value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
     )
-    return [place for key in keys for place in [(value, key), *_places(value[key])]]
+    return [place for key in keys for place in [(value, key), *places(value[key])]]
 
 
 @st.composite
@@ -33,8 +33,8 @@ def damaged(draw: st.DrawFn, original: Any, extras: st.SearchStrategy[Any] = JSO
     """A copy with one or two parts removed, replaced, or swapped for another of its parts."""
     value = copy.deepcopy(original)
     for _ in range(draw(st.integers(1, 2))):
-        if places := _places(value):
-            picks = st.integers(0, len(places) - 1).map(places.__getitem__)
+        if found := places(value):
+            picks = st.integers(0, len(found) - 1).map(found.__getitem__)
             parent, key = draw(picks)
             if draw(st.integers(0, 4)):
                 parent[key] = draw(extras | picks.map(lambda p: copy.deepcopy(p[0][p[1]])))

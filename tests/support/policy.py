@@ -8,11 +8,14 @@ import pytest
 
 from pysb_kernel.cli import main
 from pysb_kernel.policy.authority import Authority
+from pysb_kernel.policy.containment import meet, within
+from pysb_kernel.policy.description import grants_of, rules_of
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.files import FileJudge
 from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.formats.loader import parse
 from pysb_kernel.policy.formats.source import decode
+from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 
 FOLDER = "/nowhere/project"
@@ -72,6 +75,27 @@ def catalogue_of(text: str | bytes, name="sandbox.yaml", environ=(), folder=FOLD
     data = textwrap.dedent(text).lstrip("\n").encode() if isinstance(text, str) else text
     context = Context.of(str(folder), {"HOME": "/nowhere/home", **dict(environ)})
     return parse(decode(f"{folder}/{name}", data), context)
+
+
+def loads(name: str, data: bytes) -> bool:
+    """Whether the file is valid. It gives profiles that work, or a printable ProfileError."""
+    outcomes = []
+    for trusted in (False, True):
+        context = Context.of(FOLDER, {"HOME": "/nowhere", "A": "a"}, trusted=trusted)
+        try:
+            catalogue = parse(decode(f"{FOLDER}/{name}", data), context)
+        except ProfileError as error:
+            assert error.problems and str(error).replace("\n", "").isprintable()
+            outcomes.append(False)
+            continue
+        assert all(line.isprintable() for line in grants_of(catalogue))
+        for profile in map(catalogue.profile, catalogue.document.profiles):
+            assert Profile.from_json(json.loads(json.dumps(profile.to_json()))) == profile
+            assert all("=" in rule for rule in rules_of(profile))
+            bound = catalogue.profile("notebook")
+            assert within(meet(profile, bound), bound)
+        outcomes.append(True)
+    return outcomes[-1]
 
 
 def profile_of(environ=(), **keys):

@@ -58,6 +58,11 @@ class Document:
     unread: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def main(self) -> Source:
+        """The file itself, where there is one."""
+        return next(source for source in self.sources.values() if source)
+
     def setting(self, name: str, otherwise: Any) -> Any:
         entry = self.settings.get(name)
         return otherwise if entry is None or entry.value is None else entry.value

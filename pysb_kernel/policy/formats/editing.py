@@ -1,24 +1,66 @@
 """The text of a profile file with accepted rules added, in either format."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pysb_kernel.policy.errors import RuleRefused
+from pysb_kernel.policy.containment import within
+from pysb_kernel.policy.errors import ProfileError, RuleRefused
 from pysb_kernel.policy.formats import yaml_editor
 from pysb_kernel.policy.formats.catalogue import Catalogue
 from pysb_kernel.policy.formats.document import Entry
 from pysb_kernel.policy.formats.expansion import literal
 from pysb_kernel.policy.formats.line_format import without_comment
-from pysb_kernel.policy.formats.source import Source
+from pysb_kernel.policy.formats.loader import parse
+from pysb_kernel.policy.formats.source import Source, decode
 from pysb_kernel.policy.formats.yaml_writer import Bare
-from pysb_kernel.policy.widening import Rule
-from pysb_kernel.policy.wording import quoted
+from pysb_kernel.policy.places import FILE_NAMES
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.widening import Rule, extend, parse_rules
+from pysb_kernel.policy.wording import printable, quoted
 
+_FIRST_LINE = "version: 1\n"
 _CONVERT = "Allow it for this session, or move to sandbox.yaml with `pysb-kernel convert`."
 
 
-def declare(source: Source, catalogue: Catalogue, name: str) -> Source:
+def new_file(folder: str) -> Source:
+    return Source(os.path.join(folder, FILE_NAMES[0]), "")
+
+
+def with_rules(old: Catalogue, name: str, texts: Sequence[str]) -> tuple[Source, Catalogue]:
+    """Return the file with the rules in the named profile, and what it then says."""
+    folder = old.context.folder
+    source = old.document.main if old.document.path else replace(new_file(folder), text=_FIRST_LINE)
+    selected, parsed = parse_rules(texts, folder)
+    if unknown := {name, *selected} - set(old.names):
+        raise RuleRefused(f"{quoted(min(unknown))} is not a profile of {printable(source.path)}.")
+    expected, rules = extend(old.profile(name), parsed)
+    try:
+        for one in dict.fromkeys([*selected, *([name] if rules else [])]):
+            source = _declare(source, old, one)
+        source = _add_rules(source, old, name, rules)
+        new = parse(decode(source.path, source.encode()), old.context)
+    except (ProfileError, UnicodeError) as error:
+        raise RuleRefused(f"The rule cannot be written to the file: {error}") from None
+    _verify(old, new, expected)
+    return source, new
+
+
+def _verify(old: Catalogue, new: Catalogue, expected: Profile) -> None:
+    """Check that the new text means the old one plus the rules, no more and no less."""
+    actual = new.profile(expected.name)
+    before, after = (list(one.document.sources.items())[1:] for one in (old, new))
+    named = {path.named for path in old.targets}
+    unmoved = all(path in old.targets for path in new.targets if path.named in named)
+    if not (within(actual, expected) and within(expected, actual) and unmoved and before == after):
+        raise RuleRefused(
+            "Nothing was saved: in the file the rule would not mean what was accepted. "
+            "A path may have become a symlink."
+        )
+
+
+def _declare(source: Source, catalogue: Catalogue, name: str) -> Source:
     """Name a built-in profile in the file, so that it can take rules and be selected."""
     if name in catalogue.document.profiles:
         return source
@@ -27,7 +69,7 @@ def declare(source: Source, catalogue: Catalogue, name: str) -> Source:
     return yaml_editor.put(source, ["profiles", name, "extends"], name)
 
 
-def add_rules(source: Source, catalogue: Catalogue, name: str, rules: Sequence[Rule]) -> Source:
+def _add_rules(source: Source, catalogue: Catalogue, name: str, rules: Sequence[Rule]) -> Source:
     if not catalogue.document.is_yaml:
         return _add_lines(source, catalogue, name, rules)
     by_key: dict[str, Any] = {}

@@ -7,17 +7,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pysb_kernel.policy.containment import meet, within
-from pysb_kernel.policy.description import grants_of, rules_of
-from pysb_kernel.policy.errors import ProfileError
-from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.formats.keys import KEYS
-from pysb_kernel.policy.formats.loader import parse
 from pysb_kernel.policy.formats.schema import json_schema
-from pysb_kernel.policy.formats.source import decode
 from pysb_kernel.policy.formats.yaml_writer import flow
-from pysb_kernel.policy.profile import Profile
-from tests.support.policy import FOLDER
+from tests.support.policy import loads
 
 SCHEMA = jsonschema.Draft7Validator(json_schema())
 PIECES = [
@@ -59,26 +52,6 @@ profiles:
       - {host: a.org, methods: [GET]}
     eval-timeout: 5s
 """
-
-
-def loads(name, data):
-    outcomes = []
-    for trusted in (False, True):
-        context = Context.of(FOLDER, {"HOME": "/nowhere", "A": "a"}, trusted=trusted)
-        try:
-            catalogue = parse(decode(f"{FOLDER}/{name}", data), context)
-        except ProfileError as error:
-            assert error.problems and str(error).replace("\n", "").isprintable()
-            outcomes.append(False)
-            continue
-        assert all(line.isprintable() for line in grants_of(catalogue))
-        for profile in map(catalogue.profile, catalogue.document.profiles):
-            assert Profile.from_json(json.loads(json.dumps(profile.to_json()))) == profile
-            assert all("=" in rule for rule in rules_of(profile))
-            bound = catalogue.profile("notebook")
-            assert within(meet(profile, bound), bound)
-        outcomes.append(True)
-    return outcomes[-1]
 
 
 @settings(max_examples=400)

@@ -1,0 +1,424 @@
+"""Each parser of hostile input, with its seeds and the property that any bytes must keep.
+
+Any error that a check does not expect is a fault. No check opens a connection or writes a file.
+"""
+
+import asyncio
+import copy
+import errno
+import json
+import os
+import re
+import socket
+import ssl
+import struct
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import h11
+
+from pysb_kernel.broker import inet_address, inet_names
+from pysb_kernel.broker.sockets import Sockets
+from pysb_kernel.broker.vm import claims, fuse
+from pysb_kernel.broker.vm.names import FIRST_GUEST_STREAM
+from pysb_kernel.broker.vm.packets import Packets
+from pysb_kernel.broker.vm.streams import Streams
+from pysb_kernel.gateway.tls_hello import BadHello, HelloReader
+from pysb_kernel.output.filter import MalformedOutput, OutputFilter
+from pysb_kernel.policy.errors import ProfileError, RuleRefused
+from pysb_kernel.policy.formats.editing import with_rules
+from pysb_kernel.policy.network_hosts import parse_name
+from pysb_kernel.policy.network_http import normal_path
+from pysb_kernel.session import selector
+from pysb_kernel.wire import frames, values
+from tests.gateway import test_addresses, test_stages
+from tests.output import test_filter
+from tests.qemu import test_claims
+from tests.session import test_selector
+from tests.support import filtering, hostile_outputs
+from tests.support.codec import cross, decode_node
+from tests.support.network import SECRET, client_hello
+from tests.support.policy import catalogue_of, loads
+from tests.wire import test_values, test_values_numpy, test_values_pandas
+
+
+class Target(NamedTuple):
+    check: Callable[[bytes], object]
+    seeds: list[bytes]
+
+
+def as_json(*seeds: object) -> list[bytes]:
+    return [json.dumps(seed).encode() for seed in seeds]
+
+
+def from_json(check: Callable[[object], None]) -> Callable[[bytes], None]:
+    """For what arrives inside a frame."""
+
+    def parsed(data: bytes) -> None:
+        text = b'{"value":%s}' % data
+        try:
+            [frame] = frames.FrameReader().feed(struct.pack("!IH", len(text), 0) + text)
+        except frames.FrameError:
+            return
+        check(frame.message["value"])
+
+    return parsed
+
+
+def halves(data: bytes) -> tuple[bytes, bytes]:
+    cut = sum(data) % (len(data) + 1)
+    return data[:cut], data[cut:]
+
+
+def frame(message: frames.Message, *buffers: bytes) -> bytes:
+    return b"".join(frames.encode(message, buffers))
+
+
+def any_frames(data: bytes) -> None:
+    """A split changes nothing, and a frame that was read can be sent on."""
+
+    def read(*pieces: bytes) -> list[bytes] | None:
+        reader = frames.FrameReader()
+        try:
+            found = [one for piece in pieces for one in reader.feed(piece)]
+        except frames.FrameError:
+            return None
+        return [frame(one.message, *one.buffers) for one in found]
+
+    whole = read(data)
+    assert whole == read(*halves(data))
+    assert whole is None or read(*whole) == whole
+
+
+def encoded(*examples: object) -> list[bytes]:
+    pairs = map(values.encode, examples)
+    return as_json(*([head["value"], b"".join(buffers).hex()] for head, buffers in pairs))
+
+
+@from_json
+def any_value(sent: object) -> None:
+    """What was decoded crosses again, and keeps its type."""
+    match sent:
+        case [node, str(digits)] if re.fullmatch("([0-9a-f]{2})*", digits):
+            try:
+                value = decode_node(node, *filter(None, [bytes.fromhex(digits)]))
+            except values.MalformedValue:
+                return
+            with suppress(values.Unencodable):
+                assert type(cross(value)) is type(value)
+
+
+YAML = [
+    b"""version: 1  # kept
+default: p
+provider: auto
+profiles:
+  q: &q {extends: notebook, env: {A: "${A:-b}", "L*": x}, unenv: [B*]}
+  p:
+    extends: q
+    expose-ro: [~/a, b]  # kept
+    expose-rw:
+      - out
+    # kept
+    ignore: ["*.pem", raw/*.csv, '/nowhere/**/k']
+    net:
+      - {host: a.org, methods: [GET], paths: /v1/*, headers: {x: y}, query: {k: [v]}}
+      - DENY|tcp|10.0.0.0/8|80-90,443|OUT
+      - "[::1]:80"
+    secrets: {K: {from-env: A, hosts: ["*.a.org"]}}
+  r: *q
+""",
+    b"""---
+profiles:
+  p:
+    python-import:
+    - DENY: os
+    - math
+    python-api: [ALLOW:threads, DENY:os.system]
+    eval-syntax: [arith, loop,]
+    eval-attribute: !!str str-methods
+    eval-timeout: 5s
+    max-memory: 1.5GiB
+    net: >-
+      a.org
+    ? state
+    : private
+...
+""",
+    b'{"profiles": {"p": {"expose-ro": "a", "net": [], "max-disk": 9, "checkpoint": true}}}',
+    b"profiles:\r\n  p:\r\n  notebook: ~\r\nlearn: no\r\n",
+    "# kept\nprofiles: {p: {net: {host: é.org}}, q: }".encode("utf-16"),
+]
+LINES = [
+    b"""# kept
+os-sandbox=landlock
+expose-ro=a  # kept
+expose-ro=/nowhere/b c
+expose-rw=${A:-${B:-out}}
+ignore=*.pem
+env=A*=${A*}
+unenv=B
+net=ALLOW|tcp,udp|10.0.0.0/8|80-|OUT
+net=DENY|*|*.a.org|*|*
+include "more.py-sandboxes"
+""",
+    b"""python-import=math, json
+python-api=DENY:threads,os.system
+eval-syntax:p=arith,compare
+eval-timeout=5s # kept
+eval-call=DENY:a*
+max-memory=1GB
+qemu.memory=1G
+py-sandbox=true
+include-platform=linux "other"
+""",
+]
+SAVED = [
+    ["expose-ro=/nowhere/b c", "expose-rw=/nowhere/project/a"],
+    ["net=b.org:80", "max-memory=8GB"],
+    ["python-import=csv", "eval-syntax=func", "eval-timeout=60s"],
+]
+
+
+def any_edit(name: str, data: bytes) -> None:
+    """A rule is refused for a stated reason, or is added with every comment kept."""
+    try:
+        old = catalogue_of(data, name)
+    except ProfileError:
+        return
+    try:
+        source, _ = with_rules(old, "p" if "p" in old.names else old.default, SAVED[len(data) % 3])
+    except RuleRefused as refused:
+        assert not re.search("would not mean|cannot be written", str(refused))
+    else:
+        before = old.document.main.text
+        if not re.search(r"[|>]|[\"'].*# kept|\S# kept", before):  # It would be a value there.
+            assert source.text.count("# kept") == before.count("# kept")
+
+
+def any_selector(data: bytes) -> None:
+    """The body is the cell's own end, and the line can be written again."""
+    source = data.decode(errors="surrogateescape")
+    try:
+        read = selector.parse(source)
+    except selector.SelectorError:
+        return
+    assert source.endswith(read.body) and (read.name or read.body == source)
+    if read.name:
+        lists = {"in": read.inputs, "out": read.outputs}
+        options = " ".join(f"{key}={','.join(names)}" for key, names in lists.items() if names)
+        again = selector.parse(f"%%sandbox {read.name} {options}\n{read.body}")
+        assert vars(again) | {"skipped_lines": read.skipped_lines} == vars(read)
+
+
+def any_inet_address(data: bytes) -> None:
+    """An error is one of Linux's, and an address packs to itself."""
+    for family in (socket.AF_INET, socket.AF_INET6):
+        try:
+            endpoint = inet_address.unpack(data, family)
+        except OSError as error:
+            assert error.errno in (errno.EINVAL, errno.EAFNOSUPPORT)
+        else:
+            assert not endpoint or inet_address.unpack(endpoint.pack(family), family) == endpoint
+
+
+def any_unix_address(data: bytes) -> None:
+    """A path is just the bytes before the first NUL. An abstract name is refused."""
+    call = SimpleNamespace(args=(0, 0, len(data)), read=lambda _, size: data[:size])
+    sockets = SimpleNamespace(_refused=lambda *_: LookupError())
+    try:
+        path = Sockets._address(sockets, call, "connect")
+    except LookupError:
+        assert data[2:3] in (b"", b"\0")
+    except OSError as error:
+        assert error.errno == errno.EINVAL
+    else:
+        assert path and os.fsencode(path) == data[2:].split(b"\0")[0]
+
+
+_SERVER = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+
+
+def any_hello(data: bytes) -> None:
+    """A split changes nothing, and OpenSSL finds no other name than the one that is judged."""
+
+    def read(*pieces: bytes) -> list[str | None]:
+        reader = HelloReader()
+        with suppress(BadHello):
+            if any(map(reader.feed, pieces)):
+                return [reader.server_name]
+        return []
+
+    ours, theirs = read(data), []
+    assert ours == read(*halves(data))
+    if ours and (ours[0] or "").isascii():
+        _SERVER.sni_callback = lambda _, name, __: theirs.append(name)
+        incoming = ssl.MemoryBIO()
+        incoming.write(data)
+        with suppress(ssl.SSLError):
+            _SERVER.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True).do_handshake()
+        assert theirs[:1] in ([], ours)
+
+
+def any_query(data: bytes) -> None:
+    """A question names only a host, and its answer repeats it."""
+    if question := inet_names.read_question(data):
+        assert question.name is None or parse_name(question.name) == question.name
+        answer = inet_names.Names().answer(question)
+        assert answer[:2] == data[:2] and answer[12:].startswith(question.packet[12:])
+
+
+REQUESTS = [
+    test_stages.GET * 2,
+    b"POST /v1/%2e/a/../b?c=d HTTP/1.1\r\nHost: a.org:443\r\nContent-Length: 2\r\n\r\nhi",
+    b"POST https://a.org/v1/x HTTP/1.1\r\nHost: a.org\r\nTransfer-Encoding: chunked\r\n\r\n"
+    b"2;x\r\nhi\r\n0\r\nA: b\r\n\r\nGET /v2 HTTP/1.0\r\nHost: b.org\r\n\r\n",
+    b"GET /v1/ HTTP/1.1\r\nHost: a.org\r\nConnection: upgrade\r\nUpgrade: websocket\r\n"
+    b"Authorization: Basic YTpi\r\nX-Key: KEY\r\nExpect: 100-continue\r\n\r\n",
+]
+REPLIES = [
+    b"HTTP/1.1 100 Continue\r\n\r\n" + test_stages.OK,
+    b"HTTP/1.1 200 KEY\r\nA: KEY\r\nTransfer-Encoding: chunked\r\n\r\n"
+    b"1\r\na\r\n0\r\nB: KEY\r\n\r\n",
+    b"HTTP/1.0 304 OK\r\nContent-Encoding: gzip\r\n\r\nKEY",
+    b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\n\r\n\x81\x02hi\x01\x7e\x00\x30KEY",
+]
+
+
+def any_request(data: bytes) -> None:
+    """Read anew, all that reaches the server is for the allowed host and paths."""
+    test_stages.Wire(size=7).up(data)
+    wire = test_stages.Wire(test_stages.V1_ONLY, secret=True)
+    passed = b"".join(map(wire.up, halves(data.replace(b"KEY", wire.placeholder))))
+    while passed:
+        server = h11.Connection(h11.SERVER)
+        server.receive_data(passed)
+        request = server.next_event()
+        path = re.sub(rb"(?i)^https?://a\.org\.?(:[0-9]*)?|\?.*", b"", request.target)
+        assert normal_path(path.decode()).startswith("/v1/")
+        assert re.fullmatch(
+            rb"(?i)a\.org\.?(:[0-9]*)?", dict(request.headers).get(b"host", b"a.org")
+        )
+        while isinstance(event := server.next_event(), h11.Data):
+            pass
+        passed = b"" if event is h11.NEED_DATA else server.trailing_data[0]
+
+
+def any_reply(data: bytes) -> None:
+    """The secret never comes back whole, unless a WebSocket frame's own header cuts into it."""
+    wire = test_stages.Wire(secret=True)
+    wire.up((test_stages.GET + REQUESTS[-1])[len(data) % 2 * len(test_stages.GET) :])
+    passed = b"".join(map(wire.down, halves(data.replace(b"KEY", SECRET.encode()))))
+    assert SECRET.encode() not in passed + wire.lanes.inbound.finish() or b" 101" in passed
+
+
+def any_file_request(data: bytes) -> None:
+    """The requests are the stream's own bytes, and a short body is EINVAL."""
+    reader, size = fuse.RequestReader(), 0
+    with suppress(fuse.ProtocolError):
+        for request in (one for piece in halves(data) for one in reader.feed(piece)):
+            size += 40 + len(request.body)
+            assert data[:size].endswith(request.body)
+            try:
+                request.fields("Q")
+                assert "\0" not in "".join(request.texts(8, 2))
+            except OSError as error:
+                assert error.errno == errno.EINVAL
+
+
+def any_packets(data: bytes) -> None:
+    """What a guest sends is carried, or ends its link. No descriptor is left open."""
+
+    async def carry() -> None:
+        with ExitStack() as stack:
+            pairs = (*socket.socketpair(), *socket.socketpair(type=socket.SOCK_SEQPACKET))
+            port, guest, line, _ = map(stack.enter_context, pairs)
+
+            def on_message(sent: frames.Frame) -> None:
+                if "packet" in sent.message:
+                    packets.receive(sent)
+
+            streams = stack.enter_context(closing(Streams(port.fileno(), on_message, str)))
+            packets = stack.enter_context(closing(Packets(line, streams, in_guest=False)))
+            guest.sendall(data)
+            streams.port.poll()
+
+    before = len(os.listdir("/proc/self/fd"))
+    asyncio.run(carry())
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
+@from_json
+def any_claim(claimed: object) -> None:
+    """A guest's refusal is shown only in the host's own, printable words."""
+    with suppress(frames.FrameError):
+        message = claims.reworded(test_claims.closed_view(), claimed).message
+        assert message.isprintable() and message.startswith('Profile "p" does not let this cell ')
+
+
+def any_markup(data: bytes) -> None:
+    """Another parser finds nothing in the result that would run or load."""
+    for mime in ("text/html", "text/markdown", "image/svg+xml", "text/latex"):
+        shown, _ = filtering.display({mime: data.decode(errors="replace")})
+        assert not filtering.hazards(shown.get("text/html", ""))
+
+
+@from_json
+def any_output(sent: object) -> None:
+    """A message is filtered or refused, and never edited."""
+    match copy.deepcopy(sent):
+        case [str(kind), content]:
+            for level in ("text", "safe", "trusted"):
+                outputs = OutputFilter()
+                check = outputs.reply if kind.endswith("_reply") else outputs.message
+                with suppress(MalformedOutput):
+                    json.dumps(check(level, kind, content).content, allow_nan=False)
+            assert content == sent[1]
+
+
+_WIDGET = {"_model_module": "@jupyter-widgets/controls", "_model_name": "HTMLModel", "value": "<b>"}
+_COMM = {"comm_id": "a", "target_name": "jupyter.widget", "data": {"state": _WIDGET}}
+_PANDAS = [*test_values_pandas.SEEDS, *test_values_pandas.FRAMES.values()]
+_PLACES = [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6), ("0.0.0.0", socket.AF_INET6)]
+_UNIX = struct.pack("H", socket.AF_UNIX)
+_STREAM = [
+    frame({"packet": "new", "socket": FIRST_GUEST_STREAM}, b"a"),
+    frame({"stream": FIRST_GUEST_STREAM}, b"a"),
+    frame({"stream": FIRST_GUEST_STREAM, "credit": 1}),
+    frame({"packet": "taken"}),
+]
+
+TARGETS = {
+    "frames": Target(any_frames, [frame({"a": [1.5e30, None, "é"]}, b"ab", b""), *_STREAM]),
+    "codec": Target(any_value, encoded(*test_values.EXAMPLES)),
+    "codec-numpy": Target(any_value, encoded(*test_values_numpy.EXAMPLES.values())),
+    "codec-pandas": Target(any_value, [seed for seed in encoded(*_PANDAS) if len(seed) < 2000]),
+    "yaml": Target(partial(loads, "sandbox.yaml"), YAML),
+    "yaml-editor": Target(partial(any_edit, "sandbox.yaml"), YAML),
+    "lines": Target(partial(loads, ".py-sandboxes"), LINES),
+    "lines-editor": Target(partial(any_edit, ".py-sandboxes"), LINES),
+    "selector": Target(any_selector, [source.encode() for source in test_selector.READ]),
+    "inet-address": Target(
+        any_inet_address,
+        [inet_address.Endpoint.of(host, 80).pack(family) for host, family in _PLACES],
+    ),
+    "unix-address": Target(any_unix_address, [_UNIX + b"/a/\xff\0b", _UNIX + b"\0a", _UNIX]),
+    "tls-hello": Target(
+        any_hello,
+        [test_stages.HELLO, client_hello(None), test_stages.in_records(test_stages.HELLO, 99)],
+    ),
+    "dns": Target(
+        any_query,
+        [test_addresses.query(b"A.org"), test_addresses.query(b"1.0.0.127.in-addr.arpa", 12)],
+    ),
+    "http-request": Target(any_request, REQUESTS),
+    "http-reply": Target(any_reply, REPLIES),
+    "fuse": Target(any_file_request, [struct.pack("<II40x4s", 52, fuse.Op.RENAME, b"a\0b\0") * 2]),
+    "packets": Target(any_packets, [b"".join(_STREAM), _STREAM[0] * 2]),
+    "claims": Target(any_claim, as_json(*map(vars, test_claims.HONEST))),
+    "markup": Target(any_markup, [text.encode() for text in hostile_outputs.MARKUP.values()]),
+    "outputs": Target(any_output, as_json(*test_filter.SEEDS, ("comm_open", _COMM))),
+}
