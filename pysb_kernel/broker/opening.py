@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.disk import Ledger
+from pysb_kernel.broker.hints import ONLY_ASK, Hints
 from pysb_kernel.broker.paths import Paths, Place, pin, process_in
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
@@ -41,12 +42,13 @@ class Opening:
         processes: Processes,
         waiting: Waiting,
         ledger: Ledger,
+        hints: Hints,
         made_up: Mapping[str, bytes],
     ) -> None:
         """`made_up` gives the content of files that the worker reads in place of the real ones."""
         self._paths, self._access, self._processes = paths, access, processes
         self._waiting, self._ledger, self._made_up = waiting, ledger, made_up
-        self._terminals = Terminals()
+        self._hints, self._terminals = hints, Terminals()
         self._own_descriptors = os.open("/proc/self/fd", os.O_PATH)
 
     def handlers(self) -> Handlers:
@@ -59,7 +61,11 @@ class Opening:
 
     def _open(self, call: Call, folder: int, address: int, flags: int, mode: int, *_: int) -> None:
         path = self._paths.absolute(call, folder, call.read_text(address))
-        if flags & _NOT_A_PLAIN_READ or not self._read_quickly(call, path, flags):
+        if not flags & _NOT_A_PLAIN_READ and self._read_quickly(call, path, flags):
+            return
+        if flags & ONLY_ASK == ONLY_ASK:
+            self._hints.ask(call, path, flags)
+        else:
             self._open_any(call, path, as_int(flags), mode)
 
     def _read_quickly(self, call: Call, path: str, flags: int) -> bool:

@@ -16,6 +16,7 @@ from pysb_kernel.broker.disk import Ledger
 from pysb_kernel.broker.entries import Entries
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
 from pysb_kernel.broker.gauge import Board
+from pysb_kernel.broker.hints import Hints
 from pysb_kernel.broker.inet import NAME_FILES, Inet
 from pysb_kernel.broker.inet.probes import is_client_probe
 from pysb_kernel.broker.limits import Limits
@@ -109,8 +110,9 @@ class Broker:
         gateway_fd = settings["broker_fds"]["network"]
         self._inet = Inet(loop, access, waiting, processes, gateway_fd, folders.tmp)
         paths = Paths(processes)
+        self._hints = Hints(paths, access, lambda: board.cell().number)
         parts = (
-            Opening(paths, access, processes, waiting, ledger, NAME_FILES),
+            Opening(paths, access, processes, waiting, ledger, self._hints, NAME_FILES),
             Entries(paths, access, ledger),
             Attributes(paths, access),
             Programs(paths, access, processes),
@@ -171,6 +173,7 @@ class Broker:
         if is_client_probe(call, refusal.target):
             call.fail(code)
             return
+        self._hints.note_refused(refusal.target)
 
         def resume(allowed: bool | None) -> None:
             if allowed and may_be_allowed:

@@ -13,6 +13,8 @@ from pysb_providers.linux import mounts
 
 #: What is at a path: a symlink's text, or a file's device and inode.
 Shape = str | tuple[int, int]
+#: A folder of the skeleton, which shows nothing of the host's.
+EMPTY_FOLDER = (0, 0)
 
 _PLAIN_LOOKUP = mounts.SAME_MOUNT | mounts.NO_SYMLINKS
 #: The path lies in a mount already, or the host has changed it or keeps it closed.
@@ -48,6 +50,9 @@ class Skeleton:
             self._folder(path).close()
 
     def show(self, path: str, shape: Shape) -> None:
+        if shape == EMPTY_FOLDER:
+            self.make_folder(path)
+            return
         parent, name = os.path.split(path)
         try:
             with closing(self._folder(parent)) as folder:

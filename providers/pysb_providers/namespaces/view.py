@@ -8,7 +8,7 @@ from pysb_providers.errors import ProviderError
 from pysb_providers.floor import DEVICES, Floor
 from pysb_providers.links import links_on_the_way
 from pysb_providers.linux import libc, mounts
-from pysb_providers.namespaces.skeleton import Shape, Skeleton, shape_of, shapes_of
+from pysb_providers.namespaces.skeleton import EMPTY_FOLDER, Shape, Skeleton, shape_of, shapes_of
 from pysb_providers.provider import Program
 
 #: Programs look at these before they open them. What an open gives is the broker's decision.
@@ -84,7 +84,10 @@ class View:
                 granted.add(path)
         # That mount is in use, so trying to remove it would only slow each change of profile.
         self._has_folder |= self._folder in granted
-        return shapes_of(granted | {self._folder} if self._has_folder else granted)
+        shapes = shapes_of(granted | {self._folder} if self._has_folder else granted)
+        # Code looks for the folder before it makes a granted file there.
+        awaiting = {os.path.dirname(path) for path in granted - shapes.keys()} - {"/"}
+        return dict.fromkeys(filter(os.path.isdir, awaiting), EMPTY_FOLDER) | shapes
 
     def _change_in_child(self, wanted: Mapping[str, Shape]) -> None:
         """There is no way back out of a user namespace."""
