@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Ratio, interleave
@@ -11,18 +12,25 @@ from benchmarks.kernels import scratch
 
 _FUNCTION = "from {package} import sandbox\n\n@sandbox\ndef add(a, b):\n    return a + b\n"
 _CALLER = """
-import contextlib, statistics
+import contextlib, statistics, time
 from benchmarks.harness import seconds
 from {package}_work import add
 
 with {context}:
     assert add(1, 2) == 3
-    print("median", statistics.median(seconds(lambda: add(1, 2)) for _ in range(300)), flush=True)
+    times = []
+    for _ in range({calls}):
+        times.append(seconds(lambda: add(1, 2)))
+        if {pause}:
+            time.sleep({pause})
+    print("median", statistics.median(times), flush=True)
 """
 _CONTEXTS = {
     "pysb_kernel": "contextlib.nullcontext()",
     "pysandboxes": "__import__('pysandboxes').sandboxes()",
 }
+# After a pause the worker has been stopped, and must be woken.
+_CASES = [("a warm @sandbox call", 300, 0, 0.3), ("the same, 20 ms after the last", 40, 0.02, None)]
 # Its lightest provider, which confines nothing.
 _PEER_RULES = "os-sandbox=subprocess\npython-import=*\npython-api=ALLOW:*\nexpose-ro=.\n"
 
@@ -32,16 +40,20 @@ def measure() -> Iterator[Ratio]:
         (folder / ".py-sandboxes").write_text(_PEER_RULES)
         for package in _CONTEXTS:
             (folder / f"{package}_work.py").write_text(_FUNCTION.format(package=package))
-        times = interleave(
-            lambda: _call_seconds("pysb_kernel", folder, environ),
-            lambda: _call_seconds("pysandboxes", folder, environ),
-            rounds=3,
-        )
-    yield Ratio("a warm @sandbox call / PySandboxes'", *times, 0.3)
+        for name, calls, pause, target in _CASES:
+            samplers = (
+                partial(_call_seconds, package, calls, pause, folder, environ)
+                for package in _CONTEXTS
+            )
+            ours, peer = interleave(*samplers, rounds=3)
+            yield Ratio(f"{name} / PySandboxes'", ours, peer, target)
 
 
-def _call_seconds(package: str, folder: Path, environ: dict[str, str]) -> float:
-    (folder / "caller.py").write_text(_CALLER.format(package=package, context=_CONTEXTS[package]))
+def _call_seconds(
+    package: str, calls: int, pause: float, folder: Path, environ: dict[str, str]
+) -> float:
+    program = _CALLER.format(package=package, context=_CONTEXTS[package], calls=calls, pause=pause)
+    (folder / "caller.py").write_text(program)
     printed = subprocess.check_output(
         [sys.executable, "caller.py"],
         cwd=folder,

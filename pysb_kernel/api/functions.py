@@ -1,7 +1,6 @@
 """`@sandbox` and `guarded_eval`: one call each, on sessions that are kept warm."""
 
 import asyncio
-import dataclasses
 import functools
 import inspect
 import os
@@ -9,12 +8,14 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar, cast, overload
 
 from pysb_kernel.api import shipping
 from pysb_kernel.api.async_session import AsyncSession, StrPath
 from pysb_kernel.api.results import Result
 from pysb_kernel.api.session import Session
+from pysb_kernel.session.calls import NeedsSource, needs_source
 from pysb_kernel.session.requests import Call, Cell, Parcel
 from pysb_kernel.wire import values
 
@@ -53,11 +54,12 @@ def sandbox(
 
     def decorate(function: F) -> F:
         _check(function)
+        shipment = shipping.Shipment(function)
 
         def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             call = Call(function.__name__, *values.encode((args, kwargs)))
             session = _warm_session(profile, config, cwd)
-            return session.begin(lambda inner: _call(inner, function, call, fork))
+            return session.begin(lambda inner: _call(inner, shipment, call, fork))
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return _relay(Session.finish(start(args, kwargs)))
@@ -96,16 +98,15 @@ def _check(function: object) -> None:
 
 
 async def _call(
-    session: AsyncSession, function: Callable[..., Any], call: Call, fork: bool
+    session: AsyncSession, shipment: shipping.Shipment, call: Call, fork: bool
 ) -> Result:
-    authority = session.engine.authority
-    authority.refresh()
-    # The host keeps the time by itself; every other language rule needs the source.
-    rules = dataclasses.replace(authority.default().language, timeout=None)
-    if not (rules.governs_source or rules.imports):
-        body = shipping.pickled(function, function.__module__)
-        carried = Call(call.name, call.arguments, [*call.buffers, body], is_carried=True)
-        return await session.submit(Cell("", call=carried, fork=fork, want_value=True))
+    authority, function = session.engine.authority, shipment.function
+    if needs_source(authority.default().language):
+        authority.refresh()  # The rules may have gone. If they have come, the engine says so.
+    if not needs_source(authority.default().language):
+        carried = Call(call.name, call.arguments, [*call.buffers, shipment.pickled()], True)
+        with suppress(NeedsSource):
+            return await session.submit(Cell("", call=carried, fork=fork, want_value=True))
     source, variables = shipping.as_source(function)
     given = Parcel("pickle", [*variables], None, [shipping.pickled(variables, function.__module__)])
     cell = Cell(source, store_history=False, given=given, call=call, fork=fork, want_value=True)

@@ -17,6 +17,73 @@ import cloudpickle
 ORIGINAL = "__pysb_original__"  # on a wrapper that `@sandbox` made
 
 _registry = threading.Lock()
+_CONSTANTS = (type(None), bool, int, float, complex, str, bytes)
+
+
+class Shipment:
+    """Pickles a function again only if something that goes with it may have changed."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._last: tuple[list[object], int, bytes] | None = None
+
+    def pickled(self) -> bytes:
+        home = self.function.__module__
+        parts: list[object] = []
+        if cloudpickle.list_registry_pickle_by_value() or not _collect(self.function, home, parts):
+            return pickled(self.function, home)
+        modules = len(sys.modules)  # A package's imported submodules go along.
+        last = self._last
+        if not (last and last[1] == modules and _are_identical(last[0], parts)):
+            last = self._last = parts, modules, pickled(self.function, home)
+        return last[2]
+
+
+def _are_identical(these: list[object], those: list[object]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
+
+
+def _collect(value: object, home: str, parts: list[object]) -> bool:
+    """List all that a pickle of the value holds. Return False if any could change in place."""
+    value = _unwrapped(value)
+    is_known = inspect.isfunction(value) and any(value is part for part in parts)
+    parts.append(value)
+    if is_known or type(value) in _CONSTANTS or _goes_by_name(value, home):
+        return True
+    if type(value) is tuple or type(value) is frozenset:
+        return all(_collect(item, home, parts) for item in value)
+    if not inspect.isfunction(value) or vars(value):
+        return False
+    parts += value.__code__, value.__name__, value.__doc__
+    try:
+        used = [cell.cell_contents for cell in value.__closure__ or ()]
+    except ValueError:  # One is not bound yet.
+        return False
+    scope = value.__globals__
+    for name in _names_in(value.__code__):
+        if name in scope:
+            used += name, scope[name]
+    for pair in (value.__kwdefaults__ or {}).items():
+        used += pair
+    return all(_collect(item, home, parts) for item in (value.__defaults__, *used))
+
+
+def _goes_by_name(value: Any, home: str) -> bool:
+    if inspect.ismodule(value):
+        module, found = value.__name__, sys.modules.get(value.__name__)
+    elif inspect.isroutine(value) or inspect.isclass(value):
+        module = getattr(value, "__module__", "")
+        found = getattr(sys.modules.get(module), getattr(value, "__qualname__", ""), None)
+    else:
+        return False
+    return found is value and module not in (home, "__main__")
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

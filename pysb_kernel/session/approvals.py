@@ -237,6 +237,10 @@ class Approvals:
             verdict.set_result(allowed)
             self._notify({"event": "released", "id": case.denial.id})
 
+    @property
+    def has_single_grants(self) -> bool:
+        return bool(self._once)
+
     def take_once(self, cell: CellKey, profile: str) -> list[str]:
         """Remove and return the rules that were accepted for this one run."""
         taken = [grant for grant in self._once if grant[1] == profile and grant[0].matches(cell)]

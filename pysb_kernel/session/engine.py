@@ -10,6 +10,7 @@ from pysb_kernel.policy.log import DecisionLog
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.approvals import Approvals
+from pysb_kernel.session.calls import CallRun
 from pysb_kernel.session.cell_run import CellRun
 from pysb_kernel.session.failures import EXPECTED
 from pysb_kernel.session.launch import Launched, Launcher, start_worker
@@ -78,7 +79,8 @@ class Engine:
     async def execute(self, cell: Cell, origin: Origin) -> CellReply:
         async with self.turn() as turn:
             count = self.execution_count + 1
-            run = CellRun(self.services, turn, cell, origin, count)
+            kind = CallRun if cell.call and cell.call.is_carried else CellRun
+            run = kind(self.services, turn, cell, origin, count)
             reply = await run.perform()
             if cell.store_history and not cell.silent and cell.source.strip():
                 self.execution_count = count

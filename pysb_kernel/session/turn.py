@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.pool import Pool
+from pysb_kernel.session.postponed import Postponed
 from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import CellError, Parcel
 from pysb_kernel.session.worker import Worker
@@ -13,6 +14,7 @@ from pysb_kernel.wire.messages import text_of
 from pysb_providers.errors import ProviderError
 
 MAX_ERROR_LENGTH = 10_000
+LINGER_SECONDS = 0.005
 
 
 class Turn:
@@ -35,9 +37,19 @@ class Turn:
 
     @asynccontextmanager
     async def visit(
-        self, worker: Worker, activity: Activity, *, changes: bool = True, checkpoint: bool = False
+        self,
+        worker: Worker,
+        activity: Activity,
+        *,
+        changes: bool = True,
+        checkpoint: bool = False,
+        lingers: bool = False,
     ) -> AsyncIterator[None]:
-        """Work under the activity's profile. A lost worker raises `CellError`, once recovered."""
+        """Work under the activity's profile. A lost worker raises `CellError`, once recovered.
+
+        With `lingers`, an idle worker is put to rest a moment later, unless it is visited again.
+        """
+        await worker.stop_lingering()
         try:
             if checkpoint:
                 await worker.wake()
@@ -56,7 +68,10 @@ class Turn:
         finally:
             if changes:
                 worker.copies.drop()
-            await self._rest(worker, activity)
+            if lingers and worker.is_idle and not activity.spent_budget:
+                worker.lingering = Postponed(LINGER_SECONDS, lambda: self._rest(worker, activity))
+            else:
+                await self._rest(worker, activity)
 
     @asynccontextmanager
     async def visit_fork(self, worker: Worker, activity: Activity) -> AsyncIterator[None]:

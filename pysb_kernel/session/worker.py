@@ -15,6 +15,7 @@ from pysb_kernel.session.copies import Copies
 from pysb_kernel.session.enforcement import Enforcement
 from pysb_kernel.session.launch import Launched
 from pysb_kernel.session.outlet import Outlet
+from pysb_kernel.session.postponed import Postponed
 from pysb_kernel.session.process import Process, WorkerLost
 from pysb_kernel.session.requests import CellError
 from pysb_kernel.session.services import Services
@@ -36,6 +37,7 @@ class Worker:
         self.copies = Copies(self.confinement, self._connect, self.lose)
         self.timed_out = False
         self.wants_copy = False  # Its last cell needed one, so the next probably will.
+        self.lingering: Postponed | None = None
         self.last_loss: WorkerLost | None = None
         self.on_progress: Callable[[str], None] = activity.say
         self._booted = False
@@ -266,6 +268,11 @@ class Worker:
         if self._suspension is None and not self.process.lost:
             self._suspension = await self.confinement.park()
 
+    async def stop_lingering(self) -> None:
+        if lingering := self.lingering:
+            self.lingering = None
+            await lingering.call_off()
+
     async def wake(self) -> None:
         if (suspension := self._suspension) is not None:
             self._suspension = None
@@ -282,6 +289,7 @@ class Worker:
             await self._release()
 
     async def _ask_to_exit(self) -> None:
+        await self.stop_lingering()
         await self.wake()
         await self.process.request({"op": "exit"})
 

@@ -1,18 +1,26 @@
+import _thread
 import asyncio
 import json
 import math
 import os
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
+import psutil
 import pytest
 
 from pysb_kernel import SandboxError, guarded_eval, sandbox
-from pysb_kernel.api import functions
-from tests.support.kernels import kernel_in, make_project
+from pysb_kernel.api import functions, shipping
+from pysb_kernel.session import turn
+from tests.support.kernels import kernel_in, make_project, wait_until
 
 PROFILES = """
 profiles:
+  brief: {state: private, eval-timeout: 2s, max-memory: 500MB, max-output: 10KB}
+  reader: {state: private, eval-timeout: 30s, expose-ro: [.]}
   counted: {eval-max-iterations: 1000}
   no-json: {python-import: [math]}
 """
@@ -50,6 +58,107 @@ def test_a_function_takes_its_helpers_globals_and_closure_along(profile):
     answer, pid = work(2.5, twice=True)
     assert (answer, work.__doc__) == (54, "Works.")
     assert pid != os.getpid()
+
+
+def test_each_call_sees_the_callers_values_as_they_are_then(monkeypatch):
+    offset, seen = 0, []
+
+    def helper(*, by=0):
+        return SCALE + by
+
+    @sandbox
+    def constant():
+        nonlocal offset
+        offset += 1
+        return helper() + offset
+
+    @sandbox
+    def mutable():
+        return len(seen)
+
+    assert (constant(), constant(), mutable()) == (11, 11, 0)
+    offset = 100
+    seen.append(1)
+    assert (constant(), mutable()) == (111, 1)
+    monkeypatch.setitem(globals(), "SCALE", 20)
+    assert constant() == 121
+    helper.__kwdefaults__["by"] = 1000
+    assert constant() == 1121
+
+
+def test_a_function_is_pickled_once_while_nothing_that_it_uses_changes(monkeypatch):
+    factorial(1), factorial(1)  # The first may import modules.
+    monkeypatch.setattr(shipping, "pickled", None)
+    assert factorial(3) == 6
+
+
+def is_stopped(pid):
+    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+
+
+def workers_pid(profile):
+    (worker,) = functions._warm_session(profile, None, None)._session.engine._pool
+    return worker.confinement.pid
+
+
+def test_a_worker_that_hides_its_thread_is_stopped_soon_after_the_call():
+    @sandbox(profile="brief")
+    def spin():
+        _thread.start_new_thread(time.sleep, (600,))
+
+    spin()
+    pid = workers_pid("brief")
+    wait_until(lambda: is_stopped(pid))
+
+
+@pytest.mark.parametrize(
+    ("profile", "starts_thread", "stays_awake"),
+    [("untrusted", False, True), ("reader", False, False), ("brief", True, False)],
+)
+def test_only_an_idle_worker_that_can_reach_nothing_stays_awake(
+    monkeypatch, profile, starts_thread, stays_awake
+):
+    @sandbox(profile=profile)
+    def work():
+        if starts_thread:
+            threading.Thread(target=time.sleep, args=[0.3]).start()
+
+    monkeypatch.setattr(turn, "LINGER_SECONDS", 60)
+    work()
+    assert is_stopped(workers_pid(profile)) != stays_awake
+
+
+@pytest.mark.parametrize(
+    ("key", "source"),
+    [
+        ("eval-timeout", "while True: pass"),
+        ("max-memory", "b'x' * 10**9"),
+        ("max-output", "print('x' * 10**5)"),
+    ],
+)
+def test_each_limit_holds_for_a_call_that_follows_another_at_once(monkeypatch, key, source):
+    @sandbox(profile="brief")
+    def execute(source):
+        exec(source)
+
+    monkeypatch.setattr(turn, "LINGER_SECONDS", 60)
+    execute("")
+    with pytest.raises(SandboxError) as raised:
+        execute(source)
+    assert [denial.target for denial in raised.value.denials] == [key]
+
+
+def test_language_rules_that_are_added_between_two_calls_govern_the_second(tmp_path):
+    config = tmp_path / "sandbox.yaml"
+
+    @sandbox(profile="mine", config=config)
+    def count(n):
+        return sum(1 for _ in range(n))
+
+    for rules, is_allowed in [("", True), ("eval-max-iterations: 10", False), ("", True)]:
+        config.write_text(f"version: 1\nprofiles:\n  mine: {{state: private, {rules}}}")
+        with nullcontext() if is_allowed else pytest.raises(SandboxError, match="iterations"):
+            count(100)
 
 
 def test_async_functions_and_arrays():

@@ -33,9 +33,7 @@ class Branch(Turn):
         return recorder.result(reply)
 
     @asynccontextmanager
-    async def visit(
-        self, worker: Worker, activity: Activity, *, changes: bool = True, checkpoint: bool = False
-    ) -> AsyncIterator[None]:
+    async def visit(self, worker: Worker, activity: Activity, **_: bool) -> AsyncIterator[None]:
         try:
             await worker.enter(activity)
             yield
