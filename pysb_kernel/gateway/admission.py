@@ -39,7 +39,7 @@ class Admission:
 
     @property
     def rules(self) -> tuple[NetRule, ...]:
-        return tuple(self.profile.net) if self.profile else ()
+        return self.profile.net if self.profile else ()
 
     def word(self, objection: Objection) -> Refusal:
         return objection.refusal(self.profile.name if self.profile else "")

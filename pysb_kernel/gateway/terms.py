@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pysb_kernel.policy import network_hosts as hosts
-from pysb_kernel.policy.network import NetRule, Secret
+from pysb_kernel.policy.network import NetRule, NetRules, Secret
 from pysb_kernel.policy.network_decisions import Destination, admitting, judge, judge_resolved
 from pysb_kernel.policy.profile import Profile
 
@@ -42,7 +42,7 @@ class Terms(NamedTuple):
 
 def terms_for(profile: Profile, route: Route) -> Terms | None:
     """Return None if the profile does not give the connection."""
-    rules = (*profile.net, *route.once)
+    rules = NetRules((*profile.net, *route.once)) if route.once else profile.net
     destination, address = route.destination, route.address
     if judge(rules, destination):
         return None

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from pysb_kernel.language.indexes import Prefixes, Sieve
+
 
 def matches(glob: str, name: str) -> bool:
     """Match in linear time. Given a glob as `name`, True proves that `glob` covers it."""
@@ -19,8 +21,10 @@ def matches(glob: str, name: str) -> bool:
     return True
 
 
-def _may_overlap(one: str, other: str) -> bool:
-    first, second = one.split("*"), other.split("*")
+def _may_overlap(glob: str, other: str) -> bool:
+    if "*" not in other:
+        return matches(glob, other)
+    first, second = glob.split("*"), other.split("*")
     heads = first[0].startswith(second[0]) or second[0].startswith(first[0])
     return heads and (first[-1].endswith(second[-1]) or second[-1].endswith(first[-1]))
 
@@ -28,10 +32,12 @@ def _may_overlap(one: str, other: str) -> bool:
 class Patterns:
     def __init__(self, entries: Iterable[str]) -> None:
         self.entries = frozenset(entries)
-        self._globs = [entry for entry in self.entries if "*" in entry]
+        self._globs = Sieve({entry: entry.split("*") for entry in self.entries if "*" in entry})
 
     def __contains__(self, name: str) -> bool:
-        return name in self.entries or any(matches(glob, name) for glob in self._globs)
+        if name in self.entries:
+            return True
+        return any(matches(glob, name) for glob in self._globs.candidates(name))
 
 
 class NameSet:
@@ -44,18 +50,15 @@ class NameSet:
 
     def beyond(self, other: "NameSet") -> str | None:
         """Return a name or glob that this set may hold and `other` does not."""
+        denied = sorted(entry for entry in other.deny.entries if entry not in self.deny)
+        heads = Prefixes((entry.partition("*")[0], n) for n, entry in enumerate(denied))
         for entry in sorted(self.allow.entries):
             if entry in self.deny:
                 continue
             if entry not in other:
                 return entry
-            if "*" in entry and (denied := self._reaches(entry, other.deny)):
-                return denied
-        return None
-
-    def _reaches(self, glob: str, denied: Patterns) -> str | None:
-        for entry in sorted(denied.entries):
-            overlaps = _may_overlap(glob, entry) if "*" in entry else matches(glob, entry)
-            if overlaps and entry not in self.deny:
-                return entry
+            head, star, _ = entry.partition("*")
+            for number in heads.numbers(heads.related(head)) if star else ():
+                if _may_overlap(entry, denied[number]):
+                    return denied[number]
         return None

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from functools import lru_cache
 
-from pysb_kernel.policy import network
+from pysb_kernel.policy import network_containment as network
 from pysb_kernel.policy.profile import OUTPUTS, STATES, Limits, Profile
 
 

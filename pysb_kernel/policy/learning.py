@@ -9,7 +9,7 @@ from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.network_decisions import is_closed
 from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.policy.risk import is_broad_path, is_sensitive_path, is_system_path
-from pysb_kernel.policy.widening import SELECT, Rule, parse_rule, parse_rules
+from pysb_kernel.policy.widening import SELECT, Rule, fewest, parse_rule, parse_rules
 
 #: From this many paths in one folder on, the folder is proposed instead.
 MANY_FILES = 3
@@ -101,15 +101,12 @@ def _may_stand_for_its_files(parent: str, notebook_folder: str) -> bool:
 
 def _fewest(rules: list[Rule]) -> list[Rule]:
     key = rules[0].key
-    if key.shape == "one":
-        order = key.type.schema.get("enum")
-        return [max(rules, key=lambda rule: order.index(rule.value) if order else rule.value)]
     if key.name == "net":
         return _fewest_hosts(rules)
     if key.name == "python-import":
         names = {rule.text for rule in rules}
         return [r for r in rules if "." not in r.text or r.text.partition(".")[0] not in names]
-    return rules
+    return fewest(rules)
 
 
 def _fewest_hosts(rules: list[Rule]) -> list[Rule]:

@@ -1,16 +1,18 @@
 """Network rules and secrets as data: their forms, and how they are read and written.
 
-Decisions are in `network_decisions`; containment is at the end of this module.
+Decisions are in `network_decisions`, and comparisons in `network_containment`.
 """
 
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_http import HTTP_KEYS, HttpRule, parse_http_rule
+from pysb_kernel.policy.network_index import RuleIndex
 
 Ports = tuple[tuple[int, int], ...]
 
@@ -78,6 +80,27 @@ class NetRule:
         return replace(_parse_long(data["rule"]), http=http, from_wildcard=data["from_wildcard"])
 
 
+class NetRules(tuple[NetRule, ...]):
+    """A tuple that keeps what is worked out about its rules."""
+
+    @classmethod
+    def of(cls, rules: Sequence[NetRule]) -> "NetRules":
+        return rules if isinstance(rules, NetRules) else cls(rules)
+
+    @cached_property
+    def allowed(self) -> RuleIndex:
+        return RuleIndex(rule for rule in self if rule.allow)
+
+    @cached_property
+    def banned(self) -> RuleIndex:
+        return RuleIndex(rule for rule in self if not rule.allow)
+
+    @cached_property
+    def admitting(self) -> dict[object, "NetRules"]:
+        """The rules that admit each recent destination."""
+        return {}
+
+
 @dataclass(frozen=True)
 class Secret:
     """A variable whose real value the gateway puts into requests to `hosts`."""
@@ -92,7 +115,7 @@ class Secret:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Secret":
-        return cls(data["name"], data["from_env"], tuple(map(NetRule.from_json, data["hosts"])))
+        return cls(data["name"], data["from_env"], NetRules(map(NetRule.from_json, data["hosts"])))
 
 
 def parse_net_rule(entry: object) -> NetRule:
@@ -121,7 +144,7 @@ def parse_secret(name: object, entry: object) -> Secret:
     listed = entry.get("hosts")
     if not listed:
         raise ValueError(f"secret {variable} needs hosts: the servers that may receive it")
-    rules = tuple(map(parse_net_rule, listed if isinstance(listed, list | tuple) else [listed]))
+    rules = NetRules(map(parse_net_rule, listed if isinstance(listed, list | tuple) else [listed]))
     for rule in rules:
         if not rule.allow or rule.protocols != _TCP or rule.directions != _OUT:
             raise ValueError(f"write the hosts of secret {variable} as host or host:port")
@@ -210,113 +233,3 @@ def _ports_text(ports: Ports) -> str:
     if ports == ALL_PORTS:
         return "*"
     return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in ports)
-
-
-def within(inner: Sequence[NetRule], outer: Sequence[NetRule]) -> bool:
-    return breach(inner, outer) is None
-
-
-def breach(inner: Sequence[NetRule], outer: Sequence[NetRule]) -> str | None:
-    """Describe an access that `inner` may allow and `outer` refuses. Unsure counts as one."""
-    allowed = [rule for rule in inner if rule.allow]
-    known = set(outer)
-    for rule in allowed:
-        if rule not in known and not any(wide.allow and _covers(wide, rule) for wide in outer):
-            return f"reach {rule}"
-    for ban in outer:
-        if ban.allow or any(not own.allow and _bans_all_of(own, ban) for own in inner):
-            continue
-        for rule in allowed:
-            if _may_overlap(rule, ban):
-                return f"reach {rule} in spite of {ban}"
-    return None
-
-
-def meet(first: Sequence[NetRule], second: Sequence[NetRule]) -> tuple[NetRule, ...]:
-    """Rules that allow only what both allow."""
-    others = [rule for rule in second if rule.allow]
-    known = set(others)
-    kept: list[NetRule | None] = []
-    for rule in first:
-        if not rule.allow or rule in known:
-            kept.append(rule)
-        else:
-            kept += [_common(rule, other) for other in others]
-    kept += [rule for rule in second if not rule.allow]
-    return tuple(dict.fromkeys(rule for rule in kept if rule))
-
-
-def secrets_breach(inner: Sequence[Secret], outer: Sequence[Secret]) -> str | None:
-    for secret in inner:
-        if beyond := breach(secret.hosts, _hosts_of(secret, outer)):
-            return f"use the secret {secret.name} to {beyond}"
-    return None
-
-
-def secrets_meet(first: Sequence[Secret], second: Sequence[Secret]) -> tuple[Secret, ...]:
-    cut = (replace(secret, hosts=meet(secret.hosts, _hosts_of(secret, second))) for secret in first)
-    return tuple(secret for secret in cut if secret.hosts)
-
-
-def _hosts_of(secret: Secret, others: Sequence[Secret]) -> list[NetRule]:
-    same = (other for other in others if other.from_env == secret.from_env)
-    return [rule for other in same if other.name == secret.name for rule in other.hosts]
-
-
-def _common_ports(first: Ports, second: Ports) -> Ports:
-    pairs = ((max(a[0], b[0]), min(a[1], b[1])) for a in first for b in second)
-    return tuple((low, high) for low, high in pairs if low <= high)
-
-
-def _spans(wide: NetRule, narrow: NetRule) -> bool:
-    return (
-        narrow.protocols <= wide.protocols
-        and narrow.directions <= wide.directions
-        and _common_ports(narrow.ports, wide.ports) == narrow.ports
-    )
-
-
-def _opens_all_of(wide: NetRule, narrow: NetRule) -> bool:
-    if narrow.directions == {"IN"} and wide.host == "*":
-        return True
-    return hosts.covers(wide.host, narrow.host)
-
-
-def _covers(wide: NetRule, narrow: NetRule) -> bool:
-    return (
-        _spans(wide, narrow)
-        and _opens_all_of(wide, narrow)
-        and (wide.http is None or (narrow.http is not None and narrow.http.within(wide.http)))
-    )
-
-
-def _bans_all_of(wide: NetRule, narrow: NetRule) -> bool:
-    return _spans(wide, narrow) and wide.host in ("*", narrow.host)
-
-
-def _may_overlap(rule: NetRule, ban: NetRule) -> bool:
-    return bool(
-        rule.protocols & ban.protocols
-        and rule.directions & ban.directions
-        and _common_ports(rule.ports, ban.ports)
-        and hosts.may_overlap(rule.host, ban.host)
-    )
-
-
-def _common(first: NetRule, second: NetRule) -> NetRule | None:
-    if _opens_all_of(second, first):
-        host = first.host
-    elif _opens_all_of(first, second):
-        host = second.host
-    else:
-        return None
-    http = first.http or second.http
-    if first.http and second.http and (http := first.http.meet(second.http)) is None:
-        return None
-    ports = _common_ports(first.ports, second.ports)
-    protocols = first.protocols & second.protocols
-    directions = first.directions & second.directions
-    if not (ports and protocols and directions):
-        return None
-    rule = NetRule(host, ports, True, protocols, directions, http)
-    return replace(rule, from_wildcard=rule.exact and not (first.exact and second.exact))

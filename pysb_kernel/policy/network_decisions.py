@@ -1,12 +1,22 @@
 """What net rules say of one access, and the narrowest rule that would allow it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.denial import Refusal, refusal
-from pysb_kernel.policy.network import NetRule
+from pysb_kernel.policy.network import NetRule, NetRules
 from pysb_kernel.policy.network_http import HttpRule, Request
+from pysb_kernel.policy.network_index import (
+    ANY,
+    RuleIndex,
+    address_key,
+    host_keys,
+    path_keys,
+    port_keys,
+)
+
+_MAX_REMEMBERED = 64
 
 
 class Destination(NamedTuple):
@@ -58,20 +68,23 @@ class Objection(NamedTuple):
         return refusal(profile_name, "net", action, target, rule, layer="os", detail=detail)
 
 
-def admitting(rules: Sequence[NetRule], destination: Destination) -> list[NetRule]:
+def admitting(rules: Sequence[NetRule], destination: Destination) -> NetRules:
     """The ALLOW rules that match the destination."""
-    relevant = [rule for rule in rules if rule.allow and _applies(rule, destination)]
-    address = destination.address
-    if address is None:
-        return [rule for rule in relevant if hosts.matches_name(rule.host, destination.host)]
-    matches = hosts.holds if destination.direction == "IN" else hosts.opens
-    return [rule for rule in relevant if matches(rule.host, address)]
+    rules = NetRules.of(rules)
+    if (found := rules.admitting.get(destination)) is None:
+        if len(rules.admitting) >= _MAX_REMEMBERED:
+            rules.admitting.clear()
+        opens = hosts.holds if destination.direction == "IN" else hosts.opens
+        addresses = [] if (address := destination.address) is None else [address]
+        found = NetRules(_matching(rules.allowed, destination, addresses, opens))
+        rules.admitting[destination] = found
+    return found
 
 
 def judge(rules: Sequence[NetRule], destination: Destination) -> Objection | None:
     """Judge a destination as the code named it, before any name is resolved."""
     action, target = destination.action, str(destination)
-    if ban := _ban(rules, destination):
+    if ban := ban_on(rules, destination):
         return Objection(action, target, None, f"The rule {ban} forbids it.")
     if admitting(rules, destination):
         return None
@@ -84,7 +97,7 @@ def judge_resolved(
     """Judge one address that an allowed name resolved to."""
     action, target = destination.action, str(destination)
     resolved = destination._replace(host=str(address))
-    if ban := _ban(rules, resolved):
+    if ban := ban_on(rules, resolved):
         return Objection(action, target, None, f"It resolves to {address}, which {ban} forbids.")
     closed = hosts.closed_range(address)
     if closed and not admitting(rules, resolved):
@@ -97,7 +110,8 @@ def judge_request(
     admitted_by: Sequence[NetRule], destination: Destination, request: Request
 ) -> Objection | None:
     """Judge one HTTP request by the rules that admitted its connection."""
-    if any(rule.http is None or rule.http.allows(request) for rule in admitted_by):
+    near = NetRules.of(admitted_by).allowed.near(ANY, ANY, path_keys([request.path]))
+    if any(rule.http is None or rule.http.allows(request) for rule in near):
         return None
     # A literal star would turn into a wildcard, and so into more than was asked for.
     narrowest = HttpRule(tuple(sorted(request.methods)), (request.path,))
@@ -108,11 +122,11 @@ def judge_request(
 
 def may_resolve(rules: Sequence[NetRule], name: str) -> bool:
     """Whether some port of the name is allowed, so that a resolver may hear of it."""
-    for rule in rules:
-        if rule.allow and "OUT" in rule.directions and hosts.matches_name(rule.host, name):
+    for rule in NetRules.of(rules).allowed.near(host_keys(name)):
+        if "OUT" in rule.directions and hosts.matches_name(rule.host, name):
             ends = (port for span in rule.ports for port in span)
             tried = (Destination(name, port, kind) for port in ends for kind in rule.protocols)
-            if any(_ban(rules, destination) is None for destination in tried):
+            if any(ban_on(rules, destination) is None for destination in tried):
                 return True
     return False
 
@@ -122,22 +136,33 @@ def is_closed(rule: NetRule) -> bool:
     return any(hosts.closed_range(net.network_address) for net in hosts.networks_of(rule.host))
 
 
-def _applies(rule: NetRule, destination: Destination) -> bool:
-    return (
-        destination.protocol in rule.protocols
-        and destination.direction in rule.directions
-        and rule.has_port(destination.port)
-    )
+def _matching(
+    index: RuleIndex,
+    destination: Destination,
+    addresses: Sequence[hosts.Address],
+    covers: Callable[[str, hosts.Address], bool],
+) -> Iterator[NetRule]:
+    """The rules for one of the addresses, or for the destination's name if there is none."""
+    host, port, protocol, direction = destination
+    keys = list(map(address_key, addresses)) or host_keys(host)
+    for rule in index.near(keys, port_keys(((port, port),))):
+        applies = protocol in rule.protocols and direction in rule.directions
+        if (
+            applies
+            and rule.has_port(port)
+            and (
+                any(covers(rule.host, address) for address in addresses)
+                if addresses
+                else hosts.matches_name(rule.host, host)
+            )
+        ):
+            yield rule
 
 
-def _ban(rules: Sequence[NetRule], destination: Destination) -> NetRule | None:
+def ban_on(rules: Sequence[NetRule], destination: Destination) -> NetRule | None:
+    bans = NetRules.of(rules).banned
+    if not bans.rules:
+        return None
     address = destination.address
-    for rule in rules:
-        if rule.allow or not _applies(rule, destination):
-            continue
-        if address is None:
-            if hosts.matches_name(rule.host, destination.host):
-                return rule
-        elif any(hosts.holds(rule.host, form) for form in (address, *hosts.embedded(address))):
-            return rule
-    return None
+    forms = [] if address is None else [address, *hosts.embedded(address)]
+    return next(_matching(bans, destination, forms, hosts.holds), None)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from pysb_kernel.language.names import matches
+from pysb_kernel.language.names import Patterns, matches
 
 HTTP_KEYS = ("methods", "paths", "headers", "query")
 
@@ -50,6 +51,10 @@ class HttpRule:
             and _fields_hold(self.query, request.query)
         )
 
+    @cached_property
+    def _paths(self) -> Patterns:
+        return Patterns(self.paths)
+
     def _allows_headers(self, request: Request) -> bool:
         # A proxy drops the headers that Connection names (RFC 9110, section 7.6.1).
         named = ",".join(value for name, value in request.headers if name == "connection")
@@ -62,7 +67,7 @@ class HttpRule:
 
     def _allows_path(self, request: Request) -> bool:
         overridden = any(_folded(name) in _PATH_OVERRIDES for name, _ in request.headers)
-        return not overridden and any(matches(glob, request.path) for glob in self.paths)
+        return not overridden and request.path in self._paths
 
     def within(self, other: "HttpRule") -> bool:
         return (
@@ -180,9 +185,14 @@ def _fields_hold(fields: Fields, given: Iterable[tuple[str, str]]) -> bool:
     return True
 
 
-def _globs_within(inner: Globs, outer: Globs) -> bool:
+def _covered(globs: Globs, others: Globs) -> list[str]:
     # A glob that matches another's text, stars and all, matches whatever that one does.
-    return bool(inner) and all(any(matches(wide, glob) for wide in outer) for glob in inner)
+    patterns = Patterns(others)
+    return [glob for glob in globs if glob in patterns]
+
+
+def _globs_within(inner: Globs, outer: Globs) -> bool:
+    return bool(inner) and _covered(inner, outer) == list(inner)
 
 
 def _fields_within(inner: Fields, outer: Fields) -> bool:
@@ -195,9 +205,7 @@ def _fields_within(inner: Fields, outer: Fields) -> bool:
 def _globs_meet(first: Globs, second: Globs) -> Globs | None:
     if not (first and second):
         return first or second
-    kept = [glob for glob in first if _globs_within((glob,), second)]
-    kept += [glob for glob in second if _globs_within((glob,), first)]
-    return tuple(dict.fromkeys(kept)) or None
+    return tuple(dict.fromkeys([*_covered(first, second), *_covered(second, first)])) or None
 
 
 def _fields_meet(first: Fields, second: Fields) -> Fields | None:

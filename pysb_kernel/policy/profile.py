@@ -7,7 +7,7 @@ from typing import Any
 from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.policy.environment import EnvRules
 from pysb_kernel.policy.exposure import FileRules
-from pysb_kernel.policy.network import NetRule, Secret
+from pysb_kernel.policy.network import NetRule, NetRules, Secret
 
 #: Each from the narrowest to the widest.
 STATES = ("private", "fork", "shared")
@@ -46,6 +46,9 @@ class Profile:
     outputs: str = "safe"
     checkpoint: bool = False
     limits: Limits = field(default_factory=Limits)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "net", NetRules.of(self.net))
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from pysb_kernel.language import registry
 from pysb_kernel.language.rules import NameRules, name_set
 from pysb_kernel.policy.errors import RuleRefused
-from pysb_kernel.policy.exposure import READ, WRITE, FileRules
+from pysb_kernel.policy.exposure import READ, WRITE
 from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.formats.keys import KEYS, Key
 from pysb_kernel.policy.formats.values import MAX_PATH
 from pysb_kernel.policy.globs import components
-from pysb_kernel.policy.network import NetRule
-from pysb_kernel.policy.profile import OUTPUTS, Profile
+from pysb_kernel.policy.network import NetRule, NetRules
+from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.wording import quoted, suggestion
 
 SELECT = "profile="
@@ -73,91 +73,115 @@ def widened(profile: Profile, *rules: Rule) -> Profile:
 
 def extend(profile: Profile, rules: Sequence[Rule]) -> tuple[Profile, list[Rule]]:
     """Return the profile with the rules, and those of them that added something."""
-    rules = list({str(rule): rule for rule in rules}.values())
-    needed: list[Rule] = []
     # Writable paths go first, or a read-only path inside one would narrow it.
-    for key, level in (("expose-rw", WRITE), ("expose-ro", READ)):
-        paths = [r for r in rules if r.key.name == key and _lacks(profile.files, r, level)]
-        if paths:
-            profile = replace(profile, files=_with_paths(profile.files, paths, level))
-            needed += paths
-    for rule in rules:
-        wider = profile if rule.key.name.startswith("expose-") else _with_rule(profile, rule)
-        if wider is not profile:
-            profile = wider
-            needed.append(rule)
+    by_key: dict[str, list[Rule]] = {"expose-rw": [], "expose-ro": []}
+    for rule in {str(rule): rule for rule in rules}.values():
+        by_key.setdefault(rule.key.name, []).append(rule)
+    needed: list[Rule] = []
+    for name, own in by_key.items():
+        lacks, add = _WAYS.get(name, _WAYS[KEYS[name].shape])
+        if new := [rule for rule in fewest(own) if lacks(profile, rule)]:
+            profile = add(profile, KEYS[name], new)
+            needed += new
     return profile, needed
 
 
-def _with_rule(profile: Profile, rule: Rule) -> Profile:
-    key = rule.key
-    if key.name == "net":
-        return _with_net(profile, rule)
-    if key.name == "outputs":
-        wider = OUTPUTS.index(rule.value) > OUTPUTS.index(profile.outputs)
-        return replace(profile, outputs=rule.value) if wider else profile
-    if key.part == "limits":
-        limit = getattr(profile.limits.effective(), key.field)
-        if limit is None or limit >= rule.value:
-            return profile
-        return replace(profile, limits=replace(profile.limits, **{key.field: rule.value}))
-    return _with_language(profile, rule)
+def fewest(rules: list[Rule]) -> list[Rule]:
+    """Of several values for a budget, a limit or a choice, only the widest counts."""
+    if rules and rules[0].key.shape == "one":
+        return [max(rules, key=lambda rule: _rank(rule.key, rule.value))]
+    return rules
 
 
-def _lacks(files: FileRules, rule: Rule, level: int) -> bool:
-    access = files.access(rule.value)
+def _lacks_path(profile: Profile, rule: Rule) -> bool:
+    access = profile.files.access(rule.value)
     if access.ignored_by:
         raise RuleRefused(
             f"The profile ignores {quoted(access.ignored_by)}, which beats {quoted(str(rule))}."
         )
-    return access.level < level
+    return access.level < (WRITE if rule.key.name == "expose-rw" else READ)
 
 
-def _with_paths(files: FileRules, rules: Sequence[Rule], level: int) -> FileRules:
-    paths = {rule.value for rule in rules}
-    if level == READ:
-        return replace(files, read_only=files.read_only | paths)
-    return replace(files, read_only=files.read_only - paths, writable=files.writable | paths)
+def _with_paths(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    files, paths = profile.files, {rule.value for rule in rules}
+    if key.name == "expose-ro":
+        files = replace(files, read_only=files.read_only | paths)
+    else:
+        files = replace(files, read_only=files.read_only - paths, writable=files.writable | paths)
+    return replace(profile, files=files)
 
 
-def _with_net(profile: Profile, rule: Rule) -> Profile:
-    from pysb_kernel.policy.network_decisions import Destination, judge
+def _lacks_host(profile: Profile, rule: Rule) -> bool:
+    from pysb_kernel.policy.network_decisions import Destination, ban_on
 
     net: NetRule = rule.value
     first = Destination(net.host, net.ports[0][0], min(net.protocols), min(net.directions))
-    objection = judge(profile.net, first)
-    if objection and objection.rule is None:
-        raise RuleRefused(f"{quoted(str(rule))} cannot be granted. {objection.detail}")
-    return profile if net in profile.net else replace(profile, net=(*profile.net, net))
+    if ban := ban_on(profile.net, first):
+        raise RuleRefused(f"{quoted(str(rule))} cannot be granted. The rule {ban} forbids it.")
+    return net not in NetRules.of(profile.net).allowed.near_rule(net)
 
 
-def _with_language(profile: Profile, rule: Rule) -> Profile:
-    key = rule.key
+def _with_hosts(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    return replace(profile, net=(*profile.net, *(rule.value for rule in rules)))
+
+
+def _lacks_name(profile: Profile, rule: Rule) -> bool:
+    current: NameRules | None = getattr(profile.language.effective(), rule.key.field)
+    name = rule.value.text
+    if current is None or (name in current.allow and not current.deny):
+        return False
+    if rule.key.name == "python-api":
+        is_function = name in registry.CATEGORY_OF
+        return not (is_function and registry.allows(current.allow, current.deny, name))
+    return name not in name_set(rule.key.name, current)
+
+
+def _with_names(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
     current = getattr(profile.language.effective(), key.field)
-    if current is None or (key.shape == "list" and _opens(key, current, rule.value.text)):
-        return profile
-    value = rule.value
-    if key.shape == "list":
-        value = replace(current, allow=current.allow | {value.text})
-        if _is_denied(key, current, value, rule.value.text):
+    wider = replace(current, allow=current.allow | {rule.value.text for rule in rules})
+    for rule in rules:
+        if _is_denied(key, wider, rule.value.text):
             raise RuleRefused(f"A DENY: entry of {key.name} beats {quoted(str(rule))}.")
-    language = replace(profile.language, **{key.field: value})
-    if key.shape == "one" and language.within(profile.language):
-        return profile
-    return replace(profile, language=language)
+    return replace(profile, language=replace(profile.language, **{key.field: wider}))
 
 
-def _opens(key: Key, rules: NameRules, name: str) -> bool:
-    if name in rules.allow and not rules.deny:
-        return True
-    if key.name == "python-api":
-        return name in registry.CATEGORY_OF and registry.allows(rules.allow, rules.deny, name)
-    return name in name_set(key.name, rules)
-
-
-def _is_denied(key: Key, before: NameRules, after: NameRules, name: str) -> bool:
+def _is_denied(key: Key, rules: NameRules, name: str) -> bool:
     if key.name == "python-api":
         # A function would beat its denied category, but a person may not undo a DENY: by a click.
         spellings = next((names for names in registry.SPELLINGS.values() if name in names), ())
-        return not before.deny.isdisjoint({name, registry.CATEGORY_OF.get(name), *spellings})
-    return name in name_set(key.name, after).deny
+        return not rules.deny.isdisjoint({name, registry.CATEGORY_OF.get(name), *spellings})
+    return name in name_set(key.name, rules).deny
+
+
+def _is_higher(profile: Profile, rule: Rule) -> bool:
+    key = rule.key
+    holder = profile if key.part == "settings" else getattr(profile, str(key.part)).effective()
+    current = getattr(holder, key.field)
+    if key.name == "eval-namespace":
+        return not replace(profile.language, namespace=rule.value).within(profile.language)
+    if current is None or key.name == "eval-max-leaked-threads":
+        return False
+    return _rank(key, rule.value) > _rank(key, current)
+
+
+def _with_value(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    change = {key.field: rules[0].value}
+    if key.part != "settings":
+        change = {str(key.part): replace(getattr(profile, str(key.part)), **change)}
+    return replace(profile, **change)
+
+
+def _rank(key: Key, value: Any) -> float:
+    choices = key.type.schema.get("enum")
+    rank: float = choices.index(value) if choices else value
+    return rank
+
+
+#: By key, or else by its shape: whether a profile lacks a rule, and how such rules are added.
+_WAYS = {
+    "expose-ro": (_lacks_path, _with_paths),
+    "expose-rw": (_lacks_path, _with_paths),
+    "net": (_lacks_host, _with_hosts),
+    "list": (_lacks_name, _with_names),
+    "one": (_is_higher, _with_value),
+}

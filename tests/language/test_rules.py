@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pysb_kernel.language.names import matches
+from pysb_kernel.language.names import Patterns, matches
 from pysb_kernel.language.registry import CATEGORY_OF, SPELLINGS
 from pysb_kernel.language.rules import BUDGETS, LISTS, LanguageRules, NameRules, api_set, name_set
 from pysb_kernel.language.vocabulary import NAMESPACES, problem_with
@@ -138,3 +138,9 @@ def test_valid_entries_have_no_problem():
         "eval-syntax": "all",
     }
     assert [problem_with(key, entry) for key, entry in valid.items()] == [None] * 4
+
+
+@given(st.lists(st.text("abc*", max_size=9), max_size=80), st.text("abc*", max_size=12))
+def test_many_globs_match_what_one_of_them_does(globs, name):
+    globs += [f"*{number}*" for number in range(len(globs))]
+    assert (name in Patterns(globs)) == any(matches(glob, name) for glob in globs)

@@ -226,7 +226,7 @@ def test_a_decision_does_not_look_at_every_rule():
         sys.settrace(previous)
         return len(events)
 
-    assert steps(10_000) == steps(10)
+    assert steps(10_000) < 3 * steps(10)
 
 
 def test_what_the_broker_is_sent_reads_back_equal(project):

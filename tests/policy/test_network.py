@@ -13,14 +13,10 @@ from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network import (
     NetRule,
     Secret,
-    breach,
-    meet,
     parse_net_rule,
     parse_secret,
-    secrets_breach,
-    secrets_meet,
-    within,
 )
+from pysb_kernel.policy.network_containment import breach, meet, secrets_breach, secrets_meet
 from pysb_kernel.policy.network_decisions import (
     Destination,
     admitting,
@@ -30,8 +26,13 @@ from pysb_kernel.policy.network_decisions import (
     may_resolve,
 )
 from pysb_kernel.policy.network_http import Request, normal_path
+from pysb_kernel.policy.network_index import RuleIndex
 
 quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+
+
+def within(inner, outer):
+    return breach(inner, outer) is None
 
 
 def rules(*entries):
@@ -288,3 +289,17 @@ def test_within_and_meet_never_allow_more(first, second):
     assert within(common, second)
     if within(first, second):
         assert accesses(first) <= accesses(second)
+
+
+@settings(quick, max_examples=60)
+@given(st.lists(a_rule, min_size=2, max_size=8), st.lists(a_rule, min_size=2, max_size=8))
+def test_the_index_changes_no_answer(first, second):
+    def answers():
+        each = [breach([rule], second) for rule in first]
+        bans = [breach(first, [*first, rule]) for rule in second]
+        return each, bans, meet(first, second), accesses(first), may_resolve(first, "x.a.org")
+
+    indexed = answers()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RuleIndex, "near", lambda index, *keys: list(index.rules))
+        assert indexed == answers()

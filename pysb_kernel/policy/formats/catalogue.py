@@ -6,7 +6,7 @@ from functools import cached_property
 from os.path import isdir
 from typing import Any
 
-from pysb_kernel.language.names import matches
+from pysb_kernel.language.names import Patterns
 from pysb_kernel.language.rules import LanguageRules, NameRules
 from pysb_kernel.policy.environment import MINIMAL, RESERVED, EnvRules
 from pysb_kernel.policy.exposure import FileRules
@@ -91,7 +91,7 @@ class Catalogue:
             if value and value in real_values:
                 message = "env: This gives the worker the real value of a secret. Remove it."
                 problems.add(entry.origin, message)
-        for entry, name in _ties(settings, _values(by_key["unenv"])):
+        for entry, name in _ties(settings, Patterns(_values(by_key["unenv"]))):
             message = f"env: Two patterns of one length give {name} different values. Name it."
             problems.add(entry.origin, message)
 
@@ -103,7 +103,7 @@ class Catalogue:
         # A profile that extends its own name extends the built-in one.
         while name in declared and seen[-1:] != [name]:
             if name in seen:
-                first = declared[seen[0] if name == seen[0] else name]
+                first = declared[name]
                 raise _BrokenLineage(first, f"These form a circle: {', '.join(seen)}. Break it.")
             if len(seen) > MAX_EXTENDS:
                 raise _BrokenLineage(lineage[0], f"A chain may be {MAX_EXTENDS} profiles long.")
@@ -204,15 +204,15 @@ def _environment(by_key: ByKey, secrets: Collection[str]) -> EnvRules:
     for setting in settings:
         if setting.values.get(setting.name) is not None:
             values |= setting.values
-    unwanted = _values(by_key["unenv"])
-    removed = {name for name in {*values, *MINIMAL} if any(matches(u, name) for u in unwanted)}
+    unwanted = Patterns(_values(by_key["unenv"]))
+    removed = {name for name in {*values, *MINIMAL} if name in unwanted}
     kept = (pair for pair in values.items() if pair[0] not in removed and pair[0] not in RESERVED)
     return EnvRules(
         frozenset((name, value) for name, value in kept if value is not None), MINIMAL & removed
     )
 
 
-def _ties(settings: Sequence[Entry], unwanted: Sequence[str]) -> list[tuple[Entry, str]]:
+def _ties(settings: Sequence[Entry], unwanted: Patterns) -> list[tuple[Entry, str]]:
     """Find variables that two equally long patterns disagree on, and no other rule settles."""
     best: dict[str, Entry] = {}
     tied: dict[str, Entry] = {}
@@ -226,4 +226,4 @@ def _ties(settings: Sequence[Entry], unwanted: Sequence[str]) -> list[tuple[Entr
                 and first.values[name] != value
             ):
                 tied[name] = entry
-    return [(e, name) for name, e in tied.items() if not any(matches(u, name) for u in unwanted)]
+    return [(e, name) for name, e in tied.items() if name not in unwanted]

@@ -99,23 +99,20 @@ def _literal(value: Any) -> Any:
 def _add_lines(source: Source, catalogue: Catalogue, name: str, rules: Sequence[Rule]) -> Source:
     lines = source.text.removesuffix("\n").split("\n") if source.text else []
     entries = [entry for entry in catalogue.entries(name) if entry.origin.file == source.path]
-    last_of_key = {rule.key.name: rule for rule in rules}
+    places = {_giving_way(entry): entry.origin.line for entry in reversed(entries)}
     for rule in rules:
-        if rule.key.shape == "one" and rule is not last_of_key[rule.key.name]:
-            continue
         line = _line(rule, "" if name == catalogue.default else name)
-        old = next((entry.origin.line for entry in entries if _gives_way(entry, rule)), None)
-        if old:
+        if old := places.get(rule.key.name if rule.key.shape == "one" else str(rule)):
             lines[old - 1] = lines[old - 1].replace(without_comment(lines[old - 1]), line, 1)
         else:
             lines.append(line)
     return replace(source, text="\n".join([*lines, ""]))
 
 
-def _gives_way(entry: Entry, rule: Rule) -> bool:
-    if rule.key.name == "expose-rw":
-        return entry.key == "expose-ro" and entry.value and entry.value.real == rule.value
-    return rule.key.shape == "one" and entry.key == rule.key.name
+def _giving_way(entry: Entry) -> str:
+    """The rule, or the key of the rules, that would take this entry's line."""
+    is_read_only = entry.key == "expose-ro" and entry.value
+    return f"expose-rw={entry.value.real}" if is_read_only else entry.key
 
 
 def _line(rule: Rule, profile: str) -> str:

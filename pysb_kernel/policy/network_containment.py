@@ -1,0 +1,122 @@
+"""Whether net rules and secrets lie within others, and the widest that lie within both."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.network import NetRule, NetRules, Ports, Secret
+
+
+def breach(inner: Sequence[NetRule], outer: Sequence[NetRule]) -> str | None:
+    """Describe an access that `inner` may allow and `outer` refuses. Unsure counts as one."""
+    ours, theirs = NetRules.of(inner), NetRules.of(outer)
+    known = set(theirs.allowed.rules)
+    for rule in ours.allowed.rules:
+        if rule not in known and not any(_covers(w, rule) for w in theirs.allowed.near_rule(rule)):
+            return f"reach {rule}"
+    known = set(ours.banned.rules)
+    for ban in theirs.banned.rules:
+        if ban in known or any(_bans_all_of(own, ban) for own in ours.banned.near_rule(ban)):
+            continue
+        for rule in ours.allowed.near_ban(ban):
+            if _may_overlap(rule, ban):
+                return f"reach {rule} in spite of {ban}"
+    return None
+
+
+def meet(first: Sequence[NetRule], second: Sequence[NetRule]) -> NetRules:
+    """Rules that allow only what both allow."""
+    bound = NetRules.of(second)
+    known = set(bound.allowed.rules)
+    kept: list[NetRule | None] = []
+    for rule in first:
+        if not rule.allow or rule in known:
+            kept.append(rule)
+        else:
+            kept += [_common(rule, other) for other in bound.allowed.near_rule(rule)]
+    return NetRules(dict.fromkeys(filter(None, [*kept, *bound.banned.rules])))
+
+
+def secrets_breach(inner: Sequence[Secret], outer: Sequence[Secret]) -> str | None:
+    for secret, bound in _with_hosts_in(inner, outer):
+        if beyond := breach(secret.hosts, bound):
+            return f"use the secret {secret.name} to {beyond}"
+    return None
+
+
+def secrets_meet(first: Sequence[Secret], second: Sequence[Secret]) -> tuple[Secret, ...]:
+    pairs = _with_hosts_in(first, second)
+    cut = (replace(secret, hosts=meet(secret.hosts, bound)) for secret, bound in pairs)
+    return tuple(secret for secret in cut if secret.hosts)
+
+
+def _with_hosts_in(
+    secrets: Sequence[Secret], others: Sequence[Secret]
+) -> Iterator[tuple[Secret, Sequence[NetRule]]]:
+    bounds = {(other.name, other.from_env): other.hosts for other in others}
+    return ((secret, bounds.get((secret.name, secret.from_env), ())) for secret in secrets)
+
+
+def _common_ports(first: Ports, second: Ports) -> Ports:
+    common = []
+    for low, high in first:
+        at = bisect_left(second, low, key=lambda span: span[1])
+        while at < len(second) and second[at][0] <= high:
+            common.append((max(low, second[at][0]), min(high, second[at][1])))
+            at += 1
+    return tuple(common)
+
+
+def _spans(wide: NetRule, narrow: NetRule) -> bool:
+    return (
+        narrow.protocols <= wide.protocols
+        and narrow.directions <= wide.directions
+        and _common_ports(narrow.ports, wide.ports) == narrow.ports
+    )
+
+
+def _opens_all_of(wide: NetRule, narrow: NetRule) -> bool:
+    if narrow.directions == {"IN"} and wide.host == "*":
+        return True
+    return hosts.covers(wide.host, narrow.host)
+
+
+def _covers(wide: NetRule, narrow: NetRule) -> bool:
+    return (
+        _spans(wide, narrow)
+        and _opens_all_of(wide, narrow)
+        and (wide.http is None or (narrow.http is not None and narrow.http.within(wide.http)))
+    )
+
+
+def _bans_all_of(wide: NetRule, narrow: NetRule) -> bool:
+    return _spans(wide, narrow) and wide.host in ("*", narrow.host)
+
+
+def _may_overlap(rule: NetRule, ban: NetRule) -> bool:
+    return bool(
+        rule.protocols & ban.protocols
+        and rule.directions & ban.directions
+        and _common_ports(rule.ports, ban.ports)
+        and hosts.may_overlap(rule.host, ban.host)
+    )
+
+
+def _common(first: NetRule, second: NetRule) -> NetRule | None:
+    if _opens_all_of(second, first):
+        host = first.host
+    elif _opens_all_of(first, second):
+        host = second.host
+    else:
+        return None
+    http = first.http or second.http
+    if first.http and second.http and (http := first.http.meet(second.http)) is None:
+        return None
+    ports = _common_ports(first.ports, second.ports)
+    protocols = first.protocols & second.protocols
+    directions = first.directions & second.directions
+    if not (ports and protocols and directions):
+        return None
+    rule = NetRule(host, ports, True, protocols, directions, http)
+    return replace(rule, from_wildcard=rule.exact and not (first.exact and second.exact))
