@@ -1,4 +1,4 @@
-"""Sockets of every family but Unix. The work is in `sockets`, loaded at its first need."""
+"""Internet sockets, and accepting on Unix ones. The work is in `sockets`, loaded at first need."""
 
 import _socket
 import errno
@@ -60,6 +60,15 @@ class Inet:
         if family == _socket.AF_NETLINK:
             raise error(errno.EAFNOSUPPORT)  # The C library tries it, and does without.
         self._load().make(call, family, kind, protocol)
+
+    def keep_unix_listener(self, call: Call, fd: int) -> None:
+        """From now on `handle` answers for the socket that `call` makes listen. `fd` is a copy."""
+        self._load().keep_unix_listener(call, fd)
+
+    def sweep(self) -> None:
+        """Let go of the sockets that the worker has closed, so that none seems still to listen."""
+        if self._sockets:
+            self._sockets.sweep()
 
     def handle(self, name: str, call: Call, inode: int) -> None:
         self._load().handle(name, call, inode)

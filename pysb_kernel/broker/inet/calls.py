@@ -1,5 +1,6 @@
 """Performing socket calls for the worker without ever blocking the broker."""
 
+import ctypes
 import errno
 import os
 import signal
@@ -45,6 +46,26 @@ def at_once(name: str, shared: socket.socket, *args: object) -> int:
     finally:
         os.set_blocking(fd, blocking)
         signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def accept_flags(name: str, call: Call) -> int:
+    flags = as_int(call.args[3]) if name == "accept4" else 0
+    if flags & ~(socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC):
+        raise error(errno.EINVAL)
+    return flags
+
+
+def accept_at_once(listener: socket.socket, call: Call) -> socket.socket:
+    """Take a connection, and give the caller its peer's address."""
+    address, size = ctypes.create_string_buffer(MAX_ADDRESS_BYTES), ctypes.c_int(MAX_ADDRESS_BYTES)
+    fd = at_once("accept4", listener, address, ctypes.byref(size), socket.SOCK_CLOEXEC)
+    accepted = socket.socket(fileno=fd)
+    try:
+        write_sized(call, call.args[1], call.args[2], address.raw[: size.value])
+    except OSError:
+        accepted.close()
+        raise
+    return accepted
 
 
 def timeout_of(shared: socket.socket, option: int) -> float | None:

@@ -77,9 +77,13 @@ class Copies:
         except OSError:
             copy.close()
             raise
+        self.keep(call, copy, number)
+        call.succeed(number)
+
+    def keep(self, call: Call, copy: Copy, number: int) -> None:
+        """Hold a socket that the caller has at this descriptor, until the worker has it no more."""
         copy.place = f"/proc/{call.tid}/fd/{number}"
         self.by_inode[copy.inode] = copy
-        call.succeed(number)
         if self._timer is None or (copy.urgent and not self._urgent):
             self._schedule()
 

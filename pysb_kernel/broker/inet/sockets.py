@@ -1,6 +1,7 @@
 """Makes the worker's TCP and UDP sockets, and brings each call to the socket that it is about."""
 
 import errno
+import os
 import signal
 import socket
 
@@ -11,14 +12,16 @@ from pysb_kernel.broker.inet.link import GatewayLink
 from pysb_kernel.broker.inet.names import Names
 from pysb_kernel.broker.inet.tcp import TcpSocket, handle_connected
 from pysb_kernel.broker.inet.udp import UdpSocket
+from pysb_kernel.broker.inet.unix_listener import UnixListener
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.waiting import Waiting
-from pysb_providers.linux.notify import Call
+from pysb_providers.linux.notify import Call, as_int
 from pysb_providers.syscall_rules import STAND_IN_DESCRIPTORS
 
 _KIND_BITS = 0xF
+_KNOWN_BITS = int(_KIND_BITS | socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC)
 _SOCK_PACKET = 10
 # Multipath TCP could open further paths by itself. It gets plain TCP, as with a plain server.
 _TCP = (0, socket.IPPROTO_TCP, 262)
@@ -45,7 +48,7 @@ class Sockets:
 
     def make(self, call: Call, family: int, flags: int, protocol: int) -> None:
         kind, is_inet = flags & _KIND_BITS, family in (socket.AF_INET, socket.AF_INET6)
-        if flags & ~(_KIND_BITS | socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC):
+        if flags & ~_KNOWN_BITS:
             raise error(errno.EINVAL)
         self._copies.make_room()
         if is_inet and kind == socket.SOCK_STREAM and protocol in _TCP:
@@ -56,6 +59,14 @@ class Sockets:
             detail = "No rule can allow it: only TCP and UDP leave the sandbox"
             what = _describe(family, kind, protocol)
             raise Refused(self._context.access.rules.refusal("net", "open", what, None, detail))
+
+    def keep_unix_listener(self, call: Call, fd: int) -> None:
+        self._copies.make_room()
+        listener = UnixListener(self._context, socket.socket(fileno=os.dup(fd)))
+        self._copies.keep(call, listener, as_int(call.args[0]))
+
+    def sweep(self) -> None:
+        self._copies.sweep()
 
     def handle(self, name: str, call: Call, inode: int) -> None:
         if name in _FLAGS_AT and call.args[_FLAGS_AT[name]] & socket.MSG_FASTOPEN:
@@ -75,7 +86,8 @@ def _free_stand_in(call: Call) -> int | None:
     taken = set(procfs.numbered(f"{call.tid}/fd"))
     limits = procfs.read(f"{call.tid}/limits").partition(b"Max open files")[2].split()
     limit = int(limits[0]) if limits else 0
-    return max((fd for fd in STAND_IN_DESCRIPTORS if fd not in taken and fd < limit), default=None)
+    free = (fd for fd in reversed(STAND_IN_DESCRIPTORS) if fd not in taken and fd < limit)
+    return next(free, None)
 
 
 def _describe(family: int, kind: int, protocol: int) -> str:

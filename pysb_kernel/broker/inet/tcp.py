@@ -1,13 +1,18 @@
 """A TCP socket of the worker, for as long as the broker has to act on it."""
 
-import ctypes
 import errno
 import socket
 from contextlib import suppress
 from typing import NamedTuple
 
 from pysb_kernel.broker.inet.address import Endpoint
-from pysb_kernel.broker.inet.calls import Readers, at_once, read_endpoint, write_sized
+from pysb_kernel.broker.inet.calls import (
+    Readers,
+    accept_at_once,
+    accept_flags,
+    read_endpoint,
+    write_sized,
+)
 from pysb_kernel.broker.inet.connecting import Connecting
 from pysb_kernel.broker.inet.copies import Connected, Context, Copy
 from pysb_kernel.broker.rules import Refused, error
@@ -29,6 +34,7 @@ class TcpSocket(Copy):
     def __init__(self, context: Context, shared: socket.socket) -> None:
         super().__init__(context, shared)
         self._connecting: Connecting | None = None
+        self._accepted = False
         self._bound: _Grant | None = None
         #: Set while it listens. An accepted socket has its listener's.
         self._grant: _Grant | None = None
@@ -42,7 +48,7 @@ class TcpSocket(Copy):
         elif name == "listen":
             self._listen(call)
         elif name in ("accept", "accept4"):
-            flags = as_int(call.args[3]) if name == "accept4" else 0
+            flags = accept_flags(name, call)
             self._acceptors.perform(call, lambda c: self._accept(c, flags), may_wait=True)
         else:
             call.proceed()
@@ -77,7 +83,7 @@ class TcpSocket(Copy):
         asked = read_endpoint(call, call.args[1], call.args[2], self.shared.family)
         if self._connecting:
             raise error(errno.EALREADY)
-        if self._grant or self.urgent:
+        if self._grant or self._accepted:
             raise error(errno.EISCONN)
         if asked is None:
             call.succeed()
@@ -112,7 +118,7 @@ class TcpSocket(Copy):
         return False
 
     def _listens_at(self, to: Endpoint) -> bool:
-        if not self._grant or self.urgent:
+        if not self._grant or self._accepted:
             return False
         address, port = self._local()
         anywhere = address.is_unspecified and (
@@ -151,7 +157,7 @@ class TcpSocket(Copy):
         call.succeed()
 
     def _listen(self, call: Call) -> None:
-        if self._connecting or self.urgent:
+        if self._connecting or self._accepted:
             raise error(errno.EINVAL)
         grant = self._bound or _Grant(_incoming(self._local()), None)
         if not self._holds(grant):
@@ -164,19 +170,10 @@ class TcpSocket(Copy):
         call.succeed()
 
     def _accept(self, call: Call, flags: int) -> None:
-        if flags & ~(socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC):
-            raise error(errno.EINVAL)
         self.context.copies.make_room()
-        address, size = ctypes.create_string_buffer(28), ctypes.c_int(28)
-        fd = at_once("accept4", self.shared, address, ctypes.byref(size), socket.SOCK_CLOEXEC)
-        accepted = TcpSocket(self.context, socket.socket(fileno=fd))
-        accepted.urgent = True
+        accepted = TcpSocket(self.context, accept_at_once(self.shared, call))
+        accepted.urgent = accepted._accepted = True
         accepted._grant = self._grant
-        try:
-            write_sized(call, call.args[1], call.args[2], address.raw[: size.value])
-        except OSError:
-            accepted.close()
-            raise
         self.context.copies.give(call, accepted, flags)
 
 

@@ -57,10 +57,8 @@ class UdpSocket(Copy):
 
     def follow_profile(self) -> None:
         if self._listening and self.context.link.objection_to(self._listening):
-            self._listening, self._cut_from = (
-                None,
-                self._listening,
-            )  # The gateway closes the real one.
+            # The gateway closes the real one.
+            self._listening, self._cut_from = None, self._listening
             self._receivers.close(errno.EACCES)
 
     def close(self) -> None:
@@ -234,6 +232,8 @@ class UdpSocket(Copy):
 
     def _forget_taken(self) -> None:
         """Some datagrams are taken by calls that the broker does not see, such as read."""
+        if not self._senders:
+            return
         (unread,) = struct.unpack("i", fcntl.ioctl(self.shared, termios.FIONREAD, bytes(4)))
         known = sum(size for size, _ in self._senders)
         while known > unread or len(self._senders) > _MAX_PIECES:

@@ -1,0 +1,40 @@
+"""A listening Unix socket of the worker, for which the broker accepts.
+
+If the kernel were left to, another thread could put a TCP listener at the same descriptor, and
+get a connection that the broker knows nothing of and so cannot cut.
+"""
+
+import errno
+import socket
+
+from pysb_kernel.broker.inet.calls import Readers, accept_at_once, accept_flags
+from pysb_kernel.broker.inet.copies import Context, Copy
+from pysb_kernel.broker.rules import error
+from pysb_providers.linux.notify import Call, as_int
+
+
+class UnixListener(Copy):
+    def __init__(self, context: Context, shared: socket.socket) -> None:
+        super().__init__(context, shared)
+        self._acceptors = Readers(context.loop, context.waiting, shared)
+
+    def handle(self, name: str, call: Call) -> None:
+        if name in ("accept", "accept4"):
+            flags = accept_flags(name, call)
+            self._acceptors.perform(call, lambda c: self._accept(c, flags), may_wait=True)
+        elif name == "listen":
+            self.shared.listen(as_int(call.args[1]))
+            call.succeed()
+        elif name in ("connect", "bind"):
+            raise error(errno.EINVAL)
+        else:
+            call.proceed()
+
+    def close(self) -> None:
+        self._acceptors.close(errno.EBADF)
+        super().close()
+
+    def _accept(self, call: Call, flags: int) -> None:
+        with accept_at_once(self.shared, call) as accepted:
+            accepted.setblocking(not flags & socket.SOCK_NONBLOCK)
+            call.succeed_with(accepted.fileno(), close_on_exec=bool(flags & socket.SOCK_CLOEXEC))
