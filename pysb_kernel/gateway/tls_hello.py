@@ -1,6 +1,8 @@
 """Finds the server name in a TLS ClientHello (RFC 8446, section 4.1.2; RFC 6066, section 3)."""
 
 MAX_HELLO_BYTES = 64 * 1024
+#: change_cipher_spec, alert, handshake, application_data, heartbeat
+RECORD_TYPES = range(20, 25)
 
 _HANDSHAKE = 22
 _CLIENT_HELLO = 1
@@ -9,6 +11,38 @@ _SERVER_NAME = 0
 
 class BadHello(ValueError):
     """The bytes are not one unambiguous ClientHello."""
+
+
+class HelloFinder:
+    """Tells a hello from a protocol that only begins like TLS, as with a little-endian length.
+
+    Servers may ignore a record's version, and skip warnings, empty records and a HelloRequest,
+    which is all zeros. None reads on past a record or a first message of another type.
+    """
+
+    def __init__(self) -> None:
+        #: What has come since the start of the latest record.
+        self.record = b""
+        self._is_first = True
+
+    def feed(self, data: bytes) -> bool | None:
+        """Return whether a hello begins in `record`; None while one may yet come."""
+        data, start = self.record + data, 0
+        while start < len(data):
+            if data[start] not in RECORD_TYPES:
+                return False
+            end = start + 5 + int.from_bytes(data[start + 3 : start + 5])
+            body = data[start + 5 : end] if data[start] == _HANDSHAKE else b""
+            if message := body.lstrip(b"\0"):
+                if message[0] == _CLIENT_HELLO and not (self._is_first and body[0]):
+                    raise BadHello("something comes before it")
+                self.record = data
+                return message[0] == _CLIENT_HELLO
+            if end > len(data):
+                break
+            start, self._is_first = end, False
+        self.record = data[start:]
+        return None
 
 
 class HelloReader:

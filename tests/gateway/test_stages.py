@@ -1,6 +1,7 @@
 """What the gateway makes of the bytes on a connection, however they are split. No socket."""
 
 import base64
+import struct
 from contextlib import suppress
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from pysb_kernel.gateway.http_exchange import Exchange
 from pysb_kernel.gateway.inspector import Inspector, Refused
 from pysb_kernel.gateway.masking import Mask, WebSocketMask
-from pysb_kernel.gateway.opening import ACCESS_DENIED, Opening
+from pysb_kernel.gateway.opening import ACCESS_DENIED, MAX_FIRST_LINE, Opening
 from pysb_kernel.gateway.relay import Lanes
 from pysb_kernel.gateway.terms import Route, terms_for
 from pysb_kernel.gateway.tls_hello import BadHello, HelloReader
@@ -69,6 +70,10 @@ def in_records(hello, size):
     return b"".join(hello[:3] + len(part).to_bytes(2) + part for part in parts)
 
 
+def mongodb_message(length, number):
+    return struct.pack("<4i", length, number, 0, 2013).ljust(length, b"x")
+
+
 @any_split
 @pytest.mark.parametrize(
     "data",
@@ -85,8 +90,12 @@ def in_records(hello, size):
         b"GET //a/../b HTTP/1.0\r\n\r\n",
         b"\x16\x01\x00" + HELLO[3:],
         b"\x16\x01\x00\x00\x07\x00\x00\x00",
+        *(mongodb_message(length, 1) for length in range(0x314, 0x319)),
+        mongodb_message(0x316, 0x6B8B4567),
+        b"\x16\x03\x00\x01\x8d\xa6\xff\x19" + bytes(786),  # MySQL's answer to a greeting
+        b"\x17\x03\xff\xff\xff awaits an answer",
     ],
-    ids=range(12),
+    ids=range(20),
 )
 def test_an_agreeing_or_unknown_protocol_passes_unchanged_and_at_once(data, size):
     wire = Wire(size=size)
@@ -94,17 +103,38 @@ def test_an_agreeing_or_unknown_protocol_passes_unchanged_and_at_once(data, size
     assert not wire.objections
 
 
+OTHER = client_hello("b.org")
+HIDDEN_HELLOS = {
+    "plain": (b"", OTHER),
+    "fragmented": (b"", in_records(OTHER, 3)),
+    "of an odd version": (b"", b"\x16\x01\x00" + OTHER[3:]),
+    "after a warning": (b"\x15\x01\x00\x00\x02\x01\x5a", OTHER),
+    "after a change of cipher": (b"\x14\x00\x00\x00\x01\x01", OTHER),
+    "after empty records": (b"\x16\x00\x00\x00\x00\x17\x03\x03\x00\x00" * 50, OTHER),
+    "after a HelloRequest": (b"\x16\x00\x00\x00\x04" + bytes(4), OTHER),
+    "behind a HelloRequest": (b"\x16\x00\x00" + len(OTHER[1:]).to_bytes(2), bytes(4) + OTHER[5:]),
+}
+
+
 @any_split
-@pytest.mark.parametrize(
-    "data",
-    [client_hello("b.org"), in_records(client_hello("b.org"), 3), ACCESS_DENIED + HELLO],
-    ids=["plain", "fragmented", "after an alert"],
-)
-def test_a_hello_for_another_host_does_not_leave(data, size):
-    wire = Wire(size=size)
-    assert wire.up(data) == b""
+@pytest.mark.parametrize("case", HIDDEN_HELLOS)
+def test_of_a_hello_for_another_host_at_most_a_record_header_leaves(case, size):
+    wire, (before, hello) = Wire(size=size), HIDDEN_HELLOS[case]
+    assert len(wire.up(before + hello)) <= len(before) + 5
     assert wire.lanes.farewell == ACCESS_DENIED
     assert len(wire.objections) == 1
+
+
+@pytest.mark.parametrize("size", [4099, MAX_FIRST_LINE + 5, 10**6])
+@pytest.mark.parametrize("start", [b"GET /", b"GET x", b"GET ftp://a.org/", b"G"])
+@pytest.mark.parametrize("length", [MAX_FIRST_LINE, 3 * MAX_FIRST_LINE])
+def test_a_long_first_line_passes_unless_it_ends_as_a_request(start, length, size):
+    line = start.ljust(length, b"x")
+    wire = Wire(size=size)
+    assert b"b.org" not in wire.up(line + b" / HTTP/1.1\r\nHost: b.org\r\n\r\n")
+    assert wire.lanes.farewell.startswith(b"HTTP/1.1 40")
+    text = b'{"text": "' + line + b'"}\n' + GET
+    assert Wire(size=size).up(text) == text
 
 
 @quick
@@ -265,14 +295,6 @@ def test_a_websocket_message_is_masked_across_fragments_and_never_held_past_its_
     frames = b"\x01\x03xab" + b"\x89\x04abac" + b"\x80\x03acx" + long
     output = b"".join(map(stage.feed, Wire(size=size).pieces(frames)))
     assert output == b"\x01\x03x**" + b"\x89\x04****" + b"\x80\x03**x" + long
-
-
-@any_split
-@pytest.mark.parametrize("before", [b"", b"\x15\x01\x00\x00\x02\x01\x5a"])
-def test_a_record_of_an_odd_version_does_not_hide_the_server_name(before, size):
-    wire = Wire(size=size)
-    assert b"b.org" not in wire.up(before + b"\x16\x01\x00" + client_hello("b.org")[3:])
-    assert wire.lanes.farewell == ACCESS_DENIED
 
 
 @pytest.mark.parametrize("secret", [b"sk-abcdef", b"pa$$ word"])
