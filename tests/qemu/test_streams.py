@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import pytest
 
-from pysb_kernel.broker.vm.streams import MAX_MESSAGE_BYTES, WINDOW, Streams
+from pysb_kernel.broker.vm.port import MAX_MESSAGE_BYTES
+from pysb_kernel.broker.vm.streams import WINDOW, Streams
 from pysb_kernel.wire import frames
 
 
@@ -33,8 +34,15 @@ async def linked() -> AsyncIterator[Link]:
     link = Link(*(Streams(end.fileno(), print, pytest.fail) for end in ends))
     async with asyncio.timeout(60):
         yield link
-    for closable in (*link, *ends):
-        closable.close()
+    for streams, end in zip(link, ends, strict=True):
+        close(streams)
+        end.close()
+
+
+def close(streams: Streams) -> None:
+    streams.port.close()
+    for stream in list(streams._streams.values()):
+        stream.close()
 
 
 async def read_to_end(end: socket.socket) -> bytes:
@@ -163,6 +171,6 @@ def test_a_peer_that_breaks_the_protocol_ends_the_link(sent: bytes, reason: str)
             finally:
                 sending.cancel()
                 await asyncio.wait([sending])
-                streams.close()
+                close(streams)
 
     assert reason in asyncio.run(run())

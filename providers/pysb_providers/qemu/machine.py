@@ -71,10 +71,6 @@ class Machine:
             for descriptor in (log, *given.values()):
                 os.close(descriptor)
 
-    @property
-    def pid(self) -> int:
-        return self._process.pid
-
     def send_time_and_seed(self, *, first: bool) -> None:
         """The guest acknowledges the first with a byte on `clock`. At boot it asks with one."""
         seed = os.urandom(guest_init.SEED_BYTES)

@@ -2,6 +2,6 @@
 
     host -> warden (file service) -> QEMU | init -> agent -> keeper -> broker -> worker
 
-`agent`, `guest_provider` and `warm_worker` run in the guest, `streams` and `packets` on both sides.
-All else is trusted, and treats the whole guest as hostile.
+`agent`, `guest_provider` and `warm_worker` run in the guest; `port`, `streams` and `packets` on
+both sides. All else is trusted, and treats the whole guest as hostile.
 """

@@ -33,7 +33,7 @@ PATIENCE_SECONDS = 30
 
 _CLEAN_UP_SECONDS = 10
 _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR", "XDG_CACHE_HOME")
-_INHERITED_PREFIXES = ("PYSB_QEMU_", "PYTHONUSERBASE", "PYTHONNOUSERSITE")
+_USER_SITE_VARIABLES = ("PYTHONUSERBASE", "PYTHONNOUSERSITE")
 
 
 class VmConfinement(Handle):
@@ -201,11 +201,8 @@ def _spawn_warden(
 
 
 def _warden_environ() -> dict[str, str]:
-    environ = {
-        name: value
-        for name, value in os.environ.items()
-        if name in _INHERITED_VARIABLES or name.startswith(_INHERITED_PREFIXES)
-    }
+    inherited = (*_INHERITED_VARIABLES, *_USER_SITE_VARIABLES)
+    environ = {name: os.environ[name] for name in inherited if name in os.environ}
     # A relative entry would mean another folder there.
     if roots := list(filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))):
         environ["PYTHONPATH"] = os.pathsep.join(roots)

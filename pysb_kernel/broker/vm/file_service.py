@@ -1,35 +1,36 @@
-"""Answers the guest's file requests, as far as the view allows.
+"""Answers the guest's file requests, as far as the view allows."""
 
-The guest's kernel follows symlinks by itself, so every path here is a real one. It is opened in
-one step that refuses symlinks, and all further work is done on that descriptor.
-"""
-
-import ctypes
 import errno
 import os
 import stat
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from pysb_kernel.broker.vm import fuse
 from pysb_kernel.broker.vm.fuse import Change, Op, Request, failure
-from pysb_kernel.broker.vm.nodes import Handle, Node, Nodes, identity_of
+from pysb_kernel.broker.vm.host_files import (
+    FILE_MODES,
+    FOLDER_MODES,
+    Pins,
+    bare,
+    by_name,
+    change_status,
+    list_folder,
+)
+from pysb_kernel.broker.vm.nodes import Handle, Node, Nodes
 from pysb_kernel.broker.vm.view import View
 from pysb_providers.qemu.guest_init import MAX_TRANSFER
 
-_OPENAT2, _RESOLVE_NO_SYMLINKS = 437, 4
 _OPEN_FLAGS = os.O_ACCMODE | os.O_TRUNC
-_FILE_MODES, _FOLDER_MODES = 0o1777, 0o3777  # no program is made to run as its owner
 _NAME_BYTES = 4096  # what even an empty file counts towards max-disk
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class FileService:
     """Bytes in, bytes out. The process's umask must be 0: the guest has applied its own."""
 
     def __init__(self, view: View, nodes: Nodes) -> None:
-        self._view, self._nodes = view, nodes
+        self._view, self._nodes, self._pins = view, nodes, Pins(view)
         self._handlers: dict[int, Callable[[Request], bytes]] = {
             op: getattr(self, f"_{op.name.lower()}") for op in Op
         }
@@ -47,8 +48,8 @@ class FileService:
 
     def reopen(self, node: Node, number: int) -> None:
         """Give a restored guest back a file that it had open for reading."""
-        with self._pinned(node) as pin:
-            self._nodes.open(node, os.open(_by_name(pin), os.O_RDONLY), number)
+        with self._pins.node(node) as pin:
+            self._nodes.open(node, os.open(by_name(pin), os.O_RDONLY), number)
 
     # Looking
 
@@ -67,8 +68,8 @@ class FileService:
         seen = self._view.shows(path)
         if not (seen or in_use or self._view.is_broker(request)):
             raise failure(errno.ENOENT)
-        with self._pinned_path(path) as pin:
-            return self._entry(path, os.fstat(pin) if seen else _bare(os.fstat(pin)))
+        with self._pins.path(path) as pin:
+            return self._entry(path, os.fstat(pin) if seen else bare(os.fstat(pin)))
 
     def _forget(self, request: Request) -> bytes:
         self._nodes.forget(request.node, *request.fields("Q"))
@@ -86,43 +87,40 @@ class FileService:
             status = os.fstat(next(iter(node.handles)).descriptor)
         else:
             seen = self._require_sight(request, node)
-            with self._pinned(node) as pin:
-                status = os.fstat(pin) if seen else _bare(os.fstat(pin))
+            with self._pins.node(node) as pin:
+                status = os.fstat(pin) if seen else bare(os.fstat(pin))
         return fuse.attributes(status, self._view.lifetimes(node)[1])
 
     def _access(self, request: Request) -> bytes:
         node, (mode,) = self._nodes[request.node], request.fields("I")
         if not self._require_sight(request, node):
             return b""
-        with self._pinned(node) as pin:
-            if not os.access(_by_name(pin), mode & 7):
+        with self._pins.node(node) as pin:
+            if not os.access(by_name(pin), mode & 7):
                 raise failure(errno.EACCES)
         return b""
 
     def _readlink(self, request: Request) -> bytes:
         node = self._nodes[request.node]
         self._require_sight(request, node)
-        with self._pinned(node) as pin:
+        with self._pins.node(node) as pin:
             return os.readlink(b"", dir_fd=pin)
 
     def _statfs(self, request: Request) -> bytes:
         node = self._nodes[request.node]
         shown = node if self._require_sight(request, node) else self._nodes[fuse.ROOT_ID]
-        with self._pinned(shown) as pin:
+        with self._pins.node(shown) as pin:
             return fuse.disk_status(os.fstatvfs(pin))
 
     # Open files and folders
 
     def _open(self, request: Request) -> bytes:
-        return self._open_node(self._nodes[request.node], *request.fields("I"))
-
-    def _open_node(self, node: Node, flags: int) -> bytes:
-        writing = flags & (os.O_ACCMODE | os.O_TRUNC)
-        self._view.require("write" if writing else "read", node.path)
+        node, (flags,) = self._nodes[request.node], request.fields("I")
+        self._view.require("write" if flags & _OPEN_FLAGS else "read", node.path)
         if node.identity[0] != stat.S_IFREG:
             raise failure(errno.EACCES)
-        with self._pinned(node) as pin, self._counting(pin):
-            descriptor = os.open(_by_name(pin), flags & _OPEN_FLAGS | os.O_NONBLOCK)
+        with self._pins.node(node) as pin, self._counting(pin):
+            descriptor = os.open(by_name(pin), flags & _OPEN_FLAGS | os.O_NONBLOCK)
         handle = self._nodes.open(node, descriptor)
         return fuse.opened(handle.number, fuse.KEEP_CACHE if self._view.is_floor(node.path) else 0)
 
@@ -157,7 +155,7 @@ class FileService:
     def _opendir(self, request: Request) -> bytes:
         node = self._nodes[request.node]
         self._view.require("list", node.path)
-        with self._pinned(node) as pin:
+        with self._pins.node(node) as pin:
             descriptor = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=pin)
         return fuse.opened(self._nodes.open(node, descriptor).number)
 
@@ -166,7 +164,7 @@ class FileService:
         handle = self._nodes.handle(number)
         if not handle.node.is_folder:
             raise failure(errno.ENOTDIR)
-        records = self._nodes.listing(handle, _list_folder, afresh=position == 0)
+        records = self._nodes.listing(handle, list_folder, afresh=position == 0)
         answer = bytearray()
         for index in range(position, len(records)):
             if len(answer) + len(records[index]) > min(size, MAX_TRANSFER):
@@ -184,8 +182,8 @@ class FileService:
             self._truncate(node, size, number if Change.HANDLE in changes else None)
         elif changes & (Change.MODE | Change.UID | Change.GID | Change.ATIME | Change.MTIME):
             self._view.require("metadata", node.path)
-            with self._pinned(node) as pin:
-                _change_status(pin, changes, mode, (uid, gid), times)
+            with self._pins.node(node) as pin:
+                change_status(pin, changes, mode, (uid, gid), times)
         return self._getattr(request)
 
     def _truncate(self, node: Node, size: int, handle: int | None) -> None:
@@ -195,8 +193,8 @@ class FileService:
                 os.ftruncate(descriptor, size)
             return
         self._view.require("write", node.path)
-        with self._pinned(node) as pin, self._counting(pin):
-            os.truncate(_by_name(pin), size)
+        with self._pins.node(node) as pin, self._counting(pin):
+            os.truncate(by_name(pin), size)
 
     def _create(self, request: Request) -> bytes:
         flags, mode = request.fields("II8x")
@@ -204,7 +202,7 @@ class FileService:
         try:
             with self._creating("create", path) as (folder, name):
                 new = flags & _OPEN_FLAGS | os.O_CREAT | os.O_EXCL
-                descriptor = os.open(name, new, mode & _FILE_MODES, dir_fd=folder)
+                descriptor = os.open(name, new, mode & FILE_MODES, dir_fd=folder)
         except FileExistsError:
             # If the host made it just now, the guest looks again and opens it as what it is.
             raise failure(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
@@ -223,14 +221,14 @@ class FileService:
         if not stat.S_ISREG(mode):
             raise failure(errno.EPERM)
         with self._creating("create", path) as (folder, name):
-            os.mknod(name, stat.S_IFREG | mode & _FILE_MODES, dir_fd=folder)
+            os.mknod(name, stat.S_IFREG | mode & FILE_MODES, dir_fd=folder)
             return self._entry(path, os.lstat(name, dir_fd=folder))
 
     def _mkdir(self, request: Request) -> bytes:
         (mode,) = request.fields("I4x")
         path = self._child(request.node, *request.texts(8, 1))
         with self._creating("create", path) as (folder, name):
-            os.mkdir(name, mode & _FOLDER_MODES, dir_fd=folder)
+            os.mkdir(name, mode & FOLDER_MODES, dir_fd=folder)
             return self._entry(path, os.lstat(name, dir_fd=folder))
 
     def _symlink(self, request: Request) -> bytes:
@@ -244,8 +242,8 @@ class FileService:
         source = self._nodes[request.fields("Q")[0]]
         path = self._child(request.node, *request.texts(8, 1))
         self._view.require_move(source.path, path, replacing=False)
-        with self._pinned(source) as pin, self._creating("create", path) as (folder, name):
-            os.link(_by_name(pin), name, dst_dir_fd=folder, follow_symlinks=True)
+        with self._pins.node(source) as pin, self._creating("create", path) as (folder, name):
+            os.link(by_name(pin), name, dst_dir_fd=folder, follow_symlinks=True)
             return self._entry(path, os.fstat(pin))
 
     def _unlink(self, request: Request) -> bytes:
@@ -257,7 +255,7 @@ class FileService:
     def _remove(self, request: Request, remove: Callable[..., None]) -> bytes:
         path = self._child(request.node, *request.texts(0, 1))
         self._view.require("delete", path)
-        with self._pinned_parent(path) as (folder, name):
+        with self._pins.parent(path) as (folder, name):
             status = os.lstat(name, dir_fd=folder)
             remove(name, dir_fd=folder)
         self._count_unlinked(status)
@@ -277,8 +275,8 @@ class FileService:
     def _move(self, request: Request, to_folder: int, flags: int, names: list[str]) -> bytes:
         source, destination = self._child(request.node, names[0]), self._child(to_folder, names[1])
         with (
-            self._pinned_parent(source) as (old_folder, old_name),
-            self._pinned_parent(destination) as (new_folder, new_name),
+            self._pins.parent(source) as (old_folder, old_name),
+            self._pins.parent(destination) as (new_folder, new_name),
         ):
             replacing = os.access(new_name, os.F_OK, dir_fd=new_folder, follow_symlinks=False)
             self._view.require_move(source, destination, replacing=replacing)
@@ -311,7 +309,7 @@ class FileService:
         if stat.S_ISREG(status.st_mode) and not links and not self._nodes.is_open(status):
             self._view.count_growth(-512 * status.st_blocks)
 
-    # From numbers to descriptors
+    # From numbers to files
 
     def _child(self, folder: int, name: str) -> str:
         return self._nodes[folder].child(name)
@@ -332,90 +330,10 @@ class FileService:
         return False
 
     @contextmanager
-    def _pinned_path(self, path: str) -> Iterator[int]:
-        how = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
-        name = os.fsencode(self._view.host_path(path))
-        pin = _libc.syscall(_OPENAT2, -1, name, how, ctypes.c_size_t(len(how)))
-        if pin < 0:
-            code = ctypes.get_errno()
-            raise failure(errno.ESTALE if code == errno.ELOOP else code)
-        try:
-            yield pin
-        finally:
-            os.close(pin)
-
-    @contextmanager
-    def _pinned(self, node: Node) -> Iterator[int]:
-        for handle in node.handles:
-            if os.fstat(handle.descriptor).st_nlink == 0:
-                yield handle.descriptor
-                return
-        with self._pinned_path(node.path) as pin:
-            if identity_of(node.path, os.fstat(pin)) != node.identity:
-                raise failure(errno.ESTALE)
-            yield pin
-
-    @contextmanager
-    def _pinned_parent(self, path: str) -> Iterator[tuple[int, str]]:
-        folder, name = self._view.split(path)
-        with self._pinned_path(folder) as pin:
-            yield pin, name
-
-    @contextmanager
     def _creating(self, action: str, path: str) -> Iterator[tuple[int, str]]:
         self._view.require(action, path)
         self._view.require_room()
-        with self._pinned_parent(path) as place:
+        with self._pins.parent(path) as place:
             yield place
         self._view.note_created(path)
         self._view.count_growth(_NAME_BYTES)
-
-
-def _by_name(descriptor: int) -> str:
-    return f"/proc/self/fd/{descriptor}"
-
-
-def _bare(status: os.stat_result) -> os.stat_result:
-    """Keep only the kind of file, and which one it is."""
-    mode = stat.S_IFMT(status.st_mode) | 0o755
-    times = {f"st_{name}time_ns": 0 for name in "amc"}
-    return os.stat_result((mode, status.st_ino, 0, 1, 0, 0, 0, 0, 0, 0), times)
-
-
-def _list_folder(descriptor: int) -> list[bytes]:
-    inode = os.fstat(descriptor).st_ino
-    found = [(".", inode, stat.S_IFDIR), ("..", inode, stat.S_IFDIR)]
-    with os.scandir(descriptor) as entries:
-        for entry in entries:
-            with suppress(FileNotFoundError):
-                found.append((entry.name, entry.inode(), _kind(entry)))
-    return [fuse.folder_entry(position, *entry) for position, entry in enumerate(found, 1)]
-
-
-def _kind(entry: os.DirEntry[str]) -> int:
-    if entry.is_symlink():
-        return stat.S_IFLNK
-    return stat.S_IFDIR if entry.is_dir() else stat.S_IFREG if entry.is_file() else 0
-
-
-def _change_status(
-    pin: int, changes: Change, mode: int, owner: tuple[int, int], times: list[int]
-) -> None:
-    status = os.fstat(pin)
-    if changes & (Change.UID | Change.GID):
-        uid, gid = owner
-        os.chown(
-            _by_name(pin),
-            uid if Change.UID in changes else -1,
-            gid if Change.GID in changes else -1,
-        )
-    if Change.MODE in changes:
-        allowed = _FOLDER_MODES if stat.S_ISDIR(status.st_mode) else _FILE_MODES
-        os.chmod(_by_name(pin), mode & allowed)
-    if Change.ATIME_NOW in changes and Change.MTIME_NOW in changes:
-        os.utime(_by_name(pin))
-    elif changes & (Change.ATIME | Change.MTIME):
-        atime, mtime, atime_ns, mtime_ns = times
-        accessed = atime * 10**9 + atime_ns if Change.ATIME in changes else status.st_atime_ns
-        modified = mtime * 10**9 + mtime_ns if Change.MTIME in changes else status.st_mtime_ns
-        os.utime(_by_name(pin), ns=(accessed, modified))

@@ -11,106 +11,13 @@ import socket
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from pysb_kernel.wire import frames
-from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
+from pysb_kernel.broker.vm.port import Port
+from pysb_kernel.wire.frames import Frame, FrameError
 
 WINDOW = 2**19
-MAX_MESSAGE_BYTES = 2**20
-MAX_UNSENT_BYTES = 256 * 2**20
 
 _CHUNK = 2**16  # what a pipe holds, so one read empties it
-_PAGE = 4096
 _OVERHEAD = 256  # charged for each chunk, so that tiny ones cannot fill the receiver's memory
-
-
-class Port:
-    """Frames over a descriptor, without ever blocking. `on_end` gets the reason, once."""
-
-    def __init__(
-        self,
-        descriptor: int,
-        on_frame: Callable[[Frame], None],
-        on_end: Callable[[str], None],
-    ) -> None:
-        self.trusts_peer = False
-        self._descriptor = descriptor
-        self._on_frame, self._on_end = on_frame, on_end
-        self._reader = frames.FrameReader()
-        self._unframed = 0
-        self._space = memoryview(bytearray(2 * _CHUNK))
-        # The guest's driver fills one vector with each page that has arrived.
-        self._pages = [self._space[at : at + _PAGE] for at in range(0, 2 * _CHUNK, _PAGE)]
-        self._unsent = bytearray()
-        self._open = True
-        self._loop = asyncio.get_running_loop()
-        os.set_blocking(descriptor, False)
-        self._loop.add_reader(descriptor, self.poll)
-
-    def send(self, message: Message, *buffers: Buffer) -> None:
-        if not self._open:
-            return
-        waiting = bool(self._unsent)
-        for piece in frames.encode(message, buffers):
-            self._unsent += piece
-        if len(self._unsent) > MAX_UNSENT_BYTES:
-            self._end("it stopped reading")
-        elif not waiting:
-            self._write()
-            if self._unsent and self._open:
-                self._loop.add_writer(self._descriptor, self._write_rest)
-
-    def close(self) -> None:
-        """The descriptor stays its owner's."""
-        if self._open:
-            self._open = False
-            self._loop.remove_reader(self._descriptor)
-            self._loop.remove_writer(self._descriptor)
-
-    def _write(self) -> None:
-        try:
-            while self._unsent:
-                del self._unsent[: os.write(self._descriptor, self._unsent)]
-        except BlockingIOError:
-            pass
-        except OSError:
-            self._unsent.clear()  # What it said before it went is still to be read.
-
-    def _write_rest(self) -> None:
-        self._write()
-        if not self._unsent:
-            self._loop.remove_writer(self._descriptor)
-
-    def poll(self) -> None:
-        """Handle what has arrived."""
-        if not self._open:
-            return
-        try:
-            size = os.readv(self._descriptor, self._pages)
-        except BlockingIOError:
-            return
-        except OSError:
-            size = 0
-        if not size:
-            self._end("")
-            return
-        try:
-            self._take(self._space[:size])
-        except FrameError as error:
-            self._end(str(error))
-
-    def _take(self, data: Buffer) -> None:
-        self._unframed += len(data)
-        for frame in self._reader.feed(data):
-            self._unframed = 0
-            if self._open:
-                self._on_frame(frame)
-        if self._unframed > MAX_MESSAGE_BYTES and not self.trusts_peer:
-            raise FrameError("a message is longer than 1 MiB")
-
-    def _end(self, reason: str) -> None:
-        if self._open:
-            self.close()
-            self._on_end(reason)
 
 
 class Streams:
@@ -173,11 +80,6 @@ class Streams:
         """End a stream now, at both ends."""
         self.port.send({"stream": number, "cut": True})
         self._streams[number].close()
-
-    def close(self) -> None:
-        self.port.close()
-        for stream in list(self._streams.values()):
-            stream.close()
 
     def _on_frame(self, frame: Frame) -> None:
         message = frame.message

@@ -21,8 +21,8 @@ from pysb_kernel.broker.gauge import Board
 from pysb_kernel.broker.vm import claims, names, preparation
 from pysb_kernel.broker.vm.guest import Guest, GuestEnded
 from pysb_kernel.broker.vm.packets import Packets
+from pysb_kernel.broker.vm.port import Port
 from pysb_kernel.broker.vm.questions import Questions
-from pysb_kernel.broker.vm.streams import Port
 from pysb_kernel.broker.vm.view import Places, View
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
