@@ -20,7 +20,8 @@ from typing import NamedTuple
 
 import h11
 
-from pysb_kernel.broker import inet_address, inet_names
+from pysb_kernel.broker.inet import address as inet_address
+from pysb_kernel.broker.inet import names as inet_names
 from pysb_kernel.broker.sockets import Sockets
 from pysb_kernel.broker.vm import claims, fuse
 from pysb_kernel.broker.vm.names import FIRST_GUEST_STREAM
@@ -392,7 +393,7 @@ _STREAM = [
 ]
 
 TARGETS = {
-    "frames": Target(any_frames, [frame({"a": [1.5e30, None, "é"]}, b"ab", b""), *_STREAM]),
+    "frames": Target(any_frames, [frame({"a": [1.5e300, None, "é"]}, b"ab", b""), *_STREAM]),
     "codec": Target(any_value, encoded(*test_values.EXAMPLES)),
     "codec-numpy": Target(any_value, encoded(*test_values_numpy.EXAMPLES.values())),
     "codec-pandas": Target(any_value, [seed for seed in encoded(*_PANDAS) if len(seed) < 2000]),
