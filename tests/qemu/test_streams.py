@@ -34,15 +34,8 @@ async def linked() -> AsyncIterator[Link]:
     link = Link(*(Streams(end.fileno(), print, pytest.fail) for end in ends))
     async with asyncio.timeout(60):
         yield link
-    for streams, end in zip(link, ends, strict=True):
-        close(streams)
-        end.close()
-
-
-def close(streams: Streams) -> None:
-    streams.port.close()
-    for stream in list(streams._streams.values()):
-        stream.close()
+    for closable in (*link, *ends):
+        closable.close()
 
 
 async def read_to_end(end: socket.socket) -> bytes:
@@ -171,6 +164,6 @@ def test_a_peer_that_breaks_the_protocol_ends_the_link(sent: bytes, reason: str)
             finally:
                 sending.cancel()
                 await asyncio.wait([sending])
-                close(streams)
+                streams.close()
 
     assert reason in asyncio.run(run())

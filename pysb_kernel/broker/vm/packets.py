@@ -39,6 +39,10 @@ class Packets:
         self._arrived.append((data, None if number is None else self._join(number)))
         self._deliver()
 
+    def close(self) -> None:
+        self._loop.remove_reader(self._line)
+        self._loop.remove_writer(self._line)
+
     def _forward(self) -> None:
         try:
             data, descriptors, _, _ = socket.recv_fds(self._line, MAX_PACKET_BYTES, self._in_guest)

@@ -81,6 +81,11 @@ class Streams:
         self.port.send({"stream": number, "cut": True})
         self._streams[number].close()
 
+    def close(self) -> None:
+        self.port.close()
+        for stream in list(self._streams.values()):
+            stream.close()
+
     def _on_frame(self, frame: Frame) -> None:
         message = frame.message
         if "stream" not in message:
