@@ -1,22 +1,17 @@
 """Everyday work under the default profile, beside ipykernel."""
 
 import functools
-import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.harness import Ratio, interleave
-from benchmarks.kernels import OURS, PEER, Kernel, launch_seconds, scratch, started
+from benchmarks.kernels import OURS, PEER, Kernel, launch_seconds, round_trip, scratch, started
 
 PRINTS = "for n in range(100_000): print(n)"
 MAKE_IMAGE = "import base64, os; image = base64.b64encode(os.urandom(37_500_000)).decode()"
 DISPLAY = "display({'image/png': image}, raw=True)"
 IMPORTS = "import pandas, matplotlib.pyplot"
 READ_FILES = "for n in range(5000):\n    with open(f'data/{n}.txt') as file: file.read()"
-
-
-def round_trip(kernel: Kernel) -> float:
-    return statistics.median(kernel.time("1+1") for _ in range(50))
 
 
 def measure() -> Iterator[Ratio]:

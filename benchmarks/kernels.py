@@ -1,6 +1,7 @@
 """A real kernel behind a real client, for the benchmarks that compare two of them."""
 
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -62,6 +63,10 @@ def started(name: str, folder: Path, **environ: str) -> Iterator[Kernel]:
         yield kernel
     finally:
         kernel.close()
+
+
+def round_trip(kernel: Kernel) -> float:
+    return statistics.median(kernel.time("1+1") for _ in range(50))
 
 
 def launch_seconds(name: str, folder: Path, **environ: str) -> float:

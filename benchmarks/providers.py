@@ -4,7 +4,6 @@ PySandboxes' unshare provider needs Debian's slirp4netns, iptables and iproute2.
 """
 
 import functools
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from benchmarks.harness import Ratio, interleave
-from benchmarks.kernels import OURS, PEER, Kernel, launch_seconds, scratch, started
+from benchmarks.kernels import OURS, PEER, launch_seconds, round_trip, scratch, started
 
 NAMESPACE_PROVIDERS = ("bwrap", "unshare", "firejail")
 ROUNDS = 5
@@ -48,7 +47,7 @@ def measure() -> Iterator[Ratio]:
             for provider in ("landlock", *NAMESPACE_PROVIDERS):
                 with started(OURS, folder, **environ, PYSB_PROVIDER=provider) as ours:
                     assert ours.run("1+1")["metadata"]["pysb"]["provider"] == provider
-                    trips = [functools.partial(_round_trip, kernel) for kernel in (ours, peer)]
+                    trips = [functools.partial(round_trip, kernel) for kernel in (ours, peer)]
                     name = f"{provider}: 1+1 round trip / ipykernel"
                     yield Ratio(name, *interleave(*trips, rounds=ROUNDS), 0.6)
 
@@ -62,10 +61,6 @@ def _launches(provider: str, folder: Path, environ: Mapping[str, str]) -> Iterat
     )
     yield Ratio(f"{provider}: launch to first result / ipykernel", ours, ipykernel, 1.3)
     yield Ratio(f"{provider}: launch to first result / PySandboxes", ours, pysandboxes, 0.4)
-
-
-def _round_trip(kernel: Kernel) -> float:
-    return statistics.median(kernel.time("1+1") for _ in range(40))
 
 
 def pysandboxes_launch_seconds(provider: str) -> float:

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Ratio, interleave, seconds
-from benchmarks.kernel import round_trip
-from benchmarks.kernels import OURS, PEER, Kernel, launch_seconds, scratch, started
+from benchmarks.kernels import OURS, PEER, Kernel, launch_seconds, round_trip, scratch, started
 
 PRIVATE_PROFILES = 6
 PROFILES = """
