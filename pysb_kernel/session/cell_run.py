@@ -43,6 +43,8 @@ class CellRun:
             activity.finish()
             activity.report_losses()
             reply.denials += activity.denials
+        if self._services.log.failure and self._activities:
+            self._warn(self._activities[-1])
         self._conclude(failure)
         reply.usage = {
             "wall_time": time.perf_counter() - start,
@@ -60,13 +62,16 @@ class CellRun:
         self._activities.append(activity)
         return activity
 
+    def _warn(self, activity: Activity) -> None:
+        for warning in self._services.new_warnings():
+            activity.say(warning)
+
     async def _run(self) -> None:
         self._services.authority.refresh()
         own = choice.base_of(self._services, self._cell.profile)
         base = self._activity(own)
         self._reply.profile = base.profile.name
-        for warning in self._services.new_warnings():
-            base.say(warning)
+        self._warn(base)
         self._selector = chosen = selector.parse(self._cell.source)
         picked = await choice.choose(self._turn, base, self._cell, chosen)
         activity = self._activity(picked.running)

@@ -28,8 +28,14 @@ class Services:
     _warned: set[str] = field(default_factory=set)
 
     def new_warnings(self) -> list[str]:
-        """What the profile file warns of, each thing once."""
-        new = [str(w) for w in self.authority.warnings if str(w) not in self._warned]
+        """What the profile file warns of, and what keeps the log from being written, each once."""
+        warnings = [str(warning) for warning in self.authority.warnings]
+        if failure := self.log.failure:
+            warnings.append(
+                f"The decision log {self.log.path} cannot be written: {failure.strerror}. "
+                "The rules are still enforced, but records are lost until that is mended."
+            )
+        new = [warning for warning in warnings if warning not in self._warned]
         self._warned.update(new)
         return new
 

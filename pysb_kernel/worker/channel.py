@@ -82,6 +82,10 @@ def start_thread(name: str, work: Callable[[], None]) -> None:
     def run() -> None:
         try:
             work()
+        except ConnectionError:
+            pass  # The host has let go of us.
+        except Exception as error:
+            os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
         finally:
             os._exit(1)
 
