@@ -187,3 +187,4 @@ class Outlet:
             if filtered.content is not None:
                 origin.publish("stream", filtered.content, {}, ())
             self._report(filtered)
+            self.activity.quota.count_text_message()

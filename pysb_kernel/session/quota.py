@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 # A cell whose output was cut may still say why it failed.
 _SPARE_ERROR_BYTES = 2**16
+# A message waits in the host for a slow client, at a cost far above that of one flushed byte.
+FREE_TEXT_MESSAGES, _ENVELOPE_BYTES = 100_000, 256
 
 
 class Quota:
@@ -12,6 +14,7 @@ class Quota:
         self.cut = 0
         self.longest_error = max(limit, _SPARE_ERROR_BYTES)
         self._limit = limit
+        self._text_messages = 0
         self._spare = _SPARE_ERROR_BYTES
         self._on_first_cut = on_first_cut
 
@@ -40,6 +43,11 @@ class Quota:
             show(text)
         if size > room:
             self._cut(size - room)
+
+    def count_text_message(self) -> None:
+        self._text_messages += 1
+        if self._text_messages > FREE_TEXT_MESSAGES and not self.cut:
+            self.admit(_ENVELOPE_BYTES)
 
     def _cut(self, size: int) -> None:
         is_first = not self.cut
