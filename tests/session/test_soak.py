@@ -1,13 +1,16 @@
 """Long and rough use leaves nothing behind."""
 
+import os
 import random
+import subprocess
+import sys
 import time
 from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
 
-from tests.support.kernels import alive, kernel_in, make_project, wait_until
+from tests.support.kernels import PATIENCE, alive, kernel_in, make_project, wait_until
 
 PROFILES = """
 profiles:
@@ -109,7 +112,7 @@ def test_interrupts_at_random_moments_lose_nothing(kernel, count):
 
 
 @pytest.mark.parametrize(
-    "count", [6, pytest.param(60, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
+    "count", [6, pytest.param(300, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
 )
 def test_killing_any_process_below_the_host_leaves_a_working_kernel(kernel, count):
     chooser = random.Random(2)
@@ -126,6 +129,52 @@ def test_killing_any_process_below_the_host_leaves_a_working_kernel(kernel, coun
     family += kernel.process.children(recursive=True)
     kernel.process.kill()
     wait_until(lambda: not alive(family), "every process to end")
+
+
+HOST = """
+import random, sys
+from pysb_kernel import Session
+config, folder, *cells = sys.argv[1:]
+print(flush=True)
+with Session(config, cwd=folder) as session:
+    session.run("import os; total = os.system('setsid sleep 600 &')")
+    while True:
+        session.run(random.choice(cells))
+"""
+# Orphans become children of a subreaper, so its wait ends only when every one of them has.
+KILLER = """
+import ctypes, os, subprocess, sys, time
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)
+host = subprocess.Popen([sys.executable, "-c", *sys.argv[2:]], stdout=subprocess.PIPE)
+host.stdout.readline()
+time.sleep(float(sys.argv[1]))
+host.kill()
+assert host.wait() == -9
+try:
+    while True:
+        os.wait()
+except ChildProcessError:
+    pass
+"""
+
+
+@pytest.mark.parametrize(
+    "count", [4, pytest.param(100, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
+)
+def test_killing_the_host_at_any_moment_leaves_no_process_and_no_data(tmp_path, count):
+    chooser, project = random.Random(3), make_project(tmp_path, PROFILES)
+    (temporary := tmp_path / "tmp").mkdir()
+    for _ in range(count):
+        delay = str(2 * chooser.random() ** 2)
+        subprocess.run(
+            [sys.executable, "-c", KILLER, delay, HOST, project.config, project.folder, *CELLS],
+            env=os.environ | {"TMPDIR": str(temporary)},
+            timeout=PATIENCE,
+            check=True,
+        )
+    # A kill in the millisecond before the keeper starts leaves its folders, still empty.
+    assert [p for p in temporary.rglob("*") if p.is_file()] == []
+    print("folders left:", len(list(temporary.iterdir())))
 
 
 @pytest.mark.slow
