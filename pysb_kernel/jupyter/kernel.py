@@ -174,7 +174,7 @@ class Kernel:
             content = {"code": cell.source, "execution_count": self._engine.execution_count + 1}
             self._publish("execute_input", content, request.header)
         reply = await self._engine.execute(cell, self._origin(request))
-        if self._capturing is request:
+        if self._capturing is request and not request.content.get("allow_stdin"):
             await self._let_the_client_finish_sending()
         status = reply.content["status"]
         if status == "error" and not cell.silent and request.content.get("stop_on_error", True):
@@ -184,7 +184,7 @@ class Kernel:
 
     async def _let_the_client_finish_sending(self) -> None:
         """nbclient echoes what an Output widget captures, and misses for ever a reply that
-        arrives while it does: its send swallows the socket's wake-up.
+        arrives while it does: its send swallows the socket's wake-up. It offers no stdin.
         """
         for _ in range(_MAX_ECHO_WAITS):
             queued = len(self._queue)

@@ -42,6 +42,7 @@ class Activity:
         self.cell = cell
         self.pin: str | None = None  # the profile that the cell's text narrowed
         self.count: int | None = None  # the cell's number
+        self.is_rest = False  # the wait between two requests
         self.line_offset = 0
         self.shown_error: str | None = None
         self.unlisted = 0

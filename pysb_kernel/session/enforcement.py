@@ -25,15 +25,19 @@ class Enforcement:
         self._enforced = self._launch.profile
         self._gateway: Gateway | None = None
 
-    async def apply(self, profile: Profile) -> bool:
+    async def apply(self, profile: Profile, *, is_resting: bool) -> bool:
         """Return whether the worker needs a new briefing even if it knows this profile."""
+        is_new = profile is not self._enforced
         had_gateway = self._gateway is not None
         await self._apply_network(profile)
-        if profile is not self._enforced and profile != self._enforced:
+        if is_new and profile != self._enforced:
             narrows = not within(self._enforced, profile)
             await self._confinement.set_profile(profile, revoke=narrows)
         self._enforced = profile
-        has_new_view = await self._confinement.update_view(whole=self._services.approvals.learning)
+        # Looking for replaced files costs time for each rule, and can wait for the next request.
+        has_new_view = (is_new or not is_resting) and await self._confinement.update_view(
+            whole=self._services.approvals.learning
+        )
         return has_new_view or (self._gateway is not None and not had_gateway)
 
     async def _apply_network(self, profile: Profile) -> None:

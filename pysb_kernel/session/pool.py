@@ -17,6 +17,7 @@ from pysb_kernel.session.worker import Worker
 from pysb_providers.errors import ProviderError
 
 BOOT_SECONDS = 60
+_LAST_LINES = 5
 NOBODY = Origin(publish=lambda *_: None)
 ROLLED_BACK = (
     "The variables were rolled back to their state before {when}. Threads, child processes "
@@ -111,7 +112,7 @@ class Pool:
             return replace(closed, language=last.language, limits=last.limits)
 
         activity = Activity(self._services, origin.afterwards(), resolve)
-        activity.pin = home.pin
+        activity.pin, activity.is_rest = home.pin, True
         return activity
 
     async def recover(self, worker: Worker, when: str) -> str:
@@ -213,7 +214,7 @@ async def _boot_or_explain(worker: Worker) -> None:
         raise CellError("WorkerDied", message) from None
     except WorkerLost as loss:
         worker.outlet.drain()
-        last_words = "".join(said)[-2000:]
+        last_words = "\n".join("".join(said)[-2000:].splitlines()[-_LAST_LINES:])
         raise CellError("WorkerDied", f"The worker {loss} as it started.\n{last_words}") from None
     finally:
         worker.activity.origin = NOBODY

@@ -45,7 +45,11 @@ class Tools:
             # A large value takes seconds to decode, and the loop keeps the cell's deadline.
             encoded = question.message["arguments"], question.buffers
             args, kwargs = await asyncio.to_thread(values.decode, *encoded)
-            result = await asyncio.to_thread(self._tools[name].function, *args, **kwargs)
+            function = self._tools[name].function
+            if inspect.iscoroutinefunction(function):
+                result = function(*args, **kwargs)
+            else:
+                result = await asyncio.to_thread(function, *args, **kwargs)
             if inspect.isawaitable(result):
                 result = await result
             value, buffers = values.encode(result)

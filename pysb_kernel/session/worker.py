@@ -91,7 +91,7 @@ class Worker:
     async def enforce(self) -> None:
         async with self._switching:
             profile = self.activity.profile
-            if await self._enforcement.apply(profile):
+            if await self._enforcement.apply(profile, is_resting=self.activity.is_rest):
                 self.process.told = None
             if self.process.told is not profile:
                 self._tell(profile)
