@@ -4,6 +4,7 @@ u32 JSON length | u16 buffer count | u32 length of each buffer | JSON | buffers
 """
 
 import json
+import math
 import mmap
 import struct
 from collections.abc import Iterator, Sequence
@@ -157,11 +158,14 @@ def _check_marks(text: str) -> str:
     return text
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
+def _finite(text: str) -> float:
+    """NaN, Infinity and 1e999 could not be written as JSON again."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError("a number is not finite")
+    return number
 
 
-_decoder = json.JSONDecoder(parse_constant=_refuse_constant)
+_decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
 
 
 def _decode_json(text: memoryview) -> Message:

@@ -53,6 +53,7 @@ BAD = {
     "no JSON": (raw(b""), "not valid JSON"),
     "not UTF-8": (raw(b'{"a":"\xff"}'), "not valid JSON"),
     "not a number": (raw(b'{"a":NaN}'), "not valid JSON"),
+    "a number that overflows": (raw(b'{"a":-1e999}'), "not valid JSON"),
     "endless digits": (raw(b'{"a":' + b"9" * 100_000 + b"}"), "not valid JSON"),
     "endless nesting": (raw(b'{"a":' + b"[" * 1_000_000), "not valid JSON"),
     "not an object": (raw(b"[]"), "not a JSON object"),
