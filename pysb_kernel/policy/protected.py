@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from pysb_kernel.policy import host_code
 from pysb_kernel.policy.places import (
     SYSTEM_FOLDER,
     cache_folder,
@@ -32,13 +33,17 @@ class Protected:
     unreadable: frozenset[str] = frozenset()
     #: Folders on the host's `sys.path`. Data may be written there, but no module.
     import_roots: frozenset[str] = frozenset()
+    #: Packages that the host finds by other means, such as an editable install's finder. Likewise.
+    packages: frozenset[str] = frozenset()
 
     @classmethod
     def discover(
         cls, folder: StrPath, environ: Mapping[str, str], extra: Iterable[StrPath] = ()
     ) -> "Protected":
         """List what this host must protect. `extra` paths are never writable either."""
+        modules, packages = host_code.elsewhere()
         unwritable = _real(
+            *modules,
             *_python_paths(os.path.realpath(folder)),
             *_jupyter_paths(environ),
             *_search_paths(os.path.realpath(folder), environ),
@@ -53,6 +58,7 @@ class Protected:
                 *runtime, environ.get("JUPYTER_RUNTIME_DIR", ""), state_folder(environ)
             ),
             import_roots=_real(*(entry or "." for entry in sys.path)),
+            packages=_real(*packages),
         )
 
     def hiding(self, *paths: StrPath) -> "Protected":
@@ -61,7 +67,7 @@ class Protected:
 
     @cached_property
     def parents(self) -> frozenset[str]:
-        return parents_of(self.unwritable | self.unreadable | self.import_roots)
+        return parents_of(self.unwritable | self.unreadable | self.import_roots | self.packages)
 
     def why_unreadable(self, path: str) -> str | None:
         if path.startswith("/proc/") and path[6:7].isdigit():
@@ -88,13 +94,11 @@ class Protected:
         return None
 
     def imports_from(self, folder: str) -> bool:
-        """Whether this is a folder on the host's path, or lies in a package there."""
-        if folder in self.import_roots:
+        """Whether this is a folder on the host's path, or lies in a package that it can import."""
+        if folder in self.import_roots or lies_in(folder, self.packages):
             return True
-        return any(
-            os.path.dirname(top) in self.import_roots and os.path.exists(f"{top}/__init__.py")
-            for top in parents_of([folder])
-        )
+        tops = (top for top in parents_of([folder]) if os.path.dirname(top) in self.import_roots)
+        return any(map(host_code.is_package, tops))
 
     def to_json(self) -> dict[str, list[str]]:
         return {name: sorted(getattr(self, name)) for name in self.__dataclass_fields__}
@@ -191,6 +195,7 @@ def _python_paths(folder: str) -> Iterator[str]:
             yield prefix
     yield sys.executable
     yield site.getusersitepackages()
+    yield sys.pycache_prefix or ""
     yield from (entry for entry in sys.path if entry.endswith(("-packages", ".zip", ".egg")))
     package = os.path.dirname(os.path.dirname(__file__))
     yield package

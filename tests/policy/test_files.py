@@ -2,6 +2,7 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -121,6 +122,7 @@ def test_ordinary_files_beside_protected_ones_are_writable(project):
         ("yaml.py", False),
         ("yaml/__init__.py", False),
         ("a.dist-info/entry_points.txt", False),
+        ("org/python/core.py", False),  # `copy` and `pickle` try this one in Python 3.11.
         ("a.csv", True),
         ("out/a.py", True),
     ],
@@ -137,6 +139,44 @@ def test_a_package_on_the_hosts_path_takes_data_but_no_module_or_link(project, m
     assert judge.judge("create", f"{project.folder}/app/inner/a.py")
     assert judge.judge("symlink", f"{project.folder}/app/inner")
     assert judge.judge("create", f"{project.folder}/app/a.csv") is None
+
+
+@pytest.mark.parametrize(
+    ("action", "name", "allowed"),
+    [
+        ("create", "app/inner/a.py", False),
+        ("create", "app/__pycache__/a.pyc", False),
+        ("create", "app.py", False),
+        ("rename", "app", False),
+        ("symlink", "app/inner", False),
+        ("create", "single.so", False),
+        ("create", "single/__init__.py", False),
+        ("create", f"__pycache__/single.{sys.implementation.cache_tag}.pyc", False),
+        ("create", "spread/a.py", False),
+        ("create", "hooked/a.py", False),
+        ("create", "loaded.py", False),
+        ("create", "bytecode/a.pyc", False),
+        ("create", "app/a.csv", True),
+        ("create", "other.py", True),
+    ],
+)
+def test_code_that_the_host_finds_off_its_path_is_not_writable(
+    project, monkeypatch, action, name, allowed
+):
+    at = project.folder
+    modules = {
+        "__editable___app_1_0_finder": {
+            "MAPPING": {"app": f"{at}/app", "single": f"{at}/single"},
+            "NAMESPACES": {"spread": [f"{at}/spread"], "empty": []},
+        },
+        "hooked": {"__path__": [f"{at}/hooked"]},
+        "loaded": {"__file__": f"{at}/loaded.py"},
+    }
+    for module, names in modules.items():
+        monkeypatch.setitem(sys.modules, module, ModuleType(module))
+        vars(sys.modules[module]).update(names)
+    monkeypatch.setattr(sys, "pycache_prefix", f"{at}/bytecode")
+    assert (everything(project).judge(action, f"{at}/{name}") is None) == allowed
 
 
 @pytest.mark.parametrize("variable", ["PATH", "LD_LIBRARY_PATH"])
