@@ -11,24 +11,34 @@ LOCK_PATIENCE = 30.0
 FOLDER_PATIENCE = 2.0
 
 
-def write_whole(path: str, data: bytes, *, mode: int = 0o666) -> None:
-    """Replace the file in one step. It keeps its permissions, and its owner if we may set it."""
+def write_whole(path: str, *pieces: bytes | bytearray | memoryview, private: bool = False) -> None:
+    """Replace the file in one step.
+
+    Unless it is to be `private`, it keeps its permissions, and its owner if we may set it.
+    """
     # The name of a profile file keeps a worker that may write this folder away from it.
     temporary = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.py-sandboxes")
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    descriptor = os.open(
+        temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666
+    )
     try:
         with open(descriptor, "wb") as file:
-            with contextlib.suppress(FileNotFoundError, PermissionError):
-                old = os.stat(path)
-                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-                os.fchown(descriptor, old.st_uid, old.st_gid)
-            file.write(data)
+            if not private:
+                _copy_permissions(path, descriptor)
+            file.writelines(pieces)
             file.flush()
             os.fsync(descriptor)
         os.replace(temporary, path)
     except BaseException:
         os.unlink(temporary)
         raise
+
+
+def _copy_permissions(path: str, descriptor: int) -> None:
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        old = os.stat(path)
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+        os.fchown(descriptor, old.st_uid, old.st_gid)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The decision log: one JSON object a line, shared by all the kernels of one folder."""
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -68,7 +69,9 @@ class DecisionLog:
             self._rotate(status)
             return False
         torn = status.st_size and os.pread(descriptor, 1, status.st_size - 1) != b"\n"
-        os.write(descriptor, b"\n" + line if torn else line)
+        data = b"\n" + line if torn else line
+        if os.write(descriptor, data) < len(data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return True
 
     def _rotate(self, full: os.stat_result) -> None:

@@ -64,7 +64,7 @@ class TrustRecord:
         record = {"version": VERSION, **self._subject, "approvals": listed}
         os.makedirs(os.path.dirname(os.path.dirname(self.path)), mode=0o700, exist_ok=True)
         os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
-        write_whole(self.path, json.dumps(record, indent=1).encode() + b"\n", mode=0o600)
+        write_whole(self.path, json.dumps(record, indent=1).encode() + b"\n", private=True)
 
 
 def _approval(content: str, digest: str | None, rules: Mapping[str, Sequence[str]]) -> Approval:

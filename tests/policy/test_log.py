@@ -67,6 +67,14 @@ def test_a_log_that_cannot_be_written_fails_no_cell(project, log):
     assert isinstance(log.failure, OSError)
 
 
+def test_a_record_that_fits_only_in_part_counts_as_lost(log, monkeypatch):
+    write = module.os.write
+    with monkeypatch.context() as patch:
+        patch.setattr(module.os, "write", lambda descriptor, data: write(descriptor, data[:9]))
+        log.write("denial")
+    assert "No space left" in str(log.failure)
+
+
 def test_a_log_of_version_1_is_still_found_and_read(tmp_path):
     shutil.copytree(Path(__file__).parent / "stored/version-1", tmp_path / "pysb-kernel")
     denial, accepted = DecisionLog(Path(FOLDER), {"XDG_STATE_HOME": str(tmp_path)}).read()
