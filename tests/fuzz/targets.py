@@ -150,6 +150,7 @@ profiles:
 ...
 """,
     b'{"profiles": {"p": {"expose-ro": "a", "net": [], "max-disk": 9, "checkpoint": true}}}',
+    b"profiles:\n p:\n  net:\n   host: a.org  # kept\n   paths: [/a]\n  python-import: {DENY: a}\n",
     b"profiles:\r\n  p:\r\n  notebook: ~\r\nlearn: no\r\n",
     "# kept\nprofiles: {p: {net: {host: é.org}}, q: }".encode("utf-16"),
 ]

@@ -50,13 +50,38 @@ def test_a_rule_is_added_to_yaml_in_place(project, before, after):
     assert allows(project.authority().select("p"), "read", "/d")
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            HEAD + "    net:\n      host: a.org  # x\n\n      methods: GET\n",
+            HEAD + "    net:\n      - host: a.org  # x\n\n        methods: GET\n      - b.org:80\n",
+        ),
+        (
+            HEAD + "    net: {  # x\n      host: a.org}\n",
+            HEAD + "    net: [{  # x\n      host: a.org}, b.org:80]\n",
+        ),
+        (
+            "null  # x\n...\n",
+            "# x\n\nprofiles:\n  notebook:\n    extends: notebook\n    net:\n      - b.org:80\n",
+        ),
+    ],
+)
+def test_a_lone_mapping_or_an_empty_document_takes_a_rule_and_keeps_its_comments(
+    project, before, after
+):
+    authority = project.trusted(before)
+    name = "p" if "p" in authority.names() else "notebook"
+    assert authority.save(name, ["net=b.org:80"]).read_text() == after
+
+
 def test_lines_are_added_and_scalars_replaced_in_place(project):
-    text = "# mine\neval-timeout=1s  # short\neval-timeout:x=1s\nexpose-ro=/d # data\n"
+    text = "# mine\neval-timeout=1s  # short\neval-timeout:x=1s\nexpose-ro=/d # data\nexpose-ro=/d/"
     authority = project.trusted(text, ".py-sandboxes")
     authority.save("default", ["eval-timeout=2s", "expose-rw=/d", "net=a.org:443"])
     path = authority.save("x", ["eval-syntax=For", "python-api=ALLOW:os.system"])
     assert path.read_text() == (
-        "# mine\neval-timeout=2s  # short\neval-timeout:x=1s\nexpose-rw=/d # data\n"
+        "# mine\neval-timeout=2s  # short\neval-timeout:x=1s\nexpose-rw=/d # data\nexpose-rw=/d\n"
         "net=ALLOW|tcp|a.org|443|OUT\neval-syntax:x=For\npython-api=ALLOW:os.system\n"
     )
     assert project.authority().describe()["trusted"]

@@ -42,7 +42,9 @@ def with_rules(old: Catalogue, name: str, texts: Sequence[str]) -> tuple[Source,
         source = _add_rules(source, old, name, rules)
         new = parse(decode(source.path, source.encode()), old.context)
     except (ProfileError, UnicodeError) as error:
-        raise RuleRefused(f"The rule cannot be written to the file: {error}") from None
+        raise RuleRefused(
+            f"The rule cannot be written to the file. Add it by hand. {error}"
+        ) from None
     _verify(old, new, expected)
     return source, new
 
@@ -98,13 +100,16 @@ def _literal(value: Any) -> Any:
 
 def _add_lines(source: Source, catalogue: Catalogue, name: str, rules: Sequence[Rule]) -> Source:
     lines = source.text.removesuffix("\n").split("\n") if source.text else []
-    entries = [entry for entry in catalogue.entries(name) if entry.origin.file == source.path]
-    places = {_giving_way(entry): entry.origin.line for entry in reversed(entries)}
+    places: dict[str, list[int]] = {}
+    for entry in catalogue.entries(name):
+        if entry.origin.file == source.path and entry.origin.line:
+            places.setdefault(_giving_way(entry), []).append(entry.origin.line - 1)
     for rule in rules:
         line = _line(rule, "" if name == catalogue.default else name)
-        if old := places.get(rule.key.name if rule.key.shape == "one" else str(rule)):
-            lines[old - 1] = lines[old - 1].replace(without_comment(lines[old - 1]), line, 1)
-        else:
+        old = places.get(rule.key.name if rule.key.shape == "one" else str(rule), ())
+        for at in old:
+            lines[at] = lines[at].replace(without_comment(lines[at]), line, 1)
+        if not old:
             lines.append(line)
     return replace(source, text="\n".join([*lines, ""]))
 

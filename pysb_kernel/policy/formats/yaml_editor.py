@@ -1,5 +1,6 @@
 """Adds to the text of a `sandbox.yaml` in place, so that comments and order stay."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,6 +28,8 @@ class _Editor:
     def put(self, path: Sequence[str], value: str | list[Any]) -> None:
         node = parse_tree(self._source)
         if node is None:
+            # There are only comments, and marks that say so: `---`, `...`, `null`.
+            self.lines = [re.sub(r"^ *[^# ][^#]*", "", line) for line in self.lines]
             self.lines[-1:-1] = block(_nested(path, value))
             return
         for depth, name in enumerate(path):
@@ -44,8 +47,23 @@ class _Editor:
             self._replace(node.start, node.end, flow(value))
         elif node.kind == "list":
             self._append(node, value)
+        elif node.kind == "text":
+            self._replace(node.start, node.end, flow([node.text, *value]))
         else:
-            self._replace(node.start, node.end, flow([_plain(node), *value]))
+            self._make_first_item(node, value)
+
+    def _make_first_item(self, mapping: Node, more: list[Any]) -> None:
+        """The mapping's text stays, with any comment in it."""
+        if not mapping.bare:
+            self._replace(mapping.end, mapping.end, ", " + flow(more)[1:])
+            self._replace(mapping.start, mapping.start, "[")
+            return
+        first, after = mapping.start[0], _line_after(mapping)
+        self._append(mapping, more)
+        self.lines[first + 1 : after] = [
+            line and f"  {line}" for line in self.lines[first + 1 : after]
+        ]
+        self._replace(mapping.start, mapping.start, "- ")
 
     def _check_own(self, node: Node) -> None:
         if node.shared:
@@ -56,8 +74,7 @@ class _Editor:
 
     def _append(self, node: Node, more: dict[str, Any] | list[Any]) -> None:
         if node.bare:
-            line, column = node.end
-            after = line + 1 if column else line
+            after = _line_after(node)
             self.lines[after:after] = block(more, node.start[1])
         elif node.items:
             self._replace(node.items[-1].end, node.items[-1].end, ", " + flow(more)[1:-1])
@@ -78,13 +95,12 @@ class _Editor:
         self.lines[start[0] : end[0] + 1] = [before + text + joint + after]
 
 
+def _line_after(node: Node) -> int:
+    line, column = node.end
+    return line + 1 if column else line
+
+
 def _nested(path: Sequence[str], value: Any) -> Any:
     for name in reversed(path):
         value = {name: value}
     return value
-
-
-def _plain(node: Node) -> Any:
-    if node.kind == "mapping":
-        return {key.text: _plain(value) for key, value in node.pairs()}
-    return node.text if node.kind == "text" else [_plain(item) for item in node.items]
