@@ -13,7 +13,7 @@ from pysb_kernel.gateway.certificates import Certificates
 from pysb_kernel.gateway.http_exchange import Exchange
 from pysb_kernel.gateway.inspector import Inspector, Refused
 from pysb_kernel.gateway.opening import ACCESS_DENIED, Opening
-from pysb_kernel.gateway.relay import Lanes, relay
+from pysb_kernel.gateway.relay import Lanes, relay, set_tcp_option
 from pysb_kernel.gateway.terms import Route, Terms
 from pysb_kernel.gateway.tls_hello import MAX_HELLO_BYTES, BadHello, HelloReader
 from pysb_kernel.gateway.vault import Vault
@@ -48,7 +48,11 @@ class Connection:
 
     def start(self, client: socket.socket, server: socket.socket) -> None:
         self._sockets = [client, server]
-        threading.Thread(target=self._run, name="pysb-gateway", daemon=True).start()
+        try:
+            threading.Thread(target=self._run, name="pysb-gateway", daemon=True).start()
+        except RuntimeError:  # The worker may have used up the user's share of threads.
+            self.cut()
+            self._close()
 
     def follow(self, terms: Terms | None, *, widened: bool) -> bool:
         """Take a new profile's terms. Return False if the connection cannot meet them."""
@@ -74,11 +78,14 @@ class Connection:
             with suppress(OSError, CancelledError):
                 self._serve()
         finally:
-            with self._lock:
-                while self._sockets:
-                    self._sockets.pop().close()
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self._end)
+            self._close()
+
+    def _close(self) -> None:
+        with self._lock:
+            while self._sockets:
+                self._sockets.pop().close()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._end)
 
     def _end(self) -> None:
         if not self.ended.done():
@@ -87,12 +94,13 @@ class Connection:
     def _serve(self) -> None:
         for each in self._sockets:
             each.setblocking(True)
-            with suppress(OSError):  # From a VM comes a Unix socket.
-                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                # The client's own probes end here, and a closed socket is silent until probed.
-                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
-                each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            set_tcp_option(each, socket.TCP_NODELAY, 1)
+            # The client's own probes end here, and a closed socket is silent until probed.
+            set_tcp_option(each, socket.TCP_KEEPIDLE, 60)
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         lanes, client = Lanes(), self._sockets[0]
+        # This hop is loopback, where pacing as by BBR only costs time. Any user may choose Reno.
+        set_tcp_option(client, socket.TCP_CONGESTION, b"reno")
         if self._set_up_for.intercepts:
             try:
                 if client.recv(1, socket.MSG_PEEK) == b"\x16":

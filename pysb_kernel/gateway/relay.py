@@ -14,14 +14,15 @@ from contextlib import suppress
 
 UNLIMITED = 2**62
 
-_READ_SIZE = 256 * 1024
-_PIPE_SIZE = 1024 * 1024
-# A read of this size marks a bulk transfer, which is worth the two descriptors of a pipe.
-_BULK = 32 * 1024
+_READ_SIZE = 64 * 1024
+_RECORD_SIZE = 16 * 1024
+_TLS_BATCH_SIZE = 256 * 1024
+_BULK_SIZE = 1024 * 1024
+# After so many bytes a direction counts as a bulk transfer, until it is found to have paused.
+_BULK_AFTER = 4 * _BULK_SIZE
+_GATHER_MILLISECONDS = 1
 _LINGER_SECONDS = 2.0
 _BROKEN = select.POLLERR | select.POLLHUP
-# A Python that was built for an old C library, as conda's is, may lack it.
-_CAN_SPLICE = hasattr(os, "splice")
 
 
 class Stage:
@@ -50,6 +51,38 @@ class Lanes:
         self.farewell: bytes | None = None
 
 
+class _Bulk:
+    """A fast stream from a plain socket, which wakes the thread only for a large batch."""
+
+    def __init__(self, source: socket.socket) -> None:
+        self._source = source
+        self.pipe = _large_pipe()
+        self._wake_for(_BULK_SIZE // 2)
+
+    def close(self) -> None:
+        self._wake_for(1)
+        for descriptor in self.pipe or ():
+            os.close(descriptor)
+
+    def _wake_for(self, size: int) -> None:
+        with suppress(OSError):
+            self._source.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+
+
+def _large_pipe() -> tuple[int, int] | None:
+    """None if the user's share of pipe memory is spent. Copying beats a small pipe."""
+    pipe: tuple[int, ...] = ()
+    # A Python that was built for an old C library, as conda's is, may lack `splice`.
+    if hasattr(os, "splice"):
+        with suppress(OSError):
+            pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+            fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, _BULK_SIZE)
+            return pipe
+    for descriptor in pipe:
+        os.close(descriptor)
+    return None
+
+
 class _Direction:
     def __init__(self, source: socket.socket, sink: socket.socket) -> None:
         self.source, self.sink = source, sink
@@ -57,11 +90,21 @@ class _Direction:
         self.ended = False
         self.done = False
         self.source_failed = False
-        self.waits_for = (source.fileno(), select.POLLIN)
+        self.waits_for = self._readable = (source.fileno(), select.POLLIN)
         self._tls = isinstance(source, ssl.SSLSocket)
         self._ragged = False
-        self._pipe: tuple[int, int] | None = None
+        self._bulk: _Bulk | None = None
+        self._moved = 0
         self._piped = 0
+
+    @property
+    def gathers(self) -> bool:
+        """Whether a few bytes could arrive without waking it."""
+        return self._bulk is not None and self.waits_for == self._readable
+
+    def is_woken_by(self, events: dict[int, int]) -> bool:
+        descriptor, event = self.waits_for
+        return bool(events.get(descriptor, 0) & (event | _BROKEN))
 
     def step(self, stage: Stage) -> bool:
         """Move one batch. Return whether more can be moved without waiting."""
@@ -74,45 +117,40 @@ class _Direction:
                 return False
         if self.ended:
             self._pass_on_end()
-        self.waits_for = (self.source.fileno(), select.POLLIN)
+        self.waits_for = self._readable
         return more
 
     def _read(self, stage: Stage) -> bool:
+        data = b""
         try:
-            if self._pipe and stage.unseen:
-                size = min(stage.unseen, _PIPE_SIZE)
-                self._piped = os.splice(
-                    self.source.fileno(), self._pipe[1], size, flags=os.SPLICE_F_NONBLOCK
-                )
+            if self._bulk and self._bulk.pipe and stage.unseen:
+                size = min(stage.unseen, _BULK_SIZE)
+                self._piped = _splice(self.source.fileno(), self._bulk.pipe[1], size)
                 stage.skip(self._piped)
                 self.ended = not self._piped
-                data = b""
+            elif self._tls:
+                data = self._receive_tls()
             else:
-                data = self._receive_tls() if self._tls else self._receive()
+                data = self.source.recv(_BULK_SIZE if self._bulk else _READ_SIZE)
+                self.ended = not data
         except BlockingIOError:
+            self.leave_bulk()
             return False
         except OSError:
             self.ended = self.source_failed = True
-            data = b""
         output = stage.feed(data) if data else b""
         self.pending = memoryview(output + stage.finish() if self.ended else output)
-        return len(data) >= _READ_SIZE and not self.ended
-
-    def _receive(self) -> bytes:
-        data = self.source.recv(_READ_SIZE if self._pipe else 2 * _BULK)
-        self.ended = not data
-        if len(data) >= _BULK and self._pipe is None and _CAN_SPLICE:
-            with suppress(OSError):
-                self._pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-                fcntl.fcntl(self._pipe[1], fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
-        return data
+        self._moved += len(data)
+        if self._moved > _BULK_AFTER and not (self._bulk or self._tls):
+            self._bulk = _Bulk(self.source)
+        return self._tls and len(data) >= _TLS_BATCH_SIZE and not self.ended
 
     def _receive_tls(self) -> bytes:
         records: list[bytes] = []
         size = 0
         try:
-            while size < _READ_SIZE and not self.ended:
-                records.append(self.source.recv(16384))
+            while size < _TLS_BATCH_SIZE and not self.ended:
+                records.append(self.source.recv(_RECORD_SIZE))
                 size += len(records[-1])
                 self.ended = not records[-1]
         except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
@@ -125,12 +163,11 @@ class _Direction:
 
     def _flush(self) -> bool:
         try:
-            while self._pipe and self._piped:
-                self._piped -= os.splice(
-                    self._pipe[0], self.sink.fileno(), self._piped, flags=os.SPLICE_F_NONBLOCK
-                )
-            while self.pending:
-                self.pending = self.pending[self.sink.send(self.pending) :]
+            while self._piped and self._bulk and self._bulk.pipe:
+                self._piped -= _splice(self._bulk.pipe[0], self.sink.fileno(), self._piped)
+            if len(self.pending) > _RECORD_SIZE and isinstance(self.sink, ssl.SSLSocket):
+                self._send_corked()
+            self._send()
         except (BlockingIOError, ssl.SSLWantWriteError):
             self.waits_for = (self.sink.fileno(), select.POLLOUT)
         except ssl.SSLWantReadError:
@@ -140,6 +177,18 @@ class _Direction:
         else:
             return True
         return False
+
+    def _send(self) -> None:
+        while self.pending:
+            self.pending = self.pending[self.sink.send(self.pending) :]
+
+    def _send_corked(self) -> None:
+        """OpenSSL writes record by record, and each would be a packet of its own."""
+        set_tcp_option(self.sink, socket.TCP_CORK, 1)
+        try:
+            self._send()
+        finally:
+            set_tcp_option(self.sink, socket.TCP_CORK, 0)
 
     def _pass_on_end(self) -> None:
         self.done = True
@@ -152,9 +201,14 @@ class _Direction:
         with suppress(OSError):
             socket.socket.shutdown(self.sink, socket.SHUT_WR)
 
-    def close(self) -> None:
-        for descriptor in self._pipe or ():
-            os.close(descriptor)
+    def leave_bulk(self) -> None:
+        if self._bulk:
+            self._bulk.close()
+            self._bulk, self._moved = None, 0
+
+
+def _splice(source: int, sink: int, size: int) -> int:
+    return os.splice(source, sink, size, flags=os.SPLICE_F_NONBLOCK)
 
 
 def relay(client: socket.socket, server: socket.socket, lanes: Lanes) -> None:
@@ -165,13 +219,13 @@ def relay(client: socket.socket, server: socket.socket, lanes: Lanes) -> None:
     try:
         _run(outbound, inbound, lanes)
     finally:
-        outbound.close()
-        inbound.close()
+        outbound.leave_bulk()
+        inbound.leave_bulk()
     if inbound.source_failed:
         _wait_until_sent(client)
-        reset_on_close(client)
+        _reset_on_close(client)
     elif outbound.source_failed:
-        reset_on_close(server)
+        _reset_on_close(server)
     elif not outbound.ended:
         _discard_rest(client)
 
@@ -201,10 +255,11 @@ def _run(outbound: _Direction, inbound: _Direction, lanes: Lanes) -> None:
         ready = [d for d in ready if not d.done]
         # A client that has gone must not keep its thread for as long as the server is silent.
         finished = [(client, 0)] if outbound.done else []
-        events = _poll([*finished, *(d.waits_for for d in waiting)], 0 if ready else None)
+        timeout = _GATHER_MILLISECONDS if any(d.gathers for d in waiting) else None
+        events = _poll([*finished, *(d.waits_for for d in waiting)], 0 if ready else timeout)
         if finished and events.get(client, 0) & _BROKEN:
             return
-        ready += [d for d in waiting if events.get(d.waits_for[0], 0) & (d.waits_for[1] | _BROKEN)]
+        ready += [d for d in waiting if d.gathers or d.is_woken_by(events)]
 
 
 def _poll(wanted: list[tuple[int, int]], timeout: int | None) -> dict[int, int]:
@@ -236,7 +291,12 @@ def _wait_until_sent(client: socket.socket) -> None:
             time.sleep(0.01)
 
 
-def reset_on_close(connection: socket.socket) -> None:
+def set_tcp_option(connection: socket.socket, option: int, value: int | bytes) -> None:
+    with suppress(OSError):  # From a VM comes a Unix socket.
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)
+
+
+def _reset_on_close(connection: socket.socket) -> None:
     """Make its end a reset, so that a cut stream cannot pass for a whole one."""
     with suppress(OSError):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -1,6 +1,7 @@
 """The host's own resolver, off the event loop."""
 
 import asyncio
+import errno
 import socket
 import threading
 from collections.abc import Callable
@@ -45,5 +46,10 @@ async def in_thread(work: Callable[[], T], slots: asyncio.Semaphore | None = Non
 
     if slots:
         await slots.acquire()
-    threading.Thread(target=run, name="pysb-gateway", daemon=True).start()
+    try:
+        threading.Thread(target=run, name="pysb-gateway", daemon=True).start()
+    except RuntimeError:  # The worker may have used up the user's share of threads.
+        if slots:
+            slots.release()
+        raise OSError(errno.EAGAIN, "no thread can be started") from None
     return await asyncio.wrap_future(outcome)

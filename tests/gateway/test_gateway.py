@@ -124,6 +124,46 @@ def test_both_directions_flow_at_once_and_a_half_close_is_passed_on():
         asyncio.run(scenario())
 
 
+@pytest.mark.parametrize("has_splice", [True, False])
+def test_the_last_bytes_of_a_bulk_transfer_arrive_while_it_stays_open(monkeypatch, has_splice):
+    if not has_splice:
+        monkeypatch.delattr("os.splice", raising=False)
+
+    async def scenario():
+        async with gateway_for(site.port) as (_, broker), asyncio.timeout(60):
+            reader, writer = await broker.open(site.port)
+            for data in (bytes(range(251)) * 40_000, b"ping") * 2:
+                writer.write(data)
+                assert await reader.readexactly(len(data)) == data
+            writer.close()
+
+    with tcp_server(echo) as site:
+        asyncio.run(scenario())
+
+
+def test_with_no_thread_to_be_had_a_connection_ends_and_a_lookup_frees_its_place(monkeypatch):
+    def start(_):
+        raise RuntimeError("can't start new thread")
+
+    async def scenario():
+        async with gateway_for(port) as (_, broker), asyncio.timeout(60):
+            monkeypatch.setattr(threading.Thread, "start", start)
+            reader, writer = await broker.open(port)
+            assert await reader.read() == b""
+            writer.close()
+            assert await broker.connect(port, 2) == 0
+            slots = asyncio.Semaphore(1)
+            with pytest.raises(BlockingIOError):
+                await in_thread(print, slots)
+            assert not slots.locked()
+            monkeypatch.undo()
+
+    monkeypatch.setattr("pysb_kernel.gateway.gateway.MAX_SOCKETS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1]
+        asyncio.run(scenario())
+
+
 def test_what_a_server_said_before_its_reset_arrives():
     async def scenario():
         async with gateway_for(server.getsockname()[1]) as (_, broker):

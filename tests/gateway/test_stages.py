@@ -288,6 +288,12 @@ def test_masking_does_not_depend_on_the_pieces(pieces):
     assert output == b"".join(pieces).replace(b"abac", b"****")
 
 
+@pytest.mark.parametrize(("before", "after"), [(0, 10**5), (10**5, 0), (4090, 4090)])
+def test_a_secret_is_found_anywhere_in_a_long_piece(before, after):
+    piece = bytes(before) + b"%s" + bytes(after)
+    assert Mask((SECRET.encode(),)).whole(piece % SECRET.encode()) == piece % (b"*" * len(SECRET))
+
+
 @any_split
 def test_a_websocket_message_is_masked_across_fragments_and_never_held_past_its_end(size):
     stage = WebSocketMask(Mask((b"abac",)))
