@@ -137,6 +137,10 @@ class _Replies(MessageStage):
         self._final = False
         self._mask = Mask(())
 
+    def prepare(self) -> None:
+        if self._exchange.awaited and not self._exchange.replying:
+            self.parser()
+
     def new_parser(self) -> h11.Connection:
         awaited = self._exchange.awaited
         parser = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)

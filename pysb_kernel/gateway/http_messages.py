@@ -74,6 +74,11 @@ class MessageStage(Stage):
     def trailers(self, fields: Headers) -> Headers:
         return fields
 
+    def parser(self) -> h11.Connection:
+        """That of the message under way, or of the next."""
+        self._parser = self._parser or self.new_parser()
+        return self._parser
+
     def begin(self, head: bytes, length: int, body: Stage) -> None:
         self._output.append(head)
         self._remaining = length
@@ -120,7 +125,7 @@ class MessageStage(Stage):
 
     def _feed_parser(self, data: bytes) -> bytes:
         """Return the bytes that follow the part of the message that h11 has to read."""
-        parser = self._parser = self._parser or self.new_parser()
+        parser = self.parser()
         parser.receive_data(data)
         while (event := parser.next_event()) is not h11.NEED_DATA:
             if isinstance(event, h11.Data):

@@ -37,6 +37,9 @@ class Stage:
     def skip(self, count: int) -> None:
         """Take note of bytes that went by unseen."""
 
+    def prepare(self) -> None:
+        """Do now, while nothing moves, what would else delay the next bytes."""
+
     def finish(self) -> bytes:
         """Return what was held back, at the end of the stream."""
         return b""
@@ -153,6 +156,8 @@ class _Direction:
                 records.append(self.source.recv(_RECORD_SIZE))
                 size += len(records[-1])
                 self.ended = not records[-1]
+                if size < _RECORD_SIZE and self._moved < _BULK_AFTER:
+                    break  # Most likely a whole message, which a vain read would delay.
         except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
             pass
         except ssl.SSLEOFError:
@@ -255,6 +260,7 @@ def _run(outbound: _Direction, inbound: _Direction, lanes: Lanes) -> None:
         ready = [d for d in ready if not d.done]
         # A client that has gone must not keep its thread for as long as the server is silent.
         finished = [(client, 0)] if outbound.done else []
+        lanes.inbound.prepare()
         timeout = _GATHER_MILLISECONDS if any(d.gathers for d in waiting) else None
         events = _poll([*finished, *(d.waits_for for d in waiting)], 0 if ready else timeout)
         if finished and events.get(client, 0) & _BROKEN:
