@@ -1,4 +1,5 @@
 """Trusted. The host's side of the network: resolves, connects, judges requests, holds secrets.
 
-It may import policy and wire. It trusts neither the worker nor the broker, which may be in a VM.
+It may import policy, wire and the Linux primitives. It trusts neither the worker nor the broker,
+which may be in a VM.
 """

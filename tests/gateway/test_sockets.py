@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -231,6 +232,14 @@ def test_listening_follows_the_cell(listening):
 def test_listening_without_binding_is_judged_too(world):
     result = world.session.run("socket.socket().listen()", profile="listen")
     assert rules_offered(result) == [("0.0.0.0:0", "net=ALLOW|tcp|0.0.0.0|0|IN")]
+
+
+def test_a_negative_backlog_is_the_largest(world):
+    code = """s = socket.socket(); s.bind(('127.0.0.1', 0)); libc.listen(s.fileno(), -1)
+with s: backlog, = struct.unpack_from('I', s.getsockopt(IPPROTO_TCP, TCP_INFO, 32), 28)
+backlog"""
+    largest = int(Path("/proc/sys/net/core/somaxconn").read_text())
+    assert value_of(world.session, code, "listen") == largest
 
 
 def test_the_sandbox_may_connect_to_its_own_listener(world):

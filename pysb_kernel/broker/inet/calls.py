@@ -48,6 +48,11 @@ def at_once(name: str, shared: socket.socket, *args: object) -> int:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+def listen_as_asked(shared: socket.socket, call: Call) -> None:
+    """To Linux a negative backlog is the largest. Python's `listen` would make it 0."""
+    syscall("listen", shared.fileno(), as_int(call.args[1]))
+
+
 def accept_flags(name: str, call: Call) -> int:
     flags = as_int(call.args[3]) if name == "accept4" else 0
     if flags & ~(socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC):

@@ -42,10 +42,8 @@ class Connecting:
             context.loop.call_later(seconds, lambda: self._go_on_alone(errno.EINPROGRESS))
 
     def through_gateway(self) -> None:
-        self._destination = Destination(
-            self._context.names.host_of(self._to.address), self._to.port
-        )
-        self._attempt(self._ask)
+        host = self._context.names.host_of(self._to.address)
+        self._attempt(lambda: self._ask(Destination(host, self._to.port)))
 
     def directly(self) -> None:
         """For a listener of the worker's own."""
@@ -62,8 +60,8 @@ class Connecting:
     def abandon(self) -> None:
         self._end(errno.ECONNABORTED)
 
-    def _ask(self) -> None:
-        self._request = self._context.link.ask("connect", self._destination, self._hear)
+    def _ask(self, to: Destination) -> None:
+        self._request = self._context.link.ask("connect", to, lambda said, _: self._hear(to, said))
 
     def _attempt(self, step: Callable[[], object]) -> None:
         try:
@@ -83,12 +81,12 @@ class Connecting:
             self._attempt(self._meet)
         self._wait.end(code)
 
-    def _hear(self, message: Message, _: bytes) -> None:
+    def _hear(self, to: Destination, message: Message) -> None:
         if message["op"] == "admitted":
             if not self._blocks:
                 self._go_on_alone(errno.EINPROGRESS)
         elif code := message["errno"]:
-            self._explain(code)
+            self._explain(to, code)
         else:
             self._attempt(self._join)
 
@@ -114,10 +112,10 @@ class Connecting:
         else:
             self._end(0)
 
-    def _explain(self, code: int) -> None:
+    def _explain(self, to: Destination, code: int) -> None:
         """pip would learn of its second host only after the first was allowed: offer both."""
         link = self._context.link
-        refused_index = code == errno.EACCES and self._destination == _PYPI
+        refused_index = code == errno.EACCES and to == _PYPI
         if refused_index and is_pip(self._tid) and (also := link.objection_to(_PYPI_FILES)):
             also = also._replace(detail="The packages that pypi.org lists are kept there.")
             link.show(also, lambda: self._fail(code))

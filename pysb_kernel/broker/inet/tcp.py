@@ -10,6 +10,7 @@ from pysb_kernel.broker.inet.calls import (
     Readers,
     accept_at_once,
     accept_flags,
+    listen_as_asked,
     read_endpoint,
     write_sized,
 )
@@ -17,7 +18,7 @@ from pysb_kernel.broker.inet.connecting import Connecting
 from pysb_kernel.broker.inet.copies import Connected, Context, Copy
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.policy.network_decisions import Destination
-from pysb_providers.linux.notify import Call, as_int
+from pysb_providers.linux.notify import Call
 
 MAX_REMEMBERED = 8192
 
@@ -165,7 +166,7 @@ class TcpSocket(Copy):
             grant = self._require(
                 call, grant.place if self._bound else grant.place._replace(port=0)
             )
-        self.shared.listen(max(0, as_int(call.args[1])))
+        listen_as_asked(self.shared, call)
         self._grant = grant
         call.succeed()
 

@@ -7,10 +7,10 @@ get a connection that the broker knows nothing of and so cannot cut.
 import errno
 import socket
 
-from pysb_kernel.broker.inet.calls import Readers, accept_at_once, accept_flags
+from pysb_kernel.broker.inet.calls import Readers, accept_at_once, accept_flags, listen_as_asked
 from pysb_kernel.broker.inet.copies import Context, Copy
 from pysb_kernel.broker.rules import error
-from pysb_providers.linux.notify import Call, as_int
+from pysb_providers.linux.notify import Call
 
 
 class UnixListener(Copy):
@@ -23,7 +23,7 @@ class UnixListener(Copy):
             flags = accept_flags(name, call)
             self._acceptors.perform(call, lambda c: self._accept(c, flags), may_wait=True)
         elif name == "listen":
-            self.shared.listen(as_int(call.args[1]))
+            listen_as_asked(self.shared, call)
             call.succeed()
         elif name in ("connect", "bind"):
             raise error(errno.EINVAL)
