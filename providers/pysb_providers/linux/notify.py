@@ -41,7 +41,7 @@ class Call:
 
     __slots__ = ("_listener", "args", "id", "number", "tid", "waived")
 
-    def __init__(self, listener: int, notification: bytearray) -> None:
+    def __init__(self, listener: "Listener", notification: bytearray) -> None:
         self._listener = listener
         self.id, self.tid, self.number, *self.args = _NOTIFICATION.unpack(notification)
         #: What a person has allowed for this call only.
@@ -50,7 +50,7 @@ class Call:
     def is_waiting(self) -> bool:
         """While this holds, `tid` still names the caller."""
         try:
-            ioctl(self._listener, _IS_VALID, struct.pack("Q", self.id))
+            ioctl(self._listener.fd, _IS_VALID, struct.pack("Q", self.id))
         except FileNotFoundError:
             return False
         return True
@@ -67,6 +67,7 @@ class Call:
 
     def succeed_with(self, fd: int, *, close_on_exec: bool) -> None:
         """Return a copy of the broker's `fd`."""
+        self._listener.share_cpu(False)
         try:
             self._add(fd, _AND_ANSWER, 0, close_on_exec)
         except OSError as error:
@@ -138,22 +139,34 @@ class Call:
         return memory
 
     def _answer(self, value: int, error: int, flags: int) -> None:
+        self._listener.share_cpu(True)
         try:  # noqa: SIM105 (`suppress` would add a twentieth to every open)
-            ioctl(self._listener, _SEND, _pack_answer(self.id, value, error, flags))
+            ioctl(self._listener.fd, _SEND, _pack_answer(self.id, value, error, flags))
         except OSError:
             pass
 
     def _add(self, fd: int, flags: int, number: int, close_on_exec: bool) -> int:
         request = _pack_descriptor(self.id, flags, fd, number, os.O_CLOEXEC * close_on_exec)
-        number_there: int = ioctl(self._listener, _ADD_FD, bytearray(request))
+        number_there: int = ioctl(self._listener.fd, _ADD_FD, bytearray(request))
         return number_there
 
 
 class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
-        with suppress(OSError):  # Linux 6.6 added this; it only saves time.
-            ioctl(fd, _SET_FLAGS, _WAKE_ON_THIS_CPU)
+        self._shares_cpu = False
+        self.share_cpu(True)
+
+    def share_cpu(self, shares: bool) -> None:
+        """Have caller and listener wake each other on the same CPU, which saves time.
+
+        A caller that is given a descriptor wakes on another CPU regardless. In a run of such
+        calls, the two would then swap CPUs each time, and lose their caches.
+        """
+        if shares != self._shares_cpu:
+            self._shares_cpu = shares
+            with suppress(OSError):  # Linux 6.6 added this.
+                ioctl(self.fd, _SET_FLAGS, _WAKE_ON_THIS_CPU * shares)
 
     def receive(self) -> Call | None:
         """Call it when `fd` is readable. None: the caller has gone since."""
@@ -162,7 +175,7 @@ class Listener:
             ioctl(self.fd, _RECEIVE, notification)
         except (FileNotFoundError, InterruptedError):
             return None
-        return Call(self.fd, notification)
+        return Call(self, notification)
 
     def is_deserted(self) -> bool:
         """Whether no process is left under the filter. `fd` then polls as ready for ever."""
