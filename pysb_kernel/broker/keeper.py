@@ -8,7 +8,7 @@ and removes the private folders. If the keeper is killed, the broker does the sa
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import fcntl
+import gc
 import marshal
 import os
 import select
@@ -28,6 +28,7 @@ def main(settings_fd: int) -> NoReturn:
         settings: Settings = marshal.load(file)
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
     keeper = libc.pidfd_open(os.getpid())
+    gc.freeze()  # A collection in the broker would copy the pages that the two share.
     if not (broker := os.fork()):
         _become_broker(settings, keeper)
     for fd in (*settings["worker_fds"], *settings["broker_fds"].values()):
@@ -88,12 +89,8 @@ def _brings_listener(handoff: _socket.socket) -> bool:
 def _become_worker(settings: Settings, provider: Provider, handoff: int) -> NoReturn:
     try:
         libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)
-        wanted = (0, *settings["worker_fds"], handoff)
-        copies = [fcntl.fcntl(fd, fcntl.F_DUPFD, HANDOFF_FD + 1) for fd in wanted]
-        for number, fd in enumerate(copies):
-            os.dup2(fd, number)
+        libc.keep_only((0, *settings["worker_fds"], handoff))
         handoff = HANDOFF_FD
-        libc.close_from(HANDOFF_FD + 1)
         provider.launch(Floor(*settings["floor"]), Program(*settings["program"]))
     except BaseException as error:
         os.write(handoff, (str(error) or repr(error)).encode(errors="replace"))

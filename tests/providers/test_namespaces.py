@@ -114,6 +114,11 @@ def test_no_mount_and_no_file_appears_on_the_host(session, project):
     assert str(project.folder.parent) not in Path("/proc/self/mountinfo").read_text()
 
 
+def test_an_orphan_is_reaped(session):
+    orphan = int(allowed(session, "sh('sleep 0.05 >/dev/null 2>&1 & echo $!')"))
+    allowed(session, f"while os.path.exists('/proc/{orphan}'): time.sleep(0.01)")
+
+
 def test_auto_gives_the_strongest_and_says_so(project):
     open_session(project, "auto=bwrap").close()
 

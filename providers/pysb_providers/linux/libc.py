@@ -1,13 +1,14 @@
 """The syscalls that Python's standard library does not offer."""
 
 import ctypes
+import fcntl
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pysb_providers.linux.numbers import native
 
-AT_FDCWD = -100
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x1000
 
 PR_SET_PDEATHSIG = 1
 PR_CAPBSET_DROP = 24
@@ -68,3 +69,10 @@ def memfd_create(name: str) -> int:
 def close_from(lowest: int) -> None:
     """Such a Python's `os.closerange` would also try each number in turn."""
     syscall("close_range", lowest, 2**31 - 1, 0)
+
+
+def keep_only(fds: Sequence[int]) -> None:
+    """Make these the descriptors 0, 1, 2 and so on, and close all others."""
+    for number, copy in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD, len(fds)) for fd in fds]):
+        os.dup2(copy, number)
+    close_from(len(fds))

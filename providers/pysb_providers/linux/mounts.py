@@ -4,13 +4,13 @@ import os
 import struct
 from fcntl import ioctl
 
-from pysb_providers.linux.libc import AT_FDCWD, syscall
+from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, syscall
 
 NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
 SAME_MOUNT, NO_SYMLINKS = 1, 4
 
 _GET_OWNER = 0xB701
-_AT_EMPTY_PATH, _AT_RECURSIVE, _TREE_CLONE = 0x1000, 0x8000, 1
+_AT_RECURSIVE, _TREE_CLONE = 0x8000, 1
 _FROM_DESCRIPTOR = 4
 _RECURSIVE_SLAVE = 0x4000 | 0x80000
 _SET_STRING, _CREATE = 1, 6
@@ -46,7 +46,7 @@ def clone_tree(real_path: str) -> int:
     """A loose mount of this file or folder, with the mounts below it. No symlink is followed."""
     pinned = open_below(AT_FDCWD, real_path, os.O_PATH, NO_SYMLINKS)
     try:
-        flags = _TREE_CLONE | _AT_EMPTY_PATH | _AT_RECURSIVE | os.O_CLOEXEC
+        flags = _TREE_CLONE | AT_EMPTY_PATH | _AT_RECURSIVE | os.O_CLOEXEC
         return syscall("open_tree", pinned, b"", flags)
     finally:
         os.close(pinned)

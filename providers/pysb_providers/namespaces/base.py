@@ -42,12 +42,11 @@ class NamespaceProvider(Provider):
         from pysb_providers.namespaces.launcher import become_launcher
 
         # `cat` holds the namespaces open, and the worker joins them. That spares a second Python.
-        command = [
-            self.launcher(),
-            *self.options_for_launcher(),
-            self._installed("cat", "coreutils"),
-        ]
-        become_launcher(command, lambda line, pid: join_holder(pid, line, floor, program))
+        cat = self._installed("cat", "coreutils")
+        become_launcher(
+            [self.launcher(), *self.options_for_launcher(), cat],
+            lambda line, pid: join_holder(pid, line, cat, floor, program),
+        )
 
     def explain(self, failure: str) -> str:
         from pysb_providers.namespaces.cures import cure_for

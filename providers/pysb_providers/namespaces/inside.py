@@ -1,5 +1,6 @@
 """The last steps inside the namespaces: start the worker, and reap what it leaves."""
 
+import _signal  # type: ignore[import-not-found]
 import os
 import time
 from collections.abc import Mapping
@@ -28,26 +29,30 @@ def require_new(outside: Mapping[str, str], inside: Mapping[str, str]) -> None:
         raise ProviderError(f"its launcher made no new namespace of the kind {', '.join(shared)}")
 
 
-def start_worker(floor: Floor, program: Program, kept: int | None = None) -> NoReturn:
-    """This process stays until the last one below it has ended. It keeps `kept` open."""
+def start_worker(floor: Floor, program: Program) -> None:
+    """Fork the worker. This process gives up its rights, and must stay to reap what that leaves."""
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+    if keeps_exit_status():
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # Linux then reaps, after an exec too.
     if not os.fork():
         enter(floor, program)
-    if kept is not None:
-        os.dup2(kept, 0)
-    libc.close_from(1)
+    libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
     libc.drop_capabilities()
-    _reap()
 
 
-def _reap() -> NoReturn:
+def keeps_exit_status() -> bool:
+    """Whether a pidfd still tells how a process ended once it has been reaped."""
     major, minor, *_ = os.uname().release.replace("-", ".").split(".")
-    lingers = (int(major), int(minor.rstrip("+"))) < _KEEPS_EXIT_STATUS
+    return (int(major), int(minor.rstrip("+"))) >= _KEEPS_EXIT_STATUS
+
+
+def reap() -> NoReturn:
+    """Stay until the last process below this one has ended. Only descriptor 0 is kept."""
+    libc.close_from(1)
     with suppress(ChildProcessError):
         while True:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
-            if lingers:
-                time.sleep(_ZOMBIE_SECONDS)  # The broker reads a status from the zombie.
+            time.sleep(_ZOMBIE_SECONDS)  # The broker reads a status from the zombie.
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
     os._exit(0)

@@ -1,7 +1,6 @@
 """The Python that firejail runs. It gets the worker's descriptors from a helper outside."""
 
 import _socket
-import fcntl
 import marshal
 import os
 import struct
@@ -9,7 +8,7 @@ from typing import NoReturn
 
 from pysb_providers.floor import Floor
 from pysb_providers.linux import libc, mounts
-from pysb_providers.namespaces.inside import namespace_ids, require_new, start_worker
+from pysb_providers.namespaces.inside import namespace_ids, reap, require_new, start_worker
 from pysb_providers.namespaces.launcher import run_and_exit
 from pysb_providers.namespaces.view import View
 from pysb_providers.provider import HANDOFF_FD, Program
@@ -35,9 +34,7 @@ def main() -> NoReturn:
     *wanted, plan = _DESCRIPTORS.unpack(extras[0][2])
     with open(plan, "rb") as file:
         floor, program, outside = marshal.load(file)
-    for number, fd in enumerate([fcntl.fcntl(fd, fcntl.F_DUPFD, HANDOFF_FD + 1) for fd in wanted]):
-        os.dup2(fd, number)
-    libc.close_from(HANDOFF_FD + 1)
+    libc.keep_only(wanted)
     run_and_exit(lambda: _confine(Floor(*floor), Program(*program), outside))
 
 
@@ -55,6 +52,7 @@ def _confine(floor: Floor, program: Program, outside: dict[str, str]) -> NoRetur
     if is_privileged:
         _enter_user_namespace()
     start_worker(floor, program)
+    reap()
 
 
 def _enter_user_namespace() -> None:

@@ -6,13 +6,22 @@ from contextlib import suppress
 from typing import NoReturn
 
 from pysb_providers.floor import Floor
-from pysb_providers.linux import mounts
-from pysb_providers.namespaces.inside import KINDS, namespace_ids, require_new, start_worker
+from pysb_providers.linux import libc, mounts
+from pysb_providers.namespaces.inside import (
+    KINDS,
+    keeps_exit_status,
+    namespace_ids,
+    reap,
+    require_new,
+    start_worker,
+)
 from pysb_providers.namespaces.view import View
 from pysb_providers.provider import Program
 
 
-def join_holder(holder: int, line: _socket.socket, floor: Floor, program: Program) -> None:
+def join_holder(
+    holder: int, line: _socket.socket, cat: str, floor: Floor, program: Program
+) -> None:
     """The holder, and every process in its namespaces, ends when `line` is closed."""
     require_new(namespace_ids("self"), namespace_ids(holder))
     spaces = [os.open(f"/proc/{holder}/ns/{kind}", os.O_RDONLY) for kind in KINDS]
@@ -33,10 +42,23 @@ def join_holder(holder: int, line: _socket.socket, floor: Floor, program: Progra
         View(floor, program).build()
         if is_privileged:
             mounts.join(owner)
-        start_worker(floor, program, kept=line.fileno())
+        start_worker(floor, program)
+        _stay(line, cat)
 
     if not os.fork():  # Only a child is in the PID namespace.
         inside()
+
+
+def _stay(line: _socket.socket, cat: str) -> NoReturn:
+    """Keep the line open. Where Linux does the reaping, `cat` can, in a tenth of the memory."""
+    os.dup2(line.fileno(), 0)
+    if keeps_exit_status():
+        os.set_blocking(0, True)
+        os.dup2(0, 1)
+        libc.close_from(2)
+        with suppress(OSError):
+            os.execve(cat, [cat], {})
+    reap()
 
 
 class _Numbering:
