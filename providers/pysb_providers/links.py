@@ -1,9 +1,16 @@
-"""Finds the symlinks that a path leads through."""
+"""Finds the folders and symlinks that a path leads through."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _MAX_LINKS = 40
+
+
+def with_parents(path: str) -> Iterator[str]:
+    """This absolute path and each folder above it, but for the root."""
+    while path not in ("", "/"):
+        yield path
+        path = path.rpartition("/")[0]
 
 
 def links_on_the_way(paths: Iterable[str]) -> set[str]:

@@ -14,6 +14,7 @@ from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, Rules, error
 from pysb_kernel.broker.sight import Sight
 from pysb_providers.floor import Floor
+from pysb_providers.links import with_parents
 from pysb_providers.linux.notify import Call
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Access:
         self._served = Trees(floor.served)
         self._listable = frozenset(floor.listable)
         self._closed = (folders.family, f"{cache_root}/")
-        self._fixed = {*_with_parents([*floor.private, cache_root])}
+        self._fixed = {path for own in (*floor.private, cache_root) for path in with_parents(own)}
         self._folders, self._processes = folders, processes
         #: For a folder in which every name without a leading dot may be read: is it in the floor?
         #: For any other, None.
@@ -182,7 +183,7 @@ class Access:
 
     def _may_be_exposed(self, path: str) -> bool:
         """A quick test that spares loading the policy."""
-        return not self._exposed.isdisjoint(["/", *_with_parents([path])])
+        return not self._exposed.isdisjoint(["/", *with_parents(path)])
 
     def _is_kernel_fact(self, path: str) -> bool:
         if path.startswith("/sys/fs/cgroup/"):
@@ -231,10 +232,3 @@ def _holds_socket_or_second_name(top: str) -> bool:
 def _shared_name(path: str) -> str:
     inside = path.removeprefix(f"{SHARED_MEMORY}/")
     return "" if inside == path else inside.partition("/")[0]
-
-
-def _with_parents(paths: Iterable[str]) -> Iterable[str]:
-    for path in paths:
-        while path:
-            yield path
-            path = path.rpartition("/")[0]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import DEVICES, Floor
-from pysb_providers.links import links_on_the_way
+from pysb_providers.links import links_on_the_way, with_parents
 from pysb_providers.linux import libc, mounts
 from pysb_providers.namespaces.skeleton import EMPTY_FOLDER, Shape, Skeleton, shape_of, shapes_of
 from pysb_providers.provider import Program
@@ -57,7 +57,7 @@ class View:
             found = {path: shape_of(f".{path}", self._root) for path in wanted}
             self._shown = {path: shape for path, shape in found.items() if shape}
         if wanted != self._shown:
-            self._change_in_child(wanted)
+            self._change_in_child(self._shown, wanted)
             self._shown = wanted
 
     @cached_property
@@ -71,7 +71,7 @@ class View:
 
     @cached_property
     def _lasting(self) -> set[str]:
-        folders = ("/tmp", *self._floor.listable, *_with_parents(self._folder))
+        folders = ("/tmp", *self._floor.listable, *with_parents(self._folder))
         return set(filter(os.path.isdir, folders))
 
     def _wanted(self, paths: Iterable[str]) -> dict[str, Shape]:
@@ -79,8 +79,8 @@ class View:
         if "/" in granted:
             granted = granted - {"/"} | {f"/{name}" for name in os.listdir("/")}
         # The worker is in its folder's own mount, from which ".." climbs through the skeleton.
-        for path in _with_parents(self._folder):
-            if not granted.isdisjoint(_with_parents(path)):
+        for path in with_parents(self._folder):
+            if not granted.isdisjoint(with_parents(path)):
                 granted.add(path)
         # That mount is in use, so trying to remove it would only slow each change of profile.
         self._has_folder |= self._folder in granted
@@ -89,15 +89,18 @@ class View:
         awaiting = {os.path.dirname(path) for path in granted - shapes.keys()} - {"/"}
         return dict.fromkeys(filter(os.path.isdir, awaiting), EMPTY_FOLDER) | shapes
 
-    def _change_in_child(self, wanted: Mapping[str, Shape]) -> None:
+    def _change_in_child(self, shown: Mapping[str, Shape], wanted: Mapping[str, Shape]) -> None:
         """There is no way back out of a user namespace."""
         fixed = self._fixed
+        only_adds = shown.items() <= wanted.items()
+        due = wanted.keys() - fixed - (shown.keys() if only_adds else set())
         if not (child := os.fork()):
             status = 255
             try:
                 skeleton = self._enter()
-                skeleton.prune(wanted, fixed, self._lasting)
-                _show_all(skeleton, {path: wanted[path] for path in wanted.keys() - fixed})
+                if not only_adds:
+                    skeleton.prune(wanted, fixed, self._lasting)
+                _show_all(skeleton, {path: wanted[path] for path in due})
                 status = 0
             except OSError as error:
                 status = error.errno or status
@@ -143,9 +146,3 @@ def _links_in(folders: Iterable[str]) -> Iterator[str]:
     for folder in folders:
         if folder != "/proc" and os.path.isdir(folder) and os.access(folder, os.R_OK):
             yield from (entry.path for entry in os.scandir(folder) if entry.is_symlink())
-
-
-def _with_parents(path: str) -> Iterator[str]:
-    while path not in ("", "/"):
-        yield path
-        path = path.rpartition("/")[0]
