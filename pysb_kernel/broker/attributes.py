@@ -13,10 +13,9 @@ from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.opening import PLAIN_MODE, Handlers
 from pysb_kernel.broker.paths import Paths, Place, is_folder
 from pysb_kernel.broker.rules import error
-from pysb_providers.linux.libc import AT_FDCWD, syscall
+from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, syscall
 from pysb_providers.linux.notify import Call, as_int
 
-_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _IN_DONT_FOLLOW = 0x02000000
 _MAX_ATTRIBUTE_BYTES = 65536
 _SETTABLE_ATTRIBUTES = ("user.", "system.posix_acl_")
@@ -39,8 +38,8 @@ class Attributes:
             "fchownat": self._in_folder(self._change_owner, flags_at=2),
             "utime": self._by_path(self._times("qq", lambda a, m: (a, 0, m, 0))),
             "utimes": self._by_path(self._times("qqqq", _from_microseconds)),
-            "futimesat": self._in_folder(self._times("qqqq", _from_microseconds)),
-            "utimensat": self._in_folder(self._times("qqqq", lambda *all: all), flags_at=1),
+            "futimesat": self._times_at(self._times("qqqq", _from_microseconds)),
+            "utimensat": self._times_at(self._times("qqqq", lambda *all: all), flags_at=1),
             "inotify_add_watch": self._watch,
         }
         for name, operation in (
@@ -65,6 +64,8 @@ class Attributes:
 
     def _by_descriptor(self, operation: Operation) -> Callable[..., None]:
         def handle(call: Call, fd: int, *rest: int) -> None:
+            if as_int(fd) < 0:
+                raise error(errno.EBADF)
             _perform(call, self._paths.of_descriptor(call, fd), operation, rest)
 
         return handle
@@ -72,12 +73,19 @@ class Attributes:
     def _in_folder(self, operation: Operation, flags_at: int | None = None) -> Callable[..., None]:
         def handle(call: Call, folder: int, address: int, *rest: int) -> None:
             flags = 0 if flags_at is None else rest[flags_at]
-            if not address or (flags & _AT_EMPTY_PATH and not call.read_text(address)):
-                place = self._paths.of_descriptor(call, folder)
+            _perform(call, self._paths.at(call, folder, address, flags), operation, rest)
+
+        return handle
+
+    def _times_at(self, operation: Operation, flags_at: int | None = None) -> Callable[..., None]:
+        """With no path, these two calls act on the descriptor."""
+        named, held = self._in_folder(operation, flags_at), self._by_descriptor(operation)
+
+        def handle(call: Call, folder: int, address: int, *rest: int) -> None:
+            if address or as_int(folder) == AT_FDCWD:
+                named(call, folder, address, *rest)
             else:
-                follow = not flags & _AT_SYMLINK_NOFOLLOW
-                place = self._paths.named(call, folder, address, follow=follow)
-            _perform(call, place, operation, rest)
+                held(call, folder, *rest)
 
         return handle
 
@@ -91,6 +99,8 @@ class Attributes:
             raise error(errno.EACCES)
 
     def _truncate(self, call: Call, place: Place, length: int, *_: int) -> None:
+        if is_folder(place.existing()):
+            raise error(errno.EISDIR)
         self._require_change(call, place, "write")
         syscall("truncate", place.handle.encode(), length)
 
@@ -101,7 +111,7 @@ class Attributes:
 
     def _change_owner(self, call: Call, place: Place, user: int, group: int, *_: int) -> None:
         self._require_change(call, place)
-        syscall("fchownat", place.existing(), b"", as_int(user), as_int(group), _AT_EMPTY_PATH)
+        syscall("fchownat", place.existing(), b"", as_int(user), as_int(group), AT_EMPTY_PATH)
 
     def _times(self, layout: str, convert: Callable[..., tuple[int, ...]]) -> Operation:
         def change(call: Call, place: Place, address: int, *_: int) -> None:

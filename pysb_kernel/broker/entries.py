@@ -9,8 +9,8 @@ from pysb_kernel.broker.disk import Ledger
 from pysb_kernel.broker.opening import PLAIN_MODE, Handlers, adopt_umask
 from pysb_kernel.broker.paths import Paths, Place, is_folder
 from pysb_kernel.broker.rules import error
-from pysb_providers.linux.libc import AT_FDCWD, syscall
-from pysb_providers.linux.notify import Call
+from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, syscall
+from pysb_providers.linux.notify import Call, as_int
 
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x200, 0x400
 _NO_REPLACE, _EXCHANGE = 1, 2
@@ -67,6 +67,8 @@ class Entries:
             self._made(call, place)
 
     def _remove(self, call: Call, folder: int, address: int, flags: int, *_: int) -> None:
+        if as_int(flags) & ~_AT_REMOVEDIR:
+            raise error(errno.EINVAL)
         with self._paths.entry(call, folder, address) as place:
             wants_folder = bool(flags & _AT_REMOVEDIR)
             if is_folder(place.existing()) != wants_folder:
@@ -82,9 +84,11 @@ class Entries:
     def _link(
         self, call: Call, old_folder: int, old: int, new_folder: int, new: int, flags: int
     ) -> None:
-        follow = bool(flags & _AT_SYMLINK_FOLLOW)
+        if as_int(flags) & ~(_AT_SYMLINK_FOLLOW | AT_EMPTY_PATH):
+            raise error(errno.EINVAL)
+        nofollow = 0 if flags & _AT_SYMLINK_FOLLOW else AT_SYMLINK_NOFOLLOW
         with (
-            self._paths.named(call, old_folder, old, follow=follow) as source,
+            self._paths.at(call, old_folder, old, flags & AT_EMPTY_PATH | nofollow) as source,
             self._paths.entry(call, new_folder, new) as destination,
         ):
             status = os.fstat(source.existing())
@@ -110,6 +114,7 @@ class Entries:
         ):
             moves = [(source, destination), (destination, source)][: 2 if flags == _EXCHANGE else 1]
             if flags == _NO_REPLACE:
+                source.existing()
                 destination.vacant()
             for origin, target in moves:
                 self._require_move(call, origin, target)

@@ -13,7 +13,7 @@ import struct
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import error
-from pysb_providers.linux.libc import AT_FDCWD, last_error
+from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, last_error
 from pysb_providers.linux.notify import Call, as_int
 from pysb_providers.linux.numbers import native
 
@@ -115,6 +115,14 @@ class Paths:
         """Find the file that a path argument names. A final slash always follows a symlink."""
         path = self._argument(call, folder_fd, address)
         return self.find(call, path, follow=follow or path.endswith("/"))
+
+    def at(self, call: Call, folder_fd: int, address: int, flags: int) -> Place:
+        """The same, for a call with the flags AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH."""
+        if as_int(flags) & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH):
+            raise error(errno.EINVAL)
+        if flags & AT_EMPTY_PATH and not call.read_text(address):
+            return self.of_descriptor(call, folder_fd)
+        return self.named(call, folder_fd, address, follow=not flags & AT_SYMLINK_NOFOLLOW)
 
     def entry(self, call: Call, folder_fd: int, address: int) -> Place:
         """Find the name in a folder that a call makes, removes or moves."""

@@ -1,5 +1,9 @@
 """Accesses that libraries try by themselves and do well without. Refusing one shows no denial."""
 
+import struct
+
+from pysb_providers.linux.notify import Call
+
 _READS = (
     *("/sys/", "/proc/sys/", "/proc/driver/", "/proc/zoneinfo/", "/proc/modules/"),
     *("/etc/machine-id/", "/var/lib/dbus/machine-id/", "/etc/selinux/", "/etc/gcrypt/"),
@@ -19,3 +23,11 @@ def is_harmless_probe(action: str, real_path: str) -> bool:
     if action == "connect":
         return tree.startswith(_SOCKETS)
     return "/__pycache__/" in tree or tree.startswith("/var/cache/fontconfig/")
+
+
+def is_font_probe(call: Call, program: str, argv: int) -> bool:
+    """matplotlib tries `fc-list --help`, and looks through the font folders by itself anyway."""
+    if not argv or not program.endswith("/fc-list"):
+        return False
+    _, argument = struct.unpack("QQ", call.read(argv, 16))
+    return bool(argument) and call.read_text(argument) == "--help"

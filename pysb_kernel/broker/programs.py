@@ -7,19 +7,22 @@ import errno
 import os
 import struct
 from collections.abc import Callable
-from fcntl import F_SETOWN
+from typing import TYPE_CHECKING
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.opening import Handlers
-from pysb_kernel.broker.paths import Paths
+from pysb_kernel.broker.paths import Paths, Place
+from pysb_kernel.broker.probes import is_font_probe
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.tree import send_signal
 from pysb_providers.linux.libc import AT_FDCWD
 from pysb_providers.linux.notify import Call, as_int
 
-_AT_EMPTY_PATH = 0x1000
+if TYPE_CHECKING:
+    from pysb_kernel.policy.denial import Refusal
+
 _SA_RESTART = 0x10000000
 _LAST_SIGNAL = 64
 _ONE_TARGET = """
@@ -36,7 +39,7 @@ class Programs:
     def handlers(self) -> Handlers:
         return {
             "execveat": self._execute,
-            "execve": lambda call, path, *_: self._execute(call, AT_FDCWD, path, 0, 0, 0),
+            "execve": lambda call, path, argv, *_: self._execute(call, AT_FDCWD, path, argv, 0, 0),
             "kill": self._kill,
             "pidfd_send_signal": self._signal_by_descriptor,
             "setpgid": self._change_group,
@@ -49,30 +52,32 @@ class Programs:
         }
 
     def _execute(
-        self, call: Call, folder: int, address: int, _argv: int, _env: int, flags: int, *_: int
+        self, call: Call, folder: int, address: int, argv: int, _env: int, flags: int, *_: int
     ) -> None:
         """Landlock holds a changed path to the floor, and a profile's `may_exec` needs no path."""
         if not self._launched:
             self._launched = True
             call.proceed()
             return
-        if flags & _AT_EMPTY_PATH and not call.read_text(address):
-            place = self._paths.of_descriptor(call, folder)
-        else:
-            place = self._paths.named(call, folder, address, follow=True)
-        with place:
+        with self._paths.at(call, folder, address, flags) as place:
             place.existing()
-            rules = self._access.rules
-            if place.held_mode is None and place.path not in self._access.floor:
-                detail = (
-                    "No rule can allow it: only the system's and Python's programs can be run. "
-                    "Give a script to its interpreter, or copy the program to $TMPDIR"
-                )
-                raise Refused(rules.refusal("exec", "run", place.path, None, detail))
-            if not rules.may_exec and ("run", place.path) not in call.waived:
-                rule = "python-api=ALLOW:process-exec"
-                raise Refused(rules.refusal("exec", "run", place.path, rule))
+            if refusal := self._judge_program(call, place):
+                if is_font_probe(call, place.path, argv):
+                    raise error(errno.EACCES)
+                raise Refused(refusal)
         call.proceed()
+
+    def _judge_program(self, call: Call, place: Place) -> "Refusal | None":
+        rules = self._access.rules
+        if place.held_mode is None and place.path not in self._access.floor:
+            detail = (
+                "No rule can allow it: only the system's and Python's programs can be run. "
+                "Give a script to its interpreter, or copy the program to $TMPDIR"
+            )
+            return rules.refusal("exec", "run", place.path, None, detail)
+        if rules.may_exec or ("run", place.path) in call.waived:
+            return None
+        return rules.refusal("exec", "run", place.path, "python-api=ALLOW:process-exec")
 
     def _act_on(self, call: Call, pid: int, *_: int) -> None:
         if pid := as_int(pid):
@@ -127,9 +132,8 @@ class Programs:
                 raise error(errno.EPERM)
         call.proceed()
 
-    def _set_owner(self, call: Call, _fd: int, command: int, owner: int, *_: int) -> None:
+    def _set_owner(self, call: Call, _fd: int, _command: int, owner: int, *_: int) -> None:
         """The owner gets SIGIO at any later time, when it may be parked: so only oneself."""
-        assert as_int(command) == F_SETOWN
         owner = as_int(owner)
         if owner and self._processes.outer_id(owner) != int(call.status("Tgid")):
             raise error(errno.EPERM)

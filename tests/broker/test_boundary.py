@@ -166,6 +166,8 @@ def test_a_terminal_cannot_signal_a_parked_process(tmp_path):
     with Box(tmp_path) as box:
         token = box.wait(box.confinement.park([box.fork().pid]))
         assert box.error(take) == "EPERM"
+        # Opening the peer would take it too, but Landlock refuses that.
+        assert box.error("fcntl.ioctl(os.openpty()[0], 0x5441, os.O_RDWR)") == "EACCES"
         box.run(f"subprocess.run('true', start_new_session=True, preexec_fn=lambda: {take})")
         box.wait(box.confinement.discard(token))
         box.run(take)

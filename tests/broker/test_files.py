@@ -347,6 +347,25 @@ def outcomes():
 """
 
 
+ODD_ARGUMENTS = {
+    "'fchmod', -100, 0o700": "EBADF",
+    "'fchmodat', os.open('mine', 0), None, 0o600": "EFAULT",
+    "'utimensat', -100, None, None, 0": "EFAULT",
+    "'utimensat', os.open('mine', 0), None, None, 0": None,
+    "'fchownat', -100, b'mine', -1, -1, 1": "EINVAL",
+    "'unlinkat', -100, b'mine', 1": "EINVAL",
+    "'linkat', -100, b'mine', -100, b'second', 1": "EINVAL",
+    "'renameat2', -100, b'missing', -100, b'mine', 1": "ENOENT",
+    "'execveat', -100, b'/bin/true', None, None, 1": "EINVAL",
+    "'truncate', b'..', 0": "EISDIR",
+}
+
+
+@pytest.mark.parametrize(("arguments", "expected"), ODD_ARGUMENTS.items())
+def test_odd_arguments_give_the_errors_of_the_manual(box, arguments, expected):
+    assert (box.error(f"call({arguments})"), box.refusals) == (expected, [])
+
+
 def test_odd_paths_give_the_same_results_as_unconfined(box, root):
     program = f"{_ODD_CALLS}\nimport json; print(json.dumps(outcomes()))"
     expected = json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=root))

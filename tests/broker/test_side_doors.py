@@ -229,6 +229,13 @@ def test_refusing_process_exec_holds_against_native_code(box, code):
     assert {(r.kind, r.rule) for r in box.refusals} == {("exec", "python-api=ALLOW:process-exec")}
 
 
+@pytest.mark.parametrize(("argument", "shown"), [("--help", 0), (":lang=en", 1)])
+def test_only_matplotlibs_own_try_of_fc_list_is_refused_without_a_denial(box, argument, shown):
+    box.run("write('fc-list', '#!/bin/sh'); os.chmod('fc-list', 0o755)")
+    assert box.error(f"subprocess.run(['./fc-list', '{argument}'])") == "EACCES"
+    assert len(box.refusals) == shown
+
+
 def test_running_a_file_in_an_exposed_folder_is_a_denial_with_the_way_round(box):
     box.run("write('run.sh', '#!/bin/sh\\necho hi'); os.chmod('run.sh', 0o755)")
     assert box.error("subprocess.run('./run.sh')") == "EACCES"
