@@ -11,7 +11,7 @@ from typing import Protocol
 from pysb_kernel.batch.errors import BadInput
 from pysb_kernel.batch.inputs import Input
 from pysb_kernel.batch.job import Order, Outcome, Row
-from pysb_kernel.batch.ledger import OWN_FOLDER, Ledger, open_ledger
+from pysb_kernel.batch.ledger import OWN_FOLDER, Ledger, is_disk_full, open_ledger
 from pysb_kernel.batch.pool import Pool, open_pool
 from pysb_kernel.policy.protected import lies_in
 
@@ -57,8 +57,11 @@ def conduct(plan: Plan, options: Options, on_row: Callable[[Row], None]) -> Coun
             try:
                 for name, outcome in pool.perform(progress.orders()):
                     progress.finish(name, outcome)
-            finally:
-                progress.report()
+            except BaseException as error:
+                if not is_disk_full(error):  # A short report might fit, and replace a whole one.
+                    progress.report()
+                raise
+            progress.report()
     return progress.counts
 
 
@@ -99,6 +102,8 @@ class _Progress:
                 self._ledger.write(output, [outcome.document])
                 row = row | {"output": output}
             except OSError as error:
+                if is_disk_full(error):
+                    raise
                 message = f"{output} cannot be written in the output folder: {error.strerror}."
                 row = row | {"status": "error", "message": message}
         self._record(one, row, None if row["status"] == "error" else fingerprint)

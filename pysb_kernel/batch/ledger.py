@@ -1,5 +1,6 @@
 """The output folder: files that appear whole, and the journal from which a batch resumes."""
 
+import errno
 import fcntl
 import json
 import os
@@ -62,12 +63,8 @@ class Ledger:
 
     def write(self, name: str, parts: Iterable[bytes]) -> None:
         """Replace a file in one step. A link in its place is replaced, not followed."""
-        unfinished = self.folder / OWN_FOLDER / "unfinished"
-        unfinished.unlink(missing_ok=True)
-        with open(unfinished, "xb") as file:
-            file.writelines(parts)
-        with self._parent_of(name) as parent:
-            os.replace(unfinished, Path(name).name, dst_dir_fd=parent)
+        with _unfinished(self.folder, parts) as file, self._parent_of(name) as parent:
+            os.replace(file, Path(name).name, dst_dir_fd=parent)
 
     @contextmanager
     def _parent_of(self, name: str) -> Iterator[int]:
@@ -85,7 +82,40 @@ class Ledger:
 
 
 @contextmanager
+def _unfinished(folder: Path, parts: Iterable[bytes]) -> Iterator[Path]:
+    path = folder / OWN_FOLDER / "unfinished"
+    path.unlink(missing_ok=True)
+    try:
+        with open(path, "xb") as file:
+            file.writelines(parts)
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
 def open_ledger(folder: Path, kind: str, *, resume: bool) -> Iterator[Ledger]:
+    try:
+        with _open_journal(folder, kind) as journal:
+            with _unfinished(folder, [b"."]):
+                pass  # With no room for new results, the old ones must not be forgotten.
+            if not resume:
+                journal.truncate(0)
+            yield Ledger(folder, journal)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        raise BatchError(
+            f"{folder} cannot be written: {error.strerror}. "
+            "Make room, then give the same command with --resume."
+        ) from None
+
+
+def _open_journal(folder: Path, kind: str) -> BinaryIO:
     own = folder / OWN_FOLDER
     try:
         own.mkdir(parents=True, exist_ok=True)
@@ -95,14 +125,12 @@ def open_ledger(folder: Path, kind: str, *, resume: bool) -> Iterator[Ledger]:
         descriptor = os.open(own / f"{kind}.jsonl", flags, 0o666)
     except OSError as error:
         raise BatchError(f"--out: {folder} cannot be written: {error.strerror}.") from None
-    with open(descriptor, "r+b") as journal:
-        try:
-            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BatchError(f"Another batch is writing to {folder}. Name another --out.") from None
-        if not resume:
-            journal.truncate(0)
-        yield Ledger(folder, journal)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise BatchError(f"Another batch is writing to {folder}. Name another --out.") from None
+    return open(descriptor, "r+b")
 
 
 def json_report(head: Row, key: str, rows: Iterable[Row]) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -38,5 +39,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.configure(subparser)
             subparser.set_defaults(run=command.run)
     arguments = parser.parse_args(words)
-    status: int = arguments.run(arguments)
+    try:
+        status: int = arguments.run(arguments)
+        print(end="", flush=True)
+    except OSError as error:
+        return _fail(error)
     return status
+
+
+def _fail(error: OSError) -> int:
+    if not isinstance(error, BrokenPipeError):  # As in `pysb-kernel log | head`.
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"pysb-kernel: {place}{error.strerror or error}", file=sys.stderr)
+    try:
+        print(end="", flush=True)
+    except OSError:
+        # Python would try again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 1

@@ -22,14 +22,17 @@ def run(arguments: argparse.Namespace) -> int:
         if catalogue.document.is_yaml:
             raise ProfileError.at(path, None, "This is YAML already. Name a .py-sandboxes file.")
         text = to_yaml(catalogue)
+    except (ProfileError, ValueError) as error:
+        print(error, file=sys.stderr)
+        return 2
+    try:
         if arguments.out:
-            with open(arguments.out, "x", encoding="utf-8") as file:
-                file.write(text)
+            _write_new(arguments.out, text)
     except FileExistsError:
         print(f"{arguments.out} exists. Remove it, or name another file.", file=sys.stderr)
         return 2
-    except (ProfileError, ValueError, OSError) as error:
-        print(error, file=sys.stderr)
+    except OSError as error:
+        print(f"{arguments.out} cannot be written: {error.strerror}.", file=sys.stderr)
         return 2
     dropped = [
         f"{name} is left out: set PYSB_{name.replace('.', '_').upper()}."
@@ -42,3 +45,13 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(text, end="")
     return 0
+
+
+def _write_new(path: str, text: str) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+    except BaseException:
+        os.unlink(path)  # Half a profile may be valid, and allow more than the whole.
+        raise

@@ -2,12 +2,16 @@
 
 import argparse
 import json
+import re
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_core.paths import SYSTEM_JUPYTER_PATH, jupyter_data_dir, jupyter_path
+
+from pysb_kernel.policy.atomic import write_whole
+
+_NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._-]+")
 
 
 def kernel_spec(python: str, display_name: str = "Python (sandboxed)") -> dict[str, Any]:
@@ -34,21 +38,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not _NAME.fullmatch(arguments.name):
+        print("--name takes ASCII letters and digits, with . _ or - among them.", file=sys.stderr)
+        return 2
     spec = kernel_spec(sys.executable, arguments.display_name)
     config = arguments.config and str(arguments.config.absolute())
     settings = {"PYSB_PROFILE": arguments.profile, "PYSB_CONFIG": config}
     if env := {name: value for name, value in settings.items() if value}:
         spec["env"] = env
-    prefix = sys.prefix if arguments.sys_prefix else arguments.prefix
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        Path(folder, "kernel.json").write_text(json.dumps(spec, indent=2) + "\n")
-        try:
-            place = KernelSpecManager().install_kernel_spec(
-                folder, arguments.name, user=not (prefix or arguments.system), prefix=prefix
-            )
-        except (OSError, ValueError) as error:
-            print(f"The kernel was not installed: {error}", file=sys.stderr)
-            return 2 if isinstance(error, ValueError) else 1
+    kernels = _data_folder(arguments) / "kernels"
+    place = kernels / arguments.name.lower()
+    try:
+        # jupyter_client's installer removes the old kernelspec before it writes the new one.
+        place.mkdir(parents=True, exist_ok=True)
+        write_whole(str(place / "kernel.json"), f"{json.dumps(spec, indent=2)}\n".encode())
+    except OSError as error:
+        print(f"The kernel was not installed in {place}: {error.strerror}.", file=sys.stderr)
+        return 1
     print(f'Installed "{arguments.display_name}" in {place}')
+    if str(kernels) not in jupyter_path("kernels"):
+        print(
+            f"note: add {kernels.parent} to JUPYTER_PATH for Jupyter to find it.", file=sys.stderr
+        )
     return 0
+
+
+def _data_folder(arguments: argparse.Namespace) -> Path:
+    if prefix := sys.prefix if arguments.sys_prefix else arguments.prefix:
+        return Path(prefix, "share", "jupyter").absolute()
+    return Path(SYSTEM_JUPYTER_PATH[0] if arguments.system else jupyter_data_dir())

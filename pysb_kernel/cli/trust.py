@@ -31,9 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(error, file=sys.stderr)
         return 2
     except OSError as error:
-        print(
-            f"The trust record cannot be written: {error}. Check XDG_STATE_HOME.", file=sys.stderr
-        )
+        message = f"The trust record cannot be written: {error.strerror}. Check XDG_STATE_HOME."
+        print(message, file=sys.stderr)
         return 1
     print(f"{printable(path)} is trusted until it changes. It grants:")
     for line in grants_of(catalogue) or ["nothing"]:
