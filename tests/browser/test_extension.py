@@ -203,6 +203,31 @@ def test_a_held_call_whose_card_is_lost_in_a_flood_can_still_be_answered(lab, tm
         expect(notebook.output(0)).to_contain_text("text of a")
 
 
+def test_a_denial_that_an_output_widget_captured_is_accepted_through_a_dialog(desk, profiles):
+    cell = (
+        "import ipywidgets\ndisplay(out := ipywidgets.Output())\n"
+        "with out: print(open('../data/{}.txt').read())"
+    ).format
+    with desk.open(f"%%sandbox asking\n{cell('a')}", cell("b")) as notebook:
+        dialog = notebook.page.locator(".jp-Dialog")
+        notebook.start(0)
+        captured = notebook.cell(0).locator(".widget-output .pysb-card")
+        expect(captured.get_by_role("button")).to_have_text(["Review…", "Refuse"])
+        click(captured, "Review…")
+        expect(dialog.locator("li code")).to_have_text([f"expose-ro={desk.data}/a.txt"])
+        click(dialog, "Allow once")
+        expect(notebook.output(0)).to_contain_text("text of a")
+
+        # Once the cell has ended, the widget's outputs come back from the worker, less the card.
+        notebook.wait_until_idle()
+        expect(notebook.run(1)).to_contain_text("To allow it")
+        click(notebook.cell(1).locator(".pysb-strip"), "Review 1 denial…")
+        expect(dialog.locator("li code")).to_have_text([f"expose-ro={desk.data}/b.txt"])
+        click(dialog, "Allow once")
+        expect(notebook.output(1)).to_contain_text("text of b")
+        expect(notebook.page.locator(".pysb-strip .pysb-action")).to_have_count(0)
+
+
 def test_a_folder_or_all_rules_are_accepted_together_and_revoked(desk):
     cell = (
         "for name in 'ab':\n"

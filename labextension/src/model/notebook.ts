@@ -28,8 +28,19 @@ export class SandboxedNotebook {
     return this.panel.content.widgets.find(cell => cell.node.contains(node));
   }
 
-  /** The ids that a cell's outputs claim. Only the kernel can say what they stand for. */
+  /** The ids of a cell's denials. Only the kernel can say what they stand for. */
   denialIds(cell: Cell): string[] {
+    return [...this.shownIds(cell), ...this.unshownIds(cell)];
+  }
+
+  /** Those of its last run that have no card: a widget captured them, or the server dropped them. */
+  unshownIds(cell: Cell): string[] {
+    const ids = this.runs.report(cell.model.id)?.denials.map(denial => denial.id) ?? [];
+    const shown = new Set(ids.length ? this.shownIds(cell) : []);
+    return ids.filter(id => !shown.has(id));
+  }
+
+  private shownIds(cell: Cell): string[] {
     if (!isCodeCellModel(cell.model)) {
       return [];
     }

@@ -70,6 +70,7 @@ export interface LogEntry {
 
 /** `metadata.pysb` of an execute_reply. */
 export interface CellReport {
+  denials: { id: string }[];
   usage: {
     wall_time: number;
     /** The part of `wall_time` spent waiting for a person, which no budget counts. */

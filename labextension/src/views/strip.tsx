@@ -1,14 +1,16 @@
-import { Cell } from '@jupyterlab/cells';
+import { Cell, ICodeCellModel } from '@jupyterlab/cells';
 import { ReactWidget } from '@jupyterlab/ui-components';
 import { PanelLayout } from '@lumino/widgets';
 import * as React from 'react';
 
 import { SandboxedNotebook } from '../model/notebook';
 import { CellReport } from '../model/protocol';
+import { isAcceptable } from '../model/sandbox';
 import { selectedProfile } from '../model/selector';
-import { OWN_KEYS, Shield, useSignal } from './controls';
+import { Action, OWN_KEYS, Shield, useAttempt, useSignal } from './controls';
+import { reviewDenials } from './dialogs';
 import { openPicker } from './picker';
-import { Visible, visibleString } from './text';
+import { Visible, counted, visibleString } from './text';
 
 /** Put the strip, with the profile's badge and the use of budgets, under each code cell's input. */
 export function addStrips(notebook: SandboxedNotebook): void {
@@ -51,6 +53,7 @@ function Strip({ notebook, cell }: { notebook: SandboxedNotebook; cell: Cell }) 
   const kind = selected === null ? 'default' : sandbox.profile(name) ? 'selected' : 'unknown';
   return (
     <div className="pysb-strip" {...OWN_KEYS}>
+      {!!runs.report(id)?.denials.length && <Unshown notebook={notebook} cell={cell} />}
       {report && <Meters usage={report.usage} />}
       {badged && name !== null && (
         <button
@@ -70,6 +73,32 @@ function Strip({ notebook, cell }: { notebook: SandboxedNotebook; cell: Cell }) 
   );
 }
 
+/** The way to the denials that have no card under the cell. */
+function Unshown({ notebook, cell }: { notebook: SandboxedNotebook; cell: Cell }) {
+  const { sandbox } = notebook;
+  const attempt = useAttempt();
+  useSignal((cell.model as ICodeCellModel).outputs.changed);
+  const ids = notebook.unshownIds(cell);
+  const watched = ids.join(' ');
+  React.useEffect(() => {
+    const stops = watched ? watched.split(' ').map(id => sandbox.watch(id)) : [];
+    return () => stops.forEach(stop => stop());
+  }, [sandbox, watched]);
+  const open = ids.filter(id => isAcceptable(sandbox.denial(id)));
+  return (
+    <>
+      {attempt.failure}
+      {open.length > 0 && (
+        <Action
+          label={`Review ${counted(open.length, 'denial')}…`}
+          disabled={attempt.busy}
+          onClick={() => attempt.start(() => reviewDenials(notebook, cell, open))}
+        />
+      )}
+    </>
+  );
+}
+
 const plain = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 });
 const compact = new Intl.NumberFormat('en', { maximumSignificantDigits: 3, notation: 'compact' });
 
@@ -79,7 +108,7 @@ const size = (bytes: number) =>
   bytes < 1e9 ? `${plain.format(bytes / 1e6)} MB` : `${plain.format(bytes / 1e9)} GB`;
 const amount = (count: number) => compact.format(count);
 
-function Meters({ usage }: CellReport) {
+function Meters({ usage }: Pick<CellReport, 'usage'>) {
   const { iterations, peak_memory: memory, limits } = usage;
   const time = usage.wall_time - usage.waiting_time;
   return (
