@@ -92,3 +92,10 @@ def _check_rows(review: Review, rows: object) -> None:
             or "signal" in row
         ):
             raise Refused("its data is nested, or has a column that Vega gives a meaning")
+        elif any(type(value) is str and _may_name_paint(value) for value in row.values()):
+            raise Refused("its data has text that, used as a colour, would be fetched")
+
+
+def _may_name_paint(text: str) -> bool:
+    """With no scale, a value goes to SVG's `fill` as it is. CSS escapes can spell `url`."""
+    return "(" in text and ("\\" in text or "url(" in text.lower())

@@ -118,8 +118,10 @@ class StateFilter:
 
     def _end(self, end: object) -> tuple[str, str]:
         match end:
-            case [reference, str(key)] if (widget := self._find(reference)) and widget.model:
-                return widget.model, key
+            # A withheld widget's id may yet be opened as one of another kind.
+            case [reference, str(key)] if (widget := self._find(reference)) and widget.shown:
+                if widget.model:
+                    return widget.model, key
         raise Refused("it links something other than a core widget")
 
 

@@ -1,5 +1,6 @@
 """Comms. Under `safe` only the core widgets have one, and only for what their protocol defines."""
 
+from collections import ChainMap, OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from pysb_kernel.wire.frames import Buffer
 HOST_TARGET = "pysb"
 WIDGET_TARGET = "jupyter.widget"
 MAX_COMMS = 200_000  # Open at once. As many closed ones are remembered.
+MAX_WITHHELD = 10_000  # The host hears no more of these, not even that they close.
 
 _MAX_ID = 128
 _UPDATES = ("update", "echo_update")
@@ -38,11 +40,11 @@ class CommFilter:
     def __init__(self, bundles: BundleFilter) -> None:
         self._open: dict[str, Widget] = {}
         self._closed: dict[str, Widget] = {}
-        self._states = StateFilter(bundles, self._open)
+        self._withheld: OrderedDict[str, Widget] = OrderedDict()
+        self._states = StateFilter(bundles, ChainMap(self._open, self._withheld))
 
     def is_shown(self, comm_id: str) -> bool:
-        widget = self._open.get(comm_id) or self._closed.get(comm_id)
-        return widget is not None and widget.shown
+        return comm_id in self._open or comm_id in self._closed
 
     def check(
         self, review: Review, kind: str, content: Content, buffers: Sequence[Buffer]
@@ -53,8 +55,10 @@ class CommFilter:
             review.withhold("comm", detail, needs=None)
             return _NOTHING
         if kind == "comm_open":
-            return self._opening(review, comm_id, content, buffers)
-        widget = self._open.get(comm_id)
+            opened = self._opening(review, comm_id, content, buffers)
+            self._set_aside_if_withheld(comm_id)
+            return opened
+        widget = self._open.get(comm_id) or self._withheld.get(comm_id)
         if kind == "comm_close":
             self._close(comm_id)
             if review.level != TRUSTED:
@@ -105,6 +109,13 @@ class CommFilter:
             trusted = review.level == TRUSTED and isinstance(module, str)
             opened["target_module"] = module if trusted else None
         return opened, buffers
+
+    def _set_aside_if_withheld(self, comm_id: str) -> None:
+        self._withheld.pop(comm_id, None)
+        if comm_id in self._open and not self._open[comm_id].shown:
+            self._withheld[comm_id] = self._open.pop(comm_id)
+            if len(self._withheld) > MAX_WITHHELD:
+                self._withheld.popitem(last=False)
 
     def _close(self, comm_id: str) -> None:
         if comm_id in self._open:
@@ -181,7 +192,7 @@ class CommFilter:
         kept: Attachments = []
         for comm_id, entry in data["states"].items():
             widget = self._open.get(comm_id)
-            if widget is None or not widget.shown or not isinstance(entry, dict):
+            if widget is None or not isinstance(entry, dict):
                 continue
             try:
                 states[comm_id] = self._entry(review, widget, entry, attached.get(comm_id, []))

@@ -117,6 +117,8 @@ def test_a_chart_with_its_own_data_is_sent_as_it_is():
         {"encoding": {"tooltip": [{"field": "b", "title": "image"}]}},
         {"encoding": {"text": {"format": '") + a("'}}},
         {"datasets": {"rows": [{"b": {"image": "a"}}]}},
+        {"datasets": {"rows": [{"b": "URL(/a#b)"}]}},
+        {"data": {"values": [{"b": r"\75rl(/a#b)"}]}},
         {"usermeta": {"embedOptions": {"patch": "a"}}},
     ],
     ids=json.dumps,

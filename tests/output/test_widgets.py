@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pysb_kernel.output import widgets
 from pysb_kernel.output.filter import MalformedOutput, OutputFilter
 from pysb_kernel.output.review import LEVELS
 from tests.support.json_values import damaged
@@ -263,3 +264,14 @@ def test_damaged_comms_are_filtered_or_refused(page):
             assert level != "text" or "state'" not in str(filtered.content)
 
     check()
+
+
+def test_withheld_comms_neither_pile_up_nor_keep_widgets_from_opening(page, monkeypatch):
+    monkeypatch.setattr(widgets, "MAX_COMMS", 5)
+    monkeypatch.setattr(widgets, "MAX_WITHHELD", 3)
+    for number in range(10):
+        assert page.send("comm_open", {"comm_id": f"{number}", "target_name": "custom"}) is None
+    assert page.state(w.IntSlider(7))["value"] == 7
+    assert len(page.filter._comms._withheld) == 3
+    for number in (0, 9):
+        assert page.send("comm_msg", {"comm_id": f"{number}", "data": {}}) is None
