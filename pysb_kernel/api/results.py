@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pysb_kernel.api.outputs import Area, as_output
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.session.requests import CellReply
 from pysb_kernel.wire.frames import Buffer, Message
 
 # Raised in the caller, these would end its loops or need arguments of their own.
 _NOT_MIRRORED = (StopIteration, StopAsyncIteration, BaseExceptionGroup)
+_NOT_DATA = ("TypeError",)
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,6 @@ class SandboxError(Exception):
         return _error_for, (self.result,)
 
 
-_NOT_DATA = ("TypeError",)
-
-
 def _error_for(result: Result) -> SandboxError:
     error = SandboxError(result).error
     for name in (*error.bases, error.ename):
@@ -91,60 +90,27 @@ def _mirror(kind: type[Exception]) -> type[SandboxError]:
 
 
 class Recorder:
-    """Gathers a cell's messages into outputs, as a notebook front end does."""
+    """Gathers a cell's messages for its result."""
 
     def __init__(self, on_output: Callable[[Message], None] | None = None) -> None:
         self._on_output = on_output
-        self._outputs: list[Message] = []
+        self._area = Area({})
         self._streams: dict[str, list[str]] = {"stdout": [], "stderr": []}
-        self._displays: dict[str, list[Message]] = {}
-        self._updates: dict[str, tuple[int, Message]] = {}  # the latest, and how many it covers
-        self._clears_at_next_output = False
         self._failure: Exception | None = None
 
     def publish(self, kind: str, content: Message, _: Message, __: Sequence[Buffer]) -> None:
-        if kind == "clear_output":
-            self._clears_at_next_output = True
-            if not content.get("wait"):
-                self._clear()
-        elif kind == "update_display_data":
-            if shown := self._displays.get(display_id := _display_id(content)):
-                self._updates[display_id] = len(shown), content
-        elif not kind.startswith("comm_"):
-            self._add(kind, content)
-
-    def _clear(self) -> None:
-        self._outputs.clear()
-        self._displays.clear()
-        self._updates.clear()
-        self._clears_at_next_output = False
-
-    def _add(self, kind: str, content: Message) -> None:
-        if self._clears_at_next_output:
-            self._clear()
-        output = {"output_type": kind, **content}
-        output.pop("transient", None)
-        if self._on_output and not self._failure:
+        if self._on_output and not self._failure and (output := as_output(kind, content)):
             try:
-                self._on_output(dict(output))
+                self._on_output(output)
             except Exception as error:  # The engine would take it for the worker's fault.
                 self._failure = error
-        if display_id := _display_id(content):
-            self._displays.setdefault(display_id, []).append(output)
         if kind == "stream":
             self._streams[content["name"]].append(content["text"])
-            if self._outputs and self._outputs[-1].get("name") == content["name"]:
-                self._outputs[-1]["text"].append(content["text"])
-                return
-            output["text"] = [content["text"]]
-        self._outputs.append(output)
+        self._area.publish(kind, content)
 
     def result(self, reply: CellReply) -> Result:
         if self._failure:
             raise self._failure
-        for display_id, (count, update) in self._updates.items():
-            for output in self._displays[display_id][:count]:
-                output.update(data=update["data"], metadata=update["metadata"])
         content = reply.content
         value, problem = _decode(reply)
         error = None
@@ -154,10 +120,7 @@ class Recorder:
             value=value,
             stdout="".join(self._streams["stdout"]),
             stderr="".join(self._streams["stderr"]),
-            outputs=[
-                {**output, "text": "".join(output["text"])} if "name" in output else output
-                for output in self._outputs
-            ],
+            outputs=self._area.to_json(),
             error=error,
             denials=reply.denials,
             usage=reply.usage,
@@ -166,10 +129,6 @@ class Recorder:
             execution_count=content["execution_count"],
             value_problem=problem,
         )
-
-
-def _display_id(content: Message) -> str:
-    return str((content.get("transient") or {}).get("display_id") or "")
 
 
 def _decode(reply: CellReply) -> tuple[Any, str | None]:

@@ -99,6 +99,11 @@ def test_outputs_are_kept_as_a_notebook_keeps_them(session):
     assert seen[0] == {"output_type": "stream", "name": "stdout", "text": "gone\n"}
 
 
+def test_a_display_replaces_earlier_ones_of_its_id_as_in_a_notebook(session):
+    result = session.run("for n in (1, 2): display(n, display_id='same')")
+    assert [output["data"]["text/plain"] for output in result.outputs] == ["2", "2"]
+
+
 def test_threads_share_a_session(session):
     with ThreadPoolExecutor(8) as pool:
         printed = list(pool.map(lambda n: session.run(f"print({n})").stdout, range(40)))

@@ -6,10 +6,11 @@ import platform
 from collections.abc import Sequence
 from typing import Any
 
+from pysb_kernel.api.outputs import Area
 from pysb_kernel.batch.hosting import close_engine, open_engine
 from pysb_kernel.batch.job import Outcome
 from pysb_kernel.batch.notebook_file import Notebook, has_tag
-from pysb_kernel.batch.notebooks.outputs import Area, Collector
+from pysb_kernel.batch.notebooks.outputs import Collector
 from pysb_kernel.batch.rows import Tally, excerpt
 from pysb_kernel.batch.terms import BatchAuthority
 from pysb_kernel.session.engine import Engine
@@ -18,6 +19,15 @@ from pysb_kernel.session.requests import Cell, CellError, CellReply, Origin
 from pysb_kernel.wire.frames import Buffer, Message
 
 MAX_OUTPUT_BYTES = 256 * 10**6
+LANGUAGE_INFO = {
+    "name": "python",
+    "version": platform.python_version(),
+    "mimetype": "text/x-python",
+    "file_extension": ".py",
+    "codemirror_mode": {"name": "ipython", "version": 3},
+    "pygments_lexer": "ipython3",
+    "nbconvert_exporter": "python",
+}
 
 
 class Execution:
@@ -79,7 +89,7 @@ class Execution:
         return True
 
     def _origin(self, number: int) -> Origin:
-        area = self._areas[number] = Area()
+        area = self._areas[number] = Area(self._collector.displays)
         request_id = os.urandom(16).hex()
 
         def publish(kind: str, content: Message, _: Message, buffers: Sequence[Buffer]) -> None:
@@ -90,7 +100,7 @@ class Execution:
 
     def _stop(self, error: CellError) -> None:
         number = max(self._areas)
-        self._areas[number].add("error", error_content(error))
+        self._areas[number].publish("error", error_content(error))
         self._fail(number, error.ename, str(error))
 
     def _fail(self, number: int, ename: str, evalue: str) -> None:
@@ -106,14 +116,3 @@ class Execution:
         self._collector.save_widgets(metadata)
         metadata["language_info"] = LANGUAGE_INFO
         return self._notebook.to_bytes()
-
-
-LANGUAGE_INFO = {
-    "name": "python",
-    "version": platform.python_version(),
-    "mimetype": "text/x-python",
-    "file_extension": ".py",
-    "codemirror_mode": {"name": "ipython", "version": 3},
-    "pygments_lexer": "ipython3",
-    "nbconvert_exporter": "python",
-}

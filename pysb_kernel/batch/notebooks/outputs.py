@@ -1,48 +1,14 @@
 """Puts a run's messages into the notebook, as a front end would."""
 
 import base64
-import io
 from collections.abc import Sequence
 from typing import Any
 
+from pysb_kernel.api.outputs import Area, Displays
 from pysb_kernel.session.requests import DENIAL_MIME_TYPE
 from pysb_kernel.wire.frames import Buffer, Message
 
 WIDGET_STATE = "application/vnd.jupyter.widget-state+json"
-
-_FIELDS = {
-    "display_data": ("data", "metadata"),
-    "execute_result": ("data", "metadata", "execution_count"),
-    "error": ("ename", "evalue", "traceback"),
-}
-
-
-class Area:
-    """The outputs of a cell, or of an Output widget."""
-
-    def __init__(self) -> None:
-        self._outputs: list[Message] = []
-        self._clears_at_next_output = False
-
-    def clear(self, *, wait: bool) -> None:
-        self._clears_at_next_output = wait
-        if not wait:
-            self._outputs.clear()
-
-    def add(self, kind: str, content: Message) -> Message:
-        if self._clears_at_next_output:
-            self.clear(wait=False)
-        if kind != "stream":
-            self._outputs.append({"output_type": kind, **{k: content[k] for k in _FIELDS[kind]}})
-            return self._outputs[-1]
-        if not self._outputs or self._outputs[-1].get("name") != content["name"]:
-            text = io.StringIO(newline="")
-            self._outputs.append({"output_type": kind, "name": content["name"], "text": text})
-        self._outputs[-1]["text"].write(content["text"])
-        return self._outputs[-1]
-
-    def to_json(self) -> list[Message]:
-        return [o | {"text": o["text"].getvalue()} if "text" in o else o for o in self._outputs]
 
 
 class Widget:
@@ -60,10 +26,10 @@ class Widget:
             if isinstance(path, list) and all(isinstance(step, str | int) for step in path):
                 self._buffers[tuple(path)] = bytes(buffer)
 
-    def capture(self, kind: str) -> Area:
+    def capture(self, kind: str, displays: Displays) -> Area:
         if kind == "clear_output":
             self.state["outputs"] = []
-        self.area = self.area or Area()
+        self.area = self.area or Area(displays)
         return self.area
 
     def to_json(self) -> Message:
@@ -85,7 +51,7 @@ class Collector:
     """What the cells of one notebook share: displays that can be updated, and widgets."""
 
     def __init__(self) -> None:
-        self._displays: dict[str, list[Message]] = {}
+        self.displays: Displays = {}
         self._widgets: dict[str, Widget] = {}
         self._capturing: dict[str, Widget] = {}  # the innermost is last
 
@@ -95,18 +61,10 @@ class Collector:
         if kind.startswith("comm_"):
             self._follow_widget(kind, content, buffers)
             return
-        display_id = str((content.get("transient") or {}).get("display_id") or "")
-        for output in self._displays.get(display_id, ()):
-            output.update(data=content["data"], metadata=content["metadata"])
         if DENIAL_MIME_TYPE not in content.get("data", ()):
             captors = [w for w in self._capturing.values() if w.state["msg_id"] == request_id]
-            area = captors[-1].capture(kind) if captors else area
-        if kind == "clear_output":
-            area.clear(wait=bool(content.get("wait")))
-        elif kind == "stream" or kind in _FIELDS:
-            output = area.add(kind, content)
-            if display_id and "data" in output:
-                self._displays.setdefault(display_id, []).append(output)
+            area = captors[-1].capture(kind, self.displays) if captors else area
+        area.publish(kind, content)
 
     def _follow_widget(self, kind: str, content: Message, buffers: Sequence[Buffer]) -> None:
         key, data = content["comm_id"], content.get("data")

@@ -1,0 +1,64 @@
+"""Turns a cell's messages into outputs, as a notebook front end does."""
+
+import io
+
+from pysb_kernel.wire.frames import Message
+
+#: The latest data and metadata under each display id. The areas of one notebook share it.
+Displays = dict[str, Message]
+
+_FIELDS = {
+    "stream": ("name", "text"),
+    "display_data": ("data", "metadata"),
+    "execute_result": ("data", "metadata", "execution_count"),
+    "error": ("ename", "evalue", "traceback"),
+}
+
+
+def as_output(kind: str, content: Message) -> Message | None:
+    if kind not in _FIELDS:
+        return None
+    return {"output_type": kind, **{key: content[key] for key in _FIELDS[kind]}}
+
+
+class Area:
+    """The outputs of a cell, or of an Output widget."""
+
+    def __init__(self, displays: Displays) -> None:
+        self._displays = displays
+        self._outputs: list[tuple[Message, str]] = []  # each with its display id
+        self._clears_at_next_output = False
+
+    def publish(self, kind: str, content: Message) -> None:
+        display_id = str((content.get("transient") or {}).get("display_id") or "")
+        if display_id:
+            self._displays[display_id] = {key: content[key] for key in _FIELDS["display_data"]}
+        if kind == "clear_output":
+            self._clear(wait=bool(content.get("wait")))
+        elif output := as_output(kind, content):
+            if self._clears_at_next_output:
+                self._clear(wait=False)
+            if kind == "stream":
+                self._stream(output["name"]).write(output["text"])
+            else:
+                self._outputs.append((output, display_id))
+
+    def to_json(self) -> list[Message]:
+        return [
+            output | {"text": output["text"].getvalue()}
+            if "text" in output
+            else output | self._displays.get(display_id, {})
+            for output, display_id in self._outputs
+        ]
+
+    def _clear(self, *, wait: bool) -> None:
+        self._clears_at_next_output = wait
+        if not wait:
+            self._outputs.clear()
+
+    def _stream(self, name: str) -> io.StringIO:
+        if not self._outputs or self._outputs[-1][0].get("name") != name:
+            output = {"output_type": "stream", "name": name, "text": io.StringIO(newline="")}
+            self._outputs.append((output, ""))
+        text: io.StringIO = self._outputs[-1][0]["text"]
+        return text
