@@ -7,6 +7,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from pysb_kernel.policy.errors import ProfileError
+
 COMMANDS = {
     "install": "register the kernel of this Python environment with Jupyter",
     "doctor": "probe each provider on this machine, and say how to mend what fails",
@@ -42,6 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = arguments.run(arguments)
         print(end="", flush=True)
+    except ProfileError as error:
+        print(error, file=sys.stderr)
+        return 2
     except OSError as error:
         return _fail(error)
     return status

@@ -7,7 +7,6 @@ import sys
 
 from pysb_kernel.policy.containment import breach
 from pysb_kernel.policy.discovery import Finder
-from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.formats.catalogue import Catalogue
 from pysb_kernel.policy.formats.loader import load
 from pysb_kernel.policy.formats.schema import json_schema
@@ -26,13 +25,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.schema:
         print(json.dumps(json_schema(), indent=2))
         return 0
-    try:
-        finder, path = Finder.for_command(arguments.file, os.environ)
-        catalogue = load(path, finder.context())
-        ceiling = load(arguments.within, finder.context()) if arguments.within else None
-    except ProfileError as error:
-        print(error, file=sys.stderr)
-        return 2
+    finder, path = Finder.for_command(arguments.file, os.environ)
+    catalogue = load(path, finder.context())
+    ceiling = load(arguments.within, finder.context()) if arguments.within else None
     for warning in (*catalogue.document.warnings, *_missing_paths(catalogue)):
         print(f"warning: {warning}", file=sys.stderr)
     names = list(dict.fromkeys([catalogue.default, *catalogue.document.profiles]))

@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
         if catalogue.document.is_yaml:
             raise ProfileError.at(path, None, "This is YAML already. Name a .py-sandboxes file.")
         text = to_yaml(catalogue)
-    except (ProfileError, ValueError) as error:
+    except ValueError as error:
         print(error, file=sys.stderr)
         return 2
     try:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from pysb_kernel.policy.authority import Authority
-from pysb_kernel.policy.errors import ProfileError, UnknownProfile
+from pysb_kernel.policy.errors import UnknownProfile
 from pysb_kernel.policy.explanation import ACTIONS, Explainer
 from pysb_kernel.policy.wording import printable, quoted
 from pysb_providers.floor import plan_floor
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         verdict = (
             explainer.explain(arguments.action, arguments.target) if arguments.action else None
         )
-    except (ProfileError, UnknownProfile, ValueError) as error:
+    except (UnknownProfile, ValueError) as error:
         print(error, file=sys.stderr)
         return 2
     for warning in authority.warnings:

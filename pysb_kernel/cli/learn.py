@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from pysb_kernel.api.async_session import AsyncSession
-from pysb_kernel.policy.errors import ProfileError, RuleRefused
+from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.session.approvals import ApprovalError
 from pysb_kernel.session.requests import Cell
@@ -27,9 +27,6 @@ def run(arguments: argparse.Namespace) -> int:
         return 2
     try:
         return asyncio.run(_learn(cells, arguments))
-    except ProfileError as error:
-        print(error, file=sys.stderr)
-        return 2
     except (ApprovalError, RuleRefused) as error:
         print(error, file=sys.stderr)
         return 1

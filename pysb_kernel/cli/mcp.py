@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 from pysb_kernel.api.async_session import AsyncSession
-from pysb_kernel.policy.errors import ProfileError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 2
     try:
         session = AsyncSession(arguments.config, arguments.profile, arguments.cwd)
-    except (ProfileError, NotADirectoryError) as error:
+    except NotADirectoryError as error:
         print(error, file=sys.stderr)
         return 2
     asyncio.run(_serve(session))

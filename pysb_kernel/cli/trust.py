@@ -6,7 +6,6 @@ import sys
 
 from pysb_kernel.policy.description import grants_of
 from pysb_kernel.policy.discovery import Finder
-from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.formats.loader import load
 from pysb_kernel.policy.saving import record_trust
 from pysb_kernel.policy.wording import printable
@@ -27,9 +26,6 @@ def run(arguments: argparse.Namespace) -> int:
             return 0
         catalogue = load(path, finder.context())
         record_trust(finder, catalogue)
-    except ProfileError as error:
-        print(error, file=sys.stderr)
-        return 2
     except OSError as error:
         message = f"The trust record cannot be written: {error.strerror}. Check XDG_STATE_HOME."
         print(message, file=sys.stderr)

@@ -10,7 +10,7 @@ import json
 import re
 from importlib import resources
 
-from pysb_kernel.output.review import Review
+from pysb_kernel.output.review import LOADS, Review
 
 _POLICY = "; ".join(
     [
@@ -70,7 +70,7 @@ def report_addresses(review: Review, sheet: str) -> None:
     """Tell the reader of what a framed style sheet plainly asks for. The policy stops it."""
     for address in _CSS_ADDRESS.finditer(sheet):
         review.spend(2)
-        review.withhold(address[1], "the browser would load it")
+        review.withhold(address[1], LOADS)
 
 
 def _literal(text: str) -> str:

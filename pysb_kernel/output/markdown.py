@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pysb_kernel.output import html, tex, urls
 from pysb_kernel.output.markup import unescape
-from pysb_kernel.output.review import Review, has_markup
+from pysb_kernel.output.review import LOADS, Review, has_markup
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -95,7 +95,7 @@ def _without_images(review: Review, source: str) -> str | None:
     if count != len(images) or remote.keys() != set(images) or not _is_plain(review, trimmed):
         return None
     for address in remote:
-        review.withhold(address, "the browser would load it")
+        review.withhold(address, LOADS)
     return trimmed
 
 

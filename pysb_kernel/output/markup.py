@@ -9,7 +9,7 @@ import html
 import re
 
 from pysb_kernel.output import css, urls, vocabulary
-from pysb_kernel.output.review import MAX_DEPTH, Refused, Review
+from pysb_kernel.output.review import LOADS, MAX_DEPTH, Refused, Review
 
 _TOKEN = re.compile(
     r"""<(?:
@@ -28,7 +28,6 @@ _RAW_TEXT_END = {
 _TAGS = {name.lower(): name for name in vocabulary.TAGS}
 _PLAIN_ATTRIBUTES = {name.lower(): name for name in vocabulary.PLAIN_ATTRIBUTES}
 _CHOICES = ("checkbox", "radio")
-_LOADS = "the browser would load it"
 _TAG_STEPS = 3
 _ATTRIBUTE_STEPS = 4
 _ENTITY_STEPS = 4
@@ -83,7 +82,7 @@ class Rewrite:
             self.has_script = True
             found = self._parse(attributes)
             if address := found.get("src") or found.get("href"):
-                self._review.withhold(address, _LOADS)
+                self._review.withhold(address, LOADS)
         elif name == "style":
             self.sheets.append(body)
 
@@ -111,7 +110,7 @@ class Rewrite:
         self.has_script |= any(key.startswith("on") for key in found)
         addresses = [found[key] for key in found if key in vocabulary.LOADING_ATTRIBUTES]
         if addresses or name in vocabulary.LOADING_TAGS:
-            self._review.withhold(next(filter(None, addresses), f"<{name}>"), _LOADS)
+            self._review.withhold(next(filter(None, addresses), f"<{name}>"), LOADS)
         elif found.get("http-equiv", "").lower() == "refresh":
             self._review.withhold("<meta>", "it would leave the page")
         elif name in vocabulary.INTERACTIVE_TAGS or name == "input":
@@ -158,7 +157,7 @@ class Rewrite:
         if name in vocabulary.PAINT_ATTRIBUTES:
             if css.loads_nothing(self._review, value):
                 return value
-            self._review.withhold(value, _LOADS)
+            self._review.withhold(value, LOADS)
         elif name in vocabulary.LOADING_ATTRIBUTES:
             return self._address(tag, name, value.strip(" \t\n"))
         elif name.startswith("on"):
@@ -188,7 +187,7 @@ class Rewrite:
             case "use" | "lineargradient" | "radialgradient", "href" if urls.is_fragment(url):
                 return url
         if url:
-            self._review.withhold(url, _LOADS)
+            self._review.withhold(url, LOADS)
         return None
 
 

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from pysb_kernel.output import css, tex, urls
-from pysb_kernel.output.review import Refused, Review, words
+from pysb_kernel.output.review import LOADS, Refused, Review, words
 
 # Maps are missing: they fetch tiles or outlines.
 _TRACES = words(
@@ -99,7 +99,7 @@ class _Cleaner:
         if name == "type" and _MAP_TRACE.fullmatch(text) and not _is_default_for(text, path):
             raise Refused("it has a map, which fetches from the network")
         if name == "source" and path[-2:] != ("link", "source") and not urls.is_inline_image(text):
-            self._review.withhold(text, "the browser would load it")
+            self._review.withhold(text, LOADS)
             return ""
         if "color" in name and not (_COLOUR.fullmatch(text) and self._is_colour(text)):
             self._review.withhold(f"plotly {name}", "it is not a plain colour")

@@ -8,6 +8,7 @@ TEXT, SAFE, TRUSTED = LEVELS = ("text", "safe", "trusted")
 MAX_DEPTH = 100
 MAX_STEPS = 4_000_000  # For each message. Parsers charge about one step a microsecond.
 MAX_REPORTS = 20
+LOADS = "the browser would load it"
 
 _MAX_TARGET = 200
 _PUNCTUATION = '<>=&"\\[(;'
