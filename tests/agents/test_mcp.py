@@ -2,7 +2,9 @@
 
 import asyncio
 import base64
+import json
 import os
+import re
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ from mcp import Client, StdioServerParameters
 from mcp.types import ElicitResult
 
 from tests.support.kernels import make_project
+from tests.support.users import REPOSITORY
 
 COMMAND = ["-P", "-m", "pysb_kernel.cli"]
 READ = {"code": "kept, open('../outside/notes.txt').read()"}
@@ -35,6 +38,22 @@ def converse(project, talk, **options):
             assert recovered.structured_content["value"] == "(1, 'private notes')"
 
     asyncio.run(main())
+
+
+def test_the_manuals_configuration_starts_a_server_under_its_profile(tmp_path):
+    page = (REPOSITORY / "docs/agents.md").read_text()
+    profiles, client = re.findall(r"^```(?:yaml|json)\n(.*?)^```", page, re.M | re.S)
+    (tmp_path / "sandbox.yaml").write_text(profiles)
+    arguments = [*COMMAND, *json.loads(client)["args"]]
+
+    async def main():
+        server = StdioServerParameters(
+            command=sys.executable, args=arguments, cwd=tmp_path, env=dict(os.environ)
+        )
+        async with Client(server) as client:
+            return await client.call_tool("run_code", {"code": "open('sandbox.yaml')"})
+
+    assert asyncio.run(main()).structured_content["denials"][0]["profile"] == "agent"
 
 
 async def propose(client, rule, **extra):

@@ -1,5 +1,6 @@
 """The manual's Python examples run, its profiles are valid, and its links lead somewhere."""
 
+import os
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 import pysb_kernel
 from pysb_kernel.cli import COMMANDS, main
+from tests.support.batch import sheet_of, write_notebook
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,6 +33,38 @@ def test_the_python_examples_run(name, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(programs))
     (tmp_path / "work").mkdir()
     subprocess.run([sys.executable, "../example.py"], cwd=tmp_path / "work", check=True)
+
+
+def commands(name, *programs):
+    lines = "".join(blocks(ROOT / "docs" / name, "sh")).splitlines()
+    return [line for line in lines if line.startswith(programs) and "--scheduler" not in line]
+
+
+def shell(line, folder):
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    subprocess.run(line, shell=True, cwd=folder, env=os.environ | {"PATH": path}, check=True)
+
+
+@pytest.mark.parametrize(
+    ("programs", "results"),
+    [
+        (["pysb-kernel"], ["results/report.json", "results/downloaded.ipynb"]),
+        pytest.param(["papermill", "jupyter"], ["out.ipynb", "in.html"], marks=pytest.mark.slow),
+    ],
+)
+def test_the_commands_for_batches_run(tmp_path, programs, results):
+    for name in ("reports/a", "downloads/downloaded", "in"):
+        write_notebook(tmp_path / f"{name}.ipynb", "1 + 1")
+    for line in commands("batch.md", *programs):
+        shell(line, tmp_path)
+    assert [name for name in results if not (tmp_path / name).exists()] == []
+
+
+def test_the_example_for_marking_gives_its_points(tmp_path):
+    (tmp_path / "test_statistics.py").write_text(blocks(ROOT / "docs/teaching.md", "python")[0])
+    write_notebook(tmp_path / "submissions/a.ipynb", "def mean(v): return sum(v) / len(v)")
+    shell(commands("teaching.md", "pysb-kernel")[0], tmp_path)
+    assert sheet_of(tmp_path / "marks")[1] == ["a.ipynb", "marked", "3", "3", "1", "2"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
