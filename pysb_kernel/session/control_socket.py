@@ -100,12 +100,9 @@ class ControlSocket:
                 saved = await snapshots.save(engine, Path(request["path"]), request["profile"])
                 return dataclasses.asdict(saved)
             case "restore":
-                path, profile, foreign = (
-                    Path(request["path"]),
-                    request["profile"],
-                    request["foreign"],
+                restored = await snapshots.restore(
+                    engine, Path(request["path"]), request["profile"], foreign=request["foreign"]
                 )
-                restored = await snapshots.restore(engine, path, profile, foreign=foreign)
                 return dataclasses.asdict(restored)
         raise ValueError("This session knows no such operation.")
 

@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pysb_kernel.policy.atomic import write_whole
 from pysb_kernel.policy.containment import breach
 from pysb_kernel.policy.places import state_folder
 from pysb_kernel.policy.profile import Profile
@@ -53,7 +54,8 @@ async def save(engine: Engine, path: Path, profile: str | None) -> Report:
             }
         pieces = frames.encode(header, parcel.buffers)
         digest = _digest(pieces)
-        _write(path, [MAGIC, *pieces, digest, _sign(digest, engine.services.environ)])
+        seal = _sign(digest, engine.services.environ)
+        write_whole(str(path), MAGIC, *pieces, digest, seal, private=True)
     return _report(said)
 
 
@@ -129,20 +131,6 @@ def _sign(digest: bytes, environ: Mapping[str, str]) -> bytes:
             file.flush()
             os.link(file.name, path)
     return hmac.digest(path.read_bytes(), digest, "sha256")
-
-
-def _write(path: Path, pieces: list[Buffer]) -> None:
-    """Replace the file whole. A link that a cell left at that name is replaced, not followed."""
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".snapshot-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    except BaseException:
-        os.unlink(temporary)
-        raise
 
 
 @contextmanager
