@@ -1,10 +1,8 @@
 """Everything that the worker publishes, in the order in which it was produced."""
 
-import collections
-import itertools
 import json
-import operator
 import os
+import queue
 import threading
 import time
 from collections.abc import Sequence
@@ -24,62 +22,86 @@ _CHUNK_CHARACTERS = 2**20
 # So many lines go out at once before batching begins: they survive a crash or a long C call.
 _EAGER_LINES = 16
 
-Address = tuple[str, str]  # the parent request's id, and the stream's name
+
+class Address:
+    """One stream of one request, and its text that waits to be sent."""
+
+    def __init__(self, parent: str, name: str) -> None:
+        self.parent, self.name = parent, name
+        self.texts: list[str] = []
+        #: The outbox will come for more text by itself, so a writer need only add it.
+        self.is_batching = False
+
+    def take(self) -> str:
+        count = len(self.texts)  # Other threads may add more meanwhile.
+        taken = self.texts[:count]
+        del self.texts[:count]
+        return "".join(taken)
 
 
 class Outbox:
     def __init__(self, channel: Channel) -> None:
         self.channel: Channel | None
+        self._waiting: dict[Address, None] = {}
         self.connect(channel)
         os.register_at_fork(after_in_child=self._disconnect)
 
     def connect(self, channel: Channel) -> None:
         self.channel = channel
-        self.writes: collections.deque[tuple[Address, str]] = collections.deque()
         self._draining = threading.RLock()
-        self._wake = threading.Event()
-        self.batching = False
+        # Not an Event, whose lock a signal handler that prints could find held by its own thread.
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._is_due = False
         self._eager_lines = _EAGER_LINES
         start_thread("pysb-streams", self._drain_in_batches)
 
     def _disconnect(self) -> None:
         # A child of cell code shares no lock with us, so it writes to descriptors 1 and 2.
         self.channel = None
-        self.batching = False
+        for address in self._waiting:
+            address.is_batching = False
+            address.texts.clear()  # The parent sends it.
+        self._waiting.clear()
 
     def write(self, address: Address, text: str) -> None:
         if self.channel is None:
-            _write_descriptor(address[1], text)
-        else:
-            self.writes.append((address, text))
-            self._drain_soon(text)
-
-    def _drain_soon(self, text: str) -> None:
-        if self.batching or len(text) >= SHORT_TEXT:
-            self.drain()
-        elif text.endswith("\n"):
-            self.drain()
-            self._eager_lines -= 1
-            self.batching = self._eager_lines <= 0
-        if not self._wake.is_set():
-            self._wake.set()
+            _write_descriptor(address.name, text)
+            return
+        with self._draining:
+            self._waiting[address] = None
+            address.texts.append(text)
+            if address.is_batching or len(text) >= SHORT_TEXT:
+                self.drain()
+            elif text.endswith("\n"):
+                self.drain()
+                self._eager_lines -= 1
+            if self._eager_lines <= 0:
+                self._waiting[address] = None
+                address.is_batching = True
+            if not self._is_due:
+                self._wake.put(None)
+                self._is_due = True
 
     def _drain_in_batches(self) -> None:
-        while self._wake.wait():
+        while True:
+            self._wake.get()
             time.sleep(_BATCH_SECONDS)
-            self._wake.clear()
-            self.batching = False
-            self._eager_lines = _EAGER_LINES
-            self.drain()
+            with self._draining:
+                self._is_due = False
+                self._eager_lines = _EAGER_LINES
+                for address in self._waiting:
+                    address.is_batching = False
+                self.drain()
 
     def drain(self, flushed: Address | None = None) -> None:
         """Send the waiting text. `flushed` is a stream that the host must not hold back."""
         if self.channel is None:
             return
         with self._draining:
-            writes = [self.writes.popleft() for _ in range(len(self.writes))]
-            for address, group in itertools.groupby(writes, operator.itemgetter(0)):
-                text = "".join(map(operator.itemgetter(1), group))
+            for address in list(self._waiting):
+                if not address.is_batching:
+                    self._waiting.pop(address, None)
+                text = address.take()
                 for start in range(0, len(text), _CHUNK_CHARACTERS):
                     self._send_text(address, text[start : start + _CHUNK_CHARACTERS], flush=False)
             if flushed:
@@ -87,9 +109,8 @@ class Outbox:
 
     def _send_text(self, address: Address, text: str, *, flush: bool) -> None:
         assert self.channel
-        parent, name = address
-        message = {"op": "stream", "parent": parent, "name": name, "text": text, "flush": flush}
-        self.channel.send(message)
+        where = {"parent": address.parent, "name": address.name}
+        self.channel.send({"op": "stream", **where, "text": text, "flush": flush})
 
     def publish(self, message: dict[str, Any], buffers: Sequence[Buffer]) -> None:
         """Send a Jupyter message for the iopub channel."""

@@ -3,6 +3,7 @@
 import io
 from contextvars import ContextVar, Token
 from typing import Any
+from weakref import WeakValueDictionary
 
 from jupyter_client.session import extract_header
 
@@ -18,22 +19,23 @@ class OutStream(io.TextIOBase):
         self.name = name
         self.parent_header: dict[str, Any] = {}
         self._outbox = outbox
-        self._latest: Address = ("", name)
+        self._latest = Address("", name)
         self._address: ContextVar[Address] = ContextVar(name)
+        self._in_use: WeakValueDictionary[str, Address] = WeakValueDictionary()
         self._unflushed = False
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text)}")
         self._unflushed = True
-        outbox, address, size = self._outbox, self._address.get(self._latest), len(text)
+        address, size = self._address.get(self._latest), len(text)
         # A flood of prints spends most of its time here, so the usual case makes no call.
-        if outbox.batching and size < SHORT_TEXT and len(outbox.writes) < BATCH_WRITES:
-            outbox.writes.append((address, text))
-            if not outbox.batching:
-                outbox.drain()
+        if address.is_batching and size < SHORT_TEXT and len(address.texts) < BATCH_WRITES:
+            address.texts.append(text)
+            if not address.is_batching:  # The batch ended just now.
+                self._outbox.write(address, "")
         else:
-            outbox.write(address, text)
+            self._outbox.write(address, text)
         return size
 
     def flush(self) -> None:
@@ -56,7 +58,9 @@ class OutStream(io.TextIOBase):
         self._latest = self._address.get()
 
     def set_thread_parent(self, parent: dict[str, Any]) -> Token[Address]:
-        return self._address.set((extract_header(parent).get("msg_id", ""), self.name))
+        request = extract_header(parent).get("msg_id", "")
+        # One address for each request, since text keeps its order only within an address.
+        return self._address.set(self._in_use.setdefault(request, Address(request, self.name)))
 
     def reset_thread_parent(self, token: Token[Address]) -> None:
         self._address.reset(token)

@@ -49,6 +49,11 @@ PRINTS = {
         "p\n",
     ),
     "many lines": ("for n in range(30_000): print(n)", "".join(f"{n}\n" for n in range(30_000))),
+    "a flood under two names for one parent": (
+        "import sys\nfor n in range(3000):\n"
+        "    if n % 3: sys.stdout.set_thread_parent(sys.stdout.parent_header)\n    print(n)",
+        "".join(f"{n}\n" for n in range(3000)),
+    ),
     "one long line": ("print('é' * 3_000_000)", "é" * 3_000_000 + "\n"),
     "lone surrogate": ("print('a\\ud800b')", "a\ufffdb\n"),
 }
@@ -60,6 +65,25 @@ def test_output_reaches_the_cell(kernel, case):
     ran = kernel.run(code)
     assert (ran.content["status"], ran.denials) == ("ok", [])
     assert ran.text() == expected
+
+
+def test_a_flood_from_threads_and_signal_handlers_loses_and_repeats_nothing(kernel):
+    code = """
+        import itertools, signal, sys, threading
+        numbers = itertools.count()
+        def say(*_): sys.stdout.write(f'{next(numbers)}\\n')
+        def flood():
+            for _ in range(50_000): say()
+        signal.signal(signal.SIGALRM, say); signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        threads = [threading.Thread(target=flood) for _ in range(3)]
+        for thread in threads: thread.start()
+        flood()
+        for thread in threads: thread.join()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        next(numbers)
+    """
+    ran = kernel.run(code)
+    assert sorted(map(int, ran.text().split())) == list(range(int(ran.result)))
 
 
 RESULTS = {
