@@ -73,6 +73,8 @@ class Sockets:
             self._inet.handle(name, call, inode)
         elif name in _TRANSFERS and call.args[_TRANSFERS[name]] & _MSG_FASTOPEN:
             raise error(errno.EOPNOTSUPP)
+        elif name in ("accept", "accept4"):
+            raise error(errno.EINVAL)  # `inet` has every listener, and this may be swapped for one.
         elif name in _TRANSFERS or name in _QUERIES:
             call.proceed()
         elif name == "listen":
@@ -88,6 +90,7 @@ class Sockets:
             place.existing()
             self._require_private("connect", place)
             pinned = os.dup(place.existing())
+        self._inet.sweep()
         # It waits while the listener's queue is full. The thread takes over the copy.
         fd = self._copies.pop(inode)
         address = _pack(f"/proc/self/fd/{pinned}")
@@ -121,14 +124,12 @@ class Sockets:
         call.succeed()
 
     def _listen(self, call: Call, inode: int) -> None:
-        if inode in self._copies:
-            # With SO_PASSCRED, even a connect that fails gives a socket an abstract name.
-            if not _has_path(self._copies[inode]):
-                raise error(errno.EINVAL)
-            syscall("listen", self._copies[inode], as_int(call.args[1]))
-            self._forget(inode)
-        elif not _is_listening(inode):
+        # With SO_PASSCRED, even a connect that fails gives a socket an abstract name.
+        if inode not in self._copies or not _has_path(self._copies[inode]):
             raise error(errno.EINVAL)
+        syscall("listen", self._copies[inode], as_int(call.args[1]))
+        self._inet.keep_unix_listener(call, self._copies[inode])
+        self._forget(inode)
         call.succeed()
 
     def _address(self, call: Call, action: str) -> str:
@@ -189,10 +190,3 @@ def _has_path(fd: int) -> bool:
         return isinstance(name := copy.getsockname(), str) and bool(name)
     finally:
         copy.close()
-
-
-def _is_listening(inode: int) -> bool:
-    """A server may call listen again, as asyncio does on a socket that it is given."""
-    with open("/proc/self/net/unix", "rb") as table:
-        rows = (line.split() for line in table)
-        return any(row[6:7] == [b"%d" % inode] and row[3] == b"00010000" for row in rows)

@@ -107,6 +107,14 @@ libc.connect(s.fileno(), sockaddr(PORT), 7), ctypes.get_errno()""",
 async def many(): return await asyncio.gather(*(one() for _ in range(60)))
 from concurrent.futures import ThreadPoolExecutor
 ThreadPoolExecutor().submit(asyncio.run, many()).result()""",
+    "unix listener": """import tempfile
+server, client, late = (socket.socket(AF_UNIX) for _ in 'abc'); path = tempfile.mktemp()
+server.bind(path); server.listen(); server.listen(5); server.setblocking(False)
+idle = failure(server.accept); client.connect(path)
+taken = libc.accept4(server.fileno(), None, None, SOCK_NONBLOCK); os.write(taken, b'hi')
+misused = failure(client.accept), failure(lambda: server.connect(path)); server.close()
+(idle, misused, os.get_blocking(taken), os.get_inheritable(taken), client.recv(2),
+ late.connect_ex(path), os.unlink(path))""",
     "names": "gethostbyname('localhost'), getnameinfo(('127.0.0.1', 80), 0)",
 }
 
@@ -227,6 +235,36 @@ def test_listening_follows_the_cell(listening):
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(address, 30)
     value_of(session, "s.close(); server.close()")
+
+
+SWAPPED_ACCEPTS = """
+import tempfile, threading
+server = create_server(('127.0.0.1', OWN), backlog=256); server.setblocking(False)
+decoy = socket.socket(AF_UNIX); decoy.bind(tempfile.mktemp()); decoy.listen()
+decoy.setblocking(False)
+number, taken = os.dup(decoy.fileno()), []
+def swap():
+    while len(taken) < 100:
+        os.dup2(server.fileno(), number); os.dup2(decoy.fileno(), number)
+def accept():
+    swapper = threading.Thread(target=swap); swapper.start()
+    while len(taken) < 100:
+        if (fd := libc.accept(number, None, None)) >= 0: taken.append(socket.socket(fileno=fd))
+    swapper.join()
+"""
+
+
+def test_a_listener_that_is_swapped_in_during_accept_gives_no_lasting_connection(listening):
+    session = listening.session
+    value_of(session, SWAPPED_ACCEPTS)
+    with ExitStack() as stack:
+        for _ in range(100):
+            stack.enter_context(socket.create_connection(("127.0.0.1", listening.OWN), 30))
+        send = "{failure(lambda: s.send(b'x')) for s in taken}"
+        assert value_of(session, f"accept(); {send}") == {None}
+        after = value_of(session, send, "closed")
+    value_of(session, "os.close(number); [s.close() for s in (server, decoy, *taken)]")
+    assert after == {"EPIPE"}
 
 
 def test_listening_without_binding_is_judged_too(world):
