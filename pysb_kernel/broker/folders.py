@@ -46,10 +46,15 @@ class PrivateFolders:
         chosen = os.environ.get("TMPDIR", "")
         parent = chosen if os.path.isabs(chosen) and os.access(chosen, os.W_OK) else "/tmp"
         folders = cls(os.path.join(os.path.realpath(parent), _PREFIX + os.urandom(5).hex()))
-        for path in (folders.root, folders.home, folders.tmp, folders._claims):
-            os.mkdir(path, 0o700)
-        if cache:
-            os.symlink(cache, f"{folders.home}/.cache")
+        os.mkdir(folders.root, 0o700)
+        try:
+            for path in (folders.home, folders.tmp, folders._claims):
+                os.mkdir(path, 0o700)
+            if cache:
+                os.symlink(cache, f"{folders.home}/.cache")
+        except OSError:
+            folders.remove()
+            raise
         return folders
 
     def claim_shared(self, name: str) -> None:
@@ -89,12 +94,19 @@ def _remove_tree(root: str) -> None:
     while pending:
         folder = pending.pop()
         for entry in list(os.scandir(folder)):
-            if entry.is_dir(follow_symlinks=False):
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.path)
+            elif not _remove_if_empty(entry.path):  # A move may need room on a full disk.
                 os.chmod(entry.path, 0o700)
                 pending.append(f"{root}/{os.urandom(8).hex()}")
                 os.rename(entry.path, pending[-1])
-            else:
-                os.unlink(entry.path)
         if folder != root:
             os.rmdir(folder)
     os.rmdir(root)
+
+
+def _remove_if_empty(folder: str) -> bool:
+    with suppress(OSError):
+        os.rmdir(folder)
+        return True
+    return False
