@@ -14,6 +14,7 @@ from pysb_kernel.broker.rules import error
 from pysb_providers.errors import ProviderError
 from pysb_providers.links import links_on_the_way
 from pysb_providers.linux import mounts
+from pysb_providers.namespaces.skeleton import shape_of
 from pysb_providers.provider import Provider
 
 #: How many paths that were allowed once, or links that were followed, stay visible.
@@ -61,7 +62,9 @@ class Sight:
 
     def notice(self, path: str) -> None:
         """The file at this path may be new or gone. Those below a mount follow by themselves."""
-        if self.hides and (path in self._granted or path in self._passing):
+        is_mounted = self.hides and (path in self._granted or path in self._passing)
+        # Following looks at every grant, which is too much for each open.
+        if is_mounted and shape_of(path) != shape_of(f".{path}", self._root):
             self._follow_host()
 
     def may_lack_links(self, path: str, real_path: str) -> bool:

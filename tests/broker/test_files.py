@@ -362,7 +362,7 @@ ODD_ARGUMENTS = {
 
 
 @pytest.mark.parametrize(("arguments", "expected"), ODD_ARGUMENTS.items())
-def test_odd_arguments_give_the_errors_of_the_manual(box, arguments, expected):
+def test_odd_arguments_give_the_errors_of_the_manual(box, root, arguments, expected):
     assert (box.error(f"call({arguments})"), box.refusals) == (expected, [])
 
 

@@ -2,9 +2,12 @@
 
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from pysb_kernel.broker.loop import Loop
+from pysb_kernel.broker.sight import Sight
 from pysb_providers.errors import ProviderError
 from pysb_providers.links import links_on_the_way
 from pysb_providers.provider import find_provider
@@ -117,6 +120,14 @@ def test_no_mount_and_no_file_appears_on_the_host(session, project):
 def test_an_orphan_is_reaped(session):
     orphan = int(allowed(session, "sh('sleep 0.05 >/dev/null 2>&1 & echo $!')"))
     allowed(session, f"while os.path.exists('/proc/{orphan}'): time.sleep(0.01)")
+
+
+def test_opening_a_granted_file_that_is_in_view_does_not_revisit_every_grant(tmp_path):
+    provider = Mock(hides=True)
+    sight = Sight(Loop(), provider, os.getpid())  # This process sees all that the host does.
+    sight.grant([str(tmp_path)], [])
+    sight.notice(str(tmp_path))
+    assert provider.reveal.call_count == 1
 
 
 def test_auto_gives_the_strongest_and_says_so(project):
