@@ -17,7 +17,7 @@ import cloudpickle
 ORIGINAL = "__pysb_original__"  # on a wrapper that `@sandbox` made
 
 _registry = threading.Lock()
-_CONSTANTS = (type(None), bool, int, float, complex, str, bytes)
+_CONSTANTS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
 class Shipment:
@@ -51,10 +51,11 @@ def _collect(value: object, home: str, parts: list[object]) -> bool:
     if is_known or type(value) in _CONSTANTS or _goes_by_name(value, home):
         return True
     if type(value) is tuple or type(value) is frozenset:
-        return all(_collect(item, home, parts) for item in value)
+        # Walking nested ones here would take longer than pickling them.
+        return _CONSTANTS.issuperset(map(type, value))
     if not inspect.isfunction(value) or vars(value):
         return False
-    parts += value.__code__, value.__name__, value.__doc__
+    parts += value.__code__, value.__name__, value.__doc__, value.__defaults__
     try:
         used = [cell.cell_contents for cell in value.__closure__ or ()]
     except ValueError:  # One is not bound yet.
@@ -65,7 +66,7 @@ def _collect(value: object, home: str, parts: list[object]) -> bool:
             used += name, scope[name]
     for pair in (value.__kwdefaults__ or {}).items():
         used += pair
-    return all(_collect(item, home, parts) for item in (value.__defaults__, *used))
+    return all(_collect(item, home, parts) for item in (*(value.__defaults__ or ()), *used))
 
 
 def _goes_by_name(value: Any, home: str) -> bool:
@@ -76,7 +77,7 @@ def _goes_by_name(value: Any, home: str) -> bool:
         found = getattr(sys.modules.get(module), getattr(value, "__qualname__", ""), None)
     else:
         return False
-    return found is value and module not in (home, "__main__")
+    return found is value and not f"{module}.".startswith((f"{home}.", "__main__."))
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:

@@ -61,7 +61,7 @@ def test_a_function_takes_its_helpers_globals_and_closure_along(profile):
 
 
 def test_each_call_sees_the_callers_values_as_they_are_then(monkeypatch):
-    offset, seen = 0, []
+    offset, nested = 0, ([],)
 
     def helper(*, by=0):
         return SCALE + by
@@ -74,11 +74,11 @@ def test_each_call_sees_the_callers_values_as_they_are_then(monkeypatch):
 
     @sandbox
     def mutable():
-        return len(seen)
+        return len(nested[0])
 
     assert (constant(), constant(), mutable()) == (11, 11, 0)
     offset = 100
-    seen.append(1)
+    nested[0].append(1)
     assert (constant(), mutable()) == (111, 1)
     monkeypatch.setitem(globals(), "SCALE", 20)
     assert constant() == 121
