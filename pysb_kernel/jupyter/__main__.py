@@ -16,9 +16,18 @@ def main() -> None:
     authority = Authority(Path.cwd(), environ, hidden=[file] if file else [])
     first = start_first_worker(authority, environ)
 
+    _import_asyncio_without_tls()
     from pysb_kernel.jupyter.app import serve
 
     serve(file, authority, environ, first)
+
+
+def _import_asyncio_without_tls() -> None:
+    """It would load `ssl`, a megabyte. Only the gateway needs that, and not through asyncio."""
+    if "ssl" not in sys.modules:
+        sys.modules["ssl"] = None  # type: ignore[assignment]
+        __import__("asyncio")
+        del sys.modules["ssl"]
 
 
 def _connection_file(words: list[str]) -> Path | None:
