@@ -23,6 +23,7 @@ class Loop:
         self._poll = select.poll()
         self._readers: dict[int, Callback] = {}
         self._writers: dict[int, Callback] = {}
+        self._until_hang_up: set[int] = set()
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = count()
         self._running = True
@@ -31,7 +32,13 @@ class Loop:
         self._readers[fd] = callback
         self._watch(fd)
 
+    def add_reader_until_hang_up(self, fd: int, callback: Callback) -> None:
+        """For a descriptor on which a read would block once the other side has gone."""
+        self._until_hang_up.add(fd)
+        self.add_reader(fd, callback)
+
     def remove_reader(self, fd: int) -> None:
+        self._until_hang_up.discard(fd)
         if self._readers.pop(fd, None):
             self._watch(fd)
 
@@ -60,6 +67,8 @@ class Loop:
                     callback()
                 wait = 0
             for fd, events in poll(wait * 1000):
+                if events == select.POLLHUP and fd in self._until_hang_up:
+                    self.remove_reader(fd)
                 if events != select.POLLOUT and (callback := readers.get(fd)):
                     callback()
                 if events != select.POLLIN and (callback := writers.get(fd)):

@@ -143,14 +143,12 @@ class Broker:
         started = {"value": self._worker, "provider": self._provider.name}
         self._link.send({"event": "reply", "number": 0, **started})
         self._loop.add_reader(keeper, self._loop.stop)
-        self._loop.add_reader(self._listener.fd, self._take_call)
+        self._loop.add_reader_until_hang_up(self._listener.fd, self._take_call)
         self._loop.run()
 
     def _take_call(self) -> None:
         if call := self._listener.receive():
             self._handle(call)
-        elif self._listener.is_deserted():
-            self._loop.remove_reader(self._listener.fd)
 
     def _handle(self, call: Call) -> None:
         try:

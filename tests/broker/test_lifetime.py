@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from pysb_kernel.broker.confinement import start
+from pysb_kernel.broker.loop import Loop
 from pysb_providers.errors import ProviderError
 from tests.support.confined import PATIENCE, Box, is_alive, launch
 from tests.support.users import REPOSITORY
@@ -57,6 +58,17 @@ def test_the_host_learns_that_the_broker_died(tmp_path):
         box.until(lambda: 0 in box.exits and not is_alive(box.pid))
         with pytest.raises(ProviderError):
             box.wait(box.confinement.kill_running())
+
+
+def test_a_listener_that_has_hung_up_is_not_read():
+    """On Linux 6.1 that read blocks for ever, and the broker with it."""
+    loop, (reading, writing), reads = Loop(), os.pipe(), []
+    os.close(writing)
+    loop.add_reader_until_hang_up(reading, lambda: reads.append(reading))
+    loop.call_later(0, loop.stop)
+    loop.run()
+    os.close(reading)
+    assert not reads
 
 
 def test_closing_removes_a_tmp_of_any_depth_and_modes_and_follows_no_link(tmp_path):

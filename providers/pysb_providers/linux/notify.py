@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import os
-import select
 import struct
 from contextlib import suppress
 from fcntl import ioctl
@@ -169,16 +168,13 @@ class Listener:
                 ioctl(self.fd, _SET_FLAGS, _WAKE_ON_THIS_CPU * shares)
 
     def receive(self) -> Call | None:
-        """Call it when `fd` is readable. None: the caller has gone since."""
+        """Call it when `fd` is readable. None: the caller has gone since.
+
+        Once no process is left under the filter, `fd` hangs up, and on older kernels this blocks.
+        """
         notification = bytearray(_NOTIFICATION.size)
         try:
             ioctl(self.fd, _RECEIVE, notification)
         except (FileNotFoundError, InterruptedError):
             return None
         return Call(self, notification)
-
-    def is_deserted(self) -> bool:
-        """Whether no process is left under the filter. `fd` then polls as ready for ever."""
-        state = select.poll()
-        state.register(self.fd, 0)
-        return bool(state.poll(0))
