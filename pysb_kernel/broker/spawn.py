@@ -2,7 +2,6 @@
 
 import marshal
 import os
-import shutil
 import site
 import subprocess
 import sys
@@ -102,7 +101,11 @@ def _packages(provider_module: str) -> list[str]:
 
 def _command(launch: "Launch") -> tuple[str, ...]:
     program, *arguments = map(str, launch.argv)
-    return (shutil.which(program, path=launch.environ.get("PATH")) or program, *arguments)
+    if not os.path.isabs(program):
+        from shutil import which  # It loads three compression libraries.
+
+        program = which(program, path=launch.environ.get("PATH")) or program
+    return (program, *arguments)
 
 
 def _environment(launch: "Launch", folders: PrivateFolders) -> dict[str, str]:
