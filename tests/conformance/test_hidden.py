@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.support.conformance import allowed, open_session
+from tests.support.conformance import UNDER_TEST, allowed, open_session
 from tests.support.kernels import make_project
 
 pytestmark = pytest.mark.timeout(900)  # A virtual machine is prepared on first use.
@@ -23,6 +23,14 @@ def save(name):
     write(name, "new")
 """
 _numbers = itertools.count()
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=[pytest.mark.slow] * (name == "qemu")) for name in UNDER_TEST],
+)
+def provider(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
