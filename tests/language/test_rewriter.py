@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import cloudpickle
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from pysb_kernel.language import dynamic
+from pysb_kernel.language.meter import BudgetExceeded
 from tests.support.language import BUDGETED, FREE, names
 
 SUBLANGUAGE = replace(
@@ -116,6 +117,7 @@ def note(x):
     return x
 class Box:
     v = [1]
+    __iter__ = None  # Or `b[:1] = box` would never end.
     def __repr__(self): return "Box"
     def __getitem__(self, key): return note(self.v)
     def __setitem__(self, key, value): note((key, value))
@@ -192,12 +194,14 @@ def test_generated_programs_behave_the_same(notebook, count):
         source = (
             f"{PRELUDE}def main(a, b, c):\n{indented(loop)}\n    yield a, b, c, sorted(locals())"
         )
-        assert outcome(dynamic.compile_source(source, "<generated>", "exec")) == outcome(
-            compile(source, "<generated>", "exec")
-        )
+        with notebook.introspecting(replace(SUBLANGUAGE, max_iterations=10**4, max_alloc=1000)):
+            try:
+                governed = outcome(dynamic.compile_source(source, "<generated>", "exec"))
+            except BudgetExceeded:
+                reject()  # Such as `a *= a` in a loop, which would fill the memory.
+        assert governed == outcome(compile(source, "<generated>", "exec"))
 
-    with notebook.introspecting(replace(SUBLANGUAGE, max_iterations=10**9, max_alloc=10**10)):
-        compare()
+    compare()
 
 
 @pytest.mark.parametrize("jump", ["break", "if 1: continue", "while 0: pass\n    else: break"])
