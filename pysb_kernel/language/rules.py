@@ -41,6 +41,11 @@ class NameRules:
     allow: frozenset[str] = frozenset()
     deny: frozenset[str] = frozenset()
 
+    @functools.cached_property
+    def resolved(self) -> dict[str, NameSet]:
+        """By key. A cache of equal rules alone would compare all of their entries each time."""
+        return {}
+
 
 DEFAULTS: Mapping[str, Any] = {
     **dict.fromkeys(EVAL_LISTS, NameRules()),
@@ -58,9 +63,15 @@ DEFAULTS: Mapping[str, Any] = {
 _EVERYTHING = NameRules(frozenset({"*"}))
 
 
-@functools.lru_cache(maxsize=256)
 def name_set(key: str, rules: NameRules) -> NameSet:
     """Resolve any list but python-api into the names that it opens."""
+    if key not in rules.resolved:
+        rules.resolved[key] = _resolve(key, rules)
+    return rules.resolved[key]
+
+
+@functools.lru_cache(maxsize=256)
+def _resolve(key: str, rules: NameRules) -> NameSet:
     allow, deny = vocabulary.expand(key, rules.allow), vocabulary.expand(key, rules.deny)
     if key == "eval-syntax":
         allow |= vocabulary.CORE_NODES

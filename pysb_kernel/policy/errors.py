@@ -56,7 +56,3 @@ class SelectionRefused(Exception):
 
 class RuleRefused(Exception):
     """A rule cannot be granted or saved, or a file cannot be trusted. Nothing was changed."""
-
-    @property
-    def message(self) -> str:
-        return str(self)

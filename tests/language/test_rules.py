@@ -144,3 +144,10 @@ def test_valid_entries_have_no_problem():
 def test_many_globs_match_what_one_of_them_does(globs, name):
     globs += [f"*{number}*" for number in range(len(globs))]
     assert (name in Patterns(globs)) == any(matches(glob, name) for glob in globs)
+
+
+def test_rules_that_equal_earlier_ones_are_compared_with_them_once(monkeypatch):
+    earlier, later = (NameRules(frozenset({"once"})) for _ in range(2))
+    assert name_set("python-import", earlier) is name_set("python-import", later)
+    monkeypatch.setattr(NameRules, "__eq__", None)
+    assert "once" in name_set("python-import", later)
