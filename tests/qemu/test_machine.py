@@ -104,6 +104,12 @@ def test_each_restore_has_its_own_randomness_and_the_right_time(session, project
     assert len(set(drawn)) == 4
 
 
+def test_the_guests_broker_still_answers_when_its_last_process_has_gone(session, project, capfd):
+    with session_in(project) as restored:
+        assert value(restored, "1 + 1") == 2
+    assert "did not answer" not in capfd.readouterr().err
+
+
 def test_a_grant_comes_and_goes_with_the_cell_and_variables_stay(session, project):
     notes = project.outside / "notes.txt"
     look = f"""
