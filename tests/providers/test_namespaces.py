@@ -1,5 +1,6 @@
 """What only the namespace providers do: hide, and follow the profile with mounts."""
 
+import ctypes
 import os
 from pathlib import Path
 from unittest.mock import Mock
@@ -128,6 +129,19 @@ def test_opening_a_granted_file_that_is_in_view_does_not_revisit_every_grant(tmp
     sight.grant([str(tmp_path)], [])
     sight.notice(str(tmp_path))
     assert provider.reveal.call_count == 1
+
+
+def test_where_linux_keeps_no_exit_status_a_reaper_does(project, provider):
+    personality, says_it_is_linux_2_6 = ctypes.CDLL(None).personality, 0x20000
+    usual = personality(says_it_is_linux_2_6)
+    try:
+        session = open_session(project, provider)
+    finally:
+        personality(usual)
+    with session:
+        assert provider == "firejail" or allowed(session, "os.uname().release").startswith("2.6")
+        test_an_orphan_is_reaped(session)
+        assert "exited with status 3" in session.run("os._exit(3)").error.evalue
 
 
 def test_auto_gives_the_strongest_and_says_so(project):
