@@ -160,6 +160,11 @@ class _Reader:
         elif label == "learn":
             self._unused.append("learn (run `pysb-kernel learn` instead)")
         elif label == "qemu.use_kvm":
+            if value not in _ON + _OFF:
+                self._document.warnings.append(
+                    f"{origin}: qemu.use_kvm: {quoted(value)} is neither true nor false, so KVM "
+                    "is not used."
+                )
             accelerator = "auto" if value in _ON else "emulate"
             self._document.provider_options.setdefault("qemu.accelerator", accelerator)
         else:

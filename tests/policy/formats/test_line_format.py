@@ -70,6 +70,12 @@ def test_lines_with_no_meaning_here_give_one_warning():
     assert (document.provider_options, document.setting("provider", None)) == ({}, "bwrap")
 
 
+def test_an_unclear_use_kvm_is_warned_of():
+    document = catalogue_of("qemu.use_kvm=yes", NAME).document
+    assert document.provider_options == {"qemu.accelerator": "emulate"}
+    assert ["neither true nor false" in warning for warning in document.warnings] == [True]
+
+
 def test_the_options_of_qemu_are_passed_on():
     options = catalogue_of("qemu.memory=2G\nqemu.use_kvm=false", NAME).document.provider_options
     assert options == {"qemu.memory": "2g", "qemu.accelerator": "emulate"}
