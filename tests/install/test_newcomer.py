@@ -1,7 +1,7 @@
 """Installs the package as a newcomer would, outside the checkout and as an ordinary user.
 
 PYSB_TEST_PYTHONS lists interpreters for virtual environments; PYSB_TEST_CONDA_PYTHONS lists
-versions for conda environments, which micromamba makes.
+versions for conda environments, which micromamba makes. Colons separate the entries.
 """
 
 import os
@@ -18,9 +18,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[2]
 SOURCES = ("wheel", "sdist", "git")
+CONDA_VERSIONS = os.environ.get("PYSB_TEST_CONDA_PYTHONS", "")
 ENVIRONMENTS = [
-    *(("venv", p) for p in os.environ.get("PYSB_TEST_PYTHONS", sys.executable).split()),
-    *(("conda", version) for version in os.environ.get("PYSB_TEST_CONDA_PYTHONS", "").split()),
+    *(("venv", p) for p in os.environ.get("PYSB_TEST_PYTHONS", sys.executable).split(":")),
+    *(("conda", version) for version in CONDA_VERSIONS.split(":") if version),
 ]
 # How this machine reaches its package registries.
 PASSED_ON = ("PIP_", "NPM_", "npm_", "NODE_", "SSL_", "REQUESTS_", "http_proxy", "https_proxy")
