@@ -115,6 +115,19 @@ taken = libc.accept4(server.fileno(), None, None, SOCK_NONBLOCK); os.write(taken
 misused = failure(client.accept), failure(lambda: server.connect(path)); server.close()
 (idle, misused, os.get_blocking(taken), os.get_inheritable(taken), client.recv(2),
  late.connect_ex(path), os.unlink(path))""",
+    "a shutdown ends accept": """import tempfile, threading
+server = socket.socket(AF_UNIX); path = tempfile.mktemp(); server.bind(path); server.listen()
+server.setsockopt(SOL_SOCKET, SO_RCVTIMEO, struct.pack('ll', 10, 0))
+threading.Timer(0.1, server.shutdown, [SHUT_RDWR]).start()
+(failure(server.accept), failure(server.accept), server.setblocking(False),
+ failure(server.accept), os.unlink(path))""",
+    "accept with no free descriptor": """import resource, tempfile
+server, client = (socket.socket(AF_UNIX) for _ in 'ab'); path = tempfile.mktemp()
+server.bind(path); server.listen(); server.setblocking(False); client.connect(path)
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+full = failure(server.accept); resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+full, failure(server.accept), os.unlink(path)""",
     "names": "gethostbyname('localhost'), getnameinfo(('127.0.0.1', 80), 0)",
 }
 

@@ -8,6 +8,7 @@ import socket
 import struct
 from collections.abc import Callable
 
+from pysb_kernel.broker import procfs
 from pysb_kernel.broker.inet.address import MAX_ADDRESS_BYTES, Endpoint, unpack
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.rules import error
@@ -60,8 +61,22 @@ def accept_flags(name: str, call: Call) -> int:
     return flags
 
 
+def descriptor_limit(call: Call) -> int:
+    limits = procfs.read(f"{call.tid}/limits").partition(b"Max open files")[2].split()
+    return int(limits[0]) if limits else 0
+
+
+def _has_free_descriptor(call: Call) -> bool:
+    limit = descriptor_limit(call)
+    if not os.path.lexists(f"/proc/{call.tid}/fd/{limit - 1}"):
+        return True
+    return sum(fd < limit for fd in procfs.numbered(f"{call.tid}/fd")) < limit
+
+
 def accept_at_once(listener: socket.socket, call: Call) -> socket.socket:
     """Take a connection, and give the caller its peer's address."""
+    if not _has_free_descriptor(call):
+        raise error(errno.EMFILE)  # The connection stays in the queue.
     address, size = ctypes.create_string_buffer(MAX_ADDRESS_BYTES), ctypes.c_int(MAX_ADDRESS_BYTES)
     fd = at_once("accept4", listener, address, ctypes.byref(size), socket.SOCK_CLOEXEC)
     accepted = socket.socket(fileno=fd)

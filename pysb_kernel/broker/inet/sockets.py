@@ -7,6 +7,7 @@ import socket
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.inet.calls import descriptor_limit
 from pysb_kernel.broker.inet.copies import Context, Copies
 from pysb_kernel.broker.inet.link import GatewayLink
 from pysb_kernel.broker.inet.names import Names
@@ -84,8 +85,7 @@ class Sockets:
 def _free_stand_in(call: Call) -> int | None:
     """With none free, the socket still serves the resolver and a connected peer."""
     taken = set(procfs.numbered(f"{call.tid}/fd"))
-    limits = procfs.read(f"{call.tid}/limits").partition(b"Max open files")[2].split()
-    limit = int(limits[0]) if limits else 0
+    limit = descriptor_limit(call)
     free = (fd for fd in reversed(STAND_IN_DESCRIPTORS) if fd not in taken and fd < limit)
     return next(free, None)
 

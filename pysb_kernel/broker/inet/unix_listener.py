@@ -5,6 +5,8 @@ get a connection that the broker knows nothing of and so cannot cut.
 """
 
 import errno
+import os
+import select
 import socket
 
 from pysb_kernel.broker.inet.calls import Readers, accept_at_once, accept_flags, listen_as_asked
@@ -20,8 +22,8 @@ class UnixListener(Copy):
 
     def handle(self, name: str, call: Call) -> None:
         if name in ("accept", "accept4"):
-            flags = accept_flags(name, call)
-            self._acceptors.perform(call, lambda c: self._accept(c, flags), may_wait=True)
+            flags, blocks = accept_flags(name, call), os.get_blocking(self.shared.fileno())
+            self._acceptors.perform(call, lambda c: self._accept(c, flags, blocks), may_wait=blocks)
         elif name == "listen":
             listen_as_asked(self.shared, call)
             call.succeed()
@@ -34,7 +36,19 @@ class UnixListener(Copy):
         self._acceptors.close(errno.EBADF)
         super().close()
 
-    def _accept(self, call: Call, flags: int) -> None:
-        with accept_at_once(self.shared, call) as accepted:
+    def _accept(self, call: Call, flags: int, blocks: bool) -> None:
+        try:
+            accepted = accept_at_once(self.shared, call)
+        except BlockingIOError:
+            # Linux tells only a call that blocks of a shutdown, and the broker's never does.
+            if blocks and self._is_shut_down():
+                raise error(errno.EINVAL) from None
+            raise
+        with accepted:
             accepted.setblocking(not flags & socket.SOCK_NONBLOCK)
             call.succeed_with(accepted.fileno(), close_on_exec=bool(flags & socket.SOCK_CLOEXEC))
+
+    def _is_shut_down(self) -> bool:
+        poller = select.poll()
+        poller.register(self.shared, select.POLLRDHUP)
+        return bool(poller.poll(0))
