@@ -10,7 +10,7 @@ import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import cloudpickle
 
@@ -28,15 +28,22 @@ class Shipment:
         self._last: tuple[list[object], int, bytes] | None = None
 
     def pickled(self) -> bytes:
-        home = self.function.__module__
-        parts: list[object] = []
-        if cloudpickle.list_registry_pickle_by_value() or not _collect(self.function, home, parts):
-            return pickled(self.function, home)
+        parts, last = self._parts(), self._last
         modules = len(sys.modules)  # A package's imported submodules go along.
-        last = self._last
-        if not (last and last[1] == modules and _are_identical(last[0], parts)):
-            last = self._last = parts, modules, pickled(self.function, home)
-        return last[2]
+        if last and last[1] == modules and _are_identical(last[0], parts):
+            return last[2]
+        body = pickled(self.function, self.function.__module__)
+        # Another thread may have changed something meanwhile, and may change it back.
+        if parts and _are_identical(parts, self._parts()):
+            self._last = parts, modules, body
+        return body
+
+    def _parts(self) -> list[object]:
+        """Empty if no pickle may be kept."""
+        parts: list[object] = []
+        if cloudpickle.list_registry_pickle_by_value():
+            return parts
+        return parts if _collect(self.function, self.function.__module__, parts) else []
 
 
 def _are_identical(these: list[object], those: list[object]) -> bool:
@@ -66,6 +73,9 @@ def _collect(value: object, home: str, parts: list[object]) -> bool:
             used += name, scope[name]
     for pair in (value.__kwdefaults__ or {}).items():
         used += pair
+    for name, annotation in value.__annotations__.items():
+        parts += name, annotation
+        used += _types_in(annotation)
     return all(_collect(item, home, parts) for item in (*(value.__defaults__ or ()), *used))
 
 
@@ -78,6 +88,16 @@ def _goes_by_name(value: Any, home: str) -> bool:
     else:
         return False
     return found is value and not f"{module}.".startswith((f"{home}.", "__main__."))
+
+
+def _types_in(annotation: object) -> Iterator[object]:
+    if (origin := get_origin(annotation)) is None:
+        yield annotation
+    elif inspect.isclass(origin):
+        yield origin
+    for argument in get_args(annotation):
+        if argument is not ...:
+            yield from _types_in(argument)
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:

@@ -3,6 +3,7 @@ import asyncio
 import json
 import math
 import os
+import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -84,6 +85,37 @@ def test_each_call_sees_the_callers_values_as_they_are_then(monkeypatch):
     assert constant() == 121
     helper.__kwdefaults__["by"] = 1000
     assert constant() == 1121
+
+
+def test_a_value_that_changed_during_the_pickling_is_not_kept(monkeypatch):
+    value, pickled = 1, shipping.pickled
+    shipment = shipping.Shipment(lambda: value)
+
+    def overtaken(*arguments):
+        nonlocal value
+        value = 2
+        return pickled(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shipping, "pickled", overtaken)
+        shipment.pickled()
+    value = 1
+    assert pickle.loads(shipment.pickled())() == 1
+
+
+def test_a_class_that_only_an_annotation_names_goes_as_it_is_then():
+    class Settings:
+        size = 1
+
+    def helper(settings: list[Settings]): ...
+
+    @sandbox
+    def size():
+        return helper.__annotations__["settings"].__args__[0].size
+
+    assert (size(), size()) == (1, 1)
+    Settings.size = 2
+    assert size() == 2
 
 
 def test_a_function_is_pickled_once_while_nothing_that_it_uses_changes(monkeypatch):
