@@ -1,12 +1,13 @@
 """Turns a cell's messages into outputs, as a notebook front end does."""
 
 import io
+import json
 
 from pysb_kernel.wire.frames import Message
 
-#: The latest data and metadata under each display id. The areas of one notebook share it.
-Displays = dict[str, Message]
+MAX_REPEATED_BYTES = 256 * 10**6
 
+_TOO_LARGE = "[This display is shown elsewhere, and is too large to repeat.]"
 _FIELDS = {
     "stream": ("name", "text"),
     "display_data": ("data", "metadata"),
@@ -21,6 +22,29 @@ def as_output(kind: str, content: Message) -> Message | None:
     return {"output_type": kind, **{key: content[key] for key in _FIELDS[kind]}}
 
 
+class Displays:
+    """The latest data and metadata under each display id. The areas of one notebook share it."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, Message] = {}
+        self._sizes: dict[str, int] = {}  # of each that was taken; 0 until it is taken again
+        self._room = MAX_REPEATED_BYTES
+
+    def update(self, display_id: str, content: Message) -> None:
+        self._latest[display_id] = {key: content[key] for key in _FIELDS["display_data"]}
+
+    def take(self, display_id: str) -> Message:
+        """For one output, after the last update. `max-output` has counted only the first copy."""
+        if (latest := self._latest.get(display_id)) is None:
+            return {}
+        size = self._sizes.get(display_id)
+        size = self._sizes[display_id] = 0 if size is None else size or len(json.dumps(latest))
+        if size > self._room:
+            return {"data": {"text/plain": _TOO_LARGE}, "metadata": {}}
+        self._room -= size
+        return latest
+
+
 class Area:
     """The outputs of a cell, or of an Output widget."""
 
@@ -32,7 +56,7 @@ class Area:
     def publish(self, kind: str, content: Message) -> None:
         display_id = str((content.get("transient") or {}).get("display_id") or "")
         if display_id:
-            self._displays[display_id] = {key: content[key] for key in _FIELDS["display_data"]}
+            self._displays.update(display_id, content)
         if kind == "clear_output":
             self._clear(wait=bool(content.get("wait")))
         elif output := as_output(kind, content):
@@ -47,7 +71,7 @@ class Area:
         return [
             output | {"text": output["text"].getvalue()}
             if "text" in output
-            else output | self._displays.get(display_id, {})
+            else output | self._displays.take(display_id)
             for output, display_id in self._outputs
         ]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pysb_kernel.api.outputs import Area, as_output
+from pysb_kernel.api.outputs import Area, Displays, as_output
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.session.requests import CellReply
 from pysb_kernel.wire.frames import Buffer, Message
@@ -94,7 +94,7 @@ class Recorder:
 
     def __init__(self, on_output: Callable[[Message], None] | None = None) -> None:
         self._on_output = on_output
-        self._area = Area({})
+        self._area = Area(Displays())
         self._streams: dict[str, list[str]] = {"stdout": [], "stderr": []}
         self._failure: Exception | None = None
 

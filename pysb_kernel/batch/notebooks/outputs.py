@@ -51,7 +51,7 @@ class Collector:
     """What the cells of one notebook share: displays that can be updated, and widgets."""
 
     def __init__(self) -> None:
-        self.displays: Displays = {}
+        self.displays = Displays()
         self._widgets: dict[str, Widget] = {}
         self._capturing: dict[str, Widget] = {}  # the innermost is last
 
