@@ -6,15 +6,13 @@ no denial. The broker shows one for each such path that exists, and tells the wo
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
-from functools import wraps
 from itertools import islice
 from pathlib import PosixPath
 from typing import Any
 
-from ipykernel import zmqshell
-from IPython.core import interactiveshell
+from pysb_kernel.worker import shell_lines
 
 #: An open with these flags is only judged. `broker/hints.py` has the same.
 ONLY_ASK = os.O_NOCTTY | os.O_NONBLOCK | os.O_DSYNC | os.O_ASYNC | os.O_NOATIME | os.O_EXCL
@@ -35,9 +33,7 @@ class HiddenPaths:
     def __init__(self, shell: Any, exempt: AbstractContextManager[None]) -> None:
         """`exempt` lifts the language layer, which would take these calls for the cell's."""
         self._shell, self._exempt = shell, exempt
-        # A shell line fails without raising. The shell's own methods count frames, so they stay.
-        self._watch(zmqshell, "system", failed=bool)
-        self._watch(interactiveshell, "getoutput", failed=lambda said: "No such file" in said)
+        shell_lines.watch(self._after_failed_line)
 
     def after_cell(self, source: str, error: BaseException | None) -> None:
         if error is None and "%cd" not in source:
@@ -59,18 +55,9 @@ class HiddenPaths:
                     yield str(value)
             yield from (text for text in _matches(_QUOTED, source) if "/" in text)
 
-    def _watch(self, module: Any, name: str, failed: Callable[[Any], bool]) -> None:
-        run = getattr(module, name)
-
-        @wraps(run)
-        def watched(command: str) -> Any:
-            outcome = run(command)
-            if failed(outcome):
-                with self._exempt:
-                    _ask(_words(command[:_MAX_TEXT]))
-            return outcome
-
-        setattr(module, name, watched)
+    def _after_failed_line(self, command: str) -> None:
+        with self._exempt:
+            _ask(_words(command[:_MAX_TEXT]))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -83,6 +83,7 @@ def traceback_of(result):
             2,
         ),
         ("no-programs", "!true", "PermissionError", "api", "python-api=ALLOW:pty.fork", 1),
+        ("no-programs", "!!ls", "PermissionError", "api", "python-api=ALLOW:subprocess.Popen", 1),
         ("small", "1\nlen('')", "SyntaxError", "language", "eval-call=len", 2),
         ("small", "!true", "SyntaxError", "language", "eval-call=%system", 1),
         ("magics", "%time ''.upper()", "SyntaxError", "language", "eval-attribute=upper", 1),
