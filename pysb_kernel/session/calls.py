@@ -40,6 +40,7 @@ class CallRun(CellRun):
         reply.profile, reply.usage["limits"] = profile.name, limits_of(profile)
         worker = await self._turn.pool.get(Home.of(profile), activity, activity.resolve)
         reply.provider = worker.confinement.provider
+        worker.wants_copy = False  # Making one ahead could cross with putting it to rest.
         async with self._turn.visit(worker, activity, lingers=True):
             await self._execute(worker, activity, is_fork=False)
 

@@ -128,9 +128,13 @@ def is_stopped(pid):
     return psutil.Process(pid).status() == psutil.STATUS_STOPPED
 
 
-def workers_pid(profile):
+def warm_worker(profile):
     (worker,) = functions._warm_session(profile, None, None)._session.engine._pool
-    return worker.confinement.pid
+    return worker
+
+
+def workers_pid(profile):
+    return warm_worker(profile).confinement.pid
 
 
 def test_a_worker_that_hides_its_thread_is_stopped_soon_after_the_call():
@@ -178,6 +182,14 @@ def test_each_limit_holds_for_a_call_that_follows_another_at_once(monkeypatch, k
     with pytest.raises(SandboxError) as raised:
         execute(source)
     assert [denial.target for denial in raised.value.denials] == [key]
+
+
+def test_no_copy_is_made_ahead_of_a_worker_that_is_about_to_be_stopped(monkeypatch):
+    # Asking a stopped worker to fork would hold up the next call for 30 s.
+    monkeypatch.setattr(turn, "LINGER_SECONDS", 60)
+    for fork in (True, False):
+        assert sandbox(profile="brief", fork=fork)(scaled)(1) == SCALE
+        assert warm_worker("brief").wants_copy == fork
 
 
 def test_language_rules_that_are_added_between_two_calls_govern_the_second(tmp_path):
