@@ -24,6 +24,8 @@ class Enforcement:
         self._on_refusal = on_refusal
         self._enforced = self._launch.profile
         self._gateway: Gateway | None = None
+        #: A refused call was let through, and its file stays visible until the view is updated.
+        self.has_let_through = False
 
     async def apply(self, profile: Profile, *, is_resting: bool) -> bool:
         """Return whether the worker needs a new briefing even if it knows this profile."""
@@ -35,7 +37,9 @@ class Enforcement:
             await self._confinement.set_profile(profile, revoke=narrows)
         self._enforced = profile
         # Looking for replaced files costs time for each rule, and can wait for the next request.
-        has_new_view = (is_new or not is_resting) and await self._confinement.update_view(
+        is_due = is_new or self.has_let_through or not is_resting
+        self.has_let_through = False
+        has_new_view = is_due and await self._confinement.update_view(
             whole=self._services.approvals.learning
         )
         return has_new_view or (self._gateway is not None and not had_gateway)

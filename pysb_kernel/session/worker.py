@@ -187,6 +187,7 @@ class Worker:
             return line
 
         allowed = await activity.judge([refusal], held=held, locate=locate)
+        self._enforcement.has_let_through |= allowed
         return allowed and activity is self.activity
 
     def _on_link_end(self, process: Process, fault: str | None) -> None:

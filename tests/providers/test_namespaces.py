@@ -13,7 +13,7 @@ from pysb_providers.errors import ProviderError
 from pysb_providers.links import links_on_the_way
 from pysb_providers.provider import find_provider
 from tests.support.conformance import allowed, open_session, refused
-from tests.support.kernels import make_project
+from tests.support.kernels import make_project, wait_until
 
 PROFILES = """
 default: notebook
@@ -75,6 +75,22 @@ def test_a_path_is_visible_only_while_it_is_granted(session, wider):
 def test_what_was_allowed_once_is_visible_for_that_cell(session):
     assert session.run(f"open('../outside/notes.txt').close(); {NOTES}", profile="asking").value
     assert not allowed(session, NOTES, profile="asking")
+
+
+def test_what_was_allowed_once_is_hidden_before_the_next_request(tmp_path, provider):
+    profiles = "default: mine\nprofiles:\n  mine: {expose-rw: [.], on-denial: ask}\n"
+    project = make_project(tmp_path, profiles)
+    code = (
+        "import os, threading, time\n"
+        "def look():\n"
+        "    while not os.path.exists('go'): time.sleep(0.01)\n"
+        "    open(f\"saw-{os.path.exists('../outside/notes.txt')}\", 'w').close()\n"
+        "open('../outside/notes.txt').close(); threading.Thread(target=look).start()"
+    )
+    with open_session(project, provider, ask=lambda denial: "once") as session:
+        assert session.run(code).ok
+        (project.folder / "go").touch()
+        assert wait_until(lambda: next(project.folder.glob("saw-*"), None)).name == "saw-False"
 
 
 def test_a_running_cell_sees_a_granted_folder_appear(session, project):
