@@ -26,10 +26,15 @@ class Channel:
         self._long_frames = queue.SimpleQueue()
         self._answers: dict[int, queue.SimpleQueue[Frame]] = {}
         self._question_ids = itertools.count()
+        self._writer: int | None = None
 
     def listen(self, handle: Callable[[Frame], None]) -> None:
         start_thread("pysb-writer", self._write_long_frames)
         start_thread("pysb-reader", lambda: self._read(handle))
+
+    def is_writer(self) -> bool:
+        """Whether this is the thread that senders wait for. A finalizer can run in it too."""
+        return threading.get_ident() == self._writer
 
     def close(self) -> None:
         self._socket.close()
@@ -57,6 +62,7 @@ class Channel:
             del self._answers[question]
 
     def _write_long_frames(self) -> None:
+        self._writer = threading.get_ident()
         while True:
             self._write(*self._long_frames.get())
 

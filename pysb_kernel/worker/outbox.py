@@ -67,6 +67,11 @@ class Outbox:
         if self.channel is None:
             _write_descriptor(address.name, text)
             return
+        if self.channel.is_writer():  # Whoever holds the lock may be waiting for this thread.
+            address.texts.append(text)
+            self._waiting[address] = None
+            self._wake.put(None)
+            return
         with self._draining:
             self._waiting[address] = None
             address.texts.append(text)
@@ -89,13 +94,13 @@ class Outbox:
             with self._draining:
                 self._is_due = False
                 self._eager_lines = _EAGER_LINES
-                for address in self._waiting:
+                for address in list(self._waiting):  # A finalizer may print meanwhile.
                     address.is_batching = False
                 self.drain()
 
     def drain(self, flushed: Address | None = None) -> None:
         """Send the waiting text. `flushed` is a stream that the host must not hold back."""
-        if self.channel is None:
+        if self.channel is None or self.channel.is_writer():
             return
         with self._draining:
             for address in list(self._waiting):

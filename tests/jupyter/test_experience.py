@@ -86,6 +86,26 @@ def test_a_flood_from_threads_and_signal_handlers_loses_and_repeats_nothing(kern
     assert sorted(map(int, ran.text().split())) == list(range(int(ran.result)))
 
 
+@pytest.mark.parametrize("thread", ["pysb-streams", "pysb-writer"])
+def test_a_finalizer_may_print_in_a_thread_that_sends_output(kernel, thread):
+    code = f"""
+        import gc, sys, threading, time
+        said = []
+        def finalize(*_):
+            if threading.current_thread().name == {thread!r}:
+                said.append(sys.stderr.write('.'))
+                sys.stderr.flush()
+        usual = gc.get_threshold()
+        gc.callbacks.append(finalize); gc.set_threshold(1, 10**6, 10**6)
+        for _ in range(20):
+            print('x' * 20_000, end='y'); time.sleep(0.03)
+        gc.callbacks.remove(finalize); gc.set_threshold(*usual)
+        len(said)
+    """
+    ran = kernel.run(code)
+    assert ran.text("stderr").count(".") >= int(ran.result)
+
+
 RESULTS = {
     "process pool": (
         "from concurrent.futures import ProcessPoolExecutor\n"
