@@ -96,6 +96,9 @@ class Confinement(Protocol):
     def send_signal(self, signum: int, pid: int | None = None) -> None:
         """Without `pid`, signal the process groups of the running tracked processes."""
 
+    async def finish_signalling(self) -> None:
+        """After this, nothing written to the worker can overtake an earlier `send_signal`."""
+
     def begin_cell(self) -> None: ...
 
     def usage(self) -> tuple[float, int]:

@@ -153,6 +153,9 @@ class LocalConfinement(Handle):
         self._gauge.watch(pid)
         return pid
 
+    async def finish_signalling(self) -> None:
+        await self._ask("signal", signum=0, pid=self.pid)  # The broker obeys in order.
+
     def begin_cell(self) -> None:
         self._gauge.begin_cell()
 

@@ -48,7 +48,7 @@ class Worker:
         self._suspension: int | None = None
         self._killing: asyncio.Future[None] | None = None
         self._overdue: asyncio.TimerHandle | None = None
-        self._hears_signals = False
+        self._hears_signals = self._has_signalled = False
         self._interrupt_waits = False
         self._unwound = False
 
@@ -114,6 +114,9 @@ class Worker:
         if (seconds := activity.profile.language.effective().timeout) is not None:
             activity.deadline.set(seconds, self._on_timeout, lambda: self.confinement.usage()[0])
         try:
+            if self._has_signalled:  # One that was meant for the last request must not hit this.
+                self._has_signalled = False
+                await self.confinement.finish_signalling()
             return await self.process.request(message, buffers)
         finally:
             activity.deadline.clear()
@@ -131,13 +134,14 @@ class Worker:
     def interrupt(self) -> None:
         self._interrupt_waits = not self._hears_signals
         if self._hears_signals:
+            self._has_signalled = True
             self.confinement.send_signal(signal.SIGINT)
             self.activity.stop_waiting()
         # A cell that stopped itself would never see the signal.
         self.confinement.send_signal(signal.SIGCONT, self.process.pid)
 
     def _on_timeout(self) -> None:
-        self.timed_out = True
+        self.timed_out = self._has_signalled = True
         self._spend("eval-timeout")
         self.confinement.send_signal(signal.SIGXCPU, self.process.pid)
         self.activity.stop_waiting()

@@ -1,6 +1,7 @@
 """What comes between two steps of the engine is not lost, and leaves nothing waiting."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -8,7 +9,7 @@ from pysb_kernel import AsyncSession
 from pysb_kernel.policy.denial import refusal
 from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.requests import Cell, Origin
-from tests.support.kernels import PATIENCE, make_project
+from tests.support.kernels import PATIENCE, kernel_in, make_project
 
 
 def in_session(tmp_path, scene):
@@ -50,3 +51,18 @@ def test_an_interrupt_reaches_a_cell_that_waits_behind_idle_work(tmp_path):
         return (await running).content.get("ename")
 
     assert in_session(tmp_path, scene) == "KeyboardInterrupt"
+
+
+def test_an_interrupt_that_the_broker_passes_on_late_spares_the_next_cell(tmp_path):
+    with kernel_in(tmp_path, env={"PYSB_PROVIDER": "landlock"}) as kernel:
+        kernel.run("import time; print()")
+        ((broker,),) = [keeper.children() for keeper in kernel.process.children()]
+        first = kernel.start("print('go', flush=True); time.sleep(0.5)")
+        kernel.wait_for_text(first, "go")
+        broker.suspend()
+        kernel.manager.interrupt_kernel()
+        kernel.finish(first)
+        second = kernel.start("time.sleep(1)")
+        time.sleep(0.3)
+        broker.resume()
+        assert kernel.finish(second).ok

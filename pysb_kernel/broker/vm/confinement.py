@@ -135,6 +135,9 @@ class VmConfinement(Handle):
     async def claim(self, channel: socket.socket) -> int:
         return int(await self._ask("claim", stream=self._streams.pop(channel)) or 0)
 
+    async def finish_signalling(self) -> None:
+        """The guest's agent holds the worker's channel back by itself."""
+
     def begin_cell(self) -> None:
         if self._client and self.pid:
             self._cell += 1
