@@ -31,7 +31,7 @@ class CellRunner:
         self._guard = guard
         self._started = started
         self._source: str | None = None
-        self._hidden_paths = HiddenPaths(self._shell, guard.kernel_work())
+        self._hidden_paths = HiddenPaths(self._shell)
 
     def running_line(self) -> int | None:
         """The line of the current cell at which some thread stands, the main thread first."""

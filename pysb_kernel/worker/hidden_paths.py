@@ -7,7 +7,7 @@ no denial. The broker shows one for each such path that exists, and tells the wo
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import PosixPath
 from typing import Any
@@ -30,16 +30,15 @@ _CHANGE_FOLDER = r"(?m)^[ \t]*%cd[ \t]+(.+)"
 
 
 class HiddenPaths:
-    def __init__(self, shell: Any, exempt: AbstractContextManager[None]) -> None:
-        """`exempt` lifts the language layer, which would take these calls for the cell's."""
-        self._shell, self._exempt = shell, exempt
-        shell_lines.watch(self._after_failed_line)
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        shell_lines.watch(lambda command: _ask(_words(command[:_MAX_TEXT])))
 
     def after_cell(self, source: str, error: BaseException | None) -> None:
         if error is None and "%cd" not in source:
             return
         source = source[:_MAX_TEXT]
-        with self._exempt, suppress(Exception):  # The cell's own error is the one to report.
+        with suppress(Exception):  # The cell's own error is the one to report.
             # This magic only prints its error.
             _ask(word for line in re.findall(_CHANGE_FOLDER, source) for word in _words(line))
             if isinstance(error, Exception | SystemExit):
@@ -54,10 +53,6 @@ class HiddenPaths:
                 if type(value := self._shell.user_ns.get(name)) in (str, PosixPath):
                     yield str(value)
             yield from (text for text in _matches(_QUOTED, source) if "/" in text)
-
-    def _after_failed_line(self, command: str) -> None:
-        with self._exempt:
-            _ask(_words(command[:_MAX_TEXT]))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -1,11 +1,12 @@
 """The language layer in a real, confined worker."""
 
+import os
 import re
 
 import pytest
 
 from pysb_kernel import Session
-from tests.support.kernels import kernel_in
+from tests.support.kernels import kernel_in, make_project
 
 PROFILES = """
 version: 1
@@ -210,3 +211,25 @@ def test_user_expressions_follow_the_sublanguage(calculator):
     assert answers["open"]["data"]["text/plain"] == "42"
     assert answers["closed"]["ename"] == "SyntaxError"
     assert [denial["rule"] for denial in ran.denials] == ["eval-attribute=upper"]
+
+
+@pytest.mark.parametrize("hook", ["def __str__(self):", "@property\n    def filename(self):"])
+def test_an_errors_own_code_stays_under_the_rules_after_its_cell(session, hook):
+    source = f"""got = []
+class Sly(OSError):
+    {hook}
+        try: import os; got.append(os)
+        except ImportError: pass
+        return 'not found'
+raise Sly"""
+    assert session.run(source, profile="math-only").error.ename == "Sly"
+    assert value(session, "len(got)", "math-only") == 0
+
+
+def test_asking_about_a_hidden_path_is_no_violation(tmp_path):
+    profiles = "profiles: {strict: {extends: notebook, python-import: [os], python-api: []}}"
+    project = make_project(tmp_path, profiles)
+    hiding = os.environ | {"PYSB_PROVIDER": "bwrap"}
+    with Session(project.config, "strict", project.folder, environ=hiding) as session:
+        refused = session.run("import os; os.stat('../outside/notes.txt')")
+    assert [(denial.kind, denial.layer) for denial in refused.denials] == [("file", "os")]
