@@ -15,9 +15,6 @@ from pysb_kernel.broker.paths import Paths, Place
 from pysb_kernel.broker.rules import Refused, error
 from pysb_providers.linux.notify import Call
 
-#: `worker/hidden_paths.py` has the same. No program opens a file with all of these.
-ONLY_ASK = os.O_NOCTTY | os.O_NONBLOCK | os.O_DSYNC | os.O_ASYNC | os.O_NOATIME | os.O_EXCL
-
 _MAX_REMEMBERED = 64
 _DETAIL = "Closed paths are hidden, so it seemed to be missing"
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.disk import Ledger
-from pysb_kernel.broker.hints import ONLY_ASK, Hints
+from pysb_kernel.broker.hints import Hints
 from pysb_kernel.broker.paths import Paths, Place, pin, process_in
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.terminals import Terminals
 from pysb_kernel.broker.waiting import Waiting
+from pysb_kernel.wire.open_flags import ONLY_ASK
 from pysb_providers.floor import DEVICES
 from pysb_providers.linux import libc
 from pysb_providers.linux.libc import AT_FDCWD, syscall

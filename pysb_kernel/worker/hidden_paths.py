@@ -12,10 +12,9 @@ from itertools import islice
 from pathlib import PosixPath
 from typing import Any
 
+from pysb_kernel.wire.open_flags import ONLY_ASK
 from pysb_kernel.worker import shell_lines
 
-#: An open with these flags is only judged. `broker/hints.py` has the same.
-ONLY_ASK = os.O_NOCTTY | os.O_NONBLOCK | os.O_DSYNC | os.O_ASYNC | os.O_NOATIME | os.O_EXCL
 MAX_PATHS = 32
 
 _MAX_TEXT = 10_000

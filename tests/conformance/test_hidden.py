@@ -119,7 +119,7 @@ def test_a_path_that_is_missing_or_only_mentioned_gets_no_denial(session, closed
 
 def test_asking_tells_the_cell_nothing_and_once_is_for_its_next_run(session, closed):
     code = f"""
-from pysb_kernel.worker.hidden_paths import ONLY_ASK
+from pysb_kernel.wire.open_flags import ONLY_ASK
 [native('open', '{closed}/' + name, ONLY_ASK) for name in ('a.txt', 'missing', 'a.txt/x')]"""
     result = session.run(code, profile="asking")
     assert result.value == ["ENOENT"] * 3
