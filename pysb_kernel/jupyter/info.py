@@ -1,33 +1,25 @@
 """What the kernel says of itself, and its answers when no worker can give one."""
 
 import functools
-import platform
 from importlib.util import find_spec
 from pathlib import Path
 
 from pysb_kernel import __version__
 from pysb_kernel.jupyter.signing import PROTOCOL_VERSION
+from pysb_kernel.session.language_info import LANGUAGE_INFO
 from pysb_kernel.wire.frames import Message
 
 
 @functools.cache
 def kernel_info() -> Message:
-    python = platform.python_version()
+    python = LANGUAGE_INFO["version"]
     return {
         "status": "ok",
         "protocol_version": PROTOCOL_VERSION,
         # As with ipykernel, clients read this as the version of IPython.
         "implementation": "pysb-ipython",
         "implementation_version": _ipython_version(),
-        "language_info": {
-            "name": "python",
-            "version": python,
-            "mimetype": "text/x-python",
-            "codemirror_mode": {"name": "ipython", "version": 3},
-            "pygments_lexer": "ipython3",
-            "nbconvert_exporter": "python",
-            "file_extension": ".py",
-        },
+        "language_info": LANGUAGE_INFO,
         "banner": f"Python {python} (sandboxed), pysb-kernel {__version__}\n",
         "help_links": [{"text": "Python Reference", "url": "https://docs.python.org/3/"}],
         "debugger": False,

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import platform
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,19 +14,11 @@ from pysb_kernel.batch.rows import Tally, excerpt
 from pysb_kernel.batch.terms import BatchAuthority
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.failures import error_content
+from pysb_kernel.session.language_info import LANGUAGE_INFO
 from pysb_kernel.session.requests import Cell, CellError, CellReply, Origin
 from pysb_kernel.wire.frames import Buffer, Message
 
 MAX_OUTPUT_BYTES = 256 * 10**6
-LANGUAGE_INFO = {
-    "name": "python",
-    "version": platform.python_version(),
-    "mimetype": "text/x-python",
-    "file_extension": ".py",
-    "codemirror_mode": {"name": "ipython", "version": 3},
-    "pygments_lexer": "ipython3",
-    "nbconvert_exporter": "python",
-}
 
 
 class Execution:
