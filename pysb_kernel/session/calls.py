@@ -35,8 +35,7 @@ class CallRun(CellRun):
             return
         activity = self._activity(services.authority.default)
         activity.count = self._count
-        for warning in services.new_warnings():
-            activity.say(warning)
+        self._warn(activity)
         reply.profile, reply.usage["limits"] = profile.name, limits_of(profile)
         worker = await self._turn.pool.get(Home.of(profile), activity, activity.resolve)
         reply.provider = worker.confinement.provider
