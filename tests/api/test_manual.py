@@ -11,13 +11,10 @@ import pytest
 import pysb_kernel
 from pysb_kernel.cli import COMMANDS, main
 from tests.support.batch import sheet_of, write_notebook
+from tests.support.manual import blocks
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 def anchors(page):

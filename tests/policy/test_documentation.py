@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from pathlib import Path
 
 import jsonschema
 import pytest
@@ -11,13 +10,8 @@ import yaml
 
 from pysb_kernel.policy.formats.keys import FILE_KEYS, KEYS
 from pysb_kernel.policy.formats.schema import json_schema, reference_table
+from tests.support.manual import DOCS, blocks
 from tests.support.policy import catalogue_of
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S)
 
 
 @pytest.mark.parametrize("keys", [KEYS, FILE_KEYS], ids=["profile", "file"])

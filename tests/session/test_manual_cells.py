@@ -1,20 +1,11 @@
 """The manual's cells run under the manual's profiles, and give what it shows."""
 
-import re
-from pathlib import Path
-
 import pytest
 import yaml
 
 from pysb_kernel import Session
+from tests.support.manual import blocks
 from tests.support.sessions import value
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S)
-    return [text for kind, text in found if kind == language]
 
 
 def session_under(text, folder):
