@@ -250,7 +250,7 @@ class Authority:
         return self._with_grants(self._with_grants(profile, grants[:half]), grants[half:])
 
     def _with_rules(self, profile: Profile, texts: Sequence[str]) -> Profile:
-        selected, rules = parse_rules(texts, self._finder.folder)
+        selected, rules = parse_rules(texts, self._finder.context())
         for name in selected:
             self._check_known(name)
         wider = widened(profile, *rules)

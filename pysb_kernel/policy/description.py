@@ -56,7 +56,7 @@ def rules_with_origins(
     for catalogue in (setup.outer, setup.catalogue):
         if catalogue and profile.name in catalogue.names:
             origins |= _origins(catalogue, profile.name)
-    for rule in parse_rules(grants, setup.catalogue.context.folder)[1]:
+    for rule in parse_rules(grants, setup.catalogue.context)[1]:
         origins.setdefault(str(rule), "session")
     return [{"rule": rule, "origin": origins.get(rule, "implied")} for rule in rules_of(profile)]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from pysb_kernel.policy.errors import RuleRefused
+from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.network_decisions import is_closed
 from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.policy.risk import is_broad_path, is_sensitive_path, is_system_path
@@ -32,7 +33,7 @@ def learnable(refused: Refused) -> bool:
     if refused.rule is None or refused.kind in ("profile", "budget"):
         return False
     try:
-        rule = parse_rule(refused.rule, "/")
+        rule = parse_rule(refused.rule, Context("/", {}))
     except RuleRefused:
         return False
     if rule.key.name.startswith("expose-"):
@@ -48,7 +49,7 @@ def propose(refusals: Iterable[Refused], folder: str | os.PathLike[str]) -> list
     real_folder = os.path.realpath(folder)
     by_key: dict[str, dict[str, Rule]] = defaultdict(dict)
     texts = dict.fromkeys(refused.rule for refused in refusals if refused.rule)
-    selected, parsed = parse_rules(texts, real_folder)
+    selected, parsed = parse_rules(texts, Context(real_folder, {}))
     for rule in parsed:
         by_key[rule.key.name][rule.text] = rule
     written = _fewest_paths(by_key.pop("expose-rw", {}), real_folder)

@@ -66,7 +66,7 @@ def rate(kind: str, action: str, target: str, rule: str | None) -> str:
         escapes = target.partition(".")[0] in _ESCAPES or key == "eval-magic"
         return "high" if escapes else "low"
     if kind == "output":
-        return "high" if rule == "outputs=trusted" else "low"
+        return {"outputs=trusted": "high", "outputs=scripts": "medium"}.get(rule or "", "low")
     return {"budget": "low", "api": "medium"}.get(kind, "high")
 
 

@@ -34,18 +34,18 @@ class Rule(NamedTuple):
         return f"{self.key.name}={self.text}"
 
 
-def parse_rules(texts: Iterable[str], folder: str) -> tuple[list[str], list[Rule]]:
+def parse_rules(texts: Iterable[str], context: Context) -> tuple[list[str], list[Rule]]:
     """Return the profiles that the texts let a cell select, and the other rules."""
     selected, rules = [], []
     for text in texts:
         if text.startswith(SELECT):
             selected.append(text.removeprefix(SELECT))
         else:
-            rules.append(parse_rule(text, folder))
+            rules.append(parse_rule(text, context))
     return selected, rules
 
 
-def parse_rule(rule: str, folder: str) -> Rule:
+def parse_rule(rule: str, context: Context) -> Rule:
     """Read `key=value`. Symlinks are not followed: the path may have been swapped since."""
     name, _, text = rule.partition("=")
     if name not in _ACCEPTABLE:
@@ -55,10 +55,10 @@ def parse_rule(rule: str, folder: str) -> Rule:
     if name.startswith("expose-"):
         if not text or "\0" in text or len(text) > MAX_PATH:
             raise RuleRefused(f"{quoted(rule)} does not name a path.")
-        path = "/" + "/".join(components(os.path.normpath(os.path.join(folder, text))))
+        path = "/" + "/".join(components(os.path.normpath(os.path.join(context.folder, text))))
         return Rule(key, path, path)
     try:
-        value = key.type.convert(text, Context(folder, {}))
+        value = key.type.convert(text, Context(context.folder, {}))
     except ValueError as error:
         raise RuleRefused(f"{quoted(rule)} is not a valid rule: {error}") from None
     if getattr(value, "denied", False) or (isinstance(value, NetRule) and not value.allow):

@@ -13,7 +13,6 @@ from IPython.core.async_helpers import _asyncio_runner, _pseudo_sync_runner
 
 from pysb_kernel.wire.frames import Message
 from pysb_kernel.worker import signals, tracebacks
-from pysb_kernel.worker.hidden_paths import HiddenPaths
 from pysb_kernel.worker.kernel import WorkerKernel
 from pysb_kernel.worker.shell_guard import ShellGuard
 
@@ -31,7 +30,6 @@ class CellRunner:
         self._guard = guard
         self._started = started
         self._source: str | None = None
-        self._hidden_paths = HiddenPaths(self._shell)
 
     def running_line(self) -> int | None:
         """The line of the current cell at which some thread stands, the main thread first."""
@@ -66,7 +64,6 @@ class CellRunner:
             self._kernel._restore_input()
         if meter.spent is not None and outcome.error is None:
             outcome.error = meter.spent
-        self._hidden_paths.after_cell(request["source"], outcome.error)
         content = self._reply(outcome, request)
         content["iterations"] = meter.iterations
         content["left_threads"] = not threads_before.issuperset(threading.enumerate())

@@ -39,7 +39,7 @@ class Server:
         self._shell: Any = self._kernel.shell
         self._guard = ShellGuard(self._shell, self._report)
         self._cells = CellRunner(self._kernel, self._guard, self._announce_start)
-        self._environment = Environment()
+        self._environment = Environment(self._shell, self._report)
         self._forker = Forker(loop)
         self._copies: set[int] = set()
         self._serving: asyncio.Task[None] | None = None
@@ -65,12 +65,10 @@ class Server:
             with self._guard.kernel_work():
                 # The broker withholds and returns open files at our next call that it sees.
                 os.kill(os.getpid(), 0)
-                self._environment.enter_folder_anew()
-                self._environment.open_folder(message["folder_is_readable"])
-                self._environment.follow(message["environ"])
+                self._environment.follow(message)
                 self._guard.set_rules(LanguageRules.from_json(message["language"]))
         elif message["op"] == "settle":
-            self._environment.settle(self._shell, message["folder"], message["environ"])
+            self._environment.settle(message)
         elif message["op"] == "locate":
             with self._guard.kernel_work():
                 self._channel.send({"op": "located", "line": self._cells.running_line()})

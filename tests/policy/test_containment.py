@@ -14,6 +14,7 @@ from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.files import FileJudge, Protected
+from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.network_decisions import Destination, admitting, judge, judge_request
 from pysb_kernel.policy.network_http import Request
 from pysb_kernel.policy.profile import OUTPUTS, STATES, Profile
@@ -202,13 +203,13 @@ def test_the_rule_of_a_refusal_allows_that_access_and_loses_none(files, action, 
     profile = Profile("p", files)
     refused = FileJudge(profile, Protected(), ()).judge(action, path)
     if refused and refused.rule:
-        wider = widened(profile, parse_rule(refused.rule, FOLDER))
+        wider = widened(profile, parse_rule(refused.rule, Context(FOLDER, {})))
         assert (action, path) in file_accesses(wider.files)
         # Exposing a parent brings the folders in between under `ignore`.
         assert files.ignore or file_accesses(wider.files) >= file_accesses(files)
     elif refused:
         with pytest.raises(RuleRefused):
-            widened(profile, parse_rule(f"expose-rw={path}", FOLDER))
+            widened(profile, parse_rule(f"expose-rw={path}", Context(FOLDER, {})))
 
 
 @pytest.mark.parametrize(

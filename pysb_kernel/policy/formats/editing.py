@@ -32,7 +32,7 @@ def with_rules(old: Catalogue, name: str, texts: Sequence[str]) -> tuple[Source,
     """Return the file with the rules in the named profile, and what it then says."""
     folder = old.context.folder
     source = old.document.main if old.document.path else replace(new_file(folder), text=_FIRST_LINE)
-    selected, parsed = parse_rules(texts, folder)
+    selected, parsed = parse_rules(texts, old.context)
     if unknown := {name, *selected} - set(old.names):
         raise RuleRefused(f"{quoted(min(unknown))} is not a profile of {printable(source.path)}.")
     expected, rules = extend(old.profile(name), parsed)
