@@ -1,18 +1,9 @@
-"""Where the host can import code from, besides its environment and the top of `sys.path`."""
+"""Where the host can import code from, besides its environment and `sys.path`."""
 
 import os
 import sys
 from importlib.machinery import all_suffixes
 from types import ModuleType
-
-#: The standard library looks for these, and for modules inside them, though Linux has none.
-_TRIED = frozenset({"org", "java", "nt", "msvcrt", "winreg", "_winapi", "_wmi"})
-
-
-def is_package(folder: str) -> bool:
-    """Whether the host may import from this folder, which lies directly on its path."""
-    starts = (f"{folder}/__init__{suffix}" for suffix in all_suffixes())
-    return os.path.basename(folder) in _TRIED or any(map(os.path.exists, starts))
 
 
 def elsewhere() -> tuple[set[str], set[str]]:

@@ -22,6 +22,7 @@ StrPath = str | os.PathLike[str]
 
 _PREFIX_PARTS = ("bin", "lib", "lib64", "include", "etc", "share", "conda-meta", "pyvenv.cfg")
 _MODULE_ENDINGS = (".py", ".pyc", ".so", ".pth")
+_METADATA_ENDINGS = (".dist-info", ".egg-info")
 _JUPYTER_SIDE_FOLDERS = frozenset({".ipynb_checkpoints", ".virtual_documents", ".jupyter"})
 
 
@@ -35,18 +36,25 @@ class Protected:
     import_roots: frozenset[str] = frozenset()
     #: Packages that the host finds by other means, such as an editable install's finder. Likewise.
     packages: frozenset[str] = frozenset()
+    #: The notebook's folder, unless it is in a package. Below an import root it still takes
+    #: modules: a cell did not choose its name, so it cannot pose as a library that the host tries.
+    workspaces: frozenset[str] = frozenset()
 
     @classmethod
     def discover(
         cls, folder: StrPath, environ: Mapping[str, str], extra: Iterable[StrPath] = ()
     ) -> "Protected":
         """List what this host must protect. `extra` paths are never writable either."""
+        folder = os.path.realpath(folder)
+        in_package = any(os.path.exists(f"{each}/__init__.py") for each in parents_of([folder]))
+        roots = [os.path.abspath(entry) for entry in sys.path]
         modules, packages = host_code.elsewhere()
         unwritable = _real(
             *modules,
-            *_python_paths(os.path.realpath(folder)),
+            *_python_paths(folder),
+            *(_archive_for(root) for root in roots if not os.path.isdir(root)),
             *_jupyter_paths(environ),
-            *_search_paths(os.path.realpath(folder), environ),
+            *_search_paths(folder, environ),
             *(config_folder(environ), SYSTEM_FOLDER, "/proc", "/sys"),
             *(cache_folder(environ), cache_folder({"HOME": home(environ)})),
             *extra,
@@ -57,8 +65,9 @@ class Protected:
             unreadable=_real(
                 *runtime, environ.get("JUPYTER_RUNTIME_DIR", ""), state_folder(environ)
             ),
-            import_roots=_real(*(entry or "." for entry in sys.path)),
+            import_roots=_real(*roots),
             packages=_real(*packages),
+            workspaces=frozenset(() if in_package else [folder]),
         )
 
     def hiding(self, *paths: StrPath) -> "Protected":
@@ -84,21 +93,28 @@ class Protected:
             return "Git runs programs that are named there"
         if lies_in(path, self.unwritable):
             return "the host or Jupyter loads code or settings from there"
-        in_package = name.startswith("__init__.") or folder.endswith((".dist-info", ".egg-info"))
-        if (in_package or folder.endswith("/__pycache__")) and (
-            os.path.dirname(folder) in self.import_roots
-        ):
-            return "the host imports modules from there"
         if name.endswith(_MODULE_ENDINGS) and self.imports_from(folder):
             return "the host imports modules from there"
+        if name.startswith("__init__.") and os.path.dirname(folder) in self.import_roots:
+            return "it would make a package that the host can import"
+        if any(map(self._is_metadata, (path, folder))):
+            return "the host finds plugins there"
         return None
 
+    def _is_metadata(self, path: str) -> bool:
+        return (
+            path.lower().endswith(_METADATA_ENDINGS) and os.path.dirname(path) in self.import_roots
+        )
+
     def imports_from(self, folder: str) -> bool:
-        """Whether this is a folder on the host's path, or lies in a package that it can import."""
-        if folder in self.import_roots or lies_in(folder, self.packages):
+        """Whether `import` can name this folder. Even with no `__init__.py` it is a package."""
+        if lies_in(folder, self.packages):
             return True
-        tops = (top for top in parents_of([folder]) if os.path.dirname(top) in self.import_roots)
-        return any(map(host_code.is_package, tops))
+        while folder not in self.import_roots:
+            if folder in self.workspaces or not os.path.basename(folder).isidentifier():
+                return False
+            folder = os.path.dirname(folder)
+        return True
 
     def to_json(self) -> dict[str, list[str]]:
         return {name: sorted(getattr(self, name)) for name in self.__dataclass_fields__}
@@ -196,12 +212,17 @@ def _python_paths(folder: str) -> Iterator[str]:
     yield sys.executable
     yield site.getusersitepackages()
     yield sys.pycache_prefix or ""
-    yield from (entry for entry in sys.path if entry.endswith(("-packages", ".zip", ".egg")))
+    yield from (entry for entry in sys.path if entry.endswith(("-packages", ".egg")))
     package = os.path.dirname(os.path.dirname(__file__))
     yield package
     for entry in sys.path:
         if os.path.isdir(providers := os.path.join(entry, "pysb_providers")):
             yield providers
+
+
+def _archive_for(entry: str) -> str:
+    """For an entry of `sys.path` that is no folder, Python reads this file as a zip archive."""
+    return min((path for path in parents_of([entry]) if not os.path.isdir(path)), key=len)
 
 
 def _search_paths(folder: str, environ: Mapping[str, str]) -> Iterator[str]:

@@ -124,12 +124,30 @@ def test_ordinary_files_beside_protected_ones_are_writable(project):
         ("a.dist-info/entry_points.txt", False),
         ("org/python/core.py", False),  # `copy` and `pickle` try this one in Python 3.11.
         ("a.csv", True),
-        ("out/a.py", True),
+        ("a.EGG-INFO/entry_points.txt", False),
+        ("out/a.py", False),
+        ("out/__pycache__/a.pyc", False),
+        ("out/a.csv", True),
+        ("my-scripts/a.py", True),
+        (".venv/lib/a.py", True),
     ],
 )
 def test_a_folder_on_the_hosts_path_takes_data_but_no_module(project, monkeypatch, name, allowed):
     monkeypatch.syspath_prepend(project.folder)
     assert (everything(project).judge("create", f"{project.folder}/{name}") is None) == allowed
+
+
+@pytest.mark.parametrize("is_package", [False, True])
+def test_the_notebooks_folder_below_the_hosts_path_takes_modules_unless_it_is_a_package(
+    project, monkeypatch, is_package
+):
+    if is_package:
+        project.write("", "__init__.py")
+    monkeypatch.syspath_prepend(project.folder.parent)
+    judge = everything(project)
+    assert bool(judge.judge("create", f"{project.folder}/src/a.py")) == is_package
+    assert judge.judge("create", f"{project.folder}/__init__.py")
+    assert judge.judge("create", f"{project.folder.parent}/beside/a.py")
 
 
 def test_a_package_on_the_hosts_path_takes_data_but_no_module_or_link(project, monkeypatch):
