@@ -57,6 +57,7 @@ def _bypasses(destination: Destination, no_proxy: str) -> bool:
     address = destination.address
     for entry in no_proxy.lower().replace(",", " ").split():
         pattern = entry.removesuffix(f":{destination.port}").removeprefix("*.").strip(".[]")
+        pattern = hosts.parse_host(pattern) or pattern
         if pattern in ("*", destination.host) or destination.host.endswith(f".{pattern}"):
             return True
         if address is not None and hosts.holds(pattern, address):

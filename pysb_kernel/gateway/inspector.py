@@ -75,7 +75,10 @@ class Inspector:
 
     def check_name(self, claimed: str | None, where: str) -> None:
         names = self.terms.names
-        if claimed is not None and names is not None and hosts.parse_host(claimed) not in names:
+        if claimed is None or names is None:
+            return
+        # A server may take a name that is not ASCII for another than we would.
+        if not claimed.isascii() or hosts.parse_host(claimed) not in names:
             raise self.refuse(f"Its {where} is {claimed[:253]!r}, which is another host.")
 
     def masked(self) -> tuple[bytes, ...]:

@@ -50,11 +50,11 @@ def parse_address(text: str) -> Address | None:
 
 
 def parse_host(text: str) -> str | None:
-    """Return the canonical form of a name or an address."""
+    """Return the canonical form of a name, in any script, or of an address."""
     if len(text) > MAX_NAME_LENGTH + 1:
         return None  # The cache of addresses would keep the text, however long.
     address = parse_address(text)
-    return parse_name(text) if address is None else str(address)
+    return parse_name(_to_ascii(text)) if address is None else str(address)
 
 
 def parse_pattern(text: str) -> str:
@@ -72,8 +72,14 @@ def parse_pattern(text: str) -> str:
 
 
 def _to_ascii(name: str) -> str:
+    """Spell a name as HTTP clients do. Python's own codec would make ß into ss: another host."""
+    if name.isascii():
+        return name
+    import idna
+
     try:
-        return name if name.isascii() else name.encode("idna").decode()
+        labels = idna.uts46_remap(name.lower(), std3_rules=False).split(".")
+        return ".".join(one if one.isascii() else idna.alabel(one).decode() for one in labels)
     except UnicodeError:
         return ""
 

@@ -167,6 +167,7 @@ POST = b"POST /v1/x HTTP/1.1\r\nHost: a.org\r\n"
     [
         (b"GET /v1/x HTTP/1.1\r\nHost: b.org\r\n\r\n", 403),
         (b"GET /v1/x HTTP/1.1\r\nHost: a.org@b.org\r\n\r\n", 403),
+        (b"GET /v1/x HTTP/1.1\r\nHost: a\xad.org\r\n\r\n", 403),  # IDNA drops a soft hyphen.
         (b"GET http://b.org/v1/x HTTP/1.1\r\nHost: a.org\r\n\r\n", 403),
         (b"CONNECT b.org:443 HTTP/1.1\r\nHost: a.org\r\n\r\n", 403),
         (POST + b"Host: b.org\r\n\r\n", 400),
@@ -183,7 +184,7 @@ POST = b"POST /v1/x HTTP/1.1\r\nHost: a.org\r\n"
         (b"GET http://b.org/v1/x\r\n\r\n", 400),
         (POST + b"Connection: close, Content-Length\r\nContent-Length: 1\r\n\r\na", 400),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_request_for_another_host_or_with_ambiguous_framing_is_refused(
     request_, status, rule, size

@@ -75,6 +75,8 @@ def test_a_rule_has_one_canonical_form_that_reads_back(written, canonical):
         ("pypi.org:90-80", "not a port"),
         ("a.*.org", "not a host"),
         ("0x7f.1", "not a host"),
+        ("a\u200db.example", "not a host"),  # Dropping the joiner would open ab.example.
+        ("\uff0a.example", "not a host"),
         ("2130706433", "not a host"),
         ("", "not a host"),
         (443, "is text"),
@@ -217,6 +219,26 @@ def test_a_request_must_meet_every_condition(change):
     assert judge_request(rules(API), destination, GOOD) is None
     offered = judge_request(rules(API), destination, request).rule_text.removeprefix("net=")
     assert judge_request(rules(API, offered), destination, request) is None
+
+
+@pytest.mark.parametrize(
+    ("written", "asked"),
+    [
+        ("straße.example", "xn--strae-oqa.example"),
+        ("STRA\u1e9eE.Example", "xn--strae-oqa.example"),
+        ("βόλος.example", "xn--nxasmm1c.example"),
+        ("example.ΒΌΛΟΣ", "example.xn--nxasmm1c"),
+        ("ශ්\u200dරී.example", "xn--10cl1a0b660p.example"),
+        ("نامه\u200cای.example", "xn--mgba3gch31f060k.example"),  # noqa: RUF001
+        ("bu\u0308cher\u3002example", "xn--bcher-kva.example"),
+        ("_db.straße.example.", "_db.xn--strae-oqa.example"),
+    ],
+)
+def test_a_name_in_any_script_means_the_host_that_clients_ask_for(written, asked):
+    assert rules(written, f"*.{written}") == rules(asked, f"*.{asked}")
+    assert rules(f"DENY|*|{written}|*|OUT") == rules(f"DENY|*|{asked}|*|OUT")
+    assert parse_secret("KEY", {"hosts": written}) == parse_secret("KEY", {"hosts": asked})
+    assert hosts.parse_host(written) == asked
 
 
 def test_secrets_are_read_and_compared():
