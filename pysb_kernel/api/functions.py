@@ -58,7 +58,7 @@ def sandbox(
 
         def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             call = Call(function.__name__, *values.encode((args, kwargs)))
-            session = _warm_session(profile, config, cwd)
+            session = _warm_session(profile, config, cwd, fork)
             return session.begin(lambda inner: _call(inner, shipment, call, fork))
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -87,7 +87,8 @@ def guarded_eval(
 
     Each call runs in a throw-away copy of a worker, so none can see or affect another.
     """
-    return _relay(_warm_session(profile, config, cwd).run(source, names=names, fork=True))
+    session = _warm_session(profile, config, cwd, fork=True)
+    return _relay(session.run(source, names=names, fork=True))
 
 
 def _check(function: object) -> None:
@@ -121,8 +122,11 @@ def _relay(result: Result) -> Any:
     return result.unwrap()
 
 
-def _warm_session(profile: str, config: StrPath | None, cwd: StrPath | None) -> Session:
-    settings = (os.getpid(), *map(os.environ.get, _SETTINGS))
+def _warm_session(
+    profile: str, config: StrPath | None, cwd: StrPath | None, fork: bool = False
+) -> Session:
+    # Copies are made of a worker that runs no call itself, or they would see what those left.
+    settings = (fork, os.getpid(), *map(os.environ.get, _SETTINGS))
     with _starting:
         file = None if config is None else os.path.abspath(config)
         return _session(profile, file, os.path.abspath(cwd or "."), settings)

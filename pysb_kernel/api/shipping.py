@@ -1,6 +1,9 @@
 """Prepares one of the host's functions for a worker, which cannot import the user's files."""
 
 import ast
+import builtins
+import dis
+import functools
 import inspect
 import io
 import operator
@@ -16,7 +19,10 @@ import cloudpickle
 
 ORIGINAL = "__pysb_original__"  # on a wrapper that `@sandbox` made
 
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
 _registry = threading.Lock()
+_shadowed: set[str] = set()  # builtins whose names some call has bound in a warm worker
 _CONSTANTS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
@@ -68,7 +74,7 @@ def _collect(value: object, home: str, parts: list[object]) -> bool:
     except ValueError:  # One is not bound yet.
         return False
     scope = value.__globals__
-    for name in _names_in(value.__code__):
+    for name in _globals_in(value.__code__):
         if name in scope:
             used += name, scope[name]
     for pair in (value.__kwdefaults__ or {}).items():
@@ -98,13 +104,6 @@ def _types_in(annotation: object) -> Iterator[object]:
     for argument in get_args(annotation):
         if argument is not ...:
             yield from _types_in(argument)
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -141,41 +140,50 @@ def as_source(function: Callable[..., Any]) -> tuple[str, dict[str, object]]:
 
     Only source goes through the language layer's checks and budgets.
     """
-    statements: dict[str, str] = {}
+    statements: list[str] = []
     variables: dict[str, object] = {}
+    meanings: dict[str, object] = {}
 
     def add(name: str, value: object) -> None:
-        if name in statements:
-            return
         value = _unwrapped(value)
+        if name in meanings:
+            if meanings[name] is not value:
+                raise TypeError(
+                    f"This profile has language rules, so {function.__qualname__} and its helpers "
+                    f"share their variables, but {name} has two values. Pass one as an argument."
+                )
+            return
+        meanings[name] = value
+        if name in vars(builtins):
+            if value is vars(builtins)[name] and name not in _shadowed:
+                return
+            _shadowed.add(name)
         if isinstance(value, types.ModuleType):
-            statements[name] = f"import {value.__name__} as {name}"
+            statements.append(f"import {value.__name__} as {name}")
         elif inspect.isfunction(value) and value.__module__ == function.__module__:
-            tree, statements[name] = _definition(value, name), ""
-            for used, found in _variables_in(tree, value):
-                add(used, found)
-            # It comes after what it uses, which a default argument needs at once.
-            del statements[name]
-            statements[name] = ast.unparse(tree)
+            tree, scope = _definition(value, name), _scope_of(value)
+            _fix_defaults(tree, value, scope)
+            source = ast.unparse(tree)
+            for used in sorted(_globals_in(compile(source, "<sandbox>", "exec")) & scope.keys()):
+                add(used, scope[used])
+            statements.append(source)  # after what it uses, which a default needs at once
         else:
             variables[name] = value
 
     add(function.__name__, function)
-    return "\n".join(statements.values()), variables
+    return "\n".join(statements), variables
 
 
-def _definition(function: types.FunctionType, name: str) -> ast.AST:
+def _definition(function: types.FunctionType, name: str) -> _Definition:
     try:
         (tree,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
     except (OSError, SyntaxError, ValueError):
         tree = None
-    is_plain = isinstance(tree, ast.FunctionDef | ast.AsyncFunctionDef)
-    if not is_plain or hasattr(function, "__wrapped__"):
+    if not isinstance(tree, _Definition) or hasattr(function, "__wrapped__"):
         raise TypeError(
             f"This profile has language rules, which need the source of {function.__qualname__}. "
             "Write it with def, in a file or a cell, with no decorator but @sandbox."
         )
-    assert isinstance(tree, ast.FunctionDef | ast.AsyncFunctionDef)
     tree.name, tree.decorator_list, tree.returns = name, [], None
     for argument in ast.walk(tree.args):
         if isinstance(argument, ast.arg):
@@ -183,14 +191,39 @@ def _definition(function: types.FunctionType, name: str) -> ast.AST:
     return tree
 
 
-def _variables_in(tree: ast.AST, function: types.FunctionType) -> Iterator[tuple[str, object]]:
-    code = function.__code__
-    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-    scope = function.__globals__ | {name: cell.cell_contents for name, cell in cells}
-    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    for name in sorted(names - {*code.co_varnames, *code.co_cellvars}):
-        if name in scope and not name.startswith("__"):
-            yield name, scope[name]
+def _scope_of(function: types.FunctionType) -> dict[str, object]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    scope = vars(builtins) | function.__globals__ | {name: c.cell_contents for name, c in cells}
+    return {name: value for name, value in scope.items() if not name.startswith("__")}
+
+
+def _fix_defaults(
+    tree: _Definition, function: types.FunctionType, scope: dict[str, object]
+) -> None:
+    """Send each default's value, since its expression may give another by now."""
+
+    def fixed(node: Any, value: object, key: object) -> Any:
+        is_current = isinstance(node, ast.Name) and scope.get(node.id, node) is value
+        if is_current or isinstance(node, ast.Constant | ast.Lambda | None):
+            return node
+        scope[name := f"default_{key}_of_{tree.name}"] = value
+        return ast.Name(name)
+
+    arguments, by_name = tree.args, function.__kwdefaults__ or {}
+    pairs = zip(arguments.defaults, function.__defaults__ or (), strict=True)
+    arguments.defaults = [fixed(node, value, key) for key, (node, value) in enumerate(pairs)]
+    arguments.kw_defaults = [
+        fixed(node, by_name.get(one.arg), one.arg)
+        for one, node in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    ]
+
+
+@functools.lru_cache(256)
+def _globals_in(code: types.CodeType) -> frozenset[str]:
+    """Not its local names: a global that merely shares one must stay behind."""
+    steps = dis.get_instructions(code)
+    own = frozenset(s.argval for s in steps if "GLOBAL" in s.opname or s.opname == "LOAD_NAME")
+    return own.union(*(_globals_in(c) for c in code.co_consts if isinstance(c, types.CodeType)))
 
 
 def _unwrapped(value: object) -> object:

@@ -87,6 +87,64 @@ def test_each_call_sees_the_callers_values_as_they_are_then(monkeypatch):
     assert constant() == 1121
 
 
+@pytest.mark.parametrize("profile", ["untrusted", "counted"])
+def test_a_default_is_the_value_that_it_had_at_the_definition(profile, monkeypatch):
+    tickets = iter(range(10))
+
+    @sandbox(profile=profile)
+    def work(a=SCALE, b=next(tickets), c=len, *, d, e=SCALE + 1, f=lambda: SCALE):  # noqa: B008
+        return a, b, c("ab"), d, e, f()
+
+    monkeypatch.setitem(globals(), "SCALE", 20)
+    assert work(d=3) == (10, 0, 2, 3, 11, 20)
+
+
+@pytest.mark.parametrize("profile", ["untrusted", "counted"])
+def test_a_global_that_only_shares_a_local_name_stays_behind(profile, monkeypatch):
+    monkeypatch.setitem(globals(), "token", "secret")
+
+    @sandbox(profile=profile)
+    def work(words):
+        return sorted(words, key=lambda token: token), "token" in globals()
+
+    assert work(["b", "a"]) == (["a", "b"], False)
+
+
+def test_helpers_that_give_one_name_two_values_are_never_mixed_up():
+    def adder(n):
+        def add(x):
+            return x + n
+
+        return add
+
+    one, hundred = adder(1), adder(100)
+
+    def work():
+        return one(0), hundred(0)
+
+    assert sandbox(work)() == (1, 100)
+    with pytest.raises(TypeError, match="n has two values"):
+        sandbox(profile="counted")(work)()
+
+
+def largest():
+    return max(1, 2)
+
+
+def test_one_functions_name_does_not_hide_a_builtin_from_the_next():
+    @sandbox(profile="counted")
+    def max():
+        return "mine"
+
+    assert (max(), sandbox(profile="counted")(largest)(), max()) == ("mine", 2, "mine")
+
+
+def test_a_throw_away_copy_holds_nothing_of_earlier_calls():
+    assert sandbox(profile="counted")(scaled)(1) == SCALE
+    with pytest.raises(NameError):
+        guarded_eval("SCALE", "counted")
+
+
 def test_a_value_that_changed_during_the_pickling_is_not_kept(monkeypatch):
     value, pickled = 1, shipping.pickled
     shipment = shipping.Shipment(lambda: value)
@@ -188,7 +246,7 @@ def test_no_copy_is_made_ahead_of_a_worker_that_is_about_to_be_stopped(monkeypat
     # Asking a stopped worker to fork would hold up the next call for 30 s.
     monkeypatch.setattr(turn, "LINGER_SECONDS", 60)
     for fork in (True, False):
-        assert sandbox(profile="brief", fork=fork)(scaled)(1) == SCALE
+        assert functions._warm_session("brief", None, None).run("1", fork=fork).value == 1
         assert warm_worker("brief").wants_copy == fork
 
 
