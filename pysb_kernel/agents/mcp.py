@@ -99,14 +99,17 @@ def _add_proposing(server: MCPServer[Any], session: AsyncSession) -> None:
 
 
 def _images(result: Result) -> list[ContentBlock]:
-    images: list[ContentBlock] = [
+    images = [
         ImageContent(type="image", data="".join(data.split()), mime_type=mime)
         for bundle in report.bundles(result)
         for mime in ("image/png", "image/jpeg")
-        if isinstance(data := bundle.get(mime), str)
-        if data.isascii() and len(data) <= MAX_IMAGE_CHARACTERS
+        if isinstance(data := bundle.get(mime), str) and data.isascii()
     ]
-    return images[-MAX_IMAGES:]
+    sent = [one for one in images if len(one.data) <= MAX_IMAGE_CHARACTERS][-MAX_IMAGES:]
+    if len(sent) == len(images):
+        return [*sent]
+    note = f"[{len(images) - len(sent)} images left out: the last {MAX_IMAGES} of up to 5 MB go]"
+    return [*sent, TextContent(type="text", text=note)]
 
 
 def _structured(result: Result) -> dict[str, Any]:

@@ -103,6 +103,18 @@ def test_the_agent_cannot_accept_but_a_person_can_by_the_command(project):
     converse(project, talk)
 
 
+def test_images_that_are_left_out_are_counted(project):
+    code = "for _ in range(10): display({'image/png': PNG}, raw=True)"
+    png = base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
+
+    async def talk(client, rule):
+        reply = await client.call_tool("run_code", {"code": code.replace("PNG", repr(png))})
+        assert [part.type for part in reply.content].count("image") == 8
+        assert "2 images left out" in reply.content[-1].text
+
+    converse(project, talk)
+
+
 def test_text_that_is_not_unicode_does_not_end_the_server(project):
     (project.outside / "a\udcff").touch()
     code = r"""
