@@ -10,12 +10,13 @@ from typing import Protocol
 
 from pysb_kernel.batch.errors import BadInput
 from pysb_kernel.batch.inputs import Input
-from pysb_kernel.batch.job import Order, Outcome, Row
+from pysb_kernel.batch.job import WRITTEN_SUFFIX, Order, Outcome, Row
 from pysb_kernel.batch.ledger import OWN_FOLDER, Ledger, is_disk_full, open_ledger
 from pysb_kernel.batch.pool import Pool, open_pool
 from pysb_kernel.policy.protected import lies_in
 
 Rows = Callable[[], Iterable[Row]]
+Fingerprint = Callable[[int], str]  # takes the time at which the row's batch began
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class Plan(Protocol):
     def prepare(self, pool: Pool) -> None:
         """Raises BatchError before anything is written."""
 
-    def order(self, one: Input) -> tuple[Order, str]:
+    def order(self, one: Input) -> tuple[Order, Fingerprint]:
         """Return the work, and a fingerprint of all that its row depends on. Raises BadInput."""
 
     def output_name(self, one: Input) -> str | None: ...
@@ -84,10 +85,10 @@ class _Progress:
             if row := self._earlier_row(one, fingerprint):
                 self._count(row)
             else:
-                self._running[one.name] = one, fingerprint
+                self._running[one.name] = one, fingerprint(self._ledger.started)
                 yield order
 
-    def _earlier_row(self, one: Input, fingerprint: str) -> Row | None:
+    def _earlier_row(self, one: Input, fingerprint: Fingerprint) -> Row | None:
         if not self._ledger.has(one.name, fingerprint):
             return None
         (row,) = self._ledger.rows([one.name])
@@ -99,6 +100,8 @@ class _Progress:
         row = outcome.row
         if outcome.document is not None and (output := self._plan.output_name(one)):
             try:
+                for path, content in outcome.written.files.items():
+                    self._ledger.write(f"{output}{WRITTEN_SUFFIX}/{path}", [content])
                 self._ledger.write(output, [outcome.document])
                 row = row | {"output": output}
             except OSError as error:

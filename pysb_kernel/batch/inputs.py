@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ class Input:
 
 
 def find(
-    arguments: Iterable[Path], suffixes: Collection[str], skip: Collection[str]
+    arguments: Iterable[Path], is_input: Callable[[Path], bool], skip: Collection[str]
 ) -> list[Input]:
     """Each argument is a file, or a folder to search. `skip` holds real paths not to search."""
     depths: dict[str, int] = {}  # how many of a path's last parts make its name
@@ -28,7 +28,7 @@ def find(
         if argument.is_dir():
             root = argument.resolve()
             for path in walk(root, skip):
-                if path.suffix in suffixes:
+                if is_input(path):
                     depths.setdefault(str(path), len(path.parts) - len(root.parts))
         else:
             depths.setdefault(str(argument.parent.resolve() / argument.name), 1)

@@ -9,10 +9,13 @@ from pysb_kernel.batch.bundle import Bundle
 
 Row = dict[str, Any]
 
+WRITTEN_SUFFIX = ".files"  # after a result's name, for the folder of `Outcome.written`
+
 
 class Outcome(NamedTuple):
     row: Row
     document: bytes | None = None  # the executed notebook
+    written: Bundle = Bundle()  # what it wrote in a copy of its folder
 
     @classmethod
     def unfinished(cls, status: str, message: str) -> "Outcome":

@@ -4,7 +4,8 @@ import errno
 import fcntl
 import json
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -18,6 +19,7 @@ OWN_FOLDER = ".pysb-batch"
 
 class _Entry(NamedTuple):
     fingerprint: str | None
+    started: int  # when the batch that made the row began, in nanoseconds
     offset: int
 
 
@@ -26,6 +28,7 @@ class Ledger:
 
     def __init__(self, folder: Path, journal: BinaryIO) -> None:
         self.folder = folder
+        self.started = time.time_ns()
         self._journal = journal
         self._entries: dict[str, _Entry] = {}
         self._load()
@@ -38,22 +41,29 @@ class Ledger:
                 record = json.loads(line)
                 if record["version"] != VERSION or not line.endswith(b"\n"):
                     break
-                self._entries[record["row"]["name"]] = _Entry(record["fingerprint"], offset)
+                entry = _Entry(record["fingerprint"], record.get("started", 0), offset)
+                self._entries[record["row"]["name"]] = entry
             except (ValueError, LookupError, TypeError):
                 break  # The batch was killed as it wrote this line.
             offset += len(line)
         self._journal.truncate(offset)
 
-    def has(self, name: str, fingerprint: str) -> bool:
-        return name in self._entries and self._entries[name].fingerprint == fingerprint
+    def has(self, name: str, fingerprint: Callable[[int], str]) -> bool:
+        entry = self._entries.get(name)
+        return entry is not None and entry.fingerprint == fingerprint(entry.started)
 
     def add(self, row: Row, fingerprint: str | None) -> None:
         """A row with no fingerprint is done again when the batch resumes."""
         offset = self._journal.seek(0, os.SEEK_END)
-        record = {"version": VERSION, "fingerprint": fingerprint, "row": row}
+        record = {
+            "version": VERSION,
+            "fingerprint": fingerprint,
+            "started": self.started,
+            "row": row,
+        }
         self._journal.write(json.dumps(record).encode() + b"\n")
         self._journal.flush()
-        self._entries[row["name"]] = _Entry(fingerprint, offset)
+        self._entries[row["name"]] = _Entry(fingerprint, self.started, offset)
 
     def rows(self, names: Iterable[str]) -> Iterator[Row]:
         for name in names:

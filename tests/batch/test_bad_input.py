@@ -91,7 +91,7 @@ def test_no_input_is_overwritten_directly_or_through_a_link(batch):
 @given(st.lists(st.lists(st.sampled_from("ab"), min_size=1, max_size=4), min_size=1))
 def test_each_path_gets_one_name_of_its_own(paths):
     named = [Path("/absent", *parts) for parts in paths]
-    found = inputs.find(named, (), ())
+    found = inputs.find(named, bool, ())
     assert [one.path for one in found] == list(dict.fromkeys(map(str, named)))
     assert len({one.name for one in found}) == len(found)
     assert all(one.path.endswith(f"/{one.name}") for one in found)

@@ -24,7 +24,7 @@ def test_notebooks_take_their_profiles_and_the_files_that_they_may_read(tmp_path
         folder / "a.ipynb",
         "import helper; print(helper.NAME, open('data/x.txt').read())",
         "import glob; print(sorted(glob.glob('**', recursive=True, include_hidden=True)))",
-        "%%sandbox writer\nopen('made.txt', 'w').close()",
+        "%%sandbox writer\nprint(1, file=open('made.txt', 'w'), flush=True)",
         "open('refused.txt', 'w')",
     )
     write_notebook(folder / "b.ipynb", "1")
@@ -59,6 +59,8 @@ def test_notebooks_take_their_profiles_and_the_files_that_they_may_read(tmp_path
         "['data', 'data/x.txt', 'helper.py']\n",
     ]
     assert [(e["cell"], e["ename"]) for e in rows["a.ipynb"]["errors"]] == [(4, "PermissionError")]
+    written = {path.name: path.read_text() for path in (tmp_path / "out/a.ipynb.files").iterdir()}
+    assert written == {"made.txt": "1\n"}
     assert "the limit is 200,000,000" in rows["big/c.ipynb"]["message"]
 
     assert (batch.returncode, "Go on with --resume" in said) == (2, True), said

@@ -152,6 +152,19 @@ def test_a_submission_is_never_a_plug_in_of_pytest(rows):
 ONE_TEST = "def test_f(submission): assert submission.f() == 1"
 
 
+def test_no_student_is_left_out(tmp_path):
+    (tmp_path / "test_f.py").write_text(ONE_TEST)
+    statuses = dict.fromkeys(["ben/hw1.py.txt", "cleo/hw1.zip", "dev/hw1.pdf"], "invalid")
+    statuses["ada/HW1.PY"] = "marked"
+    for name in (*statuses, "ada/data/a.csv"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text("def f(): return 1")
+    assert command("grade", "test_f.py", "in", "--out=out", cwd=tmp_path).returncode == 1
+    rows = rows_of(tmp_path / "out/marks.json")
+    assert {name: row["status"] for name, row in rows.items()} == statuses
+    assert rows["ada/HW1.PY"]["points"] == 1
+
+
 def test_a_cell_that_never_ends_costs_only_itself_and_loading_has_an_end(tmp_path):
     (tmp_path / "test_it.py").write_text(ONE_TEST)
     endless = "sum(range(10**12))"

@@ -85,3 +85,19 @@ def test_a_killed_runner_is_replaced_and_its_notebook_runs_again(tmp_path):
         wait_until(lambda: all(map(has_ended, processes)))
         (folder / "go").touch()
         assert batch.communicate()[0].startswith("1 ok.")
+
+
+@pytest.mark.parametrize("profile", ["notebook", "workspace"])
+def test_results_are_kept_only_while_their_data_is_the_same(tmp_path, profile):
+    write_notebook(tmp_path / "in/a.ipynb", "print(open('data/n.txt').read())", RANDOM)
+    (tmp_path / "in/data").mkdir()
+
+    def resumed():
+        command("run", "in", "--out=in/out", "--resume", "--profile", profile, cwd=tmp_path)
+        return printed(tmp_path / "in/out/a.ipynb")
+
+    for text in "123":
+        (tmp_path / "in/data/n.txt").write_text(text)
+        result = resumed()
+        assert result[0] == f"{text}\n"
+    assert resumed() == result

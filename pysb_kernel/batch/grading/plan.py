@@ -8,7 +8,14 @@ from pathlib import Path
 
 from pysb_kernel.batch import inputs
 from pysb_kernel.batch.bundle import Bundle
-from pysb_kernel.batch.conductor import Options, Rows, fingerprint_of, output_paths, warn
+from pysb_kernel.batch.conductor import (
+    Fingerprint,
+    Options,
+    Rows,
+    fingerprint_of,
+    output_paths,
+    warn,
+)
 from pysb_kernel.batch.errors import BadInput, BatchError
 from pysb_kernel.batch.grading import reports
 from pysb_kernel.batch.grading.job import DATA, TESTS, CheckJob, GradeJob, total
@@ -28,6 +35,7 @@ DEFAULT_SECONDS = 30.0
 DEFAULT_MEMORY = 2 * 10**9
 
 _SUFFIXES = (".ipynb", ".py")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar")
 
 
 class GradePlan:
@@ -46,7 +54,7 @@ class GradePlan:
         _check_arguments(tests, data, options)
         self._tests = tests = tests.resolve()
         teachers = {str(path.resolve()) for path in (tests, *data, options.out)}
-        found = inputs.find(submissions, _SUFFIXES, skip=teachers)
+        found = _find(submissions, teachers)
         self.inputs: Sequence[Input] = [one for one in found if one.path != str(tests)]
         if not self.inputs:
             raise BatchError("There is no .ipynb or .py file in the folders that you named.")
@@ -90,21 +98,21 @@ class GradePlan:
     def output_name(self, one: Input) -> None:
         return None
 
-    def order(self, one: Input) -> tuple[Order, str]:
+    def order(self, one: Input) -> tuple[Order, Fingerprint]:
         content = inputs.read(one.path, follow_link=False)
-        if not one.name.endswith(_SUFFIXES):
-            raise BadInput("A submission must be an .ipynb or a .py file.")
+        if not one.name.lower().endswith(_SUFFIXES):
+            raise BadInput("A submission must be an .ipynb or a .py file. Unpack or rename it.")
         job = GradeJob(
             target=self._target,
             timeout=self._timeout,
             content=content,
-            is_notebook=one.name.endswith(".ipynb"),
+            is_notebook=one.name.lower().endswith(".ipynb"),
             terms=self._terms,
             load_timeout=self._load_timeout,
             questions=self._questions,
         )
         facts = one.path, self._files.digest, self._terms.digest, self._timeout, self._load_timeout
-        return Order(one.name, job, self._files), fingerprint_of(content, *facts)
+        return Order(one.name, job, self._files), lambda _: fingerprint_of(content, *facts)
 
     def blank_row(self) -> Row:
         row = {"message": None, "points": None, "possible": total(self._questions.values())}
@@ -112,6 +120,22 @@ class GradePlan:
 
     def write_reports(self, ledger: Ledger, rows: Rows, head: Row) -> None:
         reports.write(ledger, rows, head | {"profile": self._terms.default.name}, self._questions)
+
+
+def _find(submissions: Sequence[Path], skip: Collection[str]) -> list[Input]:
+    """Leave nobody out: a file that may be someone's only work gets a row, if only to say why."""
+    roots = {path.resolve() for path in submissions if path.is_dir()}
+    code = (p for root in roots for p in inputs.walk(root, skip) if p.suffix.lower() in _SUFFIXES)
+    with_code = {folder for path in code for folder in path.parents}
+
+    def is_input(path: Path) -> bool:
+        if any(suffix.lower() in _SUFFIXES + _ARCHIVES for suffix in path.suffixes):
+            return True
+        # Beside a student's code it is data. Each folder just below a root may be a student's.
+        own = next((folder for folder in path.parents if folder.parent in roots), None)
+        return own is not None and own not in with_code
+
+    return inputs.find(submissions, is_input, skip)
 
 
 def _check_arguments(tests: Path, data: Sequence[Path], options: Options) -> None:

@@ -2,9 +2,13 @@
 
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from pysb_kernel.batch import inputs
 from pysb_kernel.batch.bundle import Bundle
-from pysb_kernel.batch.job import Job, Outcome, Scratch
+from pysb_kernel.batch.errors import BadInput
+from pysb_kernel.batch.job import WRITTEN_SUFFIX, Job, Outcome, Scratch
+from pysb_kernel.batch.rows import excerpt
 from pysb_kernel.batch.terms import BatchAuthority, Terms
 
 
@@ -37,4 +41,23 @@ class NotebookJob(Job):
             files.unpack(scratch.open)
             terms = terms.moved_to(scratch.open)
         authority = BatchAuthority(terms, os.environ, is_staged=files is not None)
-        return asyncio.run(execution.perform(authority))
+        outcome = asyncio.run(execution.perform(authority))
+        return outcome if files is None else _with_written(outcome, scratch.open, files)
+
+
+def _with_written(outcome: Outcome, folder: Path, given: Bundle) -> Outcome:
+    """Save what would go with the copy. The worker has ended, so no link can appear meanwhile."""
+    try:
+        paths = (p for p in inputs.walk(folder, ()) if not p.is_symlink() and p.is_file())
+        named = {str(path.relative_to(folder)): path for path in paths}
+        written = Bundle.pack({n: p for n, p in named.items() if _differs(p, given.files.get(n))})
+    except (BadInput, OSError) as problem:
+        message = f"The files that it wrote cannot come back: {problem}. Run it with no cluster."
+        return outcome._replace(row=outcome.row | {"status": "failed", "message": excerpt(message)})
+    if written.files:
+        outcome.row["notes"].append(f"What it wrote is beside its result, in *{WRITTEN_SUFFIX}.")
+    return outcome._replace(written=written)
+
+
+def _differs(path: Path, given: bytes | None) -> bool:
+    return given is None or path.stat().st_size != len(given) or path.read_bytes() != given

@@ -8,10 +8,18 @@ from pathlib import Path
 
 from pysb_kernel.batch import inputs
 from pysb_kernel.batch.bundle import Bundle
-from pysb_kernel.batch.conductor import Options, Rows, fingerprint_of, output_paths, warn
+from pysb_kernel.batch.conductor import (
+    Fingerprint,
+    Options,
+    Rows,
+    fingerprint_of,
+    output_paths,
+    warn,
+)
+from pysb_kernel.batch.data_stamps import DataStamps
 from pysb_kernel.batch.errors import BadInput, BatchError
 from pysb_kernel.batch.inputs import Input
-from pysb_kernel.batch.job import Order, Row
+from pysb_kernel.batch.job import WRITTEN_SUFFIX, Order, Row
 from pysb_kernel.batch.ledger import Ledger, json_report
 from pysb_kernel.batch.notebooks.job import NotebookJob
 from pysb_kernel.batch.pool import Pool
@@ -31,7 +39,7 @@ class RunPlan:
     def __init__(
         self, paths: Sequence[Path], options: Options, *, timeout: float, allow_errors: bool
     ) -> None:
-        self.inputs: Sequence[Input] = inputs.find(paths, {".ipynb"}, skip={str(options.out)})
+        self.inputs: Sequence[Input] = inputs.find(paths, _is_notebook, skip={str(options.out)})
         if not self.inputs:
             raise BatchError("There is no .ipynb file in the folders that you named.")
         self._options = options
@@ -41,11 +49,13 @@ class RunPlan:
         if str(options.out / REPORT) in self._taken:
             raise BatchError(f"{REPORT} would overwrite an input. Name another --out.")
         folders = dict.fromkeys(os.path.dirname(one.path) for one in self.inputs)
-        outputs = output_paths(options.out, folders, [REPORT, *map(self.output_name, self.inputs)])
+        names = [self.output_name(one) + end for one in self.inputs for end in ("", WRITTEN_SUFFIX)]
+        outputs = output_paths(options.out, folders, [REPORT, *names])
         self._hidden = self._real_inputs | outputs
         self._terms = {folder: self._resolve(folder) for folder in folders}
         self._check_profiles()
         self._files = functools.lru_cache(maxsize=1)(self._pack)
+        self._stamps = DataStamps(self._hidden | self._taken)
 
     def _resolve(self, folder: str) -> Terms | ProfileError:
         options = self._options
@@ -54,6 +64,11 @@ class RunPlan:
             return Terms.of(authority, self._hidden)
         except ProfileError as error:
             return error
+
+    def _valid(self, folder: str) -> Terms:
+        if isinstance(terms := self._terms[folder], ProfileError):
+            raise BadInput(f"Its profile file is invalid.\n{terms}")
+        return terms
 
     def _check_profiles(self) -> None:
         """One folder's invalid file costs only its own notebooks."""
@@ -72,19 +87,17 @@ class RunPlan:
     def output_name(self, one: Input) -> str:
         return one.name if one.name.endswith(".ipynb") else f"{one.name}.ipynb"
 
-    def order(self, one: Input) -> tuple[Order, str]:
+    def order(self, one: Input) -> tuple[Order, Fingerprint]:
         content = inputs.read(one.path, follow_link=True)
         self._check_destination(one)
-        terms = self._terms[os.path.dirname(one.path)]
-        if isinstance(terms, ProfileError):
-            raise BadInput(f"Its profile file is invalid.\n{terms}")
+        terms = self._valid(os.path.dirname(one.path))
         files = self._files(terms.folder) if self._options.scheduler else None
         if isinstance(files, BadInput):
             raise BadInput(str(files))
         own = replace(terms, hidden=terms.hidden - {os.path.realpath(one.path)})
         job = NotebookJob(content, own, *self._settings)
-        fingerprint = fingerprint_of(content, one.path, terms.digest, self._settings)
-        return Order(one.name, job, files), fingerprint
+        fixed = fingerprint_of(content, one.path, terms.digest, self._settings)
+        return Order(one.name, job, files), lambda time: fixed + self._stamps.of(terms, time)
 
     def _check_destination(self, one: Input) -> None:
         destination = self._options.out / self.output_name(one)
@@ -97,8 +110,7 @@ class RunPlan:
 
     def _pack(self, folder: str) -> Bundle | BadInput:
         """The files below `folder` that some cell of its notebooks may read."""
-        terms = self._terms[folder]
-        assert isinstance(terms, Terms)
+        terms = self._valid(folder)
         protected = Protected.discover(folder, os.environ)
         protected = replace(protected, unreadable=protected.unreadable | terms.hidden)
         judges = [FileJudge(profile, protected, ()) for profile in terms.profiles]
@@ -123,6 +135,10 @@ class RunPlan:
 
     def write_reports(self, ledger: Ledger, rows: Rows, head: Row) -> None:
         ledger.write(REPORT, json_report(head, "notebooks", rows()))
+
+
+def _is_notebook(path: Path) -> bool:
+    return path.suffix.lower() == ".ipynb"
 
 
 def _exposed_in(terms: Terms) -> list[Path]:
