@@ -111,8 +111,12 @@ def test_images_that_are_left_out_are_counted(project):
         reply = await client.call_tool("run_code", {"code": code.replace("PNG", repr(png))})
         assert [part.type for part in reply.content].count("image") == 8
         assert "2 images left out" in reply.content[-1].text
+        await propose(client, rule)
 
-    converse(project, talk)
+    async def person(context, params):
+        return ElicitResult(action="accept", content={"allow": "session"})
+
+    converse(project, talk, elicitation_callback=person)
 
 
 def test_text_that_is_not_unicode_does_not_end_the_server(project):
