@@ -1,7 +1,8 @@
 """Who may give a cell which profile: the files, trust, the pin, the ceiling and grants."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from pysb_kernel.policy.containment import breach, meet, within
 from pysb_kernel.policy.denial import refusal
 from pysb_kernel.policy.discovery import Finder, Setup, Watch
 from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused, UnknownProfile
+from pysb_kernel.policy.folder import Folder, Move
 from pysb_kernel.policy.formats.values import provider_name
+from pysb_kernel.policy.holding import Earlier, loosening, successor
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.policy.resolution import Resolver, with_dotfiles_of
@@ -37,7 +40,11 @@ class Authority:
         owned: bool = False,
         hidden: Sequence[Path] = (),
     ) -> None:
-        self.folder = Path(os.path.realpath(folder))
+        #: Called with the folder's new path.
+        self.on_move: Callable[[Path], None] = lambda _: None
+        self._folder = Folder(folder)
+        self._moves: tuple[Move, ...] = ()  # since the files were last read
+        self._loosening: str | None = None
         self._hidden = hidden
         self._changed = False
         self._environ = dict(environ)
@@ -64,15 +71,29 @@ class Authority:
         changed, self._changed = self._changed, False
         return changed
 
+    def follow_folder(self) -> None:
+        """Notice a move of the folder, and take along all that is tied to its path."""
+        with suppress(ProfileError):  # The next refresh reports it.
+            self._follow_folder()
+
+    def close(self) -> None:
+        self.follow_folder()  # A restart may come before any cell has noticed the move.
+        self._folder.close()
+
+    @property
+    def folder(self) -> Path:
+        """The real path of the notebook's folder, as of the last refresh."""
+        return Path(self._folder.path)
+
     @property
     def provider(self) -> str:
         if override := self._environ.get("PYSB_PROVIDER"):
             return override.lower() if override.isupper() else override
-        return str(self._resolver.trusted.document.setting("provider", "auto"))
+        return str(self._resolver.providing.document.setting("provider", "auto"))
 
     @property
     def provider_options(self) -> Mapping[str, str]:
-        return self._resolver.trusted.document.provider_options
+        return self._resolver.providing.document.provider_options
 
     @property
     def pinned(self) -> bool:
@@ -93,7 +114,8 @@ class Authority:
         if self._loaded is None:
             return []
         found = (text for one in self._setup.catalogues for text in one.document.warnings)
-        return [*self._setup.warnings, *found]
+        missing = () if self._loaded.held else self._setup.missing
+        return [*self._setup.warnings, *missing, *found, *filter(None, [self._loosening])]
 
     @property
     def grants(self) -> dict[str, list[str]]:
@@ -148,7 +170,7 @@ class Authority:
         """Write the rules to the file in force, or raise RuleRefused and leave it as it was."""
         from pysb_kernel.policy.saving import save
 
-        self.widen(self._named(profile_name), rules)
+        self._check_saving(profile_name, rules)
         path = save(self._finder, profile_name, rules)
         self._reload()
         return Path(path)
@@ -157,13 +179,14 @@ class Authority:
         """Return what `save` would change, as a unified diff."""
         from pysb_kernel.policy.saving import preview
 
-        self.widen(self._named(profile_name), rules)
+        self._check_saving(profile_name, rules)
         return preview(self._finder, profile_name, rules)
 
     def trust(self, digest: str | None = None) -> None:
         """Trust the folder's file; with the `digest` of `describe`, only if it is unchanged."""
         from pysb_kernel.policy.saving import trust_folder_file
 
+        self._follow_folder()
         trust_folder_file(self._finder, digest)
         self._reload()
 
@@ -197,16 +220,50 @@ class Authority:
     def _setup(self) -> Setup:
         return self._resolver.setup
 
+    def _check_saving(self, profile_name: str, rules: Sequence[str]) -> None:
+        self._reload()
+        self.widen(self._named(profile_name), rules)
+        if self._resolver.held and self._setup.outer is None:
+            # The saved file would pass for a person's word that the held rules may go.
+            reason = self._setup.warnings[-1]
+            raise RuleRefused(f"Nothing was saved. {reason} Or allow the rule for this session.")
+
+    def _follow_folder(self) -> None:
+        if (move := self._folder.follow()) is None:
+            return
+        was, self._watch = self._finder, None
+        self._moves += (move,)
+        if not move.pairs:
+            return
+        self.protected = move.protected(self.protected)
+        if ceiling := self._environ.get("PYSB_CEILING"):
+            self._environ["PYSB_CEILING"] = move.path(ceiling)
+        config = was.config and move.path(was.config)
+        self._finder = Finder(self._folder.path, self._environ, config)
+        for rules in self._grants.values():
+            rules[:] = dict.fromkeys(map(move.rule, rules))
+        if self._loaded and self._setup.in_folder:
+            from pysb_kernel.policy.saving import carry_trust
+
+            with suppress(OSError, ProfileError):  # Then it is not trusted, and a cell says so.
+                carry_trust(self._setup, was, self._finder, move)
+        self.on_move(self.folder)
+
     def _reload(self) -> None:
+        self._follow_folder()
         if self._watch and not self._watch.is_stale():
             return
         self._watch = None
         watch = Watch()
-        resolver = Resolver(self._finder.find(watch), self._pin)
+        setup = self._finder.find(watch)
+        last = Earlier(self._loaded, self._moves) if self._loaded else None
+        resolver = successor(last, setup, self._pin) if last else Resolver(setup, self._pin)
         self._check_variables(resolver)
-        self._watch = watch
-        if self._loaded is None or not self._loaded.setup.same_as(resolver.setup):
+        self._watch, self._moves = watch, ()
+        # Workers learn of a move, even to the same path, by being given new profiles.
+        if last is None or last.moves or not last.resolver.setup.same_as(resolver.setup):
             self._loaded, self._changed = resolver, True
+            self._loosening = loosening(last, resolver) if last else None
             self._forget()
 
     def _check_variables(self, resolver: Resolver) -> None:
@@ -264,7 +321,7 @@ class Authority:
         return wider if wider.net is profile.net else self._resolver.under_ceiling(wider)
 
     def _why_no_rules(self, pinned: bool) -> str | None:
-        for catalogue in self._setup.catalogues:
+        for catalogue in self._resolver.catalogues:
             if not catalogue.document.setting("learn", True):
                 origin = catalogue.document.settings["learn"].origin
                 return f"learn=false at {origin} forbids learning and accepting rules."

@@ -12,7 +12,7 @@ from pysb_kernel.policy.formats.document import Document
 from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.formats.loader import load, parse
 from pysb_kernel.policy.formats.source import Source, read_source
-from pysb_kernel.policy.places import FILE_NAMES, SYSTEM_FOLDER, config_folder
+from pysb_kernel.policy.places import FILE_NAMES, SYSTEM_FOLDER, config_folder, state_folder
 from pysb_kernel.policy.protected import is_profile_in
 
 if TYPE_CHECKING:
@@ -65,6 +65,10 @@ class Setup:
     #: Rules that a person saved into the file without trusting the rest of it.
     saved: Mapping[str, Sequence[str]] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    #: What a kernel is told unless it still keeps to the file: that one was trusted, and is gone.
+    missing: Sequence[str] = ()
+    #: The real paths of the folder's other profile files, which are not read.
+    passed_over: Sequence[str] = ()
 
     @property
     def catalogues(self) -> list[Catalogue]:
@@ -140,19 +144,33 @@ class Finder:
         if self.config:
             return Setup(self._load(self.config, watch), ceilings)
         found = _present(self.folder, watch)
-        if not found or self.folder == os.path.realpath(config_folder(self.environ)):
+        if not found:
+            return Setup(self._users(watch), ceilings, missing=self._trusted_but_gone())
+        if self.folder == os.path.realpath(config_folder(self.environ)):
             return Setup(self._users(watch), ceilings)
         warnings = [
             f"{Origin(path)} is not read: {FILE_NAMES[0]} comes first." for path in found[1:]
         ]
         catalogue, saved, doubt = self._folder_file(found[0], watch)
+        others = [os.path.realpath(path) for path in found[1:]]
         if doubt is None:
-            return Setup(catalogue, ceilings, in_folder=True, warnings=warnings)
+            return Setup(catalogue, ceilings, None, True, {}, warnings, passed_over=others)
         warnings.append(
             f"{Origin(found[0])} {doubt}, so it can only narrow the default profile. "
             "Read it, then run `pysb-kernel trust` in its folder."
         )
-        return Setup(catalogue, ceilings, self._users(watch), True, saved, warnings)
+        outer = self._users(watch)
+        return Setup(catalogue, ceilings, outer, True, saved, warnings, passed_over=others)
+
+    def _trusted_but_gone(self) -> list[str]:
+        if not os.path.isdir(os.path.join(state_folder(self.environ), "trust")):
+            return []  # Most starts need not load what reads a record.
+        return [
+            f"{Origin(path)} was trusted, but is gone, so its rules do not apply. Put it back, "
+            f"or run `pysb-kernel trust --revoke {name}` in its folder."
+            for name in FILE_NAMES
+            if self.record(path := os.path.join(self.folder, name)).read()
+        ]
 
     def _users(self, watch: Watch) -> Catalogue:
         found = _present(config_folder(self.environ), watch)

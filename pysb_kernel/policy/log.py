@@ -8,6 +8,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,19 @@ MAX_RECORD_BYTES = 64_000
 
 class DecisionLog:
     def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
-        name = hashlib.sha256(os.fsencode(os.path.realpath(folder))).hexdigest()[:32]
-        self.path = Path(state_folder(environ), "log", f"{name}.jsonl")
-        self._older = self.path.with_suffix(".1.jsonl")
+        self.path = Path(state_folder(environ), "log", _name_for(folder))
         #: Why the latest record was lost, such as a full disk. A cell does not fail for that.
         self.failure: OSError | None = None
+
+    def follow(self, folder: Path) -> None:
+        """Go on under the folder's new path. The records come along, unless it has its own."""
+        before = self._older, self.path
+        self.path = self.path.with_name(_name_for(folder))
+        if not self.path.exists():
+            for old, new in zip(before, (self._older, self.path), strict=True):
+                with suppress(OSError):  # Another kernel of the folder may have come first.
+                    os.link(old, new)  # Unlike a rename, this never replaces records.
+                    old.unlink()
 
     def write(self, event: str, /, **fields: Any) -> None:
         head = {"version": VERSION, "time": _now(), "pid": os.getpid(), "event": event}
@@ -47,6 +56,10 @@ class DecisionLog:
     ) -> list[dict[str, Any]]:
         """Return the latest records, oldest first, that hold a text or have some fields' values."""
         return list(deque((record for record in self._records() if _fits(record, filter)), limit))
+
+    @property
+    def _older(self) -> Path:
+        return self.path.with_suffix(".1.jsonl")
 
     def _append(self, line: bytes) -> bool:
         """Return False if the file was rotated, and must be opened again."""
@@ -93,6 +106,10 @@ class DecisionLog:
                     continue  # A full disk or a crash cut this line short.
                 if isinstance(record, dict) and record.get("version") == VERSION:
                     yield record
+
+
+def _name_for(folder: Path) -> str:
+    return f"{hashlib.sha256(os.fsencode(os.path.realpath(folder))).hexdigest()[:32]}.jsonl"
 
 
 def _now() -> str:

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from pysb_kernel.policy.atomic import locked, write_whole
 from pysb_kernel.policy.discovery import Finder, Setup, Watch
 from pysb_kernel.policy.errors import RuleRefused
+from pysb_kernel.policy.folder import Move
 from pysb_kernel.policy.formats.catalogue import Catalogue
 from pysb_kernel.policy.formats.editing import new_file, with_rules
-from pysb_kernel.policy.formats.loader import load
-from pysb_kernel.policy.formats.source import Source
+from pysb_kernel.policy.formats.loader import load, parse
+from pysb_kernel.policy.formats.source import Source, read_source
+from pysb_kernel.policy.holding import Earlier
 from pysb_kernel.policy.places import state_folder
+from pysb_kernel.policy.resolution import Resolver
 from pysb_kernel.policy.trust import Approval, content_hash, digest_of
 from pysb_kernel.policy.wording import printable
 
@@ -70,6 +73,24 @@ def record_trust(finder: Finder, catalogue: Catalogue) -> None:
     """Trust just what `catalogue` was read from, whatever the file holds by now."""
     source = catalogue.document.main
     finder.record(source.path).write([Approval(content_hash(source), digest_of(catalogue), {})])
+
+
+def carry_trust(old: Setup, was: Finder, finder: Finder, move: Move) -> None:
+    """Record at the folder's new place what a person agreed to, if it means no more there."""
+    before = old.catalogue
+    source = read_source(path := move.path(before.document.main.path))
+    if source is None:
+        return
+    record = was.record(before.document.main.path)
+    approvals = [one for one in record.read() if one.content == content_hash(source)]
+    if digest_of(before) in {one.digest for one in approvals}:
+        after = parse(source, finder.context())
+        earlier = Earlier(Resolver(Setup(before), None), (move,))
+        if earlier.has_text_of(now := Setup(after)) and not earlier.excess_of(Resolver(now, None)):
+            record_trust(finder, after)
+    elif approvals and (saved := approvals[0].rules):
+        rules = {name: list(map(move.rule, saved[name])) for name in saved}
+        finder.record(path).write([approvals[0]._replace(rules=rules)])
 
 
 @contextlib.contextmanager

@@ -88,6 +88,7 @@ class ControlSocket:
         engine, approvals = self._engine, self._engine.approvals
         match request["op"]:
             case "describe":
+                engine.authority.follow_folder()
                 pending = [c.denial.to_json() | {"status": c.status} for c in approvals.pending()]
                 return {"folder": str(engine.authority.folder), "pending": pending}
             case "accept":

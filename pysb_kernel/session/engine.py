@@ -26,6 +26,8 @@ from pysb_kernel.wire.frames import Buffer, Message
 # With no request for this long, the copy that the next cell will need is made ahead.
 IDLE_SECONDS = 0.02
 CLOSING_SECONDS = 1.0
+# How soon a running cell's rules follow a move of the folder.
+FOLLOW_SECONDS = 0.2
 _MAX_NESTED_CELLS = 10_000
 
 
@@ -41,6 +43,7 @@ class Engine:
     ) -> None:
         self.authority = authority
         self.log = DecisionLog(authority.folder, environ)
+        authority.on_move = self.log.follow
         # A switch of profile that was cancelled half way would leave the broker's rules unknown.
         self.approvals = Approvals(
             authority, self.log, self._notify, lambda: asyncio.shield(self._reapply())
@@ -134,6 +137,7 @@ class Engine:
                 worker.lose("was shut down")
             await self._turn_ends()
         self._background.cancel()
+        self.authority.close()
         await self._pool.close()
 
     async def _turn_ends(self) -> bool:
@@ -152,7 +156,8 @@ class Engine:
                 if self._closed:
                     raise RuntimeError("This session is closed.")
                 await self._follow_files()
-                yield turn
+                with self._following_folder():
+                    yield turn
         finally:
             self._queue.remove(turn)
             self._plan_idle_work()
@@ -179,6 +184,26 @@ class Engine:
         except EXPECTED as error:
             if isinstance(error, CellError) and error.ename == "WorkerDied":
                 self._pool.news.append(str(error).replace("The worker", "the worker", 1))
+
+    @contextmanager
+    def _following_folder(self) -> Iterator[None]:
+        """A long cell must still be able to save its result if the folder is renamed meanwhile."""
+        loop, folder = asyncio.get_running_loop(), self.authority.folder
+        timer: asyncio.TimerHandle
+
+        def look() -> None:
+            nonlocal timer, folder
+            self.authority.follow_folder()
+            if folder != self.authority.folder:
+                folder = self.authority.folder
+                self._background.start(self._follow_files())
+            timer = loop.call_later(FOLLOW_SECONDS, look)
+
+        timer = loop.call_later(FOLLOW_SECONDS, look)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     async def _follow_files(self) -> None:
         with suppress(ProfileError):  # A cell reports it.

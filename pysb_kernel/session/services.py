@@ -28,7 +28,10 @@ class Services:
     _warned: set[str] = field(default_factory=set)
 
     def new_warnings(self) -> list[str]:
-        """What the profile file warns of, and what keeps the log from being written, each once."""
+        """What the profile file warns of, and what keeps the log from being written, each once.
+
+        One that went away and has come back is new again.
+        """
         warnings = [str(warning) for warning in self.authority.warnings]
         if failure := self.log.failure:
             warnings.append(
@@ -36,7 +39,8 @@ class Services:
                 "The rules are still enforced, but records are lost until that is mended."
             )
         new = [warning for warning in warnings if warning not in self._warned]
-        self._warned.update(new)
+        self._warned.clear()
+        self._warned.update(warnings)
         return new
 
 

@@ -1,12 +1,12 @@
 """The profiles that exist with no file."""
 
 import os
-from typing import Any
 
 from pysb_kernel.policy.errors import Origin
 from pysb_kernel.policy.formats.document import Declaration, Entry
 from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.formats.keys import KEYS
+from pysb_kernel.policy.formats.values import ExposedPath
 
 DEFAULT = "notebook"
 
@@ -27,7 +27,9 @@ def builtin(name: str, context: Context) -> Declaration:
     too_wide = context.folder in ("/", os.path.realpath(context.variables["HOME"]))
     entries = []
     for key, _, written in (rule.partition("=") for rule in _RULES[name]):
-        if not (too_wide and key.startswith("expose-")):
-            value: Any = KEYS[key].type.parse(written, context)
-            entries.append(Entry(key, value, written, origin))
+        if not key.startswith("expose-"):
+            entries.append(Entry(key, KEYS[key].type.parse(written, context), written, origin))
+        elif not too_wide:
+            # The path is not resolved again: a link may have taken the folder's place.
+            entries.append(Entry(key, ExposedPath(context.folder, context.folder), written, origin))
     return Declaration(origin, entries, closes_dotfiles=name in ("notebook", "workspace"))
