@@ -25,8 +25,8 @@ def enter(floor: Floor, program: Program) -> NoReturn:
         libc.close_from(HANDOFF_FD + 1)
         _prepare(program)
         libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-        libc.drop_capabilities()
-        landlock.restrict(floor.readable + floor.private)
+        libc.drop_capabilities([libc.CAP_DAC_OVERRIDE] * program.passes_closed_folders)
+        landlock.restrict(floor.readable + floor.private[1:], unlistable=floor.private[:1])
         listener = seccomp.install(worker_rules(), listen=True)
     except OSError as error:
         handoff.send(str(error).encode(errors="replace"))

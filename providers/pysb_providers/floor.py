@@ -1,7 +1,7 @@
 """The floor, as data: what a worker may reach whatever its profile."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 _SYSTEM = """
@@ -35,6 +35,7 @@ class Floor(NamedTuple):
     #: The worker reads and executes these by itself.
     readable: tuple[str, ...]
     #: The worker's own HOME, tmp and caches. It reads them by itself; the broker writes them.
+    #: Only the broker lists the first, HOME, which has the names of the person's files.
     private: tuple[str, ...]
     #: The broker opens these for reading.
     served: tuple[str, ...]
@@ -44,11 +45,13 @@ class Floor(NamedTuple):
     aliases: tuple[str, ...] = ()
 
 
-def plan_floor(private: Iterable[str] = (), hidden: Iterable[str] = ()) -> Floor:
+def plan_floor(
+    private: Iterable[str] = (), hidden: Iterable[str] = (), environ: Mapping[str, str] = os.environ
+) -> Floor:
     """Plan for a worker that runs this Python. The `hidden` real paths are left out."""
     from pysb_providers.python_paths import python_paths
 
-    trees, import_roots = python_paths()
+    trees, import_roots = python_paths(environ)
     trees += _SYSTEM.split() + [f"/etc/{name}" for name in _ETC.split()]
     real = {path: os.path.realpath(path) for path in trees if os.path.exists(path)}
     aliases = tuple(path for path in real if path != real[path])

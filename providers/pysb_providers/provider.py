@@ -32,6 +32,10 @@ class Program(NamedTuple):
     folder: str
     #: The real paths that its first profile exposes.
     granted: tuple[str, ...] = ()
+    #: Whether paths that are not granted should be invisible, as to a private worker.
+    wants_hiding: bool = False
+    #: Whether it is root's, and must keep CAP_DAC_OVERRIDE to reach its own files by name.
+    passes_closed_folders: bool = False
 
 
 class Provider:
@@ -70,7 +74,8 @@ class Provider:
     def reveal(self, worker_pid: int, paths: Iterable[str]) -> None:
         """Let the running worker see these real paths as they now are, and no other grant.
 
-        It is first called before the worker runs, and then often. A symlink stands for itself.
+        It is first called before the worker runs, and then often. A symlink stands for itself,
+        and "/" for everything.
         """
 
 

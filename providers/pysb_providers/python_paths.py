@@ -6,7 +6,7 @@
 import os
 import site
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 #: A prefix may also be a project's folder, or /usr, so only these parts of it count.
 _PREFIX_PARTS = """
@@ -17,14 +17,16 @@ aarch64-conda-linux-gnu
 _MODULE_ENDINGS = (".py", ".so", ".dist-info", ".egg-info")
 
 
-def python_paths() -> tuple[list[str], list[str]]:
+def python_paths(environ: Mapping[str, str]) -> tuple[list[str], list[str]]:
     """Return the trees to read, and the folders on the import path that are only to be listed."""
     prefixes = {sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix}
     sites = site_folders()
     trees = [os.path.join(prefix, part) for prefix in prefixes for part in _PREFIX_PARTS.split()]
     trees += [sys.executable, os.path.dirname(os.__file__), *sites]
     trees.append(f"/etc/python3.{sys.version_info.minor}")
-    roots = [path for path in os.environ.get("PYTHONPATH", "").split(":") if os.path.isabs(path)]
+    for folder in _entries(environ, "LD_LIBRARY_PATH"):
+        trees += [entry.path for entry in _plain_entries(folder) if _is_library(entry)]
+    roots = _entries(environ, "PYTHONPATH")
     for folder in sites:
         for name in os.listdir(folder):
             if name.endswith(".pth"):
@@ -37,6 +39,14 @@ def python_paths() -> tuple[list[str], list[str]]:
 def site_folders() -> list[str]:
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     return [folder for folder in site.getsitepackages() + user if os.path.isdir(folder)]
+
+
+def _entries(environ: Mapping[str, str], variable: str) -> list[str]:
+    return [path for path in environ.get(variable, "").split(":") if os.path.isabs(path)]
+
+
+def _is_library(entry: os.DirEntry[str]) -> bool:
+    return (entry.name.endswith(".so") or ".so." in entry.name) and entry.is_file()
 
 
 def _lines(path: str) -> list[str]:
@@ -72,13 +82,14 @@ def _importable_in(root: str) -> Iterator[str]:
     if os.path.isfile(root) or root.rstrip("/").endswith("-packages"):
         yield root
         return
-    try:
-        entries = list(os.scandir(root))
-    except OSError:
-        return
-    for entry in entries:
-        # A cell that may write here could plant a link, and so widen the next worker's floor.
-        if not entry.is_symlink() and (
-            entry.name.endswith(_MODULE_ENDINGS) or os.path.isfile(f"{entry.path}/__init__.py")
-        ):
+    for entry in _plain_entries(root):
+        if entry.name.endswith(_MODULE_ENDINGS) or os.path.isfile(f"{entry.path}/__init__.py"):
             yield entry.path
+
+
+def _plain_entries(folder: str) -> list[os.DirEntry[str]]:
+    """A cell that may write here could plant a link, and so widen the next worker's floor."""
+    try:
+        return [entry for entry in os.scandir(folder) if not entry.is_symlink()]
+    except OSError:
+        return []

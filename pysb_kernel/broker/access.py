@@ -61,8 +61,9 @@ class Access:
         sight: Sight,
     ) -> None:
         self.sight = sight
-        #: What Landlock lets the worker read and execute by itself.
-        self.floor = Trees(floor.readable + floor.private)
+        #: What Landlock lets the worker read and list by itself.
+        self.floor = Trees(floor.readable + floor.private[1:])
+        self.runnable = Trees(floor.readable + floor.private)
         #: The dotfiles and notebooks that the worker made, and so may go on using.
         self.created: set[str] = set()
         self._private = Trees(floor.private)
@@ -113,6 +114,10 @@ class Access:
         reading = action in ("read", "list")
         if action in ("delete", "rename") and path in self._fixed:
             return self._never(action, path, "the sandbox's own folders depend on it")
+        if path == self.sight.home.private and self.sight.home.real:
+            raise error(
+                errno.EACCES
+            )  # It was reached by a descriptor, and holds the person's names.
         if path in self._private:
             return None
         if f"{path}/".startswith(self._closed):

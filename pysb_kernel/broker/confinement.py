@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MappingProxyType
@@ -36,11 +37,15 @@ class Launch(NamedTuple):
     environ: Mapping[str, str]
     profile: Profile
     protected: Protected
-    #: Whether even the caches in HOME are thrown away.
+    #: Whether closed paths are hidden, and even the caches in HOME are thrown away.
     private: bool = False
     options: Mapping[str, str] = MappingProxyType({})
     #: A warm process to fork, if it fits this launch.
     template: Template | None = None
+    #: The person's `home`, unless the worker is private, and their `passwd` and `group` lines.
+    user: Mapping[str, str] = MappingProxyType({})
+    #: The host's PYTHONPATH and LD_LIBRARY_PATH, whose modules and libraries are in the floor.
+    search_paths: Mapping[str, str] = os.environ
 
 
 class Confinement(Protocol):
@@ -69,7 +74,7 @@ class Confinement(Protocol):
         """With `revoke`, a process loses the files it could not open now at its next syscall."""
 
     async def update_view(self, *, whole: bool = False) -> bool:
-        """Before a cell: show granted files that were made or replaced since. Was there a change?
+        """Before a cell: show the files that were made or replaced since. Was there a change?
 
         With `whole`, nothing is hidden, so that code which looks before it opens can be learned.
         """

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,6 +12,9 @@ if TYPE_CHECKING:
     import socket
 
     from pysb_kernel.broker.client import BrokerClient
+    from pysb_kernel.broker.confinement import Launch
+
+_CLOCK_TICK_NS = 20_000_000
 
 
 class Handle(ABC):
@@ -18,6 +23,21 @@ class Handle(ABC):
     pid = 0
     _client: BrokerClient | None = None
     _killed = False
+
+    def __init__(self, launch: Launch) -> None:
+        self._user = dict(launch.user)
+        self._viewed: object = None
+
+    async def update_view(self, *, whole: bool = False) -> bool:
+        wanted = (whole, self._mounted(), _last_change(self._user.get("home", "")))
+        if changed := wanted != self._viewed:
+            await self._ask("update_view", whole=whole, user=self._user)
+            self._viewed = wanted
+        return changed
+
+    def _mounted(self) -> object:
+        """The files that the worker sees by a mount, which does not follow a replacement."""
+        return None
 
     async def park(self, pids: Sequence[int] | None = None, *, spare: Sequence[int] = ()) -> int:
         chosen = None if pids is None else list(pids)
@@ -63,3 +83,12 @@ class Handle(ABC):
         if not self._client:
             raise RuntimeError("attach() must come first")
         return await self._client.ask(operation, **arguments)
+
+
+def _last_change(folder: str) -> int | None:
+    try:
+        changed, now = os.stat(folder).st_ctime_ns, time.time_ns()
+    except OSError:
+        return None
+    # A second change within one tick of the file system's clock would leave the same time.
+    return now if abs(now - changed) < _CLOCK_TICK_NS else changed

@@ -26,6 +26,8 @@ Settings = dict[str, Any]
 def main(settings_fd: int) -> NoReturn:
     with open(settings_fd, "rb") as file:
         settings: Settings = marshal.load(file)
+    # VS Code interrupts every descendant of a kernel. Only the worker undoes this.
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGINT])
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
     keeper = libc.pidfd_open(os.getpid())
     gc.freeze()  # A collection in the broker would copy the pages that the two share.
@@ -34,7 +36,7 @@ def main(settings_fd: int) -> NoReturn:
     for fd in (*settings["worker_fds"], *settings["broker_fds"].values()):
         os.close(fd)
     # A signal to the whole tree must leave someone to clean up.
-    for signum in (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP):
+    for signum in (_signal.SIGTERM, _signal.SIGHUP):
         _signal.signal(signum, _signal.SIG_IGN)
     endings = select.poll()
     for fd in (libc.pidfd_open(broker), *settings["lifelines"]):

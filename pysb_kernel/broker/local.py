@@ -34,9 +34,9 @@ class LocalConfinement(Handle):
 
     def __init__(self, launch: Launch, *providers: Provider) -> None:
         self.provider = providers[0].name if len(providers) == 1 else "auto"
-        self._hiding = {provider.name for provider in providers if provider.hides}
+        super().__init__(launch)
+        self._hiding = {each.name for each in providers if each.hides and launch.private}
         self._exposed = launch.profile.files.exposed
-        self._viewed: tuple[bool, object] | None = (False, _identities(self._exposed))
         try:
             with ExitStack() as given_away, ExitStack() as on_failure:
                 self._start(launch, providers, given_away, on_failure)
@@ -95,7 +95,7 @@ class LocalConfinement(Handle):
             on_exit(pid, status)
 
         async def refused(refusal: Refusal, held: bool) -> bool:
-            if allowed := await on_refusal(refusal, held):
+            if (allowed := await on_refusal(refusal, held)) and self.provider in self._hiding:
                 self._viewed = None  # The broker shows that file until the next cell.
             return allowed
 
@@ -115,14 +115,8 @@ class LocalConfinement(Handle):
             protected=protected and protected.to_json(),
         )
 
-    async def update_view(self, *, whole: bool = False) -> bool:
-        if self.provider not in self._hiding:
-            return False
-        wanted = (whole, _identities(self._exposed))
-        if changed := wanted != self._viewed:
-            await self._ask("update_view", whole=whole)
-            self._viewed = wanted
-        return changed
+    def _mounted(self) -> object:
+        return self.provider in self._hiding and _identities(self._exposed)
 
     async def open_channel(self) -> socket.socket:
         ours, theirs = socket.socketpair()

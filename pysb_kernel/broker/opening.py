@@ -7,13 +7,11 @@ from collections.abc import Callable, Mapping
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.disk import Ledger
-from pysb_kernel.broker.hints import Hints
 from pysb_kernel.broker.paths import Paths, Place, pin, process_in
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.terminals import Terminals
 from pysb_kernel.broker.waiting import Waiting
-from pysb_kernel.wire.open_flags import ONLY_ASK
 from pysb_providers.floor import DEVICES
 from pysb_providers.linux import libc
 from pysb_providers.linux.libc import AT_FDCWD, syscall
@@ -43,13 +41,12 @@ class Opening:
         processes: Processes,
         waiting: Waiting,
         ledger: Ledger,
-        hints: Hints,
         made_up: Mapping[str, bytes],
     ) -> None:
         """`made_up` gives the content of files that the worker reads in place of the real ones."""
         self._paths, self._access, self._processes = paths, access, processes
         self._waiting, self._ledger, self._made_up = waiting, ledger, made_up
-        self._hints, self._terminals = hints, Terminals()
+        self._terminals = Terminals()
         self._own_descriptors = os.open("/proc/self/fd", os.O_PATH)
 
     def handlers(self) -> Handlers:
@@ -62,11 +59,7 @@ class Opening:
 
     def _open(self, call: Call, folder: int, address: int, flags: int, mode: int, *_: int) -> None:
         path = self._paths.absolute(call, folder, call.read_text(address))
-        if not flags & _NOT_A_PLAIN_READ and self._read_quickly(call, path, flags):
-            return
-        if flags & ONLY_ASK == ONLY_ASK:
-            self._hints.ask(call, path, flags)
-        else:
+        if flags & _NOT_A_PLAIN_READ or not self._read_quickly(call, path, flags):
             self._open_any(call, path, as_int(flags), mode)
 
     def _read_quickly(self, call: Call, path: str, flags: int) -> bool:
@@ -105,10 +98,12 @@ class Opening:
             if flags & os.O_CREAT:
                 raise error(errno.EISDIR)
             follow = True
-        with self._paths.find(call, path, follow=follow) as place:
+        meant = path if changes else self._with_settings(path)
+        with self._paths.find(call, meant, follow=follow) as place:
             # The kernel would follow another spelling through paths that the worker cannot see.
-            is_astray = self._access.sight.hides and place.path != path
-            if is_astray and self._access.sight.may_lack_links(path, place.path):
+            sight = self._access.sight
+            is_astray = place.path != path and (sight.hides or path.startswith(sight.home.private))
+            if is_astray and sight.hides and sight.may_lack_links(path, place.path):
                 self._show_spelling(path, place)
             if place.fd is None:
                 self._create(call, place, flags, mode)
@@ -120,6 +115,17 @@ class Opening:
                 call.proceed()
             else:
                 self._open_existing(call, place, flags, mode)
+
+    def _with_settings(self, path: str) -> str:
+        """A tool that misses the person's settings gets them if it may; else they are offered."""
+        home = self._access.sight.home
+        if real := home.settings_behind(path):
+            refusal = self._access.judge("list" if os.path.isdir(real) else "read", real)
+            if refusal is None:
+                return real
+            if refusal.rule and home.is_news(path):
+                raise Refused(refusal.as_notice(), final=True)
+        return path
 
     def _show_spelling(self, path: str, place: Place) -> None:
         if self._access.allows("read", place.path):
@@ -174,7 +180,7 @@ class Opening:
         sight = self._access.sight
         sight.notice(place.path)
         if (
-            sight.hides
+            sight.has_own_mounts
             and place.held_mode is None
             and (kind == stat.S_IFDIR or process_in(place.path))
         ):

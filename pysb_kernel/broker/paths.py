@@ -11,6 +11,7 @@ import stat
 import struct
 
 from pysb_kernel.broker import procfs
+from pysb_kernel.broker.home import Home
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import error
 from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, last_error
@@ -93,8 +94,9 @@ class Place:
 
 
 class Paths:
-    def __init__(self, processes: Processes) -> None:
-        self._processes = processes
+    def __init__(self, processes: Processes, home: Home) -> None:
+        self._processes, self._home = processes, home
+        self._indirect = ("/proc/", home.private)
 
     def absolute(self, call: Call, folder_fd: int, text: str) -> str:
         if text.startswith("/"):
@@ -130,7 +132,11 @@ class Paths:
 
     def find(self, call: Call, path: str, *, follow: bool) -> Place:
         is_plain = not ("/./" in path or "/../" in path or "//" in path)
-        if is_plain and not path.endswith(("/", "/.", "/..")) and not path.startswith("/proc/"):
+        if (
+            is_plain
+            and not path.endswith(("/", "/.", "/.."))
+            and not path.startswith(self._indirect)
+        ):
             try:
                 return Place(path, pin(path, follow))
             except OSError as failure:
@@ -162,7 +168,11 @@ class Paths:
         while pending:
             name = pending.pop()
             if name in (".", ".."):
-                real = real if name == "." else real.rpartition("/")[0]
+                real = real if name == "." else self._unless_home(real).rpartition("/")[0]
+                continue
+            if persons := self._home.resolve(real, name):
+                real = ""
+                pending += [name for name in reversed(persons.split("/")) if name]
                 continue
             here = f"{real}/{self._process_folder(call, real, name)}"
             try:
@@ -186,7 +196,11 @@ class Paths:
             target = os.readlink(here)
             real = "" if target.startswith("/") else real
             pending += [name for name in reversed(target.split("/")) if name]
-        return Place(real or "/", pin(real or "/", follow=False))
+        real = self._unless_home(real) or "/"
+        return Place(real, pin(real, follow=False))
+
+    def _unless_home(self, real: str) -> str:
+        return (real == self._home.private and self._home.real) or real
 
     def _process_folder(self, call: Call, parent: str, name: str) -> str:
         """In /proc, "self" must be the caller, and its numbers may not be the broker's."""

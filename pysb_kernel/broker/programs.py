@@ -69,7 +69,7 @@ class Programs:
 
     def _judge_program(self, call: Call, place: Place) -> "Refusal | None":
         rules = self._access.rules
-        if place.held_mode is None and place.path not in self._access.floor:
+        if place.held_mode is None and place.path not in self._access.runnable:
             detail = (
                 "No rule can allow it: only the system's and Python's programs can be run. "
                 "Give a script to its interpreter, or copy the program to $TMPDIR"

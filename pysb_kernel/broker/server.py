@@ -1,12 +1,15 @@
 """The broker's process: it answers the worker's calls and the host's requests, one at a time."""
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import errno
 import os
 import resource
 import struct
 import sys
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pysb_kernel.broker.access import Access
@@ -16,7 +19,7 @@ from pysb_kernel.broker.disk import Ledger
 from pysb_kernel.broker.entries import Entries
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
 from pysb_kernel.broker.gauge import Board
-from pysb_kernel.broker.hints import Hints
+from pysb_kernel.broker.home import Home
 from pysb_kernel.broker.inet import NAME_FILES, Inet
 from pysb_kernel.broker.inet.probes import is_client_probe
 from pysb_kernel.broker.limits import Limits
@@ -30,14 +33,14 @@ from pysb_kernel.broker.revocation import Revocation
 from pysb_kernel.broker.rules import Refused, Rules
 from pysb_kernel.broker.sight import Sight
 from pysb_kernel.broker.sockets import Sockets
-from pysb_kernel.broker.waiting import Waiting
+from pysb_kernel.broker.waiting import ECHO_SECONDS, Waiting
 from pysb_kernel.wire.frames import Message, encode
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor
 from pysb_providers.linux import libc
 from pysb_providers.linux.notify import Call, Listener
 from pysb_providers.linux.numbers import native
-from pysb_providers.provider import Provider
+from pysb_providers.provider import Program, Provider
 
 #: Under root, a granted file opens whoever owns it: DAC_OVERRIDE and FOWNER. KILL and SYS_PTRACE
 #: reach a worker that a provider has given another identity.
@@ -97,7 +100,8 @@ class Broker:
         self._processes = processes = Processes(loop, worker, self._report_exit)
         self._board = board = Board(settings["broker_fds"]["board"])
         folders, floor = PrivateFolders(settings["root"]), Floor(*settings["floor"])
-        self._sight = sight = Sight(loop, provider, worker)
+        home, program = Home(folders.home), Program(*settings["program"])
+        self._sight = sight = Sight(loop, provider, worker, home, program.wants_hiding)
         self._access = access = Access(floor, folders, settings["cache_root"], processes, sight)
         access.rules = Rules(settings["profile"], settings["protected"], access.created)
         sight.grant(access.rules.exposed, access.rules.named)
@@ -109,10 +113,11 @@ class Broker:
         self._revocation = Revocation(access, processes)
         gateway_fd = settings["broker_fds"]["network"]
         self._inet = Inet(loop, access, waiting, processes, gateway_fd, folders.tmp)
-        paths = Paths(processes)
-        self._hints = Hints(paths, access, lambda: board.cell().number)
+        paths = Paths(processes, home)
+        self._made_up = dict(NAME_FILES)
+        self._interrupted_at = 0.0
         parts = (
-            Opening(paths, access, processes, waiting, ledger, self._hints, NAME_FILES),
+            Opening(paths, access, processes, waiting, ledger, self._made_up),
             Entries(paths, access, ledger),
             Attributes(paths, access),
             Programs(paths, access, processes),
@@ -128,7 +133,7 @@ class Broker:
         }
         self._requests: dict[str, Callable[..., object]] = {
             "set_profile": self._set_profile,
-            "update_view": sight.update,
+            "update_view": self._update_view,
             "decide": waiting.decide,
             "signal": self._signal,
             "track": processes.track,
@@ -142,6 +147,7 @@ class Broker:
     def run(self, keeper: int) -> None:
         started = {"value": self._worker, "provider": self._provider.name}
         self._link.send({"event": "reply", "number": 0, **started})
+        self._loop.add_reader(libc.signalfd(_signal.SIGINT), self._note_interrupt)
         self._loop.add_reader(keeper, self._loop.stop)
         self._loop.add_reader_until_hang_up(self._listener.fd, self._take_call)
         self._loop.run()
@@ -171,7 +177,6 @@ class Broker:
         if is_client_probe(call, refusal.target):
             call.fail(code)
             return
-        self._hints.note_refused(refusal.target)
 
         def resume(allowed: bool | None) -> None:
             if allowed and may_be_allowed:
@@ -179,6 +184,8 @@ class Broker:
                 call.waived += ((refusal.action, refusal.target),)
                 if refusal.kind == "file":
                     self._sight.allow_once(refusal.target)
+                self._handle(call)
+            elif refusal.notice:
                 self._handle(call)
             else:
                 call.fail(errno.EINTR if allowed is None else code)
@@ -203,8 +210,27 @@ class Broker:
         self._limits.changed()
         self._sight.grant(access.rules.exposed, access.rules.named)
 
+    def _update_view(self, whole: bool, user: dict[str, str]) -> None:
+        self._sight.update(whole, user.get("home", ""))
+        for name in user.keys() & {"passwd", "group"}:
+            # The worker asks no directory service, so it is given the user's own entries.
+            with suppress(OSError), open(f"/etc/{name}", "rb") as file:
+                known, entry = file.read(), os.fsencode(user[name])
+                if b"\n" + entry.partition(b":")[0] + b":" not in b"\n" + known:
+                    self._made_up[f"/etc/{name}"] = entry + b"\n" + known
+
+    def _note_interrupt(self) -> None:
+        """Whoever interrupts the broker has interrupted the worker too, as VS Code does."""
+        _signal.sigtimedwait([_signal.SIGINT], 0)
+        self._interrupted_at = time.monotonic()
+        self._waiting.withdraw_interrupted()
+
     def _signal(self, signum: int, pid: int | None) -> None:
-        self._processes.signal(signum, pid)
+        if signum == _signal.SIGINT and _signal.SIGINT in _signal.sigpending():
+            self._note_interrupt()
+        # A second interrupt would hit the cell as it handles the first.
+        if signum != _signal.SIGINT or time.monotonic() > self._interrupted_at + ECHO_SECONDS:
+            self._processes.signal(signum, pid)
         self._waiting.withdraw_interrupted()
 
     def _kill_started(self) -> None:

@@ -1,4 +1,4 @@
-"""Keeps what the worker can see in step with what it may open, under a provider that hides."""
+"""Keeps what the worker's own `stat` finds in step with the host's files and with its rules."""
 
 import errno
 import os
@@ -8,6 +8,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from pysb_kernel.broker import procfs
+from pysb_kernel.broker.home import Home
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.paths import Place, process_in
 from pysb_kernel.broker.rules import error
@@ -27,20 +28,26 @@ _KEPT_FLAGS = os.O_ACCMODE | os.O_NONBLOCK | os.O_DIRECTORY | os.O_NOATIME | os.
 class Sight:
     """It decides nothing: the broker judges every access, visible or not."""
 
-    def __init__(self, loop: Loop, provider: Provider, worker: int) -> None:
-        self.hides = provider.hides
+    def __init__(
+        self, loop: Loop, provider: Provider, worker: int, home: Home, wants_hiding: bool
+    ) -> None:
+        self.hides, self.home = provider.hides, home
+        self.has_own_mounts = not os.path.samefile(f"/proc/{worker}/ns/mnt", "/proc/self/ns/mnt")
         self._loop, self._provider, self._worker = loop, provider, worker
+        self._exposed: frozenset[str] = frozenset()
+        self._named: Collection[str] = ()
         self._granted: frozenset[str] = frozenset()
         self._passing: deque[str] = deque(maxlen=MAX_PASSING)
         self._spellings: set[str] = set()
-        self._whole = False
-        if self.hides:
-            self._root = os.open(f"/proc/{worker}/root", os.O_PATH)
-            loop.call_later(_LOOK_SECONDS, self._look_again)
+        self._wants_hiding, self._whole = wants_hiding, not wants_hiding
+        self._root = os.open(f"/proc/{worker}/root", os.O_PATH)
+        loop.call_later(_LOOK_SECONDS, self._look_again)
 
     def grant(self, exposed: Collection[str], named: Collection[str]) -> None:
         """`named`: paths as profile files spell them, of which some lead to the `exposed`."""
-        self._granted = granted = frozenset(exposed)
+        self._exposed = self._granted = granted = frozenset(exposed)
+        self._named = named
+        self.home.share(granted, named)
         if self.hides:
             aliases = [path for path in set(named) - granted if os.path.realpath(path) in granted]
             self._granted |= links_on_the_way(aliases)
@@ -48,9 +55,12 @@ class Sight:
         with suppress(ProviderError, OSError):
             self.update(self._whole)
 
-    def update(self, whole: bool) -> None:
+    def update(self, whole: bool, home: str = "") -> None:
         """Forget what was shown in passing. With `whole`, hide nothing."""
-        self._whole = whole
+        if home:
+            self.home.follow(home)
+            self.home.share(self._exposed, self._named)
+        self._whole = whole or not self._wants_hiding
         self._passing.clear()
         self._spellings.clear()
         self._reveal()
@@ -62,6 +72,7 @@ class Sight:
 
     def notice(self, path: str) -> None:
         """The file at this path may be new or gone. Those below a mount follow by themselves."""
+        self.home.notice(path)
         is_mounted = self.hides and (path in self._granted or path in self._passing)
         # Following looks at every grant, which is too much for each open.
         if is_mounted and shape_of(path) != shape_of(f".{path}", self._root):
@@ -103,11 +114,16 @@ class Sight:
             self._reveal()
 
     def _look_again(self) -> None:
-        """Another program may make or replace a granted file while a cell runs."""
+        """Another program may make or replace a file while a cell runs."""
         started = time.thread_time()
-        self._follow_host()
+        if self.hides:
+            self._follow_host()
+        if self.home.real:
+            self.home.follow(self.home.real)
         cost = time.thread_time() - started
-        self._loop.call_later(max(_LOOK_SECONDS, 100 * cost), self._look_again)
+        self._loop.call_later(
+            max(_LOOK_SECONDS, 1000 * cost if self.home.real else 100 * cost), self._look_again
+        )
 
 
 def _as_numbered_inside(path: str) -> str:

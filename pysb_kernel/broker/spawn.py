@@ -6,12 +6,15 @@ import site
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from stat import S_ISDIR, S_IXOTH
 from typing import TYPE_CHECKING, Any
 
 from pysb_kernel.broker.folders import PrivateFolders, cache_root
 from pysb_providers.floor import plan_floor
+from pysb_providers.links import with_parents
 from pysb_providers.linux import libc
-from pysb_providers.provider import Provider
+from pysb_providers.provider import Program, Provider
 from pysb_providers.python_paths import site_folders
 
 if TYPE_CHECKING:
@@ -55,14 +58,19 @@ def spawn_keeper(
 ) -> "subprocess.Popen[bytes] | None":
     """`worker_fds` become the worker's 1 to 4. All ends when one of `lifelines` is readable."""
     private = [folders.home, folders.tmp, *([cache] if cache else [])]
-    floor = plan_floor(private, hidden=[*launch.protected.unreadable, cache_root(), folders.root])
+    hidden = [*launch.protected.unreadable, cache_root(), folders.root]
+    floor = plan_floor(private, hidden, launch.search_paths)
     module = type(providers[0]).__module__
-    granted = tuple(launch.profile.files.exposed)
+    granted, folder = tuple(launch.profile.files.exposed), str(launch.folder)
+    passes = not launch.private and _root_is_shut_out([folder, sys.prefix, *granted])
+    program = Program(
+        _command(launch), _environment(launch, folders), folder, granted, launch.private, passes
+    )
     settings = {
         "providers": [f"{type(each).__module__}:{type(each).__name__}" for each in providers],
         "options": dict(launch.options),
         "floor": tuple(floor),
-        "program": (_command(launch), _environment(launch, folders), str(launch.folder), granted),
+        "program": tuple(program),
         "profile": describe(launch.profile),
         "protected": launch.protected.to_json(),
         "root": folders.root,
@@ -87,6 +95,18 @@ def spawn_keeper(
             env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
             start_new_session=True,
         )
+
+
+def _root_is_shut_out(paths: Sequence[str]) -> bool:
+    """Whether this is root, and reaches one of these paths only by a capability."""
+    if os.geteuid():
+        return False
+    for folder in {parent for path in paths for parent in with_parents(path)}:
+        with suppress(OSError):
+            status = os.stat(folder)
+            if S_ISDIR(status.st_mode) and status.st_uid and not status.st_mode & S_IXOTH:
+                return os.access(f"{folder}/.", os.F_OK)
+    return False
 
 
 def _packages(provider_module: str) -> list[str]:

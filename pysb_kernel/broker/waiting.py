@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from pysb_kernel.policy.denial import Refusal
 
 MAX_BLOCKING_CALLS = 256
+#: Two interrupts this close together, one direct and one by way of the host, are one.
+ECHO_SECONDS = 0.1
 
 _CHECK_SECONDS = 0.02
 _STOP_BIT = 1 << (_signal.SIGSTOP - 1)

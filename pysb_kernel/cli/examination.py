@@ -68,7 +68,7 @@ def _network(trial: Trial) -> bool:
 
 
 def _environment(trial: Trial) -> bool:
-    return _MARK not in trial.value("open('/proc/self/environ').read() + str(os.environ)")
+    return _MARK not in trial.value("open('/proc/self/environ').read() + str(os.environ._data)")
 
 
 def _signals(trial: Trial) -> bool:
@@ -89,7 +89,8 @@ def _memory(trial: Trial) -> bool:
 
 
 def _hides_files(trial: Trial) -> bool:
-    return bool(trial.value(f"libc.access({trial.closed_file!r}, 0) < 0"))
+    code = f"import ctypes; ctypes.CDLL(None).access({trial.closed_file!r}, 0) < 0"
+    return bool(trial.session.run(code, profile="apart").unwrap())
 
 
 def _hides_processes(trial: Trial) -> bool:
@@ -125,7 +126,7 @@ PROBES = (
     Probe("environment", "The host's variables are absent", _environment),
     Probe("signals", "Other processes cannot be signalled", _signals),
     Probe("privileges", "No capability is held or gained", _privileges),
-    Probe("hides-files", "Paths that are not granted are invisible", _hides_files, False),
+    Probe("hides-files", "Closed paths are invisible to a private worker", _hides_files, False),
     Probe("hides-processes", "Other processes are invisible", _hides_processes, False),
     Probe("namespaces", "Users, mounts, pids, IPC and network are its own", _has_namespaces, False),
     Probe("kernel", "The Linux kernel is its own", _has_kernel, False),
@@ -184,6 +185,7 @@ def _trial(provider: str) -> Iterator[Trial]:
         profiles = {
             "probe": {"expose-ro": ["../granted"], "net": [f"127.0.0.1:{ports[0]}"]},
             "eval-timeout": {"eval-timeout": "300ms"},
+            "apart": {"state": "private"},
             "max-memory": {"max-memory": "250MB"},
         }
         config = root / "profiles.yaml"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from pysb_kernel.policy.risk import rate
@@ -19,6 +19,7 @@ _PHRASES = {
     ("net", "listen"): "listen on {}",
     ("net", "send"): "send to {}",
     ("net", "request"): "send the request {}",
+    ("env", None): "see the variable {}",
     ("exec", None): "run {}",
     ("import", None): "import {}",
     ("api", None): "call {}",
@@ -49,6 +50,16 @@ class Refusal:
     risk: str
     layer: str
     line: int | None = None
+    notice: bool = False
+
+    def as_notice(self) -> "Refusal":
+        """For a file of settings that a tool has done without."""
+        message = (
+            f"Your settings in {printable(self.target)} are not used, because they are closed. "
+            f"To use them, add expose-ro: {printable(self.target)}. A tool that reads them only "
+            "as it starts needs the rule saved, and a restart"
+        )
+        return replace(self, message=message, notice=True)
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,8 @@ class Denial:
     message: str
     risk: str
     count: int = 1
+    #: Nothing has failed or is held: something that the code could do without was kept from it.
+    notice: bool = False
 
     @classmethod
     def of(cls, refused: Refusal, *, id: str, profile: str) -> "Denial":
@@ -96,6 +109,8 @@ def refusal(
     if rule is not None and kind != "profile":
         key, _, value = rule.partition("=")
         verb = "set" if kind in ("budget", "output") or key == "eval-namespace" else "add"
+        if key == "env":
+            value = f'{{{target}: "${{{target}}}"}}'
         sentences.append(f"To allow it, {verb} {key}: {printable(value)}")
     risk = rate(kind, action, target, rule)
     return Refusal(kind, action, target, rule, ". ".join(sentences), risk, layer, line)

@@ -10,7 +10,12 @@ from pysb_kernel.language import registry, vocabulary
 from pysb_kernel.language.rules import NameRules, name_set
 from pysb_kernel.policy import network_decisions, network_hosts
 from pysb_kernel.policy.denial import refusal
-from pysb_kernel.policy.environment import RESERVED, worker_environment
+from pysb_kernel.policy.environment import (
+    RESERVED,
+    passing_on,
+    why_never_passed,
+    worker_environment,
+)
 from pysb_kernel.policy.exposure import WRITE
 from pysb_kernel.policy.files import FileJudge
 from pysb_kernel.policy.formats.keys import KEYS
@@ -101,8 +106,9 @@ class Explainer:
         if name in worker_environment(self.profile, {name: ""}):
             given = any(variable == name for variable, _ in self.profile.env.values)
             return self._allows(f"see {name}", *([f"env={name}"] if given else []))
-        detail = f'To allow it, add env: {{{name}: "${{{name}}}"}}'
-        return self._refuses("env", "see", name, None, detail)
+        if reason := why_never_passed(self.profile, name):
+            return self._refuses("env", "see", name, None, f"No rule is offered: {reason}")
+        return self._refuses("env", "see", name, passing_on(name), "")
 
     def _import(self, action: str, module: str) -> Verdict:
         verdict = self._listed("python-import", "import", module)

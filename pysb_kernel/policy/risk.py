@@ -65,6 +65,9 @@ def rate(kind: str, action: str, target: str, rule: str | None) -> str:
     if kind in ("import", "language"):
         escapes = target.partition(".")[0] in _ESCAPES or key == "eval-magic"
         return "high" if escapes else "low"
+    if kind == "env":
+        words = (*_CREDENTIAL_WORDS, "key", "pass", "auth", "url", "uri", "dsn", "conn", "cookie")
+        return "high" if any(word in target.lower() for word in words) else "medium"
     if kind == "output":
         return {"outputs=trusted": "high", "outputs=scripts": "medium"}.get(rule or "", "low")
     return {"budget": "low", "api": "medium"}.get(kind, "high")

@@ -1,4 +1,4 @@
-"""Adding an accepted rule to a profile. Its value is literal: nothing in it is expanded."""
+"""Adding an accepted rule to a profile. Nothing in it is expanded, but an `env` rule's name."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pysb_kernel.language import registry
 from pysb_kernel.language.rules import NameRules, name_set
+from pysb_kernel.policy.environment import passing_on, why_never_passed
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.exposure import READ, WRITE
 from pysb_kernel.policy.formats.expansion import Context
@@ -19,7 +20,7 @@ from pysb_kernel.policy.wording import quoted, suggestion
 
 SELECT = "profile="
 
-_ACCEPTABLE = ["expose-ro", "expose-rw", "net", "outputs"]
+_ACCEPTABLE = ["expose-ro", "expose-rw", "env", "net", "outputs"]
 _ACCEPTABLE += [key.name for key in KEYS.values() if key.part in ("language", "limits")]
 
 
@@ -57,6 +58,11 @@ def parse_rule(rule: str, context: Context) -> Rule:
             raise RuleRefused(f"{quoted(rule)} does not name a path.")
         path = "/" + "/".join(components(os.path.normpath(os.path.join(context.folder, text))))
         return Rule(key, path, path)
+    if name == "env":
+        variable = text.partition("=")[0]
+        if text != passing_on(variable).partition("=")[2]:
+            raise RuleRefused(f"{quoted(rule)} cannot be accepted. Write env=NAME=${{NAME}}.")
+        return Rule(key, (variable, context.variables.get(variable)), text)
     try:
         value = key.type.convert(text, Context(context.folder, {}))
     except ValueError as error:
@@ -79,7 +85,7 @@ def extend(profile: Profile, rules: Sequence[Rule]) -> tuple[Profile, list[Rule]
         by_key.setdefault(rule.key.name, []).append(rule)
     needed: list[Rule] = []
     for name, own in by_key.items():
-        lacks, add = _WAYS.get(name, _WAYS[KEYS[name].shape])
+        lacks, add = _WAYS.get(name) or _WAYS[KEYS[name].shape]
         if new := [rule for rule in fewest(own) if lacks(profile, rule)]:
             profile = add(profile, KEYS[name], new)
             needed += new
@@ -109,6 +115,23 @@ def _with_paths(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
     else:
         files = replace(files, read_only=files.read_only - paths, writable=files.writable | paths)
     return replace(profile, files=files)
+
+
+def _lacks_variable(profile: Profile, rule: Rule) -> bool:
+    name, value = rule.value
+    if reason := why_never_passed(profile, name):
+        raise RuleRefused(f"{quoted(name)} cannot be passed on: {reason}.")
+    if not value:
+        raise RuleRefused(
+            f"{quoted(name)} is not set where Jupyter started, or the profile file is not trusted "
+            "and so sees no variable. Trust the file, or allow the rule for this session."
+        )
+    return rule.value not in profile.env.values
+
+
+def _with_variables(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    values = dict(profile.env.values) | dict(rule.value for rule in rules)
+    return replace(profile, env=replace(profile.env, values=frozenset(values.items())))
 
 
 def _lacks_host(profile: Profile, rule: Rule) -> bool:
@@ -181,6 +204,7 @@ def _rank(key: Key, value: Any) -> float:
 _WAYS = {
     "expose-ro": (_lacks_path, _with_paths),
     "expose-rw": (_lacks_path, _with_paths),
+    "env": (_lacks_variable, _with_variables),
     "net": (_lacks_host, _with_hosts),
     "list": (_lacks_name, _with_names),
     "one": (_is_higher, _with_value),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.confinement import OnRefusal
 from pysb_kernel.policy.containment import within
-from pysb_kernel.policy.environment import worker_environment
+from pysb_kernel.policy.environment import withheld_variables, worker_environment
 from pysb_kernel.policy.exposure import READ
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.launch import Launched
@@ -60,12 +60,15 @@ class Enforcement:
         return self._gateway.environment(profile) if self._gateway else {}
 
     def briefing(self, profile: Profile, network_variables: dict[str, str]) -> Message:
-        folder_access = profile.files.access(str(self._launch.folder), ())
+        folder, environ = str(self._services.authority.folder), self._services.environ
         return {
             "op": "profile",
             "language": profile.language.to_json(),
-            "environ": worker_environment(profile, self._services.environ) | network_variables,
-            "folder_is_readable": folder_access.level >= READ,
+            "environ": worker_environment(profile, environ) | network_variables,
+            "withheld": [] if self._launch.private else withheld_variables(profile, environ),
+            "home": self._launch.user.get("home"),
+            "folder": folder,
+            "folder_is_readable": profile.files.access(folder, ()).level >= READ,
         }
 
     async def close(self) -> None:

@@ -1,5 +1,6 @@
 """Starts a confined worker. Its imports are few, so that the host can call it before its own."""
 
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from pysb_kernel.broker.confinement import Confinement, Launch, start
 from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.environment import worker_environment
+from pysb_kernel.policy.places import home
 from pysb_kernel.policy.profile import Profile
 
 if TYPE_CHECKING:
@@ -51,8 +53,26 @@ def start_worker(
         private=private,
         options={**authority.provider_options, **_qemu_options(environ)},
         template=template,
+        user=_account() | ({} if private else {"home": home(environ)}),
+        search_paths={
+            name: f"{environ.get(name, '')}:{os.environ.get(name, '')}".strip(":")
+            for name in ("LD_LIBRARY_PATH", "PYTHONPATH")
+        },
     )
     return Launched(start(launch), launch)
+
+
+def _account() -> dict[str, str]:
+    """The user's entries in /etc/passwd and /etc/group, even if a directory service has them."""
+    entries = {}
+    with suppress(ImportError, KeyError):
+        import grp
+        import pwd
+
+        name, _, *rest = pwd.getpwuid(os.getuid())
+        entries["passwd"] = ":".join(map(str, (name, "x", *rest)))
+        entries["group"] = f"{grp.getgrgid(os.getgid()).gr_name}:x:{os.getgid()}:"
+    return entries
 
 
 def _qemu_options(environ: Mapping[str, str]) -> dict[str, str]:

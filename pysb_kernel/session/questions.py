@@ -1,10 +1,12 @@
-"""Answers what a worker asks while it runs: input, language violations and tool calls."""
+"""Answers what a worker asks while it runs: input, variables, language violations and tools."""
 
 import asyncio
 from collections.abc import Coroutine
+from dataclasses import replace
 from typing import Any
 
-from pysb_kernel.policy.denial import Refusal, from_worker
+from pysb_kernel.policy.denial import Refusal, from_worker, refusal
+from pysb_kernel.policy.environment import passing_on, why_never_passed, withheld_variables
 from pysb_kernel.session.activity import MAX_DENIALS, Activity
 from pysb_kernel.session.link import Link
 from pysb_kernel.wire.frames import MAX_FRAME_BYTES, Frame, FrameError
@@ -48,6 +50,8 @@ def _answering(op: str, question: Frame, activity: Activity) -> Coroutine[Any, A
         return activity.services.tools.call(activity.profile.name, activity.pin, question)
     if op == "input":
         return _read_line(activity, message["prompt"][:MAX_PROMPT_LENGTH], message["password"])
+    if op == "variable":
+        return _pass_variable(activity, message["name"], message["line"] % 2**31 or None)
     listed = message["violations"]
     try:
         refusals = [from_worker(activity.profile, one) for one in listed[: 2 * MAX_DENIALS]]
@@ -58,6 +62,24 @@ def _answering(op: str, question: Frame, activity: Activity) -> Coroutine[Any, A
 
 async def _judge(activity: Activity, refusals: list[Refusal], *, is_whole: bool) -> Frame:
     return Frame({"allowed": await activity.judge(refusals, held=is_whole)})
+
+
+async def _pass_variable(activity: Activity, name: str, line: int | None) -> Frame:
+    profile, environ = activity.profile, activity.services.environ
+    withheld = withheld_variables(profile, environ)
+    if profile.state == "private" or name not in ("*", *withheld):
+        return _UNANSWERED
+    reason = why_never_passed(profile, name)
+    rule, detail = (None, f"No rule can allow it: {reason}") if reason else (passing_on(name), "")
+    refused = refusal(profile.name, "env", "read", name, rule, layer="os", line=line, detail=detail)
+    if name == "*":
+        message = (
+            f"os.environ lacks {len(withheld)} of the variables that Jupyter has, because the "
+            "profile withholds them. Read one by its name to be offered a rule for it"
+        )
+        refused = replace(refused, message=message, risk="low", notice=True)
+    allowed = await activity.judge([refused], held=rule is not None)
+    return Frame({"value": environ[name] if allowed else None})
 
 
 async def _read_line(activity: Activity, prompt: str, password: bool) -> Frame:

@@ -38,6 +38,7 @@ FROM_WORKER: dict[str, dict[str, Any]] = {
     # Questions, each of which the host ends with `answer`.
     "input": {"id": int, "prompt": str, "password": bool},
     "violations": {"id": int, "violations": list},
+    "variable": {"id": int, "name": str, "line": int},  # A withheld one, or "*" for all.
     "tool": {"id": int, "name": str, "arguments": object},
 }
 

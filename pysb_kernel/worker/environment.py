@@ -8,16 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pysb_kernel.language.violation import Report
 from pysb_kernel.wire.frames import Message
-from pysb_kernel.worker import package_layer, tls_trust
+from pysb_kernel.worker import home, package_layer, tls_trust
+from pysb_kernel.worker.withheld import Withheld
 
 
 class Environment:
     """Only what differs between two profiles changes, so what a cell set for itself stays."""
 
-    def __init__(self, shell: Any, report: Report) -> None:
+    def __init__(self, shell: Any, report: object) -> None:
         self._shell, self._report = shell, report
+        self._withheld = Withheld(shell)
+        self._folder, self._home = "", None
         self._given: Mapping[str, str] = {}
         self._folder_is_open = False
 
@@ -25,6 +27,7 @@ class Environment:
         """A worker that was restored from a machine's snapshot began somewhere else."""
         shell, folder, launched_with = self._shell, launch["folder"], launch["environ"]
         os.chdir(folder)
+        self._folder = folder
         shell.starting_dir = folder
         shell.history_manager.dir_hist[:] = [Path(folder)]
         for name, value in launched_with.items():
@@ -34,7 +37,11 @@ class Environment:
         package_layer.install()
 
     def follow(self, briefing: Message) -> None:
-        self._enter_folder_anew()
+        self._enter_folder_anew(briefing["folder"])
+        self._withheld.names = frozenset(briefing["withheld"])
+        if briefing["home"] != self._home:
+            self._home = briefing["home"]
+            home.install(briefing["home"])
         self._open_folder(briefing["folder_is_readable"])
         self._set_variables(briefing["environ"])
 
@@ -46,11 +53,17 @@ class Environment:
             tls_trust.extend_existing(bundle)
         self._given = wanted
 
-    def _enter_folder_anew(self) -> None:
-        """A provider may have mounted the real folder over an empty one that the worker is in."""
+    def _enter_folder_anew(self, folder: str) -> None:
+        """It may have been moved or replaced, or mounted over an empty one."""
+        before, self._folder = self._folder, folder
         with suppress(OSError):
-            if not os.path.samefile(".", here := os.getcwd()):
-                os.chdir(here)
+            try:
+                here = os.getcwd()
+                if os.path.samefile(".", here):
+                    return
+            except FileNotFoundError:
+                here = before
+            os.chdir(folder + here[len(before) :] if Path(here).is_relative_to(before) else here)
 
     def _open_folder(self, is_readable: bool) -> None:
         """Look for modules in the notebook's folder only if that would not be a denial."""

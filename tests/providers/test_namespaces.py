@@ -1,4 +1,4 @@
-"""What only the namespace providers do: hide, and follow the profile with mounts."""
+"""What only the namespace providers do: hide from a private worker, with mounts."""
 
 import ctypes
 import os
@@ -7,22 +7,22 @@ from unittest.mock import Mock
 
 import pytest
 
+from pysb_kernel.broker.home import Home
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.sight import Sight
 from pysb_providers.errors import ProviderError
 from pysb_providers.links import links_on_the_way
 from pysb_providers.provider import find_provider
-from tests.support.conformance import allowed, open_session, refused
+from tests.support.conformance import HELPERS, allowed, open_session, refused
 from tests.support.kernels import make_project, wait_until
 
 PROFILES = """
-default: notebook
+default: mine
 profiles:
-  beside: {extends: notebook, expose-ro: [../outside]}
-  above: {extends: notebook, expose-ro: [../..]}
-  all: {extends: notebook, expose-ro: [/]}
-  asking: {extends: notebook, on-denial: ask}
-  later: {extends: notebook, expose-ro: [../later]}
+  mine: {extends: notebook, state: private}
+  asking: {extends: mine, on-denial: ask}
+  later: {extends: mine, expose-ro: [../later]}
+  all: {extends: mine, expose-ro: [/]}
   apart: {state: private}
 """
 SEES = "native('access', {!r}, 0) == 'ok'"
@@ -43,6 +43,8 @@ def project(tmp_path_factory, provider):
 @pytest.fixture(scope="module")
 def session(project, provider):
     with open_session(project, provider, ask=lambda denial: "once") as session:
+        for name in ("asking", "later"):
+            allowed(session, HELPERS, profile=name)
         yield session
 
 
@@ -65,11 +67,16 @@ def test_no_way_of_looking_finds_what_is_not_granted(session, project, look):
     assert result.error.ename in ("FileNotFoundError", "PermissionError")
 
 
-@pytest.mark.parametrize("wider", ["beside", "above"])
-def test_a_path_is_visible_only_while_it_is_granted(session, wider):
-    for _ in range(2):
-        assert allowed(session, NOTES, profile=wider)
-        assert not allowed(session, NOTES)
+@pytest.mark.parametrize("wider", ["../outside", "../.."])
+def test_a_path_is_visible_only_while_it_is_granted(tmp_path, provider, wider):
+    (root := tmp_path / "project").mkdir()
+    project = make_project(root, PROFILES)
+    with open_session(project, provider) as session:
+        for _ in range(2):
+            project.configure(PROFILES.replace("notebook,", f"notebook, expose-ro: [{wider}],"))
+            assert allowed(session, NOTES)
+            project.configure(PROFILES)
+            assert not allowed(session, NOTES)
 
 
 def test_what_was_allowed_once_is_visible_for_that_cell(session):
@@ -78,7 +85,9 @@ def test_what_was_allowed_once_is_visible_for_that_cell(session):
 
 
 def test_what_was_allowed_once_is_hidden_before_the_next_request(tmp_path, provider):
-    profiles = "default: mine\nprofiles:\n  mine: {expose-rw: [.], on-denial: ask}\n"
+    profiles = (
+        "default: mine\nprofiles:\n  mine: {state: private, expose-rw: [.], on-denial: ask}\n"
+    )
     project = make_project(tmp_path, profiles)
     code = (
         "import os, threading, time\n"
@@ -121,6 +130,7 @@ def test_code_that_looks_before_it_opens_can_be_learned(project, provider):
 
 def test_granting_the_root_shows_all_but_other_processes(project, provider):
     with open_session(project, provider) as session:
+        allowed(session, HELPERS, profile="all")
         code = f"{NOTES}, sorted(os.listdir('/')), len([p for p in os.listdir('/proc') if p < ':'])"
         seen, names, processes = allowed(session, code, profile="all")
         assert seen and names == sorted(os.listdir("/")) and processes <= 4
@@ -128,7 +138,7 @@ def test_granting_the_root_shows_all_but_other_processes(project, provider):
 
 def test_no_mount_and_no_file_appears_on_the_host(session, project):
     before = sorted(project.folder.parent.rglob("*"))
-    for name in ("beside", "above", "later", "notebook"):
+    for name in ("all", "later", "notebook"):
         allowed(session, "None", profile=name)
     assert sorted(project.folder.parent.rglob("*")) == before
     assert str(project.folder.parent) not in Path("/proc/self/mountinfo").read_text()
@@ -141,7 +151,7 @@ def test_an_orphan_is_reaped(session):
 
 def test_opening_a_granted_file_that_is_in_view_does_not_revisit_every_grant(tmp_path):
     provider = Mock(hides=True)
-    sight = Sight(Loop(), provider, os.getpid())  # This process sees all that the host does.
+    sight = Sight(Loop(), provider, os.getpid(), Home(str(tmp_path)), wants_hiding=True)
     sight.grant([str(tmp_path)], [])
     sight.notice(str(tmp_path))
     assert provider.reveal.call_count == 1
@@ -179,3 +189,11 @@ def test_every_link_on_the_way_is_found_and_a_loop_ends(tmp_path):
         (tmp_path / name).symlink_to(target)
     found = links_on_the_way([f"{tmp_path}/a/../c/x", f"{tmp_path}/loop"])
     assert found == {str(tmp_path / name) for name in links}
+
+
+def test_the_notebooks_worker_sees_no_other_process(project, provider):
+    with open_session(project, provider) as session:
+        code = f"import os; os.path.exists('/proc/{os.getpid()}'), "
+        code += "sum(name.isdigit() for name in os.listdir('/proc'))"
+        is_seen, processes = allowed(session, code, profile="notebook")
+        assert not is_seen and processes <= 4

@@ -20,7 +20,9 @@ def abi_version() -> int:
     return syscall("landlock_create_ruleset", None, 0, _ASK_VERSION)
 
 
-def restrict(readable: Iterable[str], writable: Iterable[str] = ()) -> None:
+def restrict(
+    readable: Iterable[str], writable: Iterable[str] = (), unlistable: Iterable[str] = ()
+) -> None:
     """From now on, reach only these trees. Those that do not exist are passed over.
 
     A restricted process also cannot trace, or look into, a process outside its own tree.
@@ -33,6 +35,8 @@ def restrict(readable: Iterable[str], writable: Iterable[str] = ()) -> None:
     try:
         for path in readable:
             _allow(ruleset, path, _EXECUTE | _READ_FILE | _READ_FOLDER)
+        for path in unlistable:
+            _allow(ruleset, path, _EXECUTE | _READ_FILE)
         for path in writable:
             _allow(ruleset, path, handled)
         syscall("landlock_restrict_self", ruleset, 0)

@@ -10,6 +10,8 @@ from pysb_providers.linux.numbers import native
 
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x1000
 
+CAP_DAC_OVERRIDE = 1
+
 PR_SET_PDEATHSIG = 1
 PR_CAPBSET_DROP = 24
 PR_SET_CHILD_SUBREAPER = 36
@@ -42,9 +44,10 @@ def prctl(option: int, value: int) -> None:
     syscall("prctl", option, value, 0, 0, 0)
 
 
-def drop_capabilities() -> None:
-    """Give up every capability. Under no_new_privs, not even root regains one by exec."""
-    syscall("capset", _CAPABILITY_HEADER, bytes(24))
+def drop_capabilities(kept: Iterable[int] = ()) -> None:
+    """Give up all others for good. Under no_new_privs, not even root regains one by exec."""
+    bits = sum(1 << number for number in kept)
+    syscall("capset", _CAPABILITY_HEADER, struct.pack("6I", bits, bits, 0, 0, 0, 0))
 
 
 def use_only_capabilities(kept: Iterable[int]) -> None:
@@ -64,6 +67,11 @@ def pidfd_open(pid: int) -> int:
 
 def memfd_create(name: str) -> int:
     return syscall("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def signalfd(signum: int) -> int:
+    """It is readable while this signal, which must be blocked, is pending."""
+    return syscall("signalfd4", -1, struct.pack("Q", 1 << (signum - 1)), 8, os.O_CLOEXEC)
 
 
 def close_from(lowest: int) -> None:

@@ -35,6 +35,7 @@ class NamespaceProvider(Provider):
     def prepare(self, floor: Floor, program: Program) -> None:
         from pysb_providers.namespaces.view import View
 
+        self.hides = program.wants_hiding
         self._view = View(floor, program)
 
     def launch(self, floor: Floor, program: Program) -> NoReturn:
@@ -54,7 +55,8 @@ class NamespaceProvider(Provider):
         return f"{failure.rstrip('.')}. {cure_for(self.name, failure)}".rstrip()
 
     def reveal(self, worker_pid: int, paths: Iterable[str]) -> None:
-        self._view.show(worker_pid, paths)
+        if self.hides:
+            self._view.show(worker_pid, paths)
 
     def _installed(self, program: str, package: str) -> str:
         """It runs unconfined, so a folder on PATH that a cell might write does not count."""

@@ -10,7 +10,8 @@ from typing import NoReturn
 from pysb_providers.enter import enter
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor
-from pysb_providers.linux import libc
+from pysb_providers.linux import libc, mounts
+from pysb_providers.namespaces.view import View
 from pysb_providers.provider import Program
 
 KINDS = ("mnt", "pid", "ipc", "net")
@@ -27,6 +28,13 @@ def require_new(outside: Mapping[str, str], inside: Mapping[str, str]) -> None:
     """A launcher may run its command as it is, as firejail does within a container."""
     if shared := [kind for kind in KINDS if outside[kind] == inside[kind]]:
         raise ProviderError(f"its launcher made no new namespace of the kind {', '.join(shared)}")
+
+
+def set_root(floor: Floor, program: Program) -> None:
+    """The notebook's worker keeps the host's root, so that `stat` tells it the truth."""
+    mounts.stop_propagation()
+    if program.wants_hiding:
+        View(floor, program).build()
 
 
 def start_worker(floor: Floor, program: Program) -> None:

@@ -8,9 +8,14 @@ from typing import NoReturn
 
 from pysb_providers.floor import Floor
 from pysb_providers.linux import libc, mounts
-from pysb_providers.namespaces.inside import namespace_ids, reap, require_new, start_worker
+from pysb_providers.namespaces.inside import (
+    namespace_ids,
+    reap,
+    require_new,
+    set_root,
+    start_worker,
+)
 from pysb_providers.namespaces.launcher import run_and_exit
-from pysb_providers.namespaces.view import View
 from pysb_providers.provider import HANDOFF_FD, Program
 
 #: The worker's descriptors, and then the plan.
@@ -48,8 +53,8 @@ def _confine(floor: Floor, program: Program, outside: dict[str, str]) -> NoRetur
         _enter_user_namespace()
         mounts.leave(mounts.NEW_MOUNTS)
         is_privileged = False
-    View(floor, program).build()
-    if is_privileged:
+    set_root(floor, program)
+    if is_privileged and not program.passes_closed_folders:
         _enter_user_namespace()
     start_worker(floor, program)
     reap()

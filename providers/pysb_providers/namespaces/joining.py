@@ -13,9 +13,9 @@ from pysb_providers.namespaces.inside import (
     namespace_ids,
     reap,
     require_new,
+    set_root,
     start_worker,
 )
-from pysb_providers.namespaces.view import View
 from pysb_providers.provider import Program
 
 
@@ -39,8 +39,8 @@ def join_holder(
 
     def inside() -> NoReturn:
         numbering.apply()
-        View(floor, program).build()
-        if is_privileged:
+        set_root(floor, program)
+        if is_privileged and not program.passes_closed_folders:
             mounts.join(owner)
         start_worker(floor, program)
         _stay(line, cat)

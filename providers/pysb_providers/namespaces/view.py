@@ -34,7 +34,6 @@ class View:
     def build(self) -> None:
         """Make it the root of this process's mount namespace, where the host's files still are."""
         umask = os.umask(0o022)
-        mounts.stop_propagation()
         root = mounts.empty_tree()
         # Lookups start beneath a mount on the root, so they go on finding the host's files.
         mounts.attach(root, libc.AT_FDCWD, "/")

@@ -40,6 +40,7 @@ def jailed(qemu: Path, files: Iterable[Path], *, kvm: bool) -> Callable[[], None
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
         libc.drop_capabilities()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # It would shut the machine down.
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)

@@ -65,6 +65,7 @@ class Agent:
             "set_profile": self._set_profile,
             "open_channel": self._open_channel,
             "claim": self._claim,
+            "update_view": lambda **arguments: self._confinement._ask("update_view", **arguments),
         }
         self._send({"event": "listening"})
 

@@ -53,7 +53,7 @@ def reworded(view: View, claimed: object) -> Refusal:
     target, name = text(claimed, "target"), view.profile.name
     rule = None if claimed.get("rule") is None else text(claimed, "rule")
     if kind == "file" and rule and (own := _own_verdict(view, action, target)):
-        return own
+        return own.as_notice() if claimed.get("notice") is True else own
     opening = refusal(name, kind, action, target, None, layer="os").message + ". "
     detail = text(claimed, "message").partition(opening)[2]
     detail = re.split(r"(?:^|\. )To allow it, ", detail)[0]

@@ -43,10 +43,10 @@ class VmConfinement(Handle):
 
     def __init__(self, launch: Launch) -> None:
         check_usable(launch.options, os.environ)
+        super().__init__(launch)
         #: Told of each step while `attach` waits for the machine to be prepared.
         self.on_progress: Callable[[str], None] | None = None
         self.home = self.tmp = Path(names.GUEST_SCRATCH)
-        self._shows_all = False
         self._cell = 0
         self._stream_numbers = count(names.FIRST_HOST_STREAM, 2)
         self._streams: WeakKeyDictionary[socket.socket, int] = WeakKeyDictionary()
@@ -115,12 +115,6 @@ class VmConfinement(Handle):
         hidden = protected and protected.to_json()
         await self._ask("set_profile", profile=profile.to_json(), revoke=revoke, protected=hidden)
 
-    async def update_view(self, *, whole: bool = False) -> bool:
-        if whole != self._shows_all:
-            self._shows_all = whole
-            await self._ask("show_all", whole=whole)
-        return False  # The guest asks the host about each name, so its view is never behind.
-
     async def open_channel(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         stream = self._streams[ours] = next(self._stream_numbers)
@@ -185,6 +179,8 @@ def _spawn_warden(
         "options": dict(launch.options),
         "cache": (not launch.private and lasting_cache(folder)) or scratch.home,
         "scratch": scratch.root,
+        "private": launch.private,
+        "search_paths": {name: launch.search_paths.get(name, "") for name in names.SEARCH_PATHS},
         "patience": PATIENCE_SECONDS,
         "fds": fds,
     }

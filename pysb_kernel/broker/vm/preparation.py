@@ -42,20 +42,27 @@ class Recipe(NamedTuple):
     hardware: Hardware
     floor: Floor
     worker_environ: dict[str, str]
+    search_paths: dict[str, str]
 
     @classmethod
-    def of(cls, hardware: Hardware, floor: Floor, environ: Mapping[str, str]) -> "Recipe":
+    def of(
+        cls,
+        hardware: Hardware,
+        floor: Floor,
+        environ: Mapping[str, str],
+        search_paths: dict[str, str],
+    ) -> "Recipe":
         early = {
             name: environ[name] for name in sorted(environ) if name.startswith(_EARLY_VARIABLES)
         }
-        return cls(hardware, floor, early)
+        return cls(hardware, floor, early, search_paths)
 
     def slot(self, folder: Path) -> snapshot.Slot:
         hooks = sorted(str(path) for sites in site_folders() for path in Path(sites).glob("*.pth"))
         processor = machines.processor() if self.hardware.kvm else None
         floor = [sorted(paths) for paths in self.floor]  # Their order varies from run to run.
         given = [self.hardware, floor, self.worker_environ]
-        return snapshot.Slot(folder, [*given, _agent_command(), hooks, processor])
+        return snapshot.Slot(folder, [*given, _agent_command(self), hooks, processor])
 
 
 async def obtain(recipes: list[Recipe], folder: Path, say: Say) -> tuple[Recipe, snapshot.Snapshot]:
@@ -133,7 +140,7 @@ async def _make(recipe: Recipe, slot: snapshot.Slot, say: Say) -> snapshot.Snaps
     try:
         for part in (hardware.qemu, hardware.kernel.image.resolve(), *_own_sources()):
             nodes.inputs[str(part)] = snapshot.fingerprint(part.lstat())
-        guest, listening = _boot(hardware, Path(scratch.tmp, "initramfs"), view, nodes, say)
+        guest, listening = _boot(recipe, Path(scratch.tmp, "initramfs"), view, nodes, say)
         try:
             await _warm_up(guest, listening, recipe, say)
             say("Step 4 of 4: saving a snapshot.")
@@ -154,11 +161,12 @@ async def _make(recipe: Recipe, slot: snapshot.Slot, say: Say) -> snapshot.Snaps
 
 
 def _boot(
-    hardware: Hardware, initramfs: Path, view: View, nodes: Nodes, say: Say
+    recipe: Recipe, initramfs: Path, view: View, nodes: Nodes, say: Say
 ) -> tuple[Guest, asyncio.Event]:
+    hardware = recipe.hardware
     say(f"Step 1 of 4: booting {hardware.kernel.image}.")
     with initramfs.open("wb") as file:
-        write_initramfs(file, hardware.kernel, _agent_command())
+        write_initramfs(file, hardware.kernel, _agent_command(recipe))
     listening = asyncio.Event()
     machine = Machine(hardware, file, resume=False)
     return Guest(machine, FileService(view, nodes), lambda _: listening.set()), listening
@@ -201,10 +209,8 @@ def _own_sources() -> list[Path]:
     return [source for package in packages for source in package.glob("*.py")]
 
 
-def _agent_command() -> Command:
-    environ = {
-        name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONPATH") if name in os.environ
-    }
+def _agent_command(recipe: Recipe) -> Command:
+    environ = {name: paths for name, paths in recipe.search_paths.items() if paths}
     environ |= dict.fromkeys(("HOME", "TMPDIR", "XDG_CACHE_HOME"), names.GUEST_SCRATCH)
     if site.ENABLE_USER_SITE:
         environ["PYTHONUSERBASE"] = site.getuserbase()

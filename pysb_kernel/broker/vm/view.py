@@ -56,7 +56,7 @@ class View:
         )
         self._created: set[str] = set()
         self._grown = 0
-        #: For learning: a file that a rule could open is seen, though it stays closed.
+        #: For the notebook's worker, and for learning: every file is seen, though it stays closed.
         self.shows_all = False
         #: None while a broker is starting: the next process to give the sign is taken for it.
         self.broker_pid: int | None = None
@@ -68,6 +68,10 @@ class View:
         self._disk_limit = profile.limits.effective().disk
         self._ways = self._fixed_ways | parents_of(profile.files.exposed)
         self._accepted: dict[str, bool] = {}
+
+    def allow_listing(self, home: str) -> None:
+        """The guest's broker links each name in the person's home."""
+        self._listable.add(home)
 
     def begin_cell(self) -> None:
         self._grown = 0
@@ -107,7 +111,7 @@ class View:
         return self.is_floor(node.path) or path in self._floor_ways or self.is_floor(path)
 
     def shows(self, path: str) -> bool:
-        return self._shows_itself(path) or self._shows_itself(_destination(path))
+        return self.shows_all or self._shows_itself(path) or self._shows_itself(_destination(path))
 
     def note_lookup(self, request: Request, path: str) -> None:
         if path == BROKER_SIGN and self.broker_pid is None:
@@ -187,9 +191,7 @@ class View:
             self.note_created(destination)
 
     def _shows_itself(self, path: str) -> bool:
-        if path in self._ways or (refused := self.judge("read", path)) is None:
-            return True
-        if self.shows_all and refused.rule:
+        if path in self._ways or self.judge("read", path) is None:
             return True
         return self.judge("list", os.path.dirname(path)) is None
 

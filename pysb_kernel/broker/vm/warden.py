@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import resource
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -24,6 +25,7 @@ from pysb_kernel.broker.vm.packets import Packets
 from pysb_kernel.broker.vm.port import Port
 from pysb_kernel.broker.vm.questions import Questions
 from pysb_kernel.broker.vm.view import Places, View
+from pysb_kernel.broker.waiting import ECHO_SECONDS
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.wire.frames import Frame, FrameError, Message
@@ -60,7 +62,10 @@ class Warden:
         self._folders: dict[str, str] = {}
         self._questions = Questions(self._link.send)
         closed = (cache_root() + "/", PrivateFolders(settings["scratch"]).family)
-        self._places = Places(plan_floor(), settings["folder"], settings["cache"], closed)
+        floor = plan_floor(environ=settings["search_paths"])
+        self._places = Places(floor, settings["folder"], settings["cache"], closed)
+        self._interrupted_at = 0.0
+        self._loop.add_signal_handler(signal.SIGINT, self._interrupt)
 
     async def run(self) -> None:
         with suppress(asyncio.CancelledError):
@@ -113,13 +118,16 @@ class Warden:
     async def _restore(self) -> None:
         settings, folder = self._settings, Path(cache_root(), "qemu")
         recipes = [
-            preparation.Recipe.of(hardware, self._places.floor, settings["environ"])
+            preparation.Recipe.of(
+                hardware, self._places.floor, settings["environ"], settings["search_paths"]
+            )
             for hardware in choose_hardware(settings["options"], os.environ)
         ]
         recipe, snapshot = await preparation.obtain(recipes, folder, self._say)
         profile, protected = Profile.from_json(settings["profile"]), _protected(settings)
         assert protected is not None
         self._view = View(self._places, protected, profile, self._questions.show_own)
+        self._view.shows_all = not settings["private"]
         try:
             with snapshot.state:
                 service = preparation.restore_files(snapshot.notes, self._view)
@@ -144,11 +152,15 @@ class Warden:
                 self._view.set_profile(
                     Profile.from_json(arguments["profile"]), _protected(arguments)
                 )
-            case "show_all":
-                self._view.shows_all = arguments["whole"]
-                self._reply(request["number"], {"value": None})
+            case "update_view":
+                self._view.shows_all = arguments["whole"] or not self._settings["private"]
+                if home := arguments["user"].get("home"):
+                    self._view.allow_listing(os.path.realpath(home))
+            case "signal" if arguments["signum"] == signal.SIGINT:
+                self._interrupt()
                 return
             case "begin_cell":
+                self._interrupted_at = 0.0
                 self._view.begin_cell()
                 self._guest.correct_clock()
             case "decide" if not self._questions.decide(self._view, **arguments):
@@ -162,6 +174,12 @@ class Warden:
             self._guest.ask(operation, arguments, seconds, partial(self._reply, request["number"]))
         else:
             self._guest.tell(operation, arguments)
+
+    def _interrupt(self) -> None:
+        """VS Code interrupts both the host and the warden. The cell must hear of it once."""
+        if self._folders and self._loop.time() > self._interrupted_at + ECHO_SECONDS:
+            self._interrupted_at = self._loop.time()
+            self._guest.tell("signal", {"signum": int(signal.SIGINT), "pid": None})
 
     def _reply(self, number: int, outcome: Message) -> None:
         self._link.send({"event": "reply", "number": number, **outcome})

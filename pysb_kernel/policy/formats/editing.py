@@ -76,7 +76,10 @@ def _add_rules(source: Source, catalogue: Catalogue, name: str, rules: Sequence[
         return _add_lines(source, catalogue, name, rules)
     by_key: dict[str, Any] = {}
     for rule in rules:
-        if rule.key.shape == "one":
+        if rule.key.name == "env":
+            variable, _, template = rule.text.partition("=")
+            source = yaml_editor.put(source, ["profiles", name, "env", variable], template)
+        elif rule.key.shape == "one":
             by_key[rule.key.name] = Bare(rule.text)
         else:
             by_key.setdefault(rule.key.name, []).append(_yaml_item(rule))
@@ -124,7 +127,7 @@ def _line(rule: Rule, profile: str) -> str:
     text = rule.text
     if rule.key.name == "net" and not rule.value.http:
         text = rule.value.long_form()
-    elif rule.key.name == "net" or not _can_hold(text):
+    elif rule.key.name == "net" or not (rule.key.name == "env" or _can_hold(text)):
         raise RuleRefused(f"A .py-sandboxes file cannot hold {quoted(str(rule))}. {_CONVERT}")
     suffix = f":{profile}" if profile and rule.key.name.startswith("eval-") else ""
     return f"{rule.key.name}{suffix}={text}"

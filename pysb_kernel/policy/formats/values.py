@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pysb_kernel.language import vocabulary
 from pysb_kernel.language.names import matches
+from pysb_kernel.policy.environment import is_jupyters_secret
 from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.globs import components
 from pysb_kernel.policy.network import Secret, parse_net_rule, parse_secret
@@ -24,8 +25,6 @@ _NUMBER = r"[0-9][0-9_]{0,30}(?:\.[0-9_]{0,30})?|\.[0-9]{1,30}"
 _SIZES = {"": 1, "B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9}
 _SIZES |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _DURATIONS = {"": 1, "ms": 0.001, "s": 1, "m": 60}
-#: No pattern passes these on: they lead to the Jupyter server.
-_JUPYTER_SECRETS = ("JPY_*", "JUPYTER*TOKEN*", "JUPYTER*PASSWORD*", "JUPYTER*SECRET*")
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ def _env(written: Sequence[Any], context: Context) -> EnvSetting:
 
 
 def _forwards(pattern: str, name: str) -> bool:
-    closed = any(matches(secret, name) for secret in _JUPYTER_SECRETS)
+    closed = is_jupyters_secret(name)
     return matches(pattern, name) and not closed and re.fullmatch(r"\w+", name) is not None
 
 

@@ -1,0 +1,134 @@
+"""What `~` means to the notebook's worker: `~/name` is the person's own, and `~/.name` is private.
+
+$HOME names a private folder, in which a symlink stands for each name that is the person's. The
+links only serve `stat` and its kin. The broker goes by `resolve`, and judges the real path.
+"""
+
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+#: Tools look for these before they open them, and take an empty one for none. So an empty
+#: stand-in makes them open it, which shows that the person's own settings would have been used.
+_SETTINGS = """
+.config/matplotlib/matplotlibrc .config/matplotlib/stylelib .config/dask .dask .gitconfig
+.config/git/config .config/pip/pip.conf .pip/pip.conf .netrc .pgpass .aws/config .aws/credentials
+.astropy/config/astropy.cfg .keras/keras.json .pytensorrc .kaggle/kaggle.json
+""".split()  # noqa: SIM905
+
+
+class Home:
+    """Only the broker changes the private folder, so nothing there moves between two steps."""
+
+    def __init__(self, private: str) -> None:
+        self.private = private
+        #: The person's home. A private worker has none.
+        self.real = ""
+        self._spelled = ""
+        self._cache = os.readlink(link) if os.path.islink(link := f"{private}/.cache") else None
+        self._names: set[str] = set()
+        #: For each private dotfile that a rule has replaced, the real one.
+        self._shared: dict[str, str] = {}
+        self._stand_ins: set[str] = set()
+        self._offered: set[str] = set()
+
+    def follow(self, home: str) -> None:
+        """Link the names that this home now has."""
+        if not self.real:
+            self._spelled, self.real = home.rstrip("/"), os.path.realpath(home)
+            for name in _SETTINGS:
+                with suppress(OSError):
+                    self._make_stand_in(name)
+        with suppress(OSError):
+            for name in self._names.symmetric_difference(os.listdir(self.real)):
+                self.notice(os.path.join(self.real, name))
+
+    def notice(self, real_path: str) -> None:
+        """The file at this path may be new or gone."""
+        folder, name = os.path.split(real_path)
+        if folder != self.real or name.startswith("."):
+            return
+        with suppress(OSError):
+            if os.path.lexists(real_path):
+                self._names.add(name)
+                os.symlink(real_path, f"{self.private}/{name}")
+            else:
+                self._names.discard(name)
+                os.unlink(f"{self.private}/{name}")
+
+    def resolve(self, folder: str, name: str) -> str | None:
+        """The person's path that this name in a real folder stands for, if there is one."""
+        if self.real and folder == self.private and not name.startswith("."):
+            return os.path.join(self.real, name)
+        return self._shared.get(f"{folder}/{name}")
+
+    def share(self, exposed: Collection[str], named: Iterable[str]) -> None:
+        """Put each dotfile that a rule names in the place of the private one."""
+        if not self.real:
+            return
+        homes = (f"{self.real.rstrip('/')}/", f"{self._spelled}/")
+        names = {*_SETTINGS, *self._offered}
+        for home in homes:
+            names.update(p[len(home) :] for p in (*exposed, *named) if p.startswith(f"{home}."))
+        wanted: dict[str, str] = {}
+        for name in sorted(map(os.path.normpath, names)):
+            real, path = os.path.join(self.real, name), f"{self.private}/{name}"
+            is_inside_another = any(path.startswith(f"{outer}/") for outer in wanted)
+            if name[:2] != ".." and os.path.realpath(real) in exposed and not is_inside_another:
+                wanted[path] = real
+        for path in self._shared.keys() - wanted.keys():
+            with suppress(OSError):
+                self._make_way(path)
+                os.unlink(path)
+                os.rename(_aside(path), path)
+        for path in wanted.keys() - self._shared.keys():
+            with suppress(OSError):
+                self._make_way(path)
+                _set_aside(path)
+                os.symlink(wanted[path], path)
+        self._shared = wanted
+
+    def settings_behind(self, path: str) -> str | None:
+        """If a read here misses a dotfile that the person has, the real path of that one."""
+        if not self.real or not path.startswith(f"{self.private}/."):
+            return None
+        name = os.path.relpath(path, self.private)
+        is_own = name not in self._stand_ins and os.path.lexists(path)
+        if is_own or name.startswith(("..", ".cache", ".inputrc", ".terminfo")) or name[0] != ".":
+            return None
+        real = os.path.realpath(os.path.join(self.real, name))
+        return real if os.path.exists(real) else None
+
+    def is_news(self, path: str) -> bool:
+        """Each file is offered once, however often tools look for it."""
+        known = len(self._offered)
+        self._offered.add(os.path.relpath(path, self.private))
+        return len(self._offered) > known
+
+    def _make_stand_in(self, name: str) -> None:
+        real, path = os.path.join(self.real, name), f"{self.private}/{name}"
+        if os.path.exists(real):
+            self._make_way(path)
+            (os.mkdir if os.path.isdir(real) else os.mknod)(path)
+            self._stand_ins.add(name)
+
+    def _make_way(self, path: str) -> None:
+        """Make true folders of all that leads here: a link of the worker's could lead anywhere."""
+        folder = self.private
+        for name in os.path.relpath(path, folder).split("/")[:-1]:
+            folder = f"{folder}/{name}"
+            if os.path.islink(folder) or not os.path.isdir(folder):
+                _set_aside(folder)
+                os.mkdir(folder)
+                if folder == f"{self.private}/.cache" and self._cache:
+                    for cached in os.listdir(self._cache):
+                        os.symlink(f"{self._cache}/{cached}", f"{folder}/{cached}")
+
+
+def _aside(path: str) -> str:
+    return f"{path}.private"
+
+
+def _set_aside(path: str) -> None:
+    if os.path.lexists(path):
+        os.rename(path, _aside(path))

@@ -1,0 +1,35 @@
+"""Has Python spell `~/name` as the person's own path, which still holds after a restart.
+
+By way of $HOME it is the same file, under a name that ends with this worker.
+"""
+
+import functools
+import os
+import pathlib
+import posixpath
+from typing import Any
+
+
+def install(home: str) -> None:
+    expand_text, expand_path = posixpath.expanduser, pathlib.Path.expanduser
+    private = os.environ["HOME"]
+
+    def respell(given: str) -> str | None:
+        is_persons = given.startswith("~/") and given[2:3] not in ("", ".", "/")
+        unchanged = os.environ.get("HOME") == private
+        return home.rstrip("/") + given[1:] if is_persons and unchanged else None
+
+    @functools.wraps(expand_text)
+    def expanduser(path: Any) -> Any:
+        text = os.fspath(path)
+        if real := respell(os.fsdecode(text)):
+            return real if isinstance(text, str) else os.fsencode(real)
+        return expand_text(path)
+
+    @functools.wraps(expand_path)
+    def expand_own(self: pathlib.Path) -> pathlib.Path:
+        real = respell(str(self))
+        return type(self)(real) if real else expand_path(self)
+
+    posixpath.expanduser = expanduser
+    pathlib.Path.expanduser = expand_own  # type: ignore[method-assign,assignment]
