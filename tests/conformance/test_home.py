@@ -205,7 +205,7 @@ def test_the_value_stays_out_of_the_worker_until_the_rule_is_accepted(session):
 
 @pytest.mark.parametrize("file", ["sandbox.yaml", ".py-sandboxes"])
 def test_a_saved_rule_names_the_variable_and_never_holds_its_value(tmp_path, provider, file):
-    (config := tmp_path / file).write_text("# Rules\n")
+    (config := tmp_path / file).write_text("# Rules\n" if "yaml" in file else "python-import=os\n")
     environ = os.environ | environment_for(provider) | {"DATA_VERSION": "v3"}
     for is_saved in (False, True):
         with Session(config, cwd=tmp_path, environ=environ) as session:
