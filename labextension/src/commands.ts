@@ -4,9 +4,10 @@ import { CommandRegistry } from '@lumino/commands';
 import { SandboxedNotebook } from './model/notebook';
 import { reasonOf } from './views/controls';
 import { CurrentNotebook } from './views/current';
-import { reviewDenials, reviewTrust, toggleLearning } from './views/dialogs';
+import { reviewDenials, toggleLearning } from './views/dialogs';
 import { openPicker } from './views/picker';
 import { visibleString } from './views/text';
+import { reviewTrust } from './views/trust';
 
 const SHOW_PANEL = 'pysb:show-panel';
 

@@ -5,13 +5,15 @@ import { ISettingRegistry } from '@jupyterlab/settingregistry';
 import { IStatusBar } from '@jupyterlab/statusbar';
 import { ReactWidget } from '@jupyterlab/ui-components';
 import { DisposableDelegate } from '@lumino/disposable';
+import { Signal } from '@lumino/signaling';
+import { Widget } from '@lumino/widgets';
 import * as React from 'react';
 
 import { addCommands } from './commands';
 import { SandboxedNotebook } from './model/notebook';
 import { Settings } from './model/settings';
 import { Banner } from './views/banner';
-import { shieldIcon } from './views/controls';
+import { noShieldIcon, shieldIcon } from './views/controls';
 import { CurrentNotebook, CurrentView } from './views/current';
 import { NoSandbox, Panel } from './views/panel';
 import { denialRenderers } from './views/renderer';
@@ -43,24 +45,34 @@ function activate(
   const settings = new Settings();
   registry?.load(PLUGIN_ID).then(stored => settings.follow(stored), console.error);
 
-  const notebooks = new WeakMap<NotebookPanel, SandboxedNotebook>();
+  const notebooks = new WeakMap<Widget, SandboxedNotebook>();
+  const changed = new Signal<unknown, void>(app);
+  // The tracker keeps the last notebook while a console or an editor, with its own kernel, is used.
   const current: CurrentNotebook = {
-    get: () => (tracker.currentWidget ? notebooks.get(tracker.currentWidget) : undefined),
-    changed: tracker.currentChanged
+    get: () => (app.shell.currentWidget ? notebooks.get(app.shell.currentWidget) : undefined),
+    changed
   };
+  app.shell.currentChanged?.connect(() => changed.emit());
+  tracker.currentChanged.connect(() => changed.emit());
   const openPanel = () => app.shell.activateById(PANEL_ID);
+
+  const side = sidePanel(current);
+  const showConfinement = () => {
+    side.title.icon = current.get()?.sandbox.description ? shieldIcon : noShieldIcon;
+  };
+  changed.connect(showConfinement);
 
   app.docRegistry.addWidgetExtension('Notebook', {
     createNew: (panel: NotebookPanel) => {
       const notebook = new SandboxedNotebook(panel, settings);
       notebooks.set(panel, notebook);
+      notebook.sandbox.changed.connect(showConfinement);
       equip(notebook, openPanel);
       return new DisposableDelegate(() => notebook.dispose());
     }
   });
   addCommands(app.commands, palette, current, openPanel);
 
-  const side = sidePanel(current);
   app.shell.add(side, 'right', { rank: 200 });
   restorer?.add(side, PANEL_ID);
 
@@ -75,7 +87,7 @@ function sidePanel(current: CurrentNotebook): CurrentView {
     notebook ? <Panel notebook={notebook} /> : <NoSandbox />
   );
   side.id = PANEL_ID;
-  side.title.icon = shieldIcon;
+  side.title.icon = noShieldIcon;
   side.title.caption = 'Sandbox';
   side.addClass('pysb-SidePanel');
   return side;

@@ -38,13 +38,16 @@ def run(arguments: argparse.Namespace) -> int:
         return 2
     for warning in authority.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    origins = {found["rule"]: found["origin"] for found in authority.origins(profile)}
+    rules = {found["rule"]: found for found in authority.origins(profile)}
     if verdict:
         print(f"{'allowed' if verdict.allowed else 'refused'}: {verdict.message}")
     else:
         print(f"Profile {quoted(profile.name)}, provider {profile.provider or authority.provider}")
         if profile.files.dotfiles_closed:
             print("  dotfiles are closed")
-    for rule in verdict.rules if verdict else origins:
-        print(f"  {printable(rule, 5000)}  ({origins.get(rule, 'implied')})")
+    for rule in verdict.rules if verdict else rules:
+        found = rules.get(rule, {"origin": "implied", "risk": "low"})
+        print(f"  {printable(rule, 5000)}  ({found['origin']})")
+        if found["risk"] != "low":
+            print(f"    {found['risk'].capitalize()} risk. {printable(found['reason'])}")
     return 1 if verdict and not verdict.allowed else 0

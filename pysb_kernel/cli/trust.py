@@ -3,10 +3,12 @@
 import argparse
 import os
 import sys
+from typing import Any
 
-from pysb_kernel.policy.description import grants_of
+from pysb_kernel.policy.description import review
 from pysb_kernel.policy.discovery import Finder
 from pysb_kernel.policy.formats.loader import load
+from pysb_kernel.policy.places import FILE_NAMES, config_folder
 from pysb_kernel.policy.saving import record_trust
 from pysb_kernel.policy.wording import printable
 
@@ -14,6 +16,7 @@ from pysb_kernel.policy.wording import printable
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", metavar="FILE", help="default: the file in this folder")
     parser.add_argument("--revoke", action="store_true", help="stop trusting it")
+    parser.add_argument("--yes", action="store_true", help="do not ask about rules of high risk")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -25,14 +28,43 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"{printable(path)} is no longer trusted.")
             return 0
         catalogue = load(path, finder.context())
+        rules = review(catalogue, _own_file(environ, but=path))
+        person_is_there = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+        if person_is_there and not arguments.yes and not _confirm(rules):
+            print("Nothing was trusted.", file=sys.stderr)
+            return 1
         record_trust(finder, catalogue)
     except OSError as error:
         message = f"The trust record cannot be written: {error.strerror}. Check XDG_STATE_HOME."
         print(message, file=sys.stderr)
         return 1
     print(f"{printable(path)} is trusted until it changes. It grants:")
-    for line in grants_of(catalogue) or ["nothing"]:
-        print(f"  {line}")
+    for rule in rules:
+        print(_in_words(rule))
     if os.path.realpath(finder.file_in_force() or "") != os.path.realpath(path):
         print("note: a kernel reads this file only if PYSB_CONFIG names it.", file=sys.stderr)
     return 0
+
+
+def _own_file(environ: dict[str, str], but: str) -> str | None:
+    paths = (os.path.join(config_folder(environ), name) for name in FILE_NAMES)
+    own = next(filter(os.path.exists, paths), None)
+    return None if own and os.path.samefile(own, but) else own
+
+
+def _confirm(rules: list[dict[str, Any]]) -> bool:
+    """Ask about each rule of high risk by itself, since a long list scrolls out of view."""
+    for rule in rules:
+        if rule["risk"] == "high":
+            print(f"{_in_words(rule)}\nGrant this? [y/N] ", end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                return False
+    return True
+
+
+def _in_words(rule: dict[str, Any]) -> str:
+    holders = f"{', '.join(rule['profiles'])}: " if rule["profiles"] else ""
+    risk = (
+        "" if rule["risk"] == "low" else f"\n    {rule['risk'].capitalize()} risk. {rule['reason']}"
+    )
+    return f"  {holders}{rule['rule']}{risk}"

@@ -45,7 +45,7 @@ def _from_the_files(engine: Engine) -> Message:
     authority = engine.authority
     authority.refresh()
     found = authority.describe()
-    untrusted = {"digest": found["digest"], "would_grant": found["would_grant"]}
+    untrusted = {field: found[field] for field in ("digest", "would_grant", "review")}
     return {
         "file": found["file"],
         "untrusted": None if found["trusted"] else untrusted,

@@ -24,6 +24,18 @@ profiles:
     eval-timeout: 5s
     eval-max-iterations: 1_000_000
 """
+DOWNLOADED = """\
+version: 1
+profiles:
+  notebook:
+    extends: notebook
+    expose-ro: [data, models]
+    expose-rw: [out, ../.ssh]
+    net: [pypi.org]
+    max-memory: 2GB
+  plots:
+    expose-ro: [., ../data]
+"""
 CELLS = [
     "%%sandbox agent\nsum(n * n for n in range(400_000))",
     "import csv\n\ntry:\n    rows = list(csv.DictReader(open('../data/q3.csv')))\n"
@@ -46,7 +58,7 @@ def demo_folder() -> Iterator[Path]:
 
 
 def shoot(notebook: NotebookPage, name: str) -> None:
-    expect(notebook.page.locator(".pysb-action:disabled")).to_have_count(0)
+    expect(notebook.page.locator(":is(.pysb-card, .pysb-panel) :disabled")).to_have_count(0)
     notebook.page.mouse.move(0, 0)
     notebook.page.wait_for_timeout(1000)
     notebook.page.screenshot(path=IMAGES / f"extension-{name}.png")
@@ -64,6 +76,7 @@ def widen_the_panel(notebook: NotebookPage) -> None:
 
 def denials(notebook: NotebookPage) -> None:
     page = notebook.page
+    page.locator(".pysb-banner").get_by_role("button", name="Review and trust…").click()
     page.get_by_role("button", name="Trust", exact=True).click()
     expect(page.locator(".pysb-banner")).to_have_count(0)
     notebook.run(3).get_by_role("button", name="For this session").click()
@@ -89,11 +102,22 @@ def learning(notebook: NotebookPage) -> None:
     shoot(notebook, "dark")
 
 
+def trust(notebook: NotebookPage) -> None:
+    notebook.command("application:toggle-left-area")
+    notebook.page.locator(".pysb-banner").get_by_role("button", name="Review and trust…").click()
+    notebook.page.get_by_label("Grant this").first.check()
+    shoot(notebook, "trust")
+
+
 def main() -> None:
     with demo_folder() as folder, jupyter_server(folder) as server, chromium() as browser:
         for name in ("data/q3.csv", "data/regions.txt", ".env", "sales/sandbox.yaml"):
             (server.root / name).parent.mkdir(exist_ok=True)
             (server.root / name).write_text(PROFILES if "sandbox" in name else "north\n")
+        (server.root / "download").mkdir()
+        (server.root / "download/sandbox.yaml").write_text(DOWNLOADED)
+        with server.notebook(browser, "download/demo.ipynb", ["import pandas"]) as notebook:
+            trust(notebook)
         with server.notebook(browser, "sales/report.ipynb", CELLS) as notebook:
             notebook.command("application:toggle-left-area")
             notebook.command("pysb:show-panel")

@@ -309,6 +309,62 @@ def test_the_banner_trusts_exactly_what_it_shows(desk):
         expect(banner).to_contain_text("sandbox.yaml:3")
 
 
+@pytest.mark.parametrize(("count", "app"), [(10, "notebook"), (15, "lab")])
+def test_risky_rules_come_first_and_no_single_click_trusts_them(desk, count, app):
+    harmless = [f"data{number}" for number in range(count - 3)]
+    profile = {"extends": "notebook", "expose-ro": harmless, "net": "example.org"}
+    profiles = {"notebook": profile | {"expose-rw": "~/.ssh"}}
+    (desk.folder / "sandbox.yaml").write_text(json.dumps({"profiles": profiles}))
+    with desk.open("pass", app=app) as notebook:
+        banner, dialog = (notebook.page.locator(name) for name in (".pysb-banner", ".jp-Dialog"))
+        risky = [
+            re.compile(r"expose-rw=.*/\.ssh.*High risk"),
+            re.compile("example.org.*Medium risk"),
+        ]
+        expect(banner.locator("li")).to_have_text(risky)
+        expect(banner.locator("li").first).to_be_in_viewport(ratio=1)
+        expect(banner.get_by_role("button")).to_have_text(["Review and trust…", "Not now"])
+
+        click(banner, "Review and trust…")
+        expect(dialog.locator("li")).to_have_count(count)
+        expect(dialog.locator("li").first).to_have_text(risky[0])
+        expect(button(dialog, "Trust")).to_be_disabled()
+        dialog.get_by_label("Grant this").check()
+        click(dialog, "Trust")
+        expect(banner).to_have_count(0)
+        in_force = section(notebook, "Rules in force").locator("li")
+        expect(in_force.first).to_have_text(risky[0])
+
+
+def test_all_that_a_profile_opens_is_shown_and_each_high_risk_is_confirmed(desk):
+    (desk.folder / "sandbox.yaml").write_text(
+        "profiles:\n"
+        "  closed: {extends: notebook, expose-ro: ['~']}\n"
+        "  open: {expose-ro: [., '~']}\n"
+    )
+    with desk.open("pass") as notebook:
+        dialog, panel = (notebook.page.locator(name) for name in (".jp-Dialog", "#pysb-panel"))
+        rules = section(notebook, "Rules in force")
+        click(panel, "Review and trust…")
+        expect(dialog.locator("li")).to_have_text(
+            [
+                re.compile(r"\(written ~\) profiles closed, openHigh risk"),
+                re.compile(r"dotfiles are open profile openHigh risk"),
+                re.compile(r"\(written \.\) profiles closed, open, notebook$"),
+            ]
+        )
+        for box in dialog.get_by_label("Grant this").all():
+            expect(button(dialog, "Trust")).to_be_disabled()
+            box.check()
+        click(dialog, "Trust")
+        expect(panel).not_to_contain_text("not trusted")
+
+        rules.get_by_label("Profile to show").select_option("open")
+        expect(rules.locator("li").first).to_have_text(re.compile("dotfiles are open.*High risk"))
+        rules.get_by_label("Profile to show").select_option("closed")
+        expect(rules).not_to_contain_text("dotfiles")
+
+
 def test_the_keyboard_picks_a_profile_and_allows_and_budgets_are_shown(desk, profiles):
     loop = "for n in range(250): pass"
     cells = loop, f"%%sandbox untrusted in=a out=b\n{loop}", "print(open('../data/a.txt').read())"
@@ -399,3 +455,52 @@ def test_another_kernel_is_left_alone_and_can_be_exchanged_for_ours(desk):
         notebook.evaluate("panel.sessionContext.changeKernel({name: 'pysb'}).then(() => null)")
         expect(notebook.page.locator(".pysb-badge")).to_have_count(2)
         denied(notebook, 1)
+
+
+def shields(notebook):
+    return notebook.page.locator("[data-icon='pysb-kernel:shield']:visible")
+
+
+def test_the_shield_is_for_the_current_tab_alone(desk):
+    (desk.folder / "a.py").touch()
+    nbformat.write(nbformat.v4.new_notebook(), desk.folder / "other.ipynb")
+    folder, plain = f"{desk.name}/work", {"name": "python3"}
+    others = [
+        ("console:create", {"basePath": folder, "kernelPreference": plain}),
+        ("docmanager:open", {"path": f"{folder}/other.ipynb", "kernel": plain}),
+        ("docmanager:open", {"path": f"{folder}/a.py"}),
+    ]
+    with desk.open("pass") as notebook:
+        page, own = notebook.page, json.dumps(notebook.evaluate("panel.id"))
+        status = page.locator("#jp-main-statusbar .pysb-status")
+        notebook.command("pysb:show-panel")
+        for command, arguments in others:
+            expect(status).to_be_visible()
+            expect(page.locator("#pysb-panel")).to_contain_text("n.ipynb")
+            expect(shields(notebook)).to_have_count(4)  # Badge, toolbar, status bar, side tab.
+            notebook.command(command, **arguments)
+            expect(page.locator("#pysb-panel")).to_contain_text("No sandbox")
+            expect(shields(notebook)).to_have_count(0)
+            notebook.evaluate(f"app.shell.activateById({own})")
+
+        # Side by side, the notebook keeps the shields that are inside it.
+        expect(status).to_be_visible()
+        notebook.command("console:create", kernelPreference=plain, insertMode="split-right")
+        expect(status).to_have_count(0)
+        expect(shields(notebook)).to_have_count(2)
+        for kernel in page.evaluate(
+            "Array.from(jupyterapp.serviceManager.sessions.running(), session => session.id)"
+        ):
+            notebook.evaluate(f"app.serviceManager.sessions.shutdown({kernel!r})")
+        expect(shields(notebook)).to_have_count(0)
+
+
+@pytest.mark.parametrize("app", ["lab", "notebook"])
+def test_the_shield_goes_with_a_change_of_kernel(desk, app):
+    with desk.open("open('../data/a.txt')", app=app) as notebook:
+        denied(notebook, 0)
+        expect(section(notebook, "Rules in force")).to_be_visible()
+        expect(shields(notebook).first).to_be_visible()
+        notebook.evaluate("panel.sessionContext.changeKernel({name: 'python3'}).then(() => null)")
+        expect(notebook.page.locator("#pysb-panel")).to_contain_text("No sandbox")
+        expect(shields(notebook)).to_have_count(0)

@@ -59,3 +59,13 @@ def test_it_explains_what_a_kernel_would_do_with_an_untrusted_file(project, caps
     project.write(FILE)
     status, _, err = project.command(capsys, "explain", "connect", "pypi.org")
     assert status == 1 and "is not trusted" in err
+
+
+def test_it_lists_risky_rules_first_and_says_that_dotfiles_are_open(project, capsys):
+    project.trusted("default: p\nprofiles: {p: {expose-ro: [.], expose-rw: ~/.ssh, env: {A: b}}}")
+    lines = project.command(capsys, "explain")[1].splitlines()
+    assert [line.split("  (")[0].split(". ")[0].strip() for line in lines[1:]] == [
+        *("dotfiles are open", "High risk"),
+        *(f"expose-rw={project.home}/.ssh", "High risk"),
+        *(f"expose-ro={project.folder}", "env=A"),
+    ]

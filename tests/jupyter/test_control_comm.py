@@ -225,6 +225,10 @@ def test_trust_is_for_the_content_that_was_described(tmp_path):
 
         shown = control(op="describe")["untrusted"]
         assert str(project.outside) in "".join(shown["would_grant"])
+        assert [(rule["rule"], rule["profiles"], rule["risk"]) for rule in shown["review"]] == [
+            ("dotfiles are open", ["notebook"], "high"),
+            (f"expose-ro={project.outside} (written ../outside)", ["notebook"], "medium"),
+        ]
         assert control(op="trust", digest=shown["digest"]) == {"op": "trusted"}
         assert control(op="describe")["untrusted"] is None
         assert kernel.run(reading(project.outside / "notes.txt")).ok

@@ -31,10 +31,22 @@ export interface Denial {
   continued: boolean;
 }
 
+/** A rule with the kernel's word on its risk. Lists of them come with the riskiest first. */
+export interface RatedRule {
+  rule: string;
+  risk: Risk;
+  reason: string;
+}
+
+/** What an untrusted file would grant. `profiles` is empty for what holds for the whole file. */
+export interface Grant extends RatedRule {
+  profiles: string[];
+}
+
 export interface Profile {
   name: string;
   selectable: boolean;
-  rules: { rule: string; origin: string }[];
+  rules: (RatedRule & { origin: string })[];
 }
 
 export interface Proposal {
@@ -50,8 +62,8 @@ export interface Description {
   /** Why no cell can run, while the profile file is invalid. */
   problem: string | null;
   file: string | null;
-  /** Set while the file waits for trust. The digest covers exactly what `would_grant` shows. */
-  untrusted: { digest: string; would_grant: string[] } | null;
+  /** Set while the file waits for trust. The digest covers exactly what `review` shows. */
+  untrusted: { digest: string; review: Grant[] } | null;
   default: string | null;
   pinned: boolean;
   profiles: Profile[];

@@ -1,14 +1,15 @@
 import * as React from 'react';
 
 import { SandboxedNotebook } from '../model/notebook';
-import { Description } from '../model/protocol';
+import { Description, Grant } from '../model/protocol';
 import { Sandbox } from '../model/sandbox';
 import { Action, OWN_KEYS, Shield, useArmed, useAttempt, useSignal } from './controls';
-import { WouldGrant, reviewTrust } from './dialogs';
 import { Lines, Literal, baseName, counted } from './text';
+import { GrantView, reviewTrust } from './trust';
 
 /** More would crowd out the notebook, so Trust then leads to the whole list first. */
 const MAX_RULES_SHOWN = 10;
+const MAX_RISKY_SHOWN = 3;
 const MAX_RULE_LENGTH = 240;
 
 /** Above the cells: an invalid profile file, one that waits for trust, or learning in progress. */
@@ -47,12 +48,16 @@ function Trust(props: {
   dismiss: () => void;
 }): React.JSX.Element {
   const { sandbox, file, dismiss } = props;
-  const { digest, would_grant: rules } = props.untrusted;
+  const { digest, review: rules } = props.untrusted;
   const attempt = useAttempt();
   const disabled = !useArmed(digest) || attempt.busy;
-  const shown = rules.filter(rule => rule.length <= MAX_RULE_LENGTH).slice(0, MAX_RULES_SHOWN);
-  const fits = shown.length === rules.length;
-  const trust = () => (fits ? sandbox.request('trust', { digest }) : reviewTrust(sandbox));
+  const risky = rules.filter(rule => rule.risk !== 'low');
+  const shown = risky.length ? risky.slice(0, MAX_RISKY_SHOWN) : rules.slice(0, MAX_RULES_SHOWN);
+  const rest = rules.slice(shown.length);
+  const restHigh = rest.filter(rule => rule.risk === 'high').length;
+  // One click trusts only what is all of low risk, and all in view.
+  const atOnce = !risky.length && !rest.length && shown.every(grant => shortened(grant) === grant);
+  const trust = () => (atOnce ? sandbox.request('trust', { digest }) : reviewTrust(sandbox));
   return (
     <div className="pysb-banner" data-kind="trust" role="region" aria-label="Untrusted profile">
       <Shield />
@@ -61,15 +66,25 @@ function Trust(props: {
           <strong>
             <Literal text={baseName(file)} /> is not trusted.
           </strong>{' '}
-          Until it is, it can only narrow the sandbox. Trusting it would grant
-          {rules.length ? ':' : ' nothing.'}
+          Until it is, it can only narrow the sandbox. Trusting it would grant:
         </p>
-        <WouldGrant rules={shown} />
-        {!fits && <p>and {counted(rules.length - shown.length, 'more rule')}.</p>}
+        <ul data-risky={risky.length > 0}>
+          {shown.map((grant, index) => (
+            <li key={index}>
+              <GrantView grant={shortened(grant)} />
+            </li>
+          ))}
+        </ul>
+        {rest.length > 0 && (
+          <p>
+            and {counted(rest.length, 'more rule')}
+            {restHigh > 0 && `, ${restHigh} of high risk`}.
+          </p>
+        )}
         {attempt.failure}
       </div>
       <Action
-        label={fits ? 'Trust' : 'Review and trust…'}
+        label={atOnce ? 'Trust' : 'Review and trust…'}
         primary
         disabled={disabled}
         onClick={() => attempt.start(trust)}
@@ -77,6 +92,16 @@ function Trust(props: {
       <Action label="Not now" onClick={dismiss} />
     </div>
   );
+}
+
+/** The grant itself, if it fits the banner. */
+function shortened(grant: Grant): Grant {
+  const { rule, profiles } = grant;
+  if (rule.length + profiles.join(', ').length <= MAX_RULE_LENGTH) {
+    return grant;
+  }
+  const cut = rule.length > MAX_RULE_LENGTH ? `${rule.slice(0, MAX_RULE_LENGTH)}…` : rule;
+  return { ...grant, rule: cut, profiles: [] };
 }
 
 function Learning(props: { sandbox: Sandbox; openPanel: () => void }): React.JSX.Element {

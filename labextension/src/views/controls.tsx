@@ -15,6 +15,15 @@ export const shieldIcon = new LabIcon({
     'M12 3.7 18.5 6.1V11c0 4.2-2.5 7.6-6.5 9.3z"/></svg>'
 });
 
+/** For the side panel's tab, while the current tab is not a sandboxed notebook. */
+export const noShieldIcon = new LabIcon({
+  name: 'pysb-kernel:no-shield',
+  svgstr:
+    '<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24" fill="none">' +
+    '<path class="jp-icon3" stroke="#616161" stroke-width="1.6" ' +
+    'd="M12 2.5 4.5 5.4V11c0 4.8 3 8.6 7.5 10.4 4.5-1.8 7.5-5.6 7.5-10.4V5.4zM2 2l20 20"/></svg>'
+});
+
 export function Shield(): React.JSX.Element {
   return <shieldIcon.react tag="span" className="pysb-icon" />;
 }

@@ -3,7 +3,7 @@
  * can start any command, so a command never grants by itself, and Enter alone cancels.
  */
 
-import { Dialog, showDialog } from '@jupyterlab/apputils';
+import { Dialog } from '@jupyterlab/apputils';
 import { Cell } from '@jupyterlab/cells';
 import * as React from 'react';
 
@@ -19,13 +19,20 @@ export const LEARNING_EXPLAINED =
   'accept it. Learn only from code that you trust.';
 
 /** The index of the chosen label, or -1. */
-async function ask(title: string, body: React.JSX.Element, labels: string[]): Promise<number> {
-  const { button } = await showDialog({
+export async function ask(
+  title: string,
+  body: React.JSX.Element,
+  labels: string[]
+): Promise<number> {
+  const dialog = new Dialog({
     title,
     body: <div className="pysb-dialog">{body}</div>,
     buttons: [Dialog.cancelButton(), ...labels.map(label => Dialog.okButton({ label }))],
     defaultButton: 0
   });
+  // A dialog looks at its required fields only after some input.
+  void dialog.ready.then(() => dialog.node.dispatchEvent(new Event('input')));
+  const { button } = await dialog.launch();
   return labels.indexOf(button.label);
 }
 
@@ -56,36 +63,6 @@ export async function reviewDenials(
   if (scope) {
     await notebook.allow(denials, scope, cell);
   }
-}
-
-export async function reviewTrust(sandbox: Sandbox): Promise<void> {
-  const { file, untrusted } = await sandbox.request('describe', {});
-  if (!file || !untrusted) {
-    throw new Error('No profile file is waiting for trust.');
-  }
-  const body = (
-    <>
-      <p>
-        Trusting <Literal text={file} /> would grant:
-      </p>
-      <WouldGrant rules={untrusted.would_grant} />
-    </>
-  );
-  if ((await ask('Trust this profile file?', body, ['Trust'])) === 0) {
-    await sandbox.request('trust', { digest: untrusted.digest });
-  }
-}
-
-export function WouldGrant({ rules }: { rules: string[] }): React.JSX.Element {
-  return (
-    <ul>
-      {rules.map((rule, index) => (
-        <li key={index}>
-          <Literal text={rule} />
-        </li>
-      ))}
-    </ul>
-  );
 }
 
 export async function toggleLearning(sandbox: Sandbox): Promise<void> {

@@ -6,9 +6,11 @@ import { Description, Scope } from '../model/protocol';
 import { Sandbox } from '../model/sandbox';
 import { Card } from './card';
 import { Action, useArmed, useAttempt, useSignal } from './controls';
-import { LEARNING_EXPLAINED, WouldGrant, reviewTrust } from './dialogs';
+import { LEARNING_EXPLAINED } from './dialogs';
 import { Log } from './log';
+import { RuleRisk } from './risk';
 import { Lines, Literal, Visible, baseName, counted, visibleString } from './text';
+import { reviewTrust } from './trust';
 import { SCOPES } from './wording';
 
 interface PartProps {
@@ -20,7 +22,7 @@ export function NoSandbox(): React.JSX.Element {
   return (
     <div className="pysb-empty">
       <h3>No sandbox</h3>
-      <p>Open a notebook with the kernel “Python (sandboxed)” to see its rules here.</p>
+      <p>The current tab is not a notebook with a running “Python (sandboxed)” kernel.</p>
     </div>
   );
 }
@@ -38,7 +40,7 @@ export function Panel({ notebook }: { notebook: SandboxedNotebook }): React.JSX.
   const proposed = description.proposals.flatMap(proposal => proposal.rules);
   return (
     <div className="pysb-panel">
-      <Summary {...part} />
+      <Summary {...part} path={notebook.panel.context.path} />
       {held.length > 0 && (
         <Section title="Waiting for you" count={held.length}>
           {held.map(denial => (
@@ -76,13 +78,17 @@ function Section(props: { title: string; count?: number; children: React.ReactNo
   );
 }
 
-function Summary({ sandbox, description }: PartProps): React.JSX.Element {
+function Summary({ sandbox, description, path }: PartProps & { path: string }): React.JSX.Element {
   const { provider, file, untrusted, pinned, problem } = description;
   const attempt = useAttempt();
   return (
     <div className="pysb-summary">
       <h2>Sandbox</h2>
       <dl>
+        <dt>Notebook</dt>
+        <dd>
+          <Visible text={baseName(path)} />
+        </dd>
         <dt>Provider</dt>
         <dd>
           <Visible text={provider ?? 'no worker is running'} />
@@ -127,12 +133,13 @@ function Rules({ sandbox, description }: PartProps): React.JSX.Element {
         ))}
       </select>
       <ul className="pysb-list">
-        {profile?.rules.map(({ rule, origin }, index) => (
+        {profile?.rules.map((rule, index) => (
           <li key={index}>
-            <Literal text={rule} />
+            <Literal text={rule.rule} />
             <div className="pysb-note">
-              <Visible text={origin} />
+              <Visible text={rule.origin} />
             </div>
+            <RuleRisk rule={rule} />
           </li>
         ))}
       </ul>
@@ -183,7 +190,15 @@ function Proposals({ sandbox, description }: PartProps): React.JSX.Element {
           <p className="pysb-note">
             {counted(rules.length, 'rule')} for the profile <Visible text={profile} />
           </p>
-          {diff ? <Lines text={diff} diff /> : <WouldGrant rules={rules} />}
+          {diff ? (
+            <Lines text={diff} diff />
+          ) : (
+            rules.map(rule => (
+              <p key={rule}>
+                <Literal text={rule} />
+              </p>
+            ))
+          )}
         </div>
       ))}
       <div className="pysb-actions">

@@ -1,6 +1,7 @@
 import * as React from 'react';
 
-import { Denial } from '../model/protocol';
+import { Denial, RatedRule } from '../model/protocol';
+import { Visible } from './text';
 import { RISKS, consequence, whyHigh } from './wording';
 
 export function Risk({ denial, folder }: { denial: Denial; folder: boolean }): React.JSX.Element {
@@ -9,6 +10,19 @@ export function Risk({ denial, folder }: { denial: Denial; folder: boolean }): R
     <p className="pysb-risk" data-risk={risk}>
       <strong>{RISKS[risk]}.</strong> {consequence(denial, folder)}{' '}
       {risk === 'high' && whyHigh(denial)}
+    </p>
+  );
+}
+
+/** A card's mark, for a rule of a profile. Low risk goes unmarked, so that the rest stands out. */
+export function RuleRisk({
+  rule: { risk, reason }
+}: {
+  rule: RatedRule;
+}): React.JSX.Element | null {
+  return risk === 'low' ? null : (
+    <p className="pysb-risk" data-risk={risk}>
+      <strong>{RISKS[risk]}.</strong> <Visible text={reason} />
     </p>
   );
 }
