@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,10 @@ class Outcome:
 
 
 class CellRunner:
-    def __init__(self, kernel: WorkerKernel, guard: ShellGuard, started: Callable[[], None]):
+    def __init__(
+        self, kernel: WorkerKernel, guard: ShellGuard, context: Context, started: Callable[[], None]
+    ) -> None:
+        self._context = context
         self._kernel: Any = kernel
         self._shell: Any = kernel.shell
         self._guard = guard
@@ -89,7 +93,7 @@ class CellRunner:
                 self._started()
                 value = call()
             if asyncio.iscoroutine(value):
-                task = asyncio.ensure_future(value)
+                task = asyncio.create_task(value, context=self._context)
                 with signals.cancelling(task, self._guard.expire):
                     value = await task
             return Outcome(value)
@@ -138,7 +142,7 @@ class CellRunner:
     async def _drive(self, cell: Coroutine[Any, Any, Any], *, awaits: bool) -> Any:
         runner = self._shell.loop_runner if awaits else _pseudo_sync_runner
         if runner is _asyncio_runner:
-            task = asyncio.ensure_future(cell)
+            task = asyncio.create_task(cell, context=self._context)
             with signals.cancelling(task, self._guard.expire):
                 self._started()
                 return await task

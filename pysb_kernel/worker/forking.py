@@ -6,46 +6,71 @@ import os
 import random
 import re
 import select
+import signal
 import sys
-import threading
 import warnings
 from pathlib import Path
 from typing import Any
 
-_OPENMP_LIBRARY = re.compile(r"/\S*lib[gi]?omp[^/\s]*\.so\S*")
+from pysb_kernel.worker import native_threads
+from pysb_kernel.worker.pools import Pools
+
+_POOL_LIBRARY = re.compile(r"/\S*lib(?:[gi]?omp|\w*openblas)[^/\s]*\.so\S*$", re.MULTILINE)
 _OMP_PAUSE_HARD = 2
+_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 
 
 class Forker:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._module_count = 0
-        self._openmp: dict[str, ctypes.CDLL] = {}
+        self._libraries: dict[str, ctypes.CDLL] = {}
+        self._carrier: native_threads.Carrier | None = None
+        self._timers: dict[int, tuple[float, float]] = {}
 
     def fork(self) -> int:
         """Like `os.fork`. Call it from a plain callback of the loop, not from a task."""
-        self._stop_openmp_threads()
-        pools = _thread_pools()
+        pools = Pools()
         random_state = random.getstate()
+        timers = {timer: signal.getitimer(timer) for timer in _TIMERS}
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            pid = os.fork()
+            warnings.simplefilter("ignore")  # Python and libraries warn of a fork with threads.
+            pid = self._fork()
         if pid == 0:
             random.setstate(random_state)
+            self._timers = timers
             _take_over(self._loop)
-            for pool in pools:
-                _forget_threads(pool)
+            pools.renew()
         return pid
 
-    def _stop_openmp_threads(self) -> None:
-        """A child would wait for ever on the pool's threads, which a fork does not copy."""
+    def wake(self) -> None:
+        """Start what a copy must not run while it is only kept in reserve."""
+        if self._carrier:
+            self._carrier.revive()
+        while self._timers:
+            timer, (delay, interval) = self._timers.popitem()
+            signal.setitimer(timer, delay, interval)
+
+    def _fork(self) -> int:
+        if native_threads.running():
+            self._stop_restartable_threads()
+            if native_threads.can_be_carried():
+                self._carrier = self._carrier or native_threads.Carrier()
+                return self._carrier.fork()
+            native_threads.require_fork_safe()
+        return os.fork()
+
+    def _stop_restartable_threads(self) -> None:
+        """OpenMP and OpenBLAS start theirs again when needed, and may spin while they wait."""
         if self._module_count != len(sys.modules):
             self._module_count = len(sys.modules)
-            for path in set(_OPENMP_LIBRARY.findall(Path("/proc/self/maps").read_text())):
-                self._openmp.setdefault(path, ctypes.CDLL(path))
-        for library in self._openmp.values():
+            for path in set(_POOL_LIBRARY.findall(Path("/proc/self/maps").read_text())):
+                self._libraries.setdefault(path, ctypes.CDLL(path))
+        for library in self._libraries.values():
             if hasattr(library, "omp_pause_resource_all"):
                 library.omp_pause_resource_all(_OMP_PAUSE_HARD)
+            if hasattr(library, "blas_thread_shutdown_"):
+                library.blas_thread_shutdown_()
 
 
 def _take_over(loop: Any) -> None:
@@ -58,19 +83,7 @@ def _take_over(loop: Any) -> None:
         selector.register(key.fileobj, key.events, key.data)
     loop._close_self_pipe()
     loop._make_self_pipe()
+    if loop._signal_handlers:
+        signal.set_wakeup_fd(loop._csock.fileno())
     asyncio._set_running_loop(loop)
     asyncio.set_event_loop(loop)
-
-
-def _thread_pools() -> set[Any]:
-    module = sys.modules.get("concurrent.futures.thread")
-    threads = list(module._threads_queues) if module else []
-    # A pool's thread has a weak reference to its pool as its first argument.
-    return {thread._args[0]() for thread in threads if hasattr(thread, "_args")} - {None}
-
-
-def _forget_threads(pool: Any) -> None:
-    """Make a `ThreadPoolExecutor` start new threads in place of those that vanished."""
-    pool._threads.clear()
-    pool._idle_semaphore = threading.Semaphore(0)
-    pool._work_queue = type(pool._work_queue)()

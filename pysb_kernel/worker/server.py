@@ -1,6 +1,7 @@
 """Serves the host's requests on the main thread, inside an event loop that lasts."""
 
 import asyncio
+import contextvars
 import dataclasses
 import inspect
 import os
@@ -14,7 +15,7 @@ from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.language.violation import Violation
 from pysb_kernel.wire.frames import Buffer, Frame, Message
 from pysb_kernel.wire.messages import CHANNEL_FD, DOOR_FD
-from pysb_kernel.worker import signals, tracebacks, variables
+from pysb_kernel.worker import restarting, signals, tracebacks, variables
 from pysb_kernel.worker.cells import CellRunner, describe
 from pysb_kernel.worker.channel import Channel
 from pysb_kernel.worker.environment import Environment
@@ -38,7 +39,9 @@ class Server:
         self._kernel: Any = make_kernel(self._outbox)
         self._shell: Any = self._kernel.shell
         self._guard = ShellGuard(self._shell, self._report)
-        self._cells = CellRunner(self._kernel, self._guard, self._announce_start)
+        # Every request runs in this one, so settings such as decimal's precision last.
+        self._context = contextvars.copy_context()
+        self._cells = CellRunner(self._kernel, self._guard, self._context, self._announce_start)
         self._environment = Environment(self._shell, self._report)
         self._forker = Forker(loop)
         self._copies: set[int] = set()
@@ -48,6 +51,7 @@ class Server:
 
     def serve(self) -> None:
         signals.ignore_between_requests()
+        restarting.install(self._guard.kernel_work())
         self._listen()
         while not self._exiting:
             # Cell code can stop the loop, or raise these in a background task.
@@ -61,6 +65,8 @@ class Server:
     def _receive(self, frame: Frame) -> None:
         """Runs in the reader thread, so it answers while a cell keeps the main thread busy."""
         message = frame.message
+        with self._guard.kernel_work():
+            self._forker.wake()
         if message["op"] == "profile":
             with self._guard.kernel_work():
                 # The broker withholds and returns open files at our next call that it sees.
@@ -83,7 +89,7 @@ class Server:
         elif frame.message["op"] == "exit":
             self._exit()
         else:
-            self._serving = self._loop.create_task(self._answer(frame))
+            self._serving = self._loop.create_task(self._answer(frame), context=self._context)
 
     def _exit(self) -> None:
         self._exiting = True

@@ -1,11 +1,16 @@
 """Takes variables out of the namespace and puts them in: all of them, or none."""
 
+import contextvars
+import ctypes
+import functools
 import importlib
 import io
+import operator
 import pickle
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pysb_kernel.wire.frames import Buffer, Message
@@ -17,8 +22,8 @@ _SHELLS_OWN = re.compile(r"_|__.*|_i{1,3}|_i?\d+")
 class _Call:
     """Unpickles as the result of a call."""
 
-    def __init__(self, function: Callable[[Any], Any], argument: object) -> None:
-        self._recipe = function, (argument,)
+    def __init__(self, function: Callable[..., Any], *arguments: object) -> None:
+        self._recipe = function, arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe
@@ -56,14 +61,52 @@ def export_all(shell: Any) -> tuple[Message, list[Buffer]]:
         for name, value in shell.user_ns.items()
         if not (name in hidden and hidden[name] is value) and not _SHELLS_OWN.fullmatch(name)
     }
+    settings = _settings(chosen)
     skipped: dict[str, str] = {}
+
+    def encode_the_rest() -> tuple[Any, list[Buffer]]:
+        parts = [{k: v for k, v in part.items() if k not in skipped} for part in (chosen, settings)]
+        # This unpickles as the variables alone, and makes the settings on the way.
+        return encode(_Call(operator.getitem, parts, 0), "snapshot")
+
     try:
-        value, buffers = encode(chosen, "snapshot")
+        value, buffers = encode_the_rest()
     except Exception:
-        skipped = _problems(chosen, "snapshot")
-        chosen = {name: value for name, value in chosen.items() if name not in skipped}
-        value, buffers = encode(chosen, "snapshot")
-    return {"value": value, "names": list(chosen), "skipped": skipped}, buffers
+        skipped = _problems(settings, "snapshot") | _problems(chosen, "snapshot")
+        value, buffers = encode_the_rest()
+    names = [name for name in chosen if name not in skipped]
+    return {"value": value, "names": names, "skipped": skipped}, buffers
+
+
+def _settings(variables: dict[str, Any]) -> dict[str, _Call]:
+    """Calls that set context variables as they are now. Only some can be found by name."""
+    context = contextvars.copy_context()
+    settings = {
+        name: _Call(contextvars.ContextVar.set, variable, context[variable])
+        for name, variable in variables.items()
+        if type(variable) is contextvars.ContextVar and variable in context
+    }
+    if decimal := sys.modules.get("decimal"):
+        settings["decimal's context"] = _Call(decimal.setcontext, decimal.getcontext())
+    if numpy := sys.modules.get("numpy"):
+        for name, setter, options in (
+            ("numpy's print options", numpy.set_printoptions, numpy.get_printoptions()),
+            ("numpy's error handling", numpy.seterr, numpy.geterr()),
+        ):
+            settings[name] = _Call(functools.partial(setter, **options))
+    return settings
+
+
+def _reduce_context_variable(variable: contextvars.ContextVar[Any]) -> tuple[Any, ...]:
+    """A library's is found again by its name there. A cell's is made anew."""
+    for module_name, module in list(sys.modules.items()):
+        for name, value in list(getattr(module, "__dict__", {}).items()):
+            if value is variable and module_name not in ("__main__", "__mp_main__", "builtins"):
+                return getattr, (_Call(importlib.import_module, module_name), name)
+    make = functools.partial(contextvars.ContextVar, variable.name)
+    with suppress(LookupError):
+        make = functools.partial(make, default=contextvars.Context().run(variable.get))
+    return make, ()
 
 
 def _problems(variables: dict[str, Any], codec: str) -> dict[str, str]:
@@ -89,6 +132,10 @@ def encode(value: object, codec: str) -> tuple[Any, list[Buffer]]:
             # cloudpickle would silently turn an open file into a copy of its text.
             if isinstance(obj, io.TextIOWrapper):
                 raise pickle.PicklingError("an open file cannot be pickled")
+            if isinstance(obj, ctypes.CDLL):  # It would be saved, and then fail the whole restore.
+                raise pickle.PicklingError("a loaded library cannot be pickled")
+            if codec == "snapshot" and type(obj) is contextvars.ContextVar:
+                return _reduce_context_variable(obj)
             return super().reducer_override(obj)
 
     large: list[Buffer] = []
@@ -118,9 +165,9 @@ def decode(value: Any, buffers: Sequence[Buffer], codec: str) -> Any:
 
 def absorb(namespace: dict[str, Any], request: Message, buffers: Sequence[Buffer]) -> list[str]:
     """Bind the names that the host asked for, and no others."""
-    before = dict(namespace)
+    before, context = dict(namespace), contextvars.copy_context()
     try:
-        variables = decode(request["value"], buffers, request["codec"])
+        variables = context.run(decode, request["value"], buffers, request["codec"])
         names = list(variables) if request["names"] is None else request["names"]
         chosen = {name: variables[name] for name in names}
     except BaseException as error:
@@ -131,4 +178,6 @@ def absorb(namespace: dict[str, Any], request: Message, buffers: Sequence[Buffer
         reason = f"{type(error).__name__}: {describe(error)}"
         raise CannotCross(f"the values could not be read ({reason})") from None
     namespace.update(chosen)
+    for variable, value in context.items():  # A snapshot's settings.
+        variable.set(value)
     return names

@@ -13,7 +13,10 @@ from tests.support.users import NOBODY, REPOSITORY, ordinary_environment, ordina
 EVERY_PROVIDER = ("landlock", "bwrap", "unshare", "firejail", "qemu")
 #: Names with commas between. "auto=landlock" asks for the first, and expects the second.
 UNDER_TEST = os.environ.get("PYSB_CONFORMANCE", ",".join(EVERY_PROVIDER)).split(",")
-SUITE = [REPOSITORY / f"tests/conformance/test_{name}.py" for name in ("files", "life", "notebook")]
+SUITE = [
+    REPOSITORY / f"tests/conformance/test_{name}.py"
+    for name in ("files", "life", "notebook", "state")
+]
 #: firejail refuses "nobody". scripts/test makes this account.
 LOGIN_ACCOUNT = "pysb-test"
 
