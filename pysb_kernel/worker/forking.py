@@ -9,6 +9,7 @@ import select
 import signal
 import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ class Forker:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python and libraries warn of a fork with threads.
             pid = self._fork()
+            if "numba.np.ufunc.omppool" in sys.modules:
+                _orphan(pid)
         if pid == 0:
             random.setstate(random_state)
             self._timers = timers
@@ -71,6 +74,18 @@ class Forker:
                 library.omp_pause_resource_all(_OMP_PAUSE_HARD)
             if hasattr(library, "blas_thread_shutdown_"):
                 library.blas_thread_shutdown_()
+
+
+def _orphan(pid: int) -> None:
+    """Go on in a grandchild. numba kills a process whose parent has used OpenMP."""
+    if pid:
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        return
+    fork = native_threads.fork_without_libc if native_threads.can_be_carried() else os.fork
+    with suppress(OSError):
+        if fork() == 0:
+            return
+    os._exit(0)
 
 
 def _take_over(loop: Any) -> None:

@@ -126,7 +126,7 @@ class Carrier:
                 for tid, (registers, tls) in held.items()
                 if tls not in in_python and not _stays_behind(tid, registers)
             ]
-            pid = _fork_without_libc() if held else os.fork()
+            pid = fork_without_libc() if held else os.fork()
         if pid == 0:
             if time.monotonic() - start > _HOLD_SECONDS:
                 os._exit(1)  # Some thread may have gone on, and written over its registers.
@@ -180,7 +180,7 @@ class Carrier:
             places.add(table.busy_at)
 
 
-def _fork_without_libc() -> int:
+def fork_without_libc() -> int:
     """`os.fork`, but libc's `fork` would free the other threads' stacks and reset their pools."""
     python = ctypes.PyDLL(None, use_errno=True)  # Calls through it keep the GIL.
     tid = threading.get_ident() + _TID_OFFSET

@@ -98,7 +98,7 @@ LIBRARIES = [
     ),
     *(
         library(f"numba {layer}", NUMBA.format(layer), "double(np.arange(9999))[-3:].tolist()")
-        for layer in ("workqueue", "omp")
+        for layer in ("workqueue", "omp", "default")
     ),
     library(
         "lightgbm",
