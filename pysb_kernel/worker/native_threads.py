@@ -30,8 +30,8 @@ _CLONE, _FUTEX, _TGKILL, _FUTEX_WAKE = 56, 202, 234, 129
 _AS_FORK, _AS_PTHREAD_CREATE = 0x1200011, 0x3D0F00
 # ZeroMQ's sockets serve only the process that made them, and these would take its messages.
 _ZEROMQ = "ZMQbg"
-# These see the new pid and start threads on the same locks, where the old ones would interfere.
-_SELF_RESTARTING = {"numexpr", "blosc", "tables", "numcodecs"}
+# This sees the new pid and starts threads on the same locks, where the old ones would interfere.
+_SELF_RESTARTING = {"numexpr"}
 _DISPENSABLE = (_ZEROMQ, "jemalloc")
 _HAVE_POOLS = {"polars", "duckdb", "jax", "onnxruntime", "numba", "tokenizers", "grpc"}
 

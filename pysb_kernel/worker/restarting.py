@@ -9,7 +9,7 @@ import _signal  # type: ignore[import-not-found]
 import ctypes
 import functools
 import signal
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from pysb_kernel.worker import machine_code
@@ -72,7 +72,7 @@ def install(kernel_work: AbstractContextManager[None]) -> None:
     def adjust(signum: int, *, interrupts: bool) -> None:
         if signum in _LEFT_ALONE or not callable(_signal.getsignal(signum)):
             return
-        with kernel_work:
+        with kernel_work, suppress(OSError):  # A system may forbid new executable memory.
             action = swap_action(signum)
             action.handler = _with_prologue(pythons) if interrupts else pythons
             action.flags |= SA_RESTART | SA_SIGINFO

@@ -9,11 +9,10 @@ from tests.support.kernels import make_project
 from tests.support.sessions import run, session_in, value
 
 PROFILES = """
-default: local
+default: workspace
 profiles:
-  local: {extends: workspace}
-  try: {extends: local, state: fork, eval-timeout: 60s}
-  safe: {extends: local, checkpoint: true}
+  try: {extends: workspace, state: fork, eval-timeout: 60s}
+  safe: {extends: workspace, checkpoint: true}
 """
 
 
@@ -98,7 +97,7 @@ LIBRARIES = [
     ),
     *(
         library(f"numba {layer}", NUMBA.format(layer), "double(np.arange(9999))[-3:].tolist()")
-        for layer in ("workqueue", "omp", "default")
+        for layer in ("workqueue", "omp", "default")  # The default is TBB, where that loads.
     ),
     library(
         "lightgbm",
