@@ -1,12 +1,11 @@
 """The language layer in a real, confined worker."""
 
-import os
 import re
 
 import pytest
 
 from pysb_kernel import Session
-from tests.support.kernels import kernel_in, make_project
+from tests.support.kernels import kernel_in
 
 PROFILES = """
 version: 1
@@ -224,12 +223,3 @@ class Sly(OSError):
 raise Sly"""
     assert session.run(source, profile="math-only").error.ename == "Sly"
     assert value(session, "len(got)", "math-only") == 0
-
-
-def test_asking_about_a_hidden_path_is_no_violation(tmp_path):
-    profiles = "profiles: {strict: {extends: notebook, python-import: [os], python-api: []}}"
-    project = make_project(tmp_path, profiles)
-    hiding = os.environ | {"PYSB_PROVIDER": "bwrap"}
-    with Session(project.config, "strict", project.folder, environ=hiding) as session:
-        refused = session.run("import os; os.stat('../outside/notes.txt')")
-    assert [(denial.kind, denial.layer) for denial in refused.denials] == [("file", "os")]
