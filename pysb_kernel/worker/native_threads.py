@@ -14,7 +14,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -188,7 +188,7 @@ def fork_without_libc() -> int:
     pids: list[int] = []
     after = map({0: python.PyOS_AfterFork_Child}.get, pids, [python.PyOS_AfterFork_Parent])
     # One call makes all three steps. Between bytecodes, the child could yield to a lost thread.
-    steps = (
+    steps: tuple[Callable[[], object], ...] = (
         python.PyOS_BeforeFork,
         functools.partial(pids.extend, map(operator.call, [clone])),
         functools.partial(list, map(operator.call, after)),
