@@ -103,7 +103,7 @@ def _reduce_context_variable(variable: contextvars.ContextVar[Any]) -> tuple[Any
         for name, value in list(getattr(module, "__dict__", {}).items()):
             if value is variable and module_name not in ("__main__", "__mp_main__", "builtins"):
                 return getattr, (_Call(importlib.import_module, module_name), name)
-    make: Callable[[], object] = functools.partial(contextvars.ContextVar, variable.name)
+    make: Callable[..., object] = functools.partial(contextvars.ContextVar, variable.name)
     with suppress(LookupError):
         make = functools.partial(make, default=contextvars.Context().run(variable.get))
     return make, ()
