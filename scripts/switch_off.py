@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 TABLE = """
 file rules | broker/access.py | require | return | session/test_profiles.py | ctypes
 never-writable list | policy/protected.py | why_unwritable | return | policy/test_files.py |
+host's imports | session/import_guard.py | distrust | return | api/test_planted_modules.py | hook
 hidden files | policy/protected.py | why_unreadable | return | jupyter/test_life.py | connection_file
 Landlock | linux/landlock.py | restrict | return | broker/test_files.py | direct_read
 capabilities | linux/libc.py | drop_capabilities | return | broker/test_side_doors.py | privilege

@@ -84,8 +84,8 @@ class FileJudge:
         return None
 
     def _is_pivotal(self, path: str) -> bool:
-        importable = self._protected.imports_from(os.path.dirname(path))
-        return importable or path in self._named or self._holds_protected(path)
+        is_named = path in self._named or path in self._source_parents
+        return is_named or self._protected.refuses_link(path)
 
     def _holds_protected(self, path: str) -> bool:
         return path in self._protected.parents or path in self._source_parents

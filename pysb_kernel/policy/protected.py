@@ -47,7 +47,7 @@ class Protected:
         """List what this host must protect. `extra` paths are never writable either."""
         folder = os.path.realpath(folder)
         in_package = any(os.path.exists(f"{each}/__init__.py") for each in parents_of([folder]))
-        roots = [os.path.abspath(entry) for entry in sys.path]
+        roots = _real(*(entry or "." for entry in sys.path))
         modules, packages = host_code.elsewhere()
         unwritable = _real(
             *modules,
@@ -65,7 +65,7 @@ class Protected:
             unreadable=_real(
                 *runtime, environ.get("JUPYTER_RUNTIME_DIR", ""), state_folder(environ)
             ),
-            import_roots=_real(*roots),
+            import_roots=roots,
             packages=_real(*packages),
             workspaces=frozenset(() if in_package else [folder]),
         )
@@ -115,6 +115,10 @@ class Protected:
                 return False
             folder = os.path.dirname(folder)
         return True
+
+    def refuses_link(self, path: str) -> bool:
+        """Whether a symlink here would lead the host somewhere else."""
+        return path in self.parents or self.imports_from(os.path.dirname(path))
 
     def to_json(self) -> dict[str, list[str]]:
         return {name: sorted(getattr(self, name)) for name in self.__dataclass_fields__}

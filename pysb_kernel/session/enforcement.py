@@ -9,6 +9,7 @@ from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.environment import withheld_variables, worker_environment
 from pysb_kernel.policy.exposure import READ
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched
 from pysb_kernel.session.services import Services
 from pysb_kernel.wire.frames import Message
@@ -33,6 +34,7 @@ class Enforcement:
         had_gateway = self._gateway is not None
         await self._apply_network(profile)
         if is_new and profile != self._enforced:
+            distrust(profile.files.writable, self._launch.protected)
             narrows = not within(self._enforced, profile)
             await self._confinement.set_profile(profile, revoke=narrows)
         self._enforced = profile

@@ -11,6 +11,7 @@ from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.places import home
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.import_guard import distrust
 
 if TYPE_CHECKING:
     from pysb_kernel.broker.template import Template
@@ -59,6 +60,7 @@ def start_worker(
             for name in ("LD_LIBRARY_PATH", "PYTHONPATH")
         },
     )
+    distrust(profile.files.writable, launch.protected)
     return Launched(start(launch), launch)
 
 

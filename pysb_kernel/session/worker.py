@@ -13,6 +13,7 @@ from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.budgets import raised_limit
 from pysb_kernel.session.copies import Copies
 from pysb_kernel.session.enforcement import Enforcement
+from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched
 from pysb_kernel.session.outlet import Outlet
 from pysb_kernel.session.postponed import Postponed
@@ -192,6 +193,8 @@ class Worker:
 
         allowed = await activity.judge([refusal], held=held, locate=locate)
         self._enforcement.has_let_through |= allowed
+        if allowed and str(refusal.rule).startswith("expose-rw="):
+            distrust([refusal.target], self.launch.protected)
         return allowed and activity is self.activity
 
     def _on_link_end(self, process: Process, fault: str | None) -> None:

@@ -16,7 +16,8 @@ def write(session, path, text="print('PLANTED')"):
     code = f"""
 import pathlib
 path = pathlib.Path({path!r})
-path.parent.mkdir(parents=True, exist_ok=True)
+if not path.is_absolute():
+    path.parent.mkdir(parents=True, exist_ok=True)
 path.write_text({text!r})
 """
     return session.run(code).ok
@@ -106,3 +107,75 @@ def test_a_cell_keeps_modules_in_its_own_folder_below_the_scripts(program):
             print(session.run("import helpers, src.pkg.mod as mod; helpers.a + mod.b").value)
     """
     assert program(code) == "True True\n3\n"
+
+
+HOOK = """
+        class Hook:
+            def find_spec(name, path, target=None):
+                if name == "hooked":
+                    return importlib.util.spec_from_file_location(name, "../far/hooked.py")
+"""
+REFUSED = "is not imported, because sandboxed code may have written"
+
+
+@pytest.mark.parametrize(
+    "planting",
+    [
+        "write(Session(profile='workspace', cwd='../far'), 'hooked.py')",
+        "write(Session(config='asks.yaml', ask=lambda _: 'once'), FILE)",
+        "write(Session(config='asks.yaml', ask=lambda _: 'session'), FILE)",
+        "s = Session(); s.accept(s.run(f'open({FILE!r}, \"w\")').denials[0].id); write(s, FILE)",
+    ],
+    ids=["by its profile", "let through once", "asked for", "granted later"],
+)
+def test_a_hook_cannot_import_what_a_cell_could_write(program, tmp_path, planting):
+    (tmp_path / "far").mkdir()
+    (tmp_path / "app/asks.yaml").write_text(
+        "version: 1\ndefault: asks\nprofiles: {asks: {extends: notebook, on-denial: ask}}"
+    )
+    code = f"""
+        FILE = os.path.abspath("../far/hooked.py")
+        {planting}
+        sys.meta_path.insert(0, Hook)
+        attempt("hooked")
+    """
+    printed = program(HOOK + code)
+    assert "PLANTED" in (tmp_path / "far/hooked.py").read_text()
+    assert REFUSED in printed
+    assert "PLANTED" not in printed
+
+
+def test_a_hook_imports_what_no_cell_could_write(program, tmp_path):
+    (tmp_path / "far").mkdir()
+    (tmp_path / "far/hooked.py").write_text("print('mine')")
+    code = """
+        sys.meta_path.insert(0, Hook)
+        with Session(profile="workspace"):
+            import hooked
+    """
+    assert program(HOOK + code) == "mine\n"
+
+
+@pytest.mark.parametrize(
+    ("planting", "entry", "name"),
+    [
+        ("open('a.py', 'w').write(TEXT)", None, "work.a"),
+        ("open('a.py', 'w').write(TEXT)", "work", "a"),
+        ("open('b.py', 'w').write(TEXT); py_compile.compile('b.py', 'a.pyc')", "work", "a"),
+        ("shutil.copy(_testbuffer.__file__, '_testbuffer.so')", "work", "_testbuffer"),
+        ("with zipfile.ZipFile('a.zip', 'w') as z: z.writestr('a.py', TEXT)", "work/a.zip", "a"),
+        ("os.symlink(os.path.dirname(os.__file__), 'lib')", "work/lib", "this"),
+    ],
+    ids=["namespace", "source", "bytecode", "extension", "zip", "symlink"],
+)
+def test_nothing_is_imported_from_a_cells_folder_after_the_session(program, planting, entry, name):
+    module = pytest.importorskip("_testbuffer") if name == "_testbuffer" else os
+    cell = f"import py_compile, shutil, zipfile, os, {module.__name__}\n"
+    cell += f"TEXT = 'print(\"PLANTED\")'\n{planting}"
+    code = f"""
+        with Session(profile="workspace", cwd="work") as session:
+            session.run({cell!r}).unwrap()
+        sys.path[:0] = filter(None, [{entry!r}])
+        attempt({name!r})
+    """
+    assert REFUSED in program(code)
