@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -62,11 +63,16 @@ async def close_engine(engine: Engine) -> None:
 @functools.cache
 def _template() -> Template:
     """It runs unconfined, so it has no variable that a profile sets."""
-    return Template(WORKER_COMMAND, worker_environment(Profile(""), os.environ), _WORKER_MODULES)
+    environ = worker_environment(Profile(""), os.environ)
+    if not set(environ.get("PYTHONPATH", "").split(":")) <= {"", *sys.path}:
+        del environ["PYTHONPATH"]  # Only the host's own path is kept from cells.
+    return Template(WORKER_COMMAND, environ, _WORKER_MODULES)
 
 
 def _launch(
     authority: Authority, environ: Mapping[str, str], profile: Profile, *, private: bool
 ) -> Launched:
-    # Always private: the caches that a folder keeps would lead from one notebook to the next.
-    return start_worker(authority, environ, profile, private=True, template=_template())
+    # The caches that a folder keeps would lead from one notebook to the next.
+    return start_worker(
+        authority, environ, profile, private=private, keeps_cache=False, template=_template()
+    )

@@ -37,8 +37,10 @@ class Launch(NamedTuple):
     environ: Mapping[str, str]
     profile: Profile
     protected: Protected
-    #: Whether closed paths are hidden, and even the caches in HOME are thrown away.
+    #: Whether closed paths are hidden.
     private: bool = False
+    #: Whether `~/.cache` lasts for the next worker in this folder.
+    keeps_cache: bool = True
     options: Mapping[str, str] = MappingProxyType({})
     #: A warm process to fork, if it fits this launch.
     template: Template | None = None

@@ -61,7 +61,9 @@ class LocalConfinement(Handle):
             given_away.callback(os.close, theirs)
             return ours, theirs
 
-        cache = None if launch.private else lasting_cache(str(launch.folder))
+        cache = (
+            lasting_cache(str(launch.folder)) if launch.keeps_cache and not launch.private else None
+        )
         self._folders = PrivateFolders.create(cache)
         on_failure.callback(self._folders.remove)
         self.home, self.tmp = Path(self._folders.home), Path(self._folders.tmp)

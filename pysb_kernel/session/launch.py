@@ -42,6 +42,7 @@ def start_worker(
     profile: Profile,
     *,
     private: bool,
+    keeps_cache: bool = True,
     template: "Template | None" = None,
 ) -> Launched:
     launch = Launch(
@@ -52,6 +53,7 @@ def start_worker(
         profile=profile,
         protected=authority.protected,
         private=private,
+        keeps_cache=keeps_cache,
         options={**authority.provider_options, **_qemu_options(environ)},
         template=template,
         user=_account() | ({} if private else {"home": home(environ)}),

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any
 
-from pysb_kernel.policy.denial import Refusal, from_worker, refusal
+from pysb_kernel.policy.denial import MAX_WORKER_TEXT, Refusal, from_worker, refusal
 from pysb_kernel.policy.environment import passing_on, why_never_passed, withheld_variables
 from pysb_kernel.session.activity import MAX_DENIALS, Activity
 from pysb_kernel.session.link import Link
@@ -15,6 +15,7 @@ MAX_OPEN_QUESTIONS = 1024
 MAX_PROMPT_LENGTH = 100_000
 # An interrupt reaches the asker as a signal, which must not be overtaken by the answer.
 _SIGNAL_SECONDS = 0.2
+_STAND_IN = "It got a stand-in address, which serves only to connect to that host"
 _UNANSWERED = Frame({"value": None, "allowed": False, "error": "The call was abandoned."})
 
 
@@ -52,6 +53,19 @@ def _answering(op: str, question: Frame, activity: Activity) -> Coroutine[Any, A
         return _read_line(activity, message["prompt"][:MAX_PROMPT_LENGTH], message["password"])
     if op == "variable":
         return _pass_variable(activity, message["name"], message["line"] % 2**31 or None)
+    if op == "address":
+        host, line = message["name"][:MAX_WORKER_TEXT], message["line"] % 2**31 or None
+        refused = refusal(
+            activity.profile.name,
+            "net",
+            "look up",
+            host,
+            None,
+            layer="os",
+            line=line,
+            detail=_STAND_IN,
+        )
+        return _judge(activity, [replace(refused, risk="low")], is_whole=False)
     listed = message["violations"]
     try:
         refusals = [from_worker(activity.profile, one) for one in listed[: 2 * MAX_DENIALS]]
@@ -61,7 +75,7 @@ def _answering(op: str, question: Frame, activity: Activity) -> Coroutine[Any, A
 
 
 async def _judge(activity: Activity, refusals: list[Refusal], *, is_whole: bool) -> Frame:
-    return Frame({"allowed": await activity.judge(refusals, held=is_whole)})
+    return Frame({"value": None, "allowed": await activity.judge(refusals, held=is_whole)})
 
 
 async def _pass_variable(activity: Activity, name: str, line: int | None) -> Frame:

@@ -39,6 +39,7 @@ FROM_WORKER: dict[str, dict[str, Any]] = {
     "input": {"id": int, "prompt": str, "password": bool},
     "violations": {"id": int, "violations": list},
     "variable": {"id": int, "name": str, "line": int},  # A withheld one, or "*" for all.
+    "address": {"id": int, "name": str, "line": int},  # A lookup has given a stand-in.
     "tool": {"id": int, "name": str, "arguments": object},
 }
 

@@ -163,7 +163,8 @@ def test_an_output_folder_above_the_notebooks_hides_only_the_results(tmp_path):
 def test_nothing_passes_from_one_notebook_to_the_next_for_an_ordinary_user():
     look = """\
 import builtins, os, pathlib, tempfile
-places = [pathlib.Path.home() / '.cache', pathlib.Path.home(), pathlib.Path(tempfile.gettempdir())]
+home = pathlib.Path.home()
+places = [home / '.cache', home / '.tool', pathlib.Path(tempfile.gettempdir())]
 print(os.getuid() > 0, [(p / 'left').exists() for p in places], hasattr(builtins, 'left'))
 for place in places:
     place.mkdir(exist_ok=True); (place / 'left').touch()
@@ -177,6 +178,15 @@ builtins.left = 1
         assert result.returncode == 0, result.stdout
         for name in "ab":
             assert printed(home / f"out/{name}.ipynb") == ["True [False, False, False] False\n"]
+
+
+def test_a_file_saved_at_home_is_a_denial_and_does_not_vanish():
+    with ordinary_home() as home:
+        write_notebook(home / "in/a.ipynb", "import os; open(os.path.expanduser('~/r.csv'), 'w')")
+        hand_over(home)
+        result = run_as_ordinary_user([*COMMAND, "run", "in", "--out=out"], home)
+        assert result.returncode == 1
+        assert f"expose-rw={home}/r.csv" in (home / "out/a.ipynb").read_text()
 
 
 def test_allow_errors_goes_on_and_the_timeout_ends_a_cell_that_will_not_stop(tmp_path):

@@ -237,6 +237,12 @@ def test_going_through_all_variables_gets_one_notice(session):
     allowed(session, code)
 
 
+def test_a_stand_in_address_that_the_cell_gets_to_see_is_a_denial(session):
+    (denial,) = session.run("socket.gethostbyname('nothing.invalid')").denials
+    assert (denial.action, denial.target) == ("look up", "nothing.invalid")
+    assert allowed(session, "socket.gethostbyname('localhost')") == "127.0.0.1"
+
+
 def test_the_user_has_their_name(session):
     assert allowed(session, "import getpass; getpass.getuser()") == "ada"
 

@@ -177,7 +177,8 @@ def _spawn_warden(
         "profile": launch.profile.to_json(),
         "protected": launch.protected.to_json(),
         "options": dict(launch.options),
-        "cache": (not launch.private and lasting_cache(folder)) or scratch.home,
+        "cache": (launch.keeps_cache and not launch.private and lasting_cache(folder))
+        or scratch.home,
         "scratch": scratch.root,
         "private": launch.private,
         "search_paths": {name: launch.search_paths.get(name, "") for name in names.SEARCH_PATHS},

@@ -110,6 +110,10 @@ class _Reader:
             for file, line, message in error.problems:
                 self._problems.add(Origin(file, line), message)
             return None
+        if sources[path] is None:
+            self._document.warnings.append(
+                f"{origin}: {quoted(name)} does not exist, so none of its rules are in force."
+            )
         if sum(len(source.text) for source in sources.values() if source) > MAX_BYTES:
             raise ProfileError.at(
                 *origin, f"With its includes, a file may hold {MAX_BYTES:,} bytes."
