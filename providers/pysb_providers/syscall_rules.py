@@ -6,6 +6,7 @@ docs/security.md gives the reason for each class. The constants are the same on 
 import errno
 import os
 
+from pysb_providers.linux.libc import AT_FDCWD, AT_SYMLINK_NOFOLLOW
 from pysb_providers.linux.seccomp import ALLOW, NEW_LISTENER, NOTIFY, Rule, When, fail
 
 #: The broker puts its stand-ins for UDP sockets at these descriptors.
@@ -144,10 +145,21 @@ def _rules_by_argument() -> dict[str, Rule]:
     }
 
 
-def worker_rules() -> dict[str, Rule]:
+def _rules_for_home() -> dict[str, Rule]:
+    """The broker answers for the links in $HOME. No descriptor of a folder leads to them."""
+    by_path = When(0, AT_FDCWD % 2**32, NOTIFY)
+    return {
+        "lstat": (NOTIFY,),
+        "newfstatat": (_if_clear(3, AT_SYMLINK_NOFOLLOW, ALLOW), by_path, ALLOW),
+        "statx": (_if_clear(2, AT_SYMLINK_NOFOLLOW, ALLOW), by_path, ALLOW),
+    }
+
+
+def worker_rules(*, has_home: bool = False) -> dict[str, Rule]:
     return {
         **_rules_by_argument(),
         **dict.fromkeys(_BROKERED.split(), (NOTIFY,)),
         **dict.fromkeys(_ALLOWED.split(), (ALLOW,)),
         **dict.fromkeys(_FORBIDDEN.split(), (_REFUSE,)),
+        **(_rules_for_home() if has_home else {}),
     }

@@ -103,6 +103,10 @@ class Access:
         if leaves != arrives and _holds_socket_or_second_name(source):
             raise error(errno.EXDEV)
 
+    def is_exposed(self, path: str) -> bool:
+        """Whether a rule, and not the floor, lets the cell read this."""
+        return self._may_be_exposed(path) and self.rules.files.judge("read", path) is None
+
     def allows(self, action: str, path: str) -> bool:
         try:
             return self.judge(action, path) is None

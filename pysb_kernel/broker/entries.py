@@ -60,7 +60,7 @@ class Entries:
             self._made(call, place)
 
     def _make_symlink(self, call: Call, target: int, folder: int, address: int, *_: int) -> None:
-        text = call.read_text(target)
+        text = self._access.sight.home.respell(call.read_text(target))
         with self._paths.entry(call, folder, address) as place:
             self._require_new_file(call, "symlink", place)
             os.symlink(text, place.name, dir_fd=place.parent())

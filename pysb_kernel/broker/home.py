@@ -1,11 +1,12 @@
 """What `~` means to the notebook's worker: `~/name` is the person's own, and `~/.name` is private.
 
 $HOME names a private folder, in which a symlink stands for each name that is the person's. The
-links only serve `stat` and its kin. The broker goes by `resolve`, and judges the real path.
+links only serve `stat`, `chdir` and their kin. The broker goes by `resolve`, and judges the real
+path.
 """
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 #: Tools look for these before they open them, and take an empty one for none. So an empty
@@ -24,6 +25,8 @@ class Home:
         self.private = private
         #: The person's home. A private worker has none.
         self.real = ""
+        #: Whether a rule lets the cell read a real path.
+        self.is_open: Callable[[str], bool] = lambda path: False
         self._spelled = ""
         self._cache = os.readlink(link) if os.path.islink(link := f"{private}/.cache") else None
         self._names: set[str] = set()
@@ -49,12 +52,12 @@ class Home:
         if folder != self.real or name.startswith("."):
             return
         with suppress(OSError):
+            if name in self._names:
+                self._names.remove(name)
+                os.unlink(f"{self.private}/{name}")
             if os.path.lexists(real_path):
                 self._names.add(name)
-                os.symlink(real_path, f"{self.private}/{name}")
-            else:
-                self._names.discard(name)
-                os.unlink(f"{self.private}/{name}")
+                _link(real_path, f"{self.private}/{name}")
 
     def resolve(self, folder: str, name: str) -> str | None:
         """The person's path that this name in a real folder stands for, if there is one."""
@@ -62,19 +65,36 @@ class Home:
             return os.path.join(self.real, name)
         return self._shared.get(f"{folder}/{name}")
 
+    def may_be_link(self, path: str) -> bool:
+        """A quick test, by the last name alone."""
+        name = path.rpartition("/")[2]
+        return name in self._names or any(link.endswith(f"/{name}") for link in self._shared)
+
+    def respell(self, path: str) -> str:
+        """A path that is kept, as in a symlink, must outlast the private folder."""
+        name = path.removeprefix(f"{self.private}/")
+        is_persons = self.real and name != path and not name.startswith(".")
+        return os.path.join(self.real, name) if is_persons else path
+
     def share(self, exposed: Collection[str], named: Iterable[str]) -> None:
-        """Put each dotfile that a rule names in the place of the private one."""
+        """Put each dotfile that a rule opens in the place of the private one."""
         if not self.real:
             return
         homes = (f"{self.real.rstrip('/')}/", f"{self._spelled}/")
         names = {*_SETTINGS, *self._offered}
         for home in homes:
             names.update(p[len(home) :] for p in (*exposed, *named) if p.startswith(f"{home}."))
+        if any(f"{self.real}/".startswith(path.rstrip("/") + "/") for path in exposed):
+            with suppress(OSError):
+                names.update(n for n in os.listdir(self.real) if n[0] == "." and n != ".cache")
         wanted: dict[str, str] = {}
         for name in sorted(map(os.path.normpath, names)):
             real, path = os.path.join(self.real, name), f"{self.private}/{name}"
             is_inside_another = any(path.startswith(f"{outer}/") for outer in wanted)
-            if name[:2] != ".." and os.path.realpath(real) in exposed and not is_inside_another:
+            if name[:2] == ".." or is_inside_another:
+                continue
+            target = os.path.realpath(real)
+            if target in exposed or (os.path.exists(target) and self.is_open(target)):
                 wanted[path] = real
         for path in self._shared.keys() - wanted.keys():
             with suppress(OSError):
@@ -85,7 +105,7 @@ class Home:
             with suppress(OSError):
                 self._make_way(path)
                 _set_aside(path)
-                os.symlink(wanted[path], path)
+                _link(wanted[path], path)
         self._shared = wanted
 
     def settings_behind(self, path: str) -> str | None:
@@ -123,6 +143,12 @@ class Home:
                 if folder == f"{self.private}/.cache" and self._cache:
                     for cached in os.listdir(self._cache):
                         os.symlink(f"{self._cache}/{cached}", f"{folder}/{cached}")
+
+
+def _link(real: str, path: str) -> None:
+    """If the person's file is a link itself, `readlink` must say where that leads."""
+    is_link = os.path.islink(real)
+    os.symlink(os.path.join(os.path.dirname(real), os.readlink(real)) if is_link else real, path)
 
 
 def _aside(path: str) -> str:

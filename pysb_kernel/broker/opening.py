@@ -98,8 +98,9 @@ class Opening:
             if flags & os.O_CREAT:
                 raise error(errno.EISDIR)
             follow = True
-        meant = path if changes else self._with_settings(path)
-        with self._paths.find(call, meant, follow=follow) as place:
+        if not changes:
+            self._offer_settings(path)
+        with self._paths.find(call, path, follow=follow) as place:
             # The kernel would follow another spelling through paths that the worker cannot see.
             sight = self._access.sight
             is_astray = place.path != path and (sight.hides or path.startswith(sight.home.private))
@@ -116,16 +117,12 @@ class Opening:
             else:
                 self._open_existing(call, place, flags, mode)
 
-    def _with_settings(self, path: str) -> str:
-        """A tool that misses the person's settings gets them if it may; else they are offered."""
+    def _offer_settings(self, path: str) -> None:
         home = self._access.sight.home
         if real := home.settings_behind(path):
             refusal = self._access.judge("list" if os.path.isdir(real) else "read", real)
-            if refusal is None:
-                return real
-            if refusal.rule and home.is_news(path):
+            if refusal and refusal.rule and home.is_news(path):
                 raise Refused(refusal.as_notice(), final=True)
-        return path
 
     def _show_spelling(self, path: str, place: Place) -> None:
         if self._access.allows("read", place.path):
@@ -178,7 +175,8 @@ class Opening:
         if writes and kind == stat.S_IFREG and status.st_mode & (stat.S_ISUID | stat.S_ISGID):
             _drop_set_id(place, status.st_mode)
         sight = self._access.sight
-        sight.notice(place.path)
+        if sight.hides:
+            sight.notice(place.path)
         if (
             sight.has_own_mounts
             and place.held_mode is None

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from pysb_kernel.broker import home_status
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.attributes import Attributes
 from pysb_kernel.broker.cgroup import Cgroup
@@ -105,6 +106,7 @@ class Broker:
         self._access = access = Access(floor, folders, settings["cache_root"], processes, sight)
         access.rules = Rules(settings["profile"], settings["protected"], access.created)
         sight.grant(access.rules.exposed, access.rules.named)
+        home.is_open = access.is_exposed
         ledger = Ledger(access.is_private, lambda: board.cell().number)
         for folder in (*floor.private, SHARED_MEMORY):
             ledger.watch_volume(folder)
@@ -127,8 +129,8 @@ class Broker:
         numbers = native().numbers
         self._handlers = {
             numbers[name]: handler
-            for part in parts
-            for name, handler in part.handlers().items()
+            for table in (*(part.handlers() for part in parts), home_status.handlers(paths, home))
+            for name, handler in table.items()
             if name in numbers
         }
         self._requests: dict[str, Callable[..., object]] = {

@@ -47,7 +47,9 @@ class Protected:
         """List what this host must protect. `extra` paths are never writable either."""
         folder = os.path.realpath(folder)
         in_package = any(os.path.exists(f"{each}/__init__.py") for each in parents_of([folder]))
-        roots = _real(*(entry or "." for entry in sys.path))
+        # The modules on the workers' path are in the floor, and private workers load them.
+        given = f"{environ.get('PYTHONPATH', '')}:{os.environ.get('PYTHONPATH', '')}".split(":")
+        roots = _real(*(entry or "." for entry in sys.path), *filter(os.path.isabs, given))
         modules, packages = host_code.elsewhere()
         unwritable = _real(
             *modules,
@@ -55,6 +57,7 @@ class Protected:
             *(_archive_for(root) for root in roots if not os.path.isdir(root)),
             *_jupyter_paths(environ),
             *_search_paths(folder, environ),
+            *_search_paths(folder, os.environ),
             *(config_folder(environ), SYSTEM_FOLDER, "/proc", "/sys"),
             *(cache_folder(environ), cache_folder({"HOME": home(environ)})),
             *extra,

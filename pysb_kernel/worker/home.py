@@ -12,7 +12,7 @@ from typing import Any
 
 def install(home: str) -> None:
     expand_text, expand_path = posixpath.expanduser, pathlib.Path.expanduser
-    private = os.environ["HOME"]
+    private, resolve = os.environ["HOME"], posixpath.realpath
 
     def respell(given: str) -> str | None:
         is_persons = given.startswith("~/") and given[2:3] not in ("", ".", "/")
@@ -31,5 +31,11 @@ def install(home: str) -> None:
         real = respell(str(self))
         return type(self)(real) if real else expand_path(self)
 
-    posixpath.expanduser = expanduser
+    @functools.wraps(resolve)
+    def realpath(filename: Any, *, strict: bool = False) -> Any:
+        path = resolve(filename, strict=strict)
+        real = isinstance(path, str) and respell(path.replace(f"{private}/", "~/", 1))
+        return resolve(real, strict=strict) if real else path
+
+    posixpath.expanduser, posixpath.realpath = expanduser, realpath  # type: ignore[assignment]
     pathlib.Path.expanduser = expand_own  # type: ignore[method-assign,assignment]

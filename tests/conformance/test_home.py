@@ -18,6 +18,7 @@ profiles:
   usual: {extends: workspace, expose-ro: [~/datasets]}
   home: {extends: usual, expose-rw: ["~"]}
   tool: {extends: usual, expose-rw: [~/.tool/real], expose-ro: [~/.cache/models]}
+  dotfiles: {expose-rw: ["~"]}
   asking: {extends: usual, on-denial: ask}
 """
 FILES = {
@@ -105,6 +106,47 @@ def test_renaming_and_removing_reach_the_real_files(session, home):
     code = "sh('cd; mkdir made; echo x > made/a; mv made moved; echo x > gone; rm gone; ls')"
     assert "moved" in allowed(session, code, profile="home").split()
     assert (home / "moved/a").exists() and not {"made", "gone"} & set(os.listdir(home))
+
+
+@pytest.mark.parametrize(
+    "move",
+    ["import shutil; shutil.move(Path.home() / 'only.csv', '{0}')", "sh('mv ~/only.csv {0}')"],
+)
+def test_a_file_that_is_moved_to_another_file_system_arrives_whole(session, home, move):
+    (home / "only.csv").write_text("only")
+    there = f"/dev/shm/moved-{os.getpid()}-{next(_numbers)}"
+    assert (
+        allowed(session, f"{move.format(there)}; open('{there}').read()", profile="home") == "only"
+    )
+    assert not (home / "only.csv").exists()
+
+
+def test_no_tool_takes_a_file_at_home_for_a_link(session, project, home):
+    code = """
+sh('cp -r ~/datasets copy; ln -s ~/datasets link')
+walk = os.walk(Path.home())
+next(walk)[1][:] = ['datasets']
+walked = [files for _, _, files in walk]
+(Path.home() / 'datasets').is_symlink(), sh('cd; find datasets -type f'), walked"""
+    assert allowed(session, code, profile="home") == (False, "datasets/a.csv\n", [["a.csv"]])
+    assert not (project.folder / "copy").is_symlink()
+    assert (project.folder / "link").readlink() == home / "datasets"
+
+
+def test_dotfiles_that_a_profile_opens_with_the_home_are_the_real_ones(session, home):
+    (home / ".myrc").write_text("old ")
+    code = "open(p := expanduser('~/.myrc'), 'a').write('new'); os.path.exists(p)"
+    assert allowed(session, code, profile="dotfiles")
+    assert (home / ".myrc").read_text() == "old new"
+
+
+def test_a_cell_cannot_change_what_is_on_the_workers_path(tmp_path):
+    project = make_project(tmp_path, PROFILES)
+    (project.folder / "src").mkdir()
+    environ = os.environ | {"PYTHONPATH": str(project.folder / "src")}
+    with Session(profile="workspace", cwd=project.folder, environ=environ) as session:
+        for code in ("open('src/sitecustomize.py', 'w')", "import os; os.rmdir('src')"):
+            assert session.run(code).error.ename == "PermissionError"
 
 
 def test_the_names_at_home_cannot_be_listed_by_any_way(session, home):
