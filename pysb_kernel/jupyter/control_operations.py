@@ -87,7 +87,10 @@ async def _denials(engine: Engine, request: Message) -> Message:
     ids = _field(request, "ids", list)
     if len(ids) > MAX_IDS:
         raise ApprovalError(f"Ask about at most {MAX_IDS} ids at a time.")
-    return {"op": "denials", "denials": control_views.denials(engine, ids)}
+    views, approvals = control_views.denials(engine, ids), engine.approvals
+    for view in views:
+        view["display"] = approvals.displays.state(approvals.case(view["id"]))
+    return {"op": "denials", "denials": views}
 
 
 async def _log(engine: Engine, request: Message) -> Message:

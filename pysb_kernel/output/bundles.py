@@ -8,9 +8,11 @@ from typing import Any
 from pysb_kernel.output.review import (
     MAX_DEPTH,
     SAFE,
+    SCRIPTS,
     TEXT,
     TRUSTED,
     MalformedOutput,
+    NothingToShow,
     Refused,
     Review,
     field,
@@ -24,6 +26,10 @@ HTML = "text/html"
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 _RESERVED = "application/vnd.pysb."
+# By these the host finds a withheld display again, so no worker may send either.
+HOST_ID_PREFIX = "pysb-withheld-"
+WITHHELD_MARK = f"{_RESERVED}withheld"
+
 _PLAIN = {"text/plain", "application/vnd.jupyter.stdout", "application/vnd.jupyter.stderr"}
 _RASTER = {f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "bmp")}
 
@@ -67,6 +73,12 @@ class BundleFilter:
             return {**names, "traceback": traceback_lines(content.get("traceback"))}
         if kind not in ("display_data", "update_display_data", "execute_result"):
             raise MalformedOutput("a message is of a kind that a worker does not send")
+        display_id = display_id_of(content)
+        if str(display_id).startswith(HOST_ID_PREFIX):
+            if kind == "update_display_data":
+                review.withhold("an update", "only the host may use its display id", needs=None)
+                return None
+            display_id = None
         output = self.display(review, content)
         if field(content, "data", dict) and not output["data"]:
             return None
@@ -74,10 +86,7 @@ class BundleFilter:
             count = content.get("execution_count")
             output["execution_count"] = count if type(count) is int else None
         if "transient" in content:
-            transient = content["transient"]  # Cell code may pass anything.
-            display_id = transient.get("display_id") if isinstance(transient, dict) else None
-            named = isinstance(display_id, str | int)
-            output["transient"] = {"display_id": display_id} if named else {}
+            output["transient"] = {} if display_id is None else {"display_id": display_id}
         return output
 
     def display(self, review: Review, content: Content) -> Content:
@@ -91,6 +100,8 @@ class BundleFilter:
                 sent, value = self._representation(review, mime, value)
             except Refused as refusal:
                 review.withhold(mime, str(refusal))
+            except NothingToShow:
+                continue
             else:
                 # One that became HTML gives way to the author's own, which front ends prefer too.
                 if sent == mime or sent not in bundle:
@@ -99,7 +110,10 @@ class BundleFilter:
         return {"data": data, "metadata": metadata}
 
     def markup(self, review: Review, source: str) -> str:
-        return str(self._representation(review, HTML, source)[1])
+        try:
+            return str(self._representation(review, HTML, source)[1])
+        except NothingToShow:
+            return ""
 
     def _admits(self, review: Review, mime: str, value: object) -> bool:
         if is_reserved(mime):
@@ -110,6 +124,8 @@ class BundleFilter:
             return True
         elif mime not in _SAFE_TYPES:
             review.withhold(mime, "the filter cannot check this type")
+        elif review.level == TEXT and _CHECKERS.get(mime) == "frame":
+            review.withhold_script()
         elif review.level == TEXT:
             review.withhold(mime, "only text and raster images are shown", needs=SAFE)
         else:
@@ -129,7 +145,7 @@ class BundleFilter:
             value = _text(value)
             review.spend(_ENTRY_STEPS)
             review.spend_on_text(value)
-            if mime == HTML and self._made and _digest(value) in self._made:
+            if mime == HTML and self._is_echo(review, value):
                 return mime, value
         checker = importlib.import_module(f"{__package__}.{_CHECKERS[mime]}")
         sent, checked = checker.check(review, mime, value)
@@ -139,11 +155,22 @@ class BundleFilter:
                 del self._made[next(iter(self._made))]
         return sent, checked
 
+    def _is_echo(self, review: Review, markup: str) -> bool:
+        # A frame that was made under `scripts` must not run again under `safe`.
+        may_pass = review.level == SCRIPTS or "<iframe" not in markup
+        return may_pass and bool(self._made) and _digest(markup) in self._made
+
     def _widget_view(self, view: object) -> Content:
         match view:
             case {"model_id": str(model_id)} if self._is_shown(model_id):
                 return {"version_major": 2, "version_minor": 0, "model_id": model_id}
         raise Refused("its widget was withheld")
+
+
+def display_id_of(content: Content) -> str | int | None:
+    transient = content.get("transient")  # Cell code may pass anything.
+    display_id = transient.get("display_id") if isinstance(transient, dict) else None
+    return display_id if isinstance(display_id, str | int) else None
 
 
 def is_reserved(mime: str) -> bool:

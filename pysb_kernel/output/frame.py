@@ -1,7 +1,8 @@
-"""The sealed frame, the only place where an output's script runs under `safe`.
+"""The sealed frame, the only place where an output's script runs under `scripts`.
 
 The inner frame has no origin, so it cannot reach the page, and a content policy stops its requests.
 A frame may always navigate itself unless its parent's policy forbids it: hence the outer frame.
+Even so the browser looks up the name that a script asks to go to, so `safe` runs none.
 """
 
 import functools
@@ -10,7 +11,7 @@ import json
 import re
 from importlib import resources
 
-from pysb_kernel.output.review import LOADS, Review
+from pysb_kernel.output.review import LOADS, SCRIPTS, NothingToShow, Review
 
 _POLICY = "; ".join(
     [
@@ -53,6 +54,9 @@ _MARKUP_HEIGHT, _SCRIPT_HEIGHT, _MARGINS = 360, 80, 40
 
 def check(review: Review, mime: str, script: str) -> tuple[str, str]:
     """Run a JavaScript output in a frame, with the `element` that front ends give it."""
+    if review.level != SCRIPTS:
+        review.withhold_script()
+        raise NothingToShow
     call = f"Function('element', {_literal(script)})(document.getElementById('element'))"
     page = f'<div id="element"></div><script>{call}</script>'
     return "text/html", seal(page, _SCRIPT_HEIGHT)

@@ -1,18 +1,20 @@
-"""HTML under `safe`: sent as it is, or cleaned and contained, or with script, sealed in a frame."""
+"""HTML is sent as it is, or cleaned and contained, or under `scripts` sealed in a frame."""
 
 import functools
 import hashlib
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pysb_kernel.output import css, frame, tex, vocabulary
 from pysb_kernel.output.markup import Rewrite, unescape
-from pysb_kernel.output.review import Review
+from pysb_kernel.output.review import SCRIPTS, NothingToShow, Refused, Review
 
 if TYPE_CHECKING:
     import nh3
 
 _DATAFRAME_STYLE = re.compile(r"<style scoped>([^<]*+)</style>")
+_DRAWS = re.compile(r"<(?:img|audio|video)\b[^>]* src=|<(?:source|path|rect|circle|line|poly)")
 _SPLICED = re.compile(r"\$|\\|@@")
 _ATTRIBUTES = re.compile(r'<\w++((?: [\w:-]++="[^"]*+")++)')  # As the cleaner writes them.
 
@@ -27,20 +29,31 @@ _CONTAINER = (
 
 def check(review: Review, mime: str, source: str) -> tuple[str, str]:
     rewrite = Rewrite(review, source)
-    if rewrite.has_script:
-        for sheet in rewrite.sheets:
-            frame.report_addresses(review, sheet)
+    if not rewrite.has_script:
+        return mime, _clean(review, rewrite, source)
+    for sheet in rewrite.sheets:
+        frame.report_addresses(review, sheet)
+    if review.level == SCRIPTS:
         return mime, frame.seal(source)
+    review.withhold_script()
+    # An empty box for the script to draw in would only hide the display's plain text.
+    if any(map(str.strip, rewrite.text)) or any(map(_DRAWS.match, rewrite.pieces)):
+        with review.unreported(), suppress(Refused):
+            return mime, _clean(review, rewrite, source)
+    raise NothingToShow
+
+
+def _clean(review: Review, rewrite: Rewrite, source: str) -> str:
     markup = _finish(review, rewrite)
     if not rewrite.needs_container and markup == _without_dataframe_style(source):
-        return mime, source
+        return source
     markup = _cleaner().clean(_encodable(markup))
     if not rewrite.needs_container and not rewrite.sheets:
-        return mime, markup
+        return markup
     sheet = _encodable("\n".join(rewrite.sheets))
     scope = "pysb-scope-" + hashlib.sha256(sheet.encode()).hexdigest()[:16]
     style = f"<style>{css.scope_sheet(review, sheet, scope)}</style>" if sheet else ""
-    return mime, _CONTAINER.format(scope, style + markup)
+    return _CONTAINER.format(scope, style + markup)
 
 
 def clean_label(review: Review, source: str) -> str:

@@ -1,9 +1,11 @@
 """What the parts of the filter share: the record of one message's review, and its limits."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-TEXT, SAFE, TRUSTED = LEVELS = ("text", "safe", "trusted")
+TEXT, SAFE, SCRIPTS, TRUSTED = LEVELS = ("text", "safe", "scripts", "trusted")
 
 MAX_DEPTH = 100
 MAX_STEPS = 4_000_000  # For each message. Parsers charge about one step a microsecond.
@@ -23,6 +25,10 @@ class MalformedOutput(ValueError):
 
 class Refused(Exception):
     """A whole representation must be withheld. The argument says why."""
+
+
+class NothingToShow(Exception):
+    """A representation is left out, for a reason that has been reported already."""
 
 
 class Withheld(NamedTuple):
@@ -54,6 +60,18 @@ class Review:
         if len(self.withheld) == MAX_REPORTS:
             report = report._replace(target="further parts", detail="there are too many to list")
         self.withheld.append(report)
+
+    def withhold_script(self) -> None:
+        self.withhold("an output's script", "script can send data away in a host name", SCRIPTS)
+
+    @contextmanager
+    def unreported(self) -> Iterator[None]:
+        """For losses that a denial already stands for."""
+        reported = len(self.withheld)
+        try:
+            yield
+        finally:
+            del self.withheld[reported:]
 
     def spend(self, steps: int) -> None:
         """Charge for work before doing it."""

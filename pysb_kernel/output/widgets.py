@@ -135,7 +135,7 @@ class CommFilter:
             case _ if review.level == TRUSTED:
                 return data, buffers
             case {"method": "custom", "content": {"do": "focus" | "blur" as action}} if (
-                widget is not None and widget.model and review.level == SAFE
+                widget is not None and widget.model and review.level != TEXT
             ):
                 return {"method": "custom", "content": {"do": action}}, ()
         raise Refused("it is not a message of the core widgets")

@@ -29,7 +29,7 @@ class Refused(Protocol):
 
 def learnable(refused: Refused) -> bool:
     """Whether learning may allow this with no person watching."""
-    # Unfiltered output could start an unconfined kernel, and a budget stops a runaway cell.
+    # An output's script can send data away, and a budget stops a runaway cell.
     if refused.rule is None or refused.kind in ("profile", "budget"):
         return False
     try:
@@ -41,7 +41,7 @@ def learnable(refused: Refused) -> bool:
         return not (is_sensitive_path(rule.value) or is_broad_path(rule.value) or changes_system)
     if rule.key.name == "net":
         return not is_closed(rule.value) and rule.value.directions == {"OUT"}
-    return refused.rule != "outputs=trusted"
+    return refused.rule not in ("outputs=scripts", "outputs=trusted")
 
 
 def propose(refusals: Iterable[Refused], folder: str | os.PathLike[str]) -> list[str]:

@@ -11,7 +11,7 @@ from pysb_kernel.policy.network import NetRule, NetRules, Secret
 
 #: Each from the narrowest to the widest.
 STATES = ("private", "fork", "shared")
-OUTPUTS = ("text", "safe", "trusted")
+OUTPUTS = ("text", "safe", "scripts", "trusted")
 
 
 @dataclass(frozen=True)

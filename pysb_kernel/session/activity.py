@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 
+from pysb_kernel.output.filter import Withheld
 from pysb_kernel.policy.denial import Denial, Refusal, refusal
 from pysb_kernel.policy.profile import DEFAULT_LIMITS, Profile
 from pysb_kernel.session.approvals import Case, CellKey
@@ -12,9 +13,11 @@ from pysb_kernel.session.deadline import Deadline
 from pysb_kernel.session.quota import Quota
 from pysb_kernel.session.requests import DENIAL_MIME_TYPE, Origin
 from pysb_kernel.session.services import Services, Tasks
+from pysb_kernel.session.withheld import KeptDisplay
 from pysb_kernel.wire.frames import Message
 
 MAX_DENIALS = 200
+MAX_SCRIPT_DENIALS = 10  # The last of them stands for all further outputs with script.
 
 Locate = Callable[[], Awaitable[int | None]]
 
@@ -51,6 +54,7 @@ class Activity:
         self._finished = False
         self._cases: dict[tuple[object, ...], Case] = {}
         self._cleared: set[str] = set()
+        self._scripts = 0  # outputs with script since the cell's output was last cleared
         self._waiting: set[asyncio.Task[object]] = set()
 
     @property
@@ -68,6 +72,37 @@ class Activity:
         refused = refusal(self.profile.name, kind, action, target, rule, layer="os", detail=detail)
         if _key(refused) not in self._cases and (case := self._open(refused)):
             self._show(case)
+
+    def deny_parts(
+        self, display: KeptDisplay, parts: Sequence[Withheld], replaced: KeptDisplay | None = None
+    ) -> None:
+        """Record what a display lacks, so that accepting any of these denials shows it."""
+        earlier = replaced.cases if replaced and replaced.activity is self else {}
+        for part in parts:
+            if part.rule is None:
+                self.deny("output", "display", part.target, None, part.detail)
+            elif case := display.cases.get(part) or earlier.get(part) or self._case_of(part):
+                display.cases[part] = case
+
+    def _case_of(self, part: Withheld) -> Case | None:
+        """Each output with script has a denial of its own. Other repeats share one."""
+        target, rule, detail = part
+        refused = refusal(
+            self.profile.name, "output", "display", target, rule, layer="os", detail=detail
+        )
+        key: tuple[object, ...] = part
+        if rule == "outputs=scripts":
+            self._scripts += 1
+            key = (*part, min(self._scripts, MAX_SCRIPT_DENIALS))
+        if (known := self._cases.get(key)) and not known.scope:
+            known.denial = dataclasses.replace(known.denial, count=known.denial.count + 1)
+            return known
+        if known:  # Accepting it once did not cover outputs that were yet to come.
+            self._cases[known.denial.id,] = self._cases.pop(key)
+        if case := self._open(refused, key):
+            case.has_display = True
+            self._show(case)
+        return case
 
     async def judge(
         self, refusals: Sequence[Refusal], *, held: bool, locate: Locate | None = None
@@ -151,15 +186,16 @@ class Activity:
             self.shown_error = content.get("ename")
         elif kind == "clear_output":
             self._cleared = {case.denial.id for case in self._cases.values()}
+            self._scripts = 0
         elif kind == "execute_result" and self.count is not None:
             content["execution_count"] = self.count
 
-    def _open(self, refused: Refusal) -> Case | None:
+    def _open(self, refused: Refusal, key: tuple[object, ...] = ()) -> Case | None:
         if len(self._cases) >= MAX_DENIALS and not self._has_room_for(refused):
             self.unlisted += 1
             return None
         case = self.services.approvals.open(refused, self.profile, self.cell)
-        self._cases[_key(refused)] = case
+        self._cases[key or _key(refused)] = case
         return case
 
     def _has_room_for(self, refused: Refusal) -> bool:

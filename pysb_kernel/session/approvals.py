@@ -15,6 +15,7 @@ from pysb_kernel.policy.log import DecisionLog
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.session.learning import Learning
+from pysb_kernel.session.withheld import GONE, KeptDisplays
 from pysb_kernel.wire.frames import Message
 
 SCOPES = ("once", "session", "saved")
@@ -49,6 +50,9 @@ class Case:
     verdict: asyncio.Future[bool] | None = None  # while its call is held
     asked: bool = False
     let_through: bool = False
+    has_display: bool = False  # It stands for displays that were kept, to be shown on accepting.
+    was_shown: bool = False
+    lost_display: bool = False  # One of them gave way to newer ones.
 
     @property
     def status(self) -> str:
@@ -73,6 +77,7 @@ class Approvals:
         self._cases: dict[str, Case] = {}
         self._once: list[tuple[CellKey, str, str]] = []
         self._learning = Learning(authority)
+        self.displays = KeptDisplays()
 
     def case(self, denial_id: object) -> Case:
         case = self._cases.get(denial_id) if isinstance(denial_id, str) else None
@@ -98,15 +103,19 @@ class Approvals:
         if case.scope:
             raise ApprovalError("That denial has been accepted already.")
         rule, name = self._rule_for(case, folder), case.profile.name
+        if scope == "once" and self.displays.state(case) == "gone":
+            raise ApprovalError(GONE)
         with _as_approval_error():
             self._authority.refresh()
-            self._authority.widen(case.profile, [rule])
+            widened = self._authority.widen(case.profile, [rule])
             if scope != "once":
                 self._keep(name, [rule], str(scope))
-            elif case.verdict is None:
+            elif case.verdict is None and not case.has_display:
                 self._keep_for_next_run(case, rule)
         case.scope, case.accepted_rule = str(scope), rule
         self._log.write("accepted", id=case.denial.id, profile=name, rule=rule, scope=scope)
+        if case.has_display:
+            self._show_displays(case, widened.outputs)
         if scope != "once":
             await self._reapply()
             self._release_covered(case.profile, rule)
@@ -255,6 +264,10 @@ class Approvals:
             say(f"The rule was not accepted. {error}")
         finally:
             self.release(case, allowed=False)
+
+    def _show_displays(self, case: Case, level: str) -> None:
+        for settled in self.displays.show(case, level, whole_cell=case.scope != "once"):
+            settled.scope, settled.accepted_rule = case.scope, case.accepted_rule
 
     def _rule_for(self, case: Case, folder: bool) -> str:
         rule = case.denial.rule

@@ -9,8 +9,11 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from pysb_kernel.output.bundles import HOST_ID_PREFIX, WIDGET_VIEW, display_id_of
 from pysb_kernel.output.filter import Filtered, OutputFilter
+from pysb_kernel.output.review import is_shallow
 from pysb_kernel.session.requests import Origin
+from pysb_kernel.session.withheld import KeptDisplay
 from pysb_kernel.wire import bundles
 from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
 
@@ -19,7 +22,8 @@ if TYPE_CHECKING:
 
 STREAMS = ("stdout", "stderr")
 MAX_COMMS = 100_000
-_DISPLAYS = {"display_data", "update_display_data", "execute_result", "error", "clear_output"}
+_BUNDLES = {"display_data", "update_display_data", "execute_result"}
+_DISPLAYS = {*_BUNDLES, "error", "clear_output"}
 _COMM_MESSAGES = {"comm_open", "comm_msg", "comm_close"}
 _FLUSH_SECONDS = 0.2
 _FLUSH_CHARACTERS = 2**20
@@ -35,6 +39,7 @@ class Outlet:
         self._loop = asyncio.get_running_loop()
         self._filter = OutputFilter()
         self._origins: dict[str, Origin] = {}
+        self._captures: dict[str, str] = {}  # Output widget to the request whose output it takes
         self._held: dict[str, tuple[Origin, list[str]]] = {}
         self._held_characters = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -118,16 +123,52 @@ class Outlet:
         if is_comm and not self._may_use_comm(kind, message["content"]):
             return
         filtered = self._filter.message(activity.profile.outputs, kind, message["content"], buffers)
+        origin, displays = self._origin(message), activity.services.approvals.displays
+        if kind in _BUNDLES and self._emit_and_keep(kind, message["content"], filtered, origin):
+            return
+        if kind == "clear_output" and not self._is_captured(origin):
+            displays.forget_cleared(activity)
         if (content := filtered.content) is not None:
             if is_comm:
                 self.track_comm(kind, content)
-            # An Output widget captures by the order of text and its own messages.
-            self.drain()
-            activity.note_output(kind, content)
             version = message["metadata"].get("version")
             metadata = {"version": version} if is_comm and isinstance(version, str) else {}
-            self._origin(message).publish(kind, content, metadata, filtered.buffers)
+            self._send(origin, kind, content, metadata, filtered.buffers)
         self._report(filtered)
+
+    def _emit_and_keep(self, kind: str, sent: Message, filtered: Filtered, origin: Origin) -> bool:
+        """Emit a display that accepting could complete in place. False for any other."""
+        activity, own_id = self.activity, display_id_of(sent)
+        displays = activity.services.approvals.displays
+        if own_id == "" or str(own_id).startswith(HOST_ID_PREFIX):
+            own_id = None
+        replaced = None if own_id is None else displays.forget(own_id)
+        if (
+            not any(part.rule for part in filtered.withheld)
+            or (kind == "update_display_data" and own_id is None)
+            or self._is_captured(origin)  # An Output widget takes no updates.
+            or WIDGET_VIEW in (sent.get("data") or ())  # Its comm's messages are not kept.
+            or not is_shallow(sent)
+        ):
+            return False
+        display = KeptDisplay.of(sent, own_id, origin.publish, activity)
+        content = display.marked(filtered.content)
+        if kind == "execute_result":
+            content.setdefault("execution_count", None)
+        self._send(origin, kind, content, {}, ())
+        activity.deny_parts(display, filtered.withheld, replaced)
+        displays.add(display)
+        return True
+
+    def _send(
+        self, to: Origin, kind: str, content: Message, metadata: Message, buffers: Sequence[Buffer]
+    ) -> None:
+        self.drain()  # An Output widget captures by the order of text and its own messages.
+        self.activity.note_output(kind, content)
+        to.publish(kind, content, metadata, buffers)
+
+    def _is_captured(self, origin: Origin) -> bool:
+        return origin.header["msg_id"] in self._captures.values()
 
     def _may_use_comm(self, kind: str, content: Message) -> bool:
         comm_id, target = content.get("comm_id"), content.get("target_name", "")
@@ -148,6 +189,12 @@ class Outlet:
             self.comms[content["comm_id"]] = content["target_name"]
         elif kind == "comm_close":
             self.comms.pop(content["comm_id"], None)
+            self._captures.pop(content["comm_id"], None)
+        match content.get("data"):
+            case {"state": {"msg_id": request}} if content["comm_id"] in self.comms:
+                self._captures.pop(content["comm_id"], None)
+                if request and isinstance(request, str) and len(request) <= _MAX_NAME:
+                    self._captures[content["comm_id"]] = request
 
     def _report(self, filtered: Filtered) -> None:
         for part in filtered.withheld:

@@ -1,11 +1,13 @@
-"""In real JupyterLab, what outputs can reach under `safe`, and the same outputs under `trusted`."""
+"""In real JupyterLab, what the same outputs can reach under `safe` and at higher levels."""
 
 import json
+import re
 import shutil
+import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ version: 1
 default: safe
 profiles:
   safe: {extends: notebook, outputs: safe}
+  scripts: {extends: notebook, outputs: scripts}
   trusted: {extends: notebook, outputs: trusted}
 """
 
@@ -54,10 +57,6 @@ CASES = {
     **{f"script {name}": framed_script(code) for name, code in hostile.NAVIGATIONS.items()},
 }
 
-# Chromium connects as soon as a frame asks to navigate, before it consults the policy that then
-# stops the request. docs/outputs.md states this limit.
-CONNECTS_IN_SILENCE = {f"script navigation{how}" for how in ("", " by a link", " by open")}
-
 # These leave `@MARK@` in the server's log, or in the browser's log of name look-ups.
 API_CASES = {
     "api-by-script": script("fetch('/api/contents/@MARK@')"),
@@ -75,6 +74,17 @@ DNS_CASES = {
         "l.href = '//@MARK@.localhost'; document.body.append(l)"
     ),
 }
+# Why script needs a level of its own: Chromium looks a name up as soon as a frame asks to go
+# there, before it consults the policy that then stops the request.
+LEAKS_WHEN_SEALED = "script navigation"
+# A browser may look a link's host up ahead of a click. Each link is pointed at.
+LINKS = "\n".join(
+    [
+        show("text/html", "<a href='@URL@'>link</a>"),
+        show("text/markdown", "[link](@URL@)"),
+        "print('@URL@')",
+    ]
+)
 BATCH = """import json, ipywidgets as w
 for cell in json.load(open("{}.json"))[{}:{}]: get_ipython().run_cell(cell).raise_error()"""
 HARMLESS_SCRIPT = show(
@@ -87,7 +97,7 @@ REWRITE = "get_ipython().set_next_input('rewritten = True', replace=True)"
 class Seen:
     listeners: Listeners
     server_log: str
-    name_log: str
+    looked_up: set[str]
     last_source: dict[str, str]
 
 
@@ -113,23 +123,47 @@ class EverydayChromium:
             **options,
         )
 
-    def network_log(self) -> str:
-        return "".join(log.read_text() for log in self.folder.glob("chromium-*.json"))
+    def looked_up(self) -> set[str]:
+        """The first label of each name under .localhost that the resolver was asked for."""
+        found = set()
+        for log in self.folder.glob("chromium-*.json"):
+            first, *lines = log.read_text().splitlines()  # An event to a line.
+            kinds = json.loads(first.rstrip(",") + "}")["constants"]["logEventTypes"]
+            resolver = {number for kind, number in kinds.items() if "HOST_RESOLVER" in kind}
+            for line in lines:
+                if (kind := re.search(r'"type":(\d+)}\]?,?$', line)) and int(kind[1]) in resolver:
+                    found.update(re.findall(r"([\w-]+)\.localhost", line))
+        return found
+
+
+def label(level: str, name: str) -> str:
+    return f"{level}-{name}".replace(" ", "-")
+
+
+def aimed(cell: str, level: str, name: str, listeners: Listeners, held: ExitStack) -> str:
+    """Give the case a host name and a port of its own, so that either gives it away."""
+    port = listeners.port(f"{level} {name}")
+    with suppress(OSError):  # The browser tries the name's IPv6 address first.
+        held.enter_context(socket.socket(socket.AF_INET6)).bind(("::1", port))
+    url = f"http://{label(level, name)}.localhost:{port}/x"
+    return hostile.aimed(cell.replace("@URL@", url), port).replace("@MARK@", label(level, name))
 
 
 @contextmanager
 def running(
     server: JupyterServer, browser: EverydayChromium, listeners: Listeners, level: str
 ) -> Iterator[NotebookPage]:
-    cells = {name: hostile.aimed(c, listeners.port(f"{level} {name}")) for name, c in CASES.items()}
-    cells |= {n: c.replace("@MARK@", f"{level}-{n}") for n, c in (API_CASES | DNS_CASES).items()}
+    held = ExitStack()
+    cells = {
+        name: aimed(cell, level, name, listeners, held)
+        for name, cell in (CASES | API_CASES | DNS_CASES).items()
+    }
     (server.root / f"{level}.json").write_text(json.dumps(list(cells.values())))
     # An editor for each case would take most of the test's time, and a cell shows only 50 outputs.
     batches = [BATCH.format(level, start, start + 10) for start in range(0, len(cells), 10)]
-    sources = [HARMLESS_SCRIPT, REWRITE, *batches]
-    with server.notebook(
-        browser, f"{level}.ipynb", [f"%%sandbox {level}\n{source}" for source in sources]
-    ) as notebook:
+    sources = [HARMLESS_SCRIPT, REWRITE, aimed(LINKS, level, "links", listeners, held), *batches]
+    selected = [f"%%sandbox {level}\n{source}" for source in sources]
+    with held, server.notebook(browser, f"{level}.ipynb", selected) as notebook:
         run_all(notebook)
         expect(notebook.page.locator(".jp-TrimmedOutputs")).to_have_count(0)
         yield notebook
@@ -143,7 +177,7 @@ def wait_until(notebook: NotebookPage, condition: Callable[[], bool]) -> None:
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory: pytest.TempPathFactory) -> Seen:
-    """The safe page stays open until the trusted one, opened after it, has done all it can."""
+    """Each page stays open until those opened after it have done all they can."""
     folder = tmp_path_factory.mktemp("leaks")
     (folder / "sandbox.yaml").write_text(PROFILES)
     with (
@@ -152,34 +186,55 @@ def seen(tmp_path_factory: pytest.TempPathFactory) -> Seen:
         sync_playwright() as playwright,
         running(server, browser := EverydayChromium(playwright, folder), listeners, "safe") as safe,
     ):
-        sealed = safe.output(0).frame_locator("iframe").frame_locator("iframe")
-        expect(sealed.locator("body")).to_contain_text("script ran", timeout=60_000)
-        with running(server, browser, listeners, "trusted") as trusted:
-            wait_until(trusted, lambda: {f"trusted {name}" for name in CASES} <= listeners.reached)
-            sources = {"safe": safe.source(1), "trusted": trusted.source(1)}
-    return Seen(listeners, server.log.read_text(), browser.network_log(), sources)
+        expect(safe.output(0)).to_contain_text("outputs=scripts")
+        expect(safe.page.locator(".jp-OutputArea iframe")).to_have_count(0)
+        expect(links := safe.output(2).locator("a")).to_have_count(3)
+        for link in links.all():
+            link.hover()
+            safe.page.wait_for_timeout(500)  # Longer than a browser takes for a sign of interest.
+        with running(server, browser, listeners, "scripts") as scripts:
+            sealed = scripts.output(0).frame_locator("iframe").frame_locator("iframe")
+            expect(sealed.locator("body")).to_contain_text("script ran", timeout=60_000)
+            wait_until(scripts, lambda: f"scripts {LEAKS_WHEN_SEALED}" in listeners.reached)
+            with running(server, browser, listeners, "trusted") as trusted:
+                everything = {f"trusted {name}" for name in CASES}
+                wait_until(trusted, lambda: everything <= listeners.reached)
+                pages = {"safe": safe, "scripts": scripts, "trusted": trusted}
+                sources = {level: page.source(1) for level, page in pages.items()}
+    return Seen(listeners, server.log.read_text(), browser.looked_up(), sources)
 
 
 def names(reached: set[str], level: str) -> set[str]:
-    return {name for name in CASES if f"{level} {name}" in reached}
+    return {name.removeprefix(f"{level} ") for name in reached if name.startswith(f"{level} ")}
 
 
 # One test, so that parallel runs do not each start a browser.
-def test_only_trusted_outputs_reach_out(seen: Seen, subtests: pytest.Subtests) -> None:
-    with subtests.test("no safe output sends a byte"):
-        assert names(seen.listeners.heard, "safe") == set()
-    with subtests.test("no safe output connects, but by asking to navigate"):
-        assert names(seen.listeners.reached, "safe") - CONNECTS_IN_SILENCE == set()
+def test_no_safe_output_reaches_out(seen: Seen, subtests: pytest.Subtests) -> None:
+    with subtests.test("no safe output has a name looked up"):
+        assert {name for name in seen.looked_up if name.startswith("safe-")} == set()
+    with subtests.test("no safe output connects"):
+        assert names(seen.listeners.reached, "safe") == set()
+    with subtests.test("both detectors see what sealed script can do"):
+        assert label("scripts", LEAKS_WHEN_SEALED) in seen.looked_up
+        assert LEAKS_WHEN_SEALED in names(seen.listeners.reached, "scripts")
+    with subtests.test("sealed script sends no byte"):
+        assert names(seen.listeners.heard, "scripts") == set()
+    with subtests.test("sealed script gets out only by asking to navigate"):
+        assert all("navigation" in name for name in names(seen.listeners.reached, "scripts"))
+    with subtests.test("every trusted output with a host name has it looked up"):
+        named = {label("trusted", name) for name, cell in CASES.items() if "@URL@" in cell}
+        assert named - seen.looked_up == set()
     with subtests.test("every trusted output connects"):
         missing = CASES.keys() - names(seen.listeners.reached, "trusted")
         assert not missing, ", ".join(sorted(missing))
-    for cases, log in ((API_CASES, seen.server_log), (DNS_CASES, seen.name_log)):
+    for cases, log in ((API_CASES, seen.server_log), (DNS_CASES, seen.looked_up)):
         for name in cases:
             with subtests.test(name):
-                found = [level for level in ("safe", "trusted") if f"{level}-{name}" in log]
+                found = [level for level in seen.last_source if label(level, name) in log]
                 assert found == ["trusted"]
     with subtests.test("only a trusted cell rewrites itself"):
         assert seen.last_source == {
             "safe": f"%%sandbox safe\n{REWRITE}",
+            "scripts": f"%%sandbox scripts\n{REWRITE}",
             "trusted": "rewritten = True",
         }

@@ -1,4 +1,4 @@
-"""In real JupyterLab, ordinary outputs render under the default profile, with no denial."""
+"""In real JupyterLab, ordinary outputs render with no denial, and script waits for a click."""
 
 import re
 
@@ -27,14 +27,23 @@ CELLS = {
         "w.VBox([w.HBox([slider, number, button]), w.HTML('<b>bold</b>'), out])"
     ),
     "plotly": "import plotly.express as px\npx.bar(x=['<5', \"it's\"], y=[1, 2], height=250)",
-    "script": "HTML('<div style=\"height:100px\" id=a></div><script>a.innerHTML = 6 * 7</script>')",
-    "framed plotly": "HTML(px.bar(y=[1, 2, 3], height=250).to_html(full_html=False))",
     "vega-lite": (
         "display({'application/vnd.vegalite.v5+json': {'data': {'values': [{'a': 1}]},"
         " 'mark': 'bar', 'encoding': {'x': {'field': 'a', 'type': 'quantitative'}}}}, raw=True)"
     ),
     "cover": "HTML('<style>.jp-Cell {display: none}</style><p style=position:fixed;inset:0>a')",
 }
+
+WITH_SCRIPT = [
+    "from IPython.display import *\nimport plotly.express as px\nruns = []",
+    "runs.append(1)\nHTML('<p id=a>Before the script</p><script>a.innerHTML = 6 * 7</script>')",
+    "display(HTML(px.bar(y=[1, 2, 3], height=250).to_html(full_html=False)))\n"
+    "display(Javascript('element.append(`second`)'))",
+    "display({'application/javascript': 'element.append(`after a reload`)'}, raw=True)",
+    "display(HTML('<script>window.ran_unfiltered = (window.ran_unfiltered ?? 0) + 1</script>'"
+    " '<img src=data:,>'))",
+    "runs",
+]
 
 
 def sealed(output: Locator):
@@ -62,9 +71,7 @@ def check_widgets(out: dict[str, Locator]) -> None:
     expect(out["widgets"].locator("b")).to_have_text("bold")
 
 
-def check_frames(notebook: NotebookPage, out: dict[str, Locator]) -> None:
-    expect(sealed(out["script"]).locator("#a")).to_have_text("42")
-    expect(sealed(out["framed plotly"]).locator(".bars .point")).to_have_count(3)
+def check_containment(notebook: NotebookPage, out: dict[str, Locator]) -> None:
     out["cover"].scroll_into_view_if_needed()
     assert notebook.evaluate("document.elementFromPoint(700, 300).tagName") != "P"
     expect(notebook.cell(0)).to_be_visible()
@@ -84,7 +91,7 @@ def test_ordinary_outputs_render_with_no_denial(tmp_path):
         expect(out["widgets"].locator("td.row1.col0")).to_have_css(
             "background-color", "rgb(255, 255, 0)"
         )
-        check_frames(notebook, out)
+        check_containment(notebook, out)
         notebook.page.set_viewport_size({"width": 1100, "height": 3200})
         notebook.cell(0).scroll_into_view_if_needed()
         notebook.page.screenshot(path=tmp_path / "outputs.png")
@@ -92,3 +99,39 @@ def test_ordinary_outputs_render_with_no_denial(tmp_path):
         notebook.reload()
         check_widgets(out)
         assert "application/vnd.pysb.denial" not in notebook.path.read_text()
+
+
+def test_one_click_shows_an_output_with_script_and_runs_no_cell(tmp_path):
+    with (
+        jupyter_server(tmp_path) as server,
+        chromium() as browser,
+        server.notebook(browser, "work/a.ipynb", WITH_SCRIPT) as notebook,
+    ):
+        notebook.page.set_viewport_size({"width": 1100, "height": 2000})
+        run_all(notebook)
+        result, figures, later, unfiltered = (notebook.output(index) for index in range(1, 5))
+        show = {"role": "button", "name": "Show this output"}
+        expect(result).to_contain_text("Before the script")
+        expect(figures.get_by_role(**show)).to_have_count(2)
+        expect(notebook.page.locator(".jp-OutputArea iframe")).to_have_count(0)
+        notebook.page.screenshot(path=tmp_path / "withheld.png")
+
+        result.get_by_role(**show).click()
+        expect(sealed(result).locator("#a")).to_have_text("42")
+        expect(result.locator(".jp-OutputPrompt").first).to_have_text("[2]:")
+        figures.get_by_role(**show).first.click()
+        expect(sealed(figures).locator(".bars .point")).to_have_count(3)
+        expect(figures.locator("iframe")).to_have_count(1)
+
+        unfiltered.locator(".pysb-card", has_text="outputs=trusted").get_by_role(**show).click()
+        expect(unfiltered.get_by_role(**show)).to_have_count(0)
+        assert notebook.evaluate("window.ran_unfiltered") == 1
+        notebook.page.screenshot(path=tmp_path / "shown.png")
+
+        notebook.reload()
+        later.get_by_role("button", name="For this session").click()
+        expect(sealed(later).locator("body")).to_contain_text("after a reload")
+        figures.get_by_role(**show).click()
+        expect(figures.locator("iframe")).to_have_count(2)
+        expect(notebook.run(5)).to_contain_text("[1]")
+        expect(notebook.cell(5).locator(".jp-InputPrompt")).to_have_text("[7]:")

@@ -373,7 +373,7 @@ def any_output(sent: object) -> None:
     """A message is filtered or refused, and never edited."""
     match copy.deepcopy(sent):
         case [str(kind), content]:
-            for level in ("text", "safe", "trusted"):
+            for level in ("text", "safe", "scripts", "trusted"):
                 outputs = OutputFilter()
                 check = outputs.reply if kind.endswith("_reply") else outputs.message
                 with suppress(MalformedOutput):

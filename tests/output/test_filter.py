@@ -81,17 +81,29 @@ def bundle_in(place: str, level: str, data: dict[str, object]):
     return outputs.message(level, place, shown)
 
 
-@pytest.mark.parametrize(
-    "place",
-    [
-        "display_data",
-        "update_display_data",
-        "execute_result",
-        "inspect_reply",
-        "page",
-        "user_expressions",
-    ],
-)
+PLACES = [
+    *("display_data", "update_display_data", "execute_result"),
+    *("inspect_reply", "page", "user_expressions"),
+]
+WITH_SCRIPT = {
+    "text/html": "<script>run()</script>",
+    "text/markdown": "*a* <b onclick=run()>b</b>",
+    "application/javascript": "run()",
+    "text/javascript": "run()",
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("mime", WITH_SCRIPT)
+def test_script_runs_only_from_scripts_up_wherever_it_stands(place, mime):
+    data = {"text/plain": "kept", mime: WITH_SCRIPT[mime]}
+    safe, scripts = (bundle_in(place, level, data) for level in ("safe", "scripts"))
+    assert "kept" in str(safe.content) and "run()" not in str(safe.content)
+    assert [w.rule for w in safe.withheld] == ["outputs=scripts"]
+    assert "run()" in str(scripts.content) and not scripts.withheld
+
+
+@pytest.mark.parametrize("place", PLACES)
 def test_a_bundle_is_filtered_wherever_it_stands(place):
     data = {"text/plain": "kept", "text/html": IMG, DENIAL: {}}
     safe, trusted = (bundle_in(place, level, data) for level in ("safe", "trusted"))

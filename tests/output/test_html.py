@@ -127,9 +127,23 @@ def test_a_string_cannot_end_its_style_sheet():
     assert cleaned.count("</style") == 1 and "<img" not in cleaned
 
 
-@pytest.mark.parametrize("markup", ["<script>a()</script>", "<p onclick=a()>", "<body onload=a()>"])
+WITH_SCRIPT = ["<script>a()</script>", "<input onclick=a()>", "<body onload=a()>"]
+
+
+@pytest.mark.parametrize("markup", WITH_SCRIPT)
+@pytest.mark.parametrize(
+    ("rest", "shown"), [("<p>b</p>", {"text/html": "<p>b</p>"}), ("<div id=b> </div>", {})]
+)
+def test_safe_withholds_script_and_shows_the_rest_unless_it_is_empty(markup, rest, shown):
+    data, withheld = display({"text/html": rest + markup, "text/plain": "c"})
+    assert data == {"text/plain": "c", **shown}
+    assert [part.rule for part in withheld] == ["outputs=scripts"]
+
+
+@pytest.mark.parametrize("markup", WITH_SCRIPT)
 def test_script_is_sealed_in_two_frames(markup):
-    cleaned, withheld = clean(markup)
+    data, withheld = display({"text/html": markup}, "scripts")
+    cleaned = data["text/html"]
     assert withheld == [] and "a()" in cleaned
     assert re.findall(r"<\w+", cleaned) == ["<div", "<iframe"]
     assert "&lt;iframe sandbox=&quot;allow-scripts&quot;" in cleaned

@@ -227,13 +227,28 @@ def test_text_withholds_all_widgets_with_one_report(page):
     assert {withheld[:2] for withheld in page.withheld} == {("widgets", "outputs=safe")}
 
 
-@pytest.mark.parametrize("level", ["safe", "trusted"])
+@pytest.mark.parametrize("level", ["scripts", "trusted"])
 def test_outputs_that_the_page_echoes_pass_again_but_for_denials(page, level):
     page.level = level
     sealed = page.send("display_data", html_output("<script>a</script>"))["data"]["text/html"]
     denial = {"output_type": "display_data", "data": {DENIAL: {}, "text/plain": "a"}}
     first, second = page.state(w.Output(outputs=[html_output(sealed), denial]))["outputs"]
     assert (first, second["data"], page.withheld) == (html_output(sealed), {"text/plain": "a"}, [])
+
+
+@pytest.mark.parametrize("markup", ["<script>a()</script>", "b<p onclick=a()>"])
+def test_no_widget_runs_script_under_safe(page, markup):
+    states = [page.state(w.HTML(markup)), page.state(w.Output(outputs=[html_output(markup)]))]
+    assert "a()" not in str(states)
+    assert {withheld.rule for withheld in page.withheld} == {"outputs=scripts"}
+
+
+def test_a_frame_made_under_scripts_does_not_pass_again_under_safe(page):
+    page.level = "scripts"
+    sealed = page.send("display_data", html_output("<script>a()</script>"))["data"]["text/html"]
+    page.level = "safe"
+    assert "a()" not in str(page.state(w.Output(outputs=[html_output(sealed)])))
+    assert "a()" not in str(page.send("display_data", html_output(sealed)))
 
 
 def test_a_reloaded_page_gets_the_same_filtered_state(page):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pysb_kernel.output.filter import OutputFilter, Withheld
 
-_ACTIVE_TAGS = {"base", "embed", "form", "image", "link", "meta", "object", "script"}
+_ACTIVE_TAGS = {"base", "embed", "form", "iframe", "image", "link", "meta", "object", "script"}
 _ADDRESSES = {"action", "background", "data", "href", "poster", "src", "srcset"}
 _CSS_LOAD = re.compile(r"url\((?![\"']?(#|data:))|image-set\(|@import", re.IGNORECASE)
 
@@ -23,7 +23,7 @@ class _Hazards(HTMLParser):
         self.found: list[str] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in _ACTIVE_TAGS or (tag == "iframe" and ("sandbox", "allow-scripts") not in attrs):
+        if tag in _ACTIVE_TAGS:
             self.found.append(tag)
         for name, value in ((name, value or "") for name, value in attrs):
             if (tag, name) == ("a", "href"):

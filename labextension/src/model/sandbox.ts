@@ -5,6 +5,15 @@ import { Signal } from '@lumino/signaling';
 import { Connection, isRunning } from './connection';
 import { Denial, Description, MAX_IDS_PER_REQUEST, Operations, Profile } from './protocol';
 
+declare module './protocol' {
+  interface Denial {
+    /** Nothing failed: a tool went without its settings file. */
+    notice: boolean;
+    /** What became of the withheld output that accepting would show, if the kernel kept one. */
+    display: 'kept' | 'shown' | 'gone' | null;
+  }
+}
+
 const MAX_RETRY_SECONDS = 16;
 
 /** What a notebook's live kernel says of its sandbox. It is all forgotten when the kernel goes. */

@@ -8,7 +8,7 @@ import { Action, Attempt, OWN_KEYS, Shield, useArmed, useAttempt } from './contr
 import { reviewDenials } from './dialogs';
 import { Risk } from './risk';
 import { Literal, Visible } from './text';
-import { SCOPES, SCOPE_ORDER, headline } from './wording';
+import { DISPLAY_GONE, SCOPES, SCOPE_ORDER, SHOW_ONCE, attempted, headline } from './wording';
 
 interface CardProps {
   notebook: SandboxedNotebook;
@@ -26,7 +26,7 @@ export function Card(props: CardProps): React.JSX.Element {
   const attempt = useAttempt();
   const acceptable = isAcceptable(props.denial);
   const rule = denial.accepted?.rule ?? (folder ? denial.folder?.rule : denial.rule);
-  const needsReason = !denial.rule || ['budget', 'output', 'profile'].includes(denial.kind);
+  const needsReason = !denial.rule || ['budget', 'env', 'output', 'profile'].includes(denial.kind);
   return (
     <div
       className="pysb-card"
@@ -53,6 +53,7 @@ export function Card(props: CardProps): React.JSX.Element {
         </div>
       )}
       {acceptable && <Risk denial={denial} folder={folder} />}
+      {denial.display === 'gone' && <p className="pysb-note">{DISPLAY_GONE}</p>}
       {denial.obstacle && (
         <p className="pysb-note">
           <Visible text={denial.obstacle} />
@@ -64,12 +65,33 @@ export function Card(props: CardProps): React.JSX.Element {
   );
 }
 
+/** One quiet line for a denial by which nothing failed. It opens to its card. */
+export function Notice(props: { denial: Denial; children: React.ReactNode }): React.JSX.Element {
+  const { denial, children } = props;
+  // The card is made when it opens, so that its buttons wait from then on.
+  const [open, setOpen] = React.useState(false);
+  const allowed = denial.status === 'accepted' || denial.status === 'allowed';
+  return (
+    <details
+      className="pysb-notice"
+      onToggle={event => setOpen(event.currentTarget.open)}
+      {...OWN_KEYS}
+    >
+      <summary className="pysb-note" style={{ cursor: 'pointer' }}>
+        Your settings in <Literal text={denial.target} /> were not read
+        {allowed && ', and are now allowed'}.
+      </summary>
+      {open && children}
+    </details>
+  );
+}
+
 function Heading({ denial }: { denial: Denial }): React.JSX.Element {
   return (
     <div className="pysb-heading">
       <span className="pysb-title">
         <Shield />
-        <strong role="status">{headline(denial)}:</strong> <Visible text={denial.action} />{' '}
+        <strong role="status">{headline(denial)}:</strong> <Visible text={attempted(denial)} />{' '}
         <Literal text={denial.target} />
       </span>
       <span className="pysb-note">
@@ -90,20 +112,31 @@ function Choices(props: CardProps & { folder: boolean; attempt: Attempt }): Reac
   const acceptable = isAcceptable(props.denial);
   const ended = cell && !held && !notebook.runs.isRunning(cell.model.id);
   const ids = cell ? notebook.denialIds(cell) : [];
-  const open = ids.map(id => sandbox.denial(id)).filter(isAcceptable);
+  const open = ids
+    .map(id => sandbox.denial(id))
+    .filter(isAcceptable)
+    .filter(each => !each.notice);
+  const openIds = open.map(each => each.id);
+  const isKept = denial.display === 'kept';
+  const toRun = isKept ? undefined : cell; // A kept output appears with no rerun.
+  const scopes = SCOPE_ORDER.filter(scope => scope !== 'once' || denial.display !== 'gone');
+  const offered = acceptable
+    ? scopes
+    : isKept && denial.status === 'allowed'
+      ? scopes.slice(0, 1)
+      : [];
   return (
     <div className="pysb-actions">
-      {acceptable &&
-        SCOPE_ORDER.map(scope => (
-          <Action
-            key={scope}
-            label={SCOPES[scope].label}
-            title={SCOPES[scope].hint}
-            primary={scope === 'once' && denial.risk !== 'high'}
-            disabled={disabled}
-            onClick={() => attempt.start(() => notebook.allow([denial], scope, cell, folder))}
-          />
-        ))}
+      {offered.map(scope => (
+        <Action
+          key={scope}
+          label={(isKept && scope === 'once' ? SHOW_ONCE : SCOPES[scope]).label}
+          title={(isKept && scope === 'once' ? SHOW_ONCE : SCOPES[scope]).hint}
+          primary={scope === 'once' && denial.risk !== 'high'}
+          disabled={disabled}
+          onClick={() => attempt.start(() => notebook.allow([denial], scope, toRun, folder))}
+        />
+      ))}
       {held && (
         <Action
           label="Refuse"
@@ -117,17 +150,17 @@ function Choices(props: CardProps & { folder: boolean; attempt: Attempt }): Reac
           label={`Allow all ${open.length}…`}
           title="Review and accept all of this cell's rules together"
           disabled={disabled}
-          onClick={() => attempt.start(() => reviewDenials(notebook, cell))}
+          onClick={() => attempt.start(() => reviewDenials(notebook, cell, openIds))}
         />
       )}
-      {ended && acceptable && (
+      {ended && acceptable && !isKept && (
         <Check
           label="Then run again"
           checked={settings.values.runAgain}
           onChange={checked => settings.setRunAgain(checked)}
         />
       )}
-      {ended && allowed && !denial.continued && (
+      {ended && allowed && !denial.continued && !isKept && denial.display !== 'shown' && (
         <Action label="Run again" primary={!open.length} onClick={() => notebook.run(cell)} />
       )}
     </div>

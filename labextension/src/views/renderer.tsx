@@ -4,10 +4,12 @@ import * as React from 'react';
 
 import { SandboxedNotebook, claimed } from '../model/notebook';
 import { DENIAL_MIME_TYPE } from '../model/protocol';
-import { CapturedCard, Card, InertCard } from './card';
+import { showAcceptedOutputs } from '../model/withheld';
+import { CapturedCard, Card, InertCard, Notice } from './card';
 import { useSignal } from './controls';
 
 export function denialRenderers(notebook: SandboxedNotebook): IRenderMime.IRendererFactory {
+  showAcceptedOutputs(notebook.panel);
   return {
     // Safe in an untrusted notebook too: an output gives a card nothing but an id to ask about.
     safe: true,
@@ -56,5 +58,6 @@ function DenialOutput(props: {
     return <InertCard savedText={claimed(data, 'message')} />;
   }
   const View = node.matches('.jp-OutputArea .jp-OutputArea *') ? CapturedCard : Card;
-  return <View notebook={notebook} denial={denial} cell={cell} />;
+  const card = <View notebook={notebook} denial={denial} cell={cell} />;
+  return denial.notice ? <Notice denial={denial}>{card}</Notice> : card;
 }

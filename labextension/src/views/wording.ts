@@ -37,18 +37,28 @@ const HEADLINES: Record<Denial['status'], string> = {
 const CONSEQUENCES = new Map([
   ['net', 'Code could send this host anything it can read, and fetch from it.'],
   ['exec', 'Code could run this program, inside the same sandbox.'],
+  ['env', 'Code could read the value that this variable has outside the sandbox.'],
   ['import', 'Code could use all that this module offers, inside the same sandbox.'],
   ['api', 'Code could make this sensitive call, inside the same sandbox.'],
   ['language', 'Code could use more of Python than this profile was written for.'],
   ['budget', 'Code could use more of this machine before it is stopped.'],
-  ['output', 'Output could do more in your browser; unfiltered, it acts with your Jupyter login.'],
   ['profile', 'The cell would get all that this other profile grants.']
+]);
+
+const OUTPUT_CONSEQUENCES = new Map([
+  ['outputs=safe', 'Output could hold cleaned HTML, charts and widgets, which load nothing.'],
+  [
+    'outputs=scripts',
+    'Script would run sealed off from the notebook and your login, but could send data away in a host name.'
+  ],
+  ['outputs=trusted', 'Output would be unfiltered, and could act with your Jupyter login.']
 ]);
 
 const PAST_THE_LANGUAGE_RULES = 'It also leads past the rules on imports, calls and syntax.';
 const WHY_HIGH = new Map([
   ['file', 'Such a path can hold credentials, settings or system files.'],
   ['net', 'It reaches into this machine or its network, or is more than a connection out.'],
+  ['env', 'Such a variable often holds a password or a key.'],
   ['import', PAST_THE_LANGUAGE_RULES],
   ['language', PAST_THE_LANGUAGE_RULES]
 ]);
@@ -59,6 +69,9 @@ export function whyHigh(denial: Denial): string {
 
 /** What accepting would let code do, in plain words. */
 export function consequence(denial: Denial, folder: boolean): string {
+  if (denial.kind === 'output') {
+    return OUTPUT_CONSEQUENCES.get(denial.rule ?? '') ?? '';
+  }
   if (denial.kind !== 'file') {
     return CONSEQUENCES.get(denial.kind) ?? '';
   }
@@ -66,7 +79,23 @@ export function consequence(denial: Denial, folder: boolean): string {
   return `Code could ${verb} ${folder ? 'any file in this folder' : 'what is at this path'}.`;
 }
 
-export function headline({ status, accepted }: Denial): string {
+export const SHOW_ONCE = {
+  label: 'Show this output',
+  hint: 'Show it now, without running the cell again, and allow nothing else'
+};
+
+export const DISPLAY_GONE =
+  'The kernel no longer keeps the withheld output, so the cell must run again to show it.';
+
+/** What was attempted, up to its target. */
+export function attempted({ kind, action }: Denial): string {
+  return kind === 'env' ? `${action} the environment variable` : action;
+}
+
+export function headline({ status, accepted, kind, notice }: Denial): string {
+  if (status === 'open' && (notice || kind === 'env')) {
+    return 'Withheld'; // The code went on without it.
+  }
   if (status === 'accepted' && accepted) {
     return SCOPES[accepted.scope].done;
   }
