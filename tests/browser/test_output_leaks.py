@@ -77,7 +77,7 @@ DNS_CASES = {
 # Why script needs a level of its own: Chromium looks a name up as soon as a frame asks to go
 # there, before it consults the policy that then stops the request.
 LEAKS_WHEN_SEALED = "script navigation"
-# A browser may look a link's host up ahead of a click. Each link is pointed at.
+# Unless the extension forbids it, Chromium looks up the host of a link that is pointed at.
 LINKS = "\n".join(
     [
         show("text/html", "<a href='@URL@'>link</a>"),
@@ -124,16 +124,12 @@ class EverydayChromium:
         )
 
     def looked_up(self) -> set[str]:
-        """The first label of each name under .localhost that the resolver was asked for."""
-        found = set()
-        for log in self.folder.glob("chromium-*.json"):
-            first, *lines = log.read_text().splitlines()  # An event to a line.
-            kinds = json.loads(first.rstrip(",") + "}")["constants"]["logEventTypes"]
-            resolver = {number for kind, number in kinds.items() if "HOST_RESOLVER" in kind}
-            for line in lines:
-                if (kind := re.search(r'"type":(\d+)}\]?,?$', line)) and int(kind[1]) in resolver:
-                    found.update(re.findall(r"([\w-]+)\.localhost", line))
-        return found
+        """The first label of each name under .localhost that reached the network service.
+
+        That is more than its resolver's events, which leave out an early connection's lookup.
+        """
+        logs = "".join(log.read_text() for log in self.folder.glob("chromium-*.json"))
+        return set(re.findall(r"(?<![\w-])([\w-]++)\.localhost", logs))
 
 
 def label(level: str, name: str) -> str:
@@ -175,6 +171,13 @@ def wait_until(notebook: NotebookPage, condition: Callable[[], bool]) -> None:
         notebook.page.wait_for_timeout(100)
 
 
+def point_at_links(notebook: NotebookPage) -> None:
+    expect(links := notebook.output(2).locator("a")).to_have_count(3)
+    for link in links.all():
+        link.hover()
+        notebook.page.wait_for_timeout(500)  # Longer than a browser takes for a sign of interest.
+
+
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory: pytest.TempPathFactory) -> Seen:
     """Each page stays open until those opened after it have done all they can."""
@@ -188,10 +191,7 @@ def seen(tmp_path_factory: pytest.TempPathFactory) -> Seen:
     ):
         expect(safe.output(0)).to_contain_text("outputs=scripts")
         expect(safe.page.locator(".jp-OutputArea iframe")).to_have_count(0)
-        expect(links := safe.output(2).locator("a")).to_have_count(3)
-        for link in links.all():
-            link.hover()
-            safe.page.wait_for_timeout(500)  # Longer than a browser takes for a sign of interest.
+        point_at_links(safe)
         with running(server, browser, listeners, "scripts") as scripts:
             sealed = scripts.output(0).frame_locator("iframe").frame_locator("iframe")
             expect(sealed.locator("body")).to_contain_text("script ran", timeout=60_000)

@@ -87,7 +87,6 @@ LOST = {
     "TeX joined by a dropped tag": ("$&bs<x>ol;style{cursor:url(//a)}{b}$", "text/html"),
     "TeX joined by a NUL": ("$\\sty\0le{cursor:url(//a)}{b}$", "text/html"),
     "TeX joined by a table": ("<table>$\\sty<tr><td>a</td></tr>le{b}{c}$</table>", "text/html"),
-    "what framed script would load": ("<script src='//a'></script>", "//a"),
 }
 
 
@@ -138,6 +137,11 @@ def test_safe_withholds_script_and_shows_the_rest_unless_it_is_empty(markup, res
     data, withheld = display({"text/html": rest + markup, "text/plain": "c"})
     assert data == {"text/plain": "c", **shown}
     assert [part.rule for part in withheld] == ["outputs=scripts"]
+
+
+def test_what_framed_script_would_load_is_reported():
+    _, [withheld] = display({"text/html": "<script src='//a'></script>"}, "scripts")
+    assert withheld[:2] == ("//a", "outputs=trusted")
 
 
 @pytest.mark.parametrize("markup", WITH_SCRIPT)

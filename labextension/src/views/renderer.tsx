@@ -3,10 +3,14 @@ import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
 import { SandboxedNotebook, claimed } from '../model/notebook';
+import { stopNamePrefetch } from '../model/prefetch';
 import { DENIAL_MIME_TYPE } from '../model/protocol';
 import { showAcceptedOutputs } from '../model/withheld';
 import { CapturedCard, Card, InertCard, Notice } from './card';
 import { useSignal } from './controls';
+
+// As the extension loads, since consoles show outputs too.
+stopNamePrefetch();
 
 export function denialRenderers(notebook: SandboxedNotebook): IRenderMime.IRendererFactory {
   showAcceptedOutputs(notebook.panel);
