@@ -89,7 +89,8 @@ async def _denials(engine: Engine, request: Message) -> Message:
         raise ApprovalError(f"Ask about at most {MAX_IDS} ids at a time.")
     views, approvals = control_views.denials(engine, ids), engine.approvals
     for view in views:
-        view["display"] = approvals.displays.state(approvals.case(view["id"]))
+        if state := approvals.displays.state(approvals.case(view["id"])):
+            view["display"] = state
     return {"op": "denials", "denials": views}
 
 

@@ -10,7 +10,7 @@ declare module './protocol' {
     /** Nothing failed: a tool went without its settings file. */
     notice: boolean;
     /** What became of the withheld output that accepting would show, if the kernel kept one. */
-    display: 'kept' | 'shown' | 'gone' | null;
+    display?: 'kept' | 'shown' | 'gone';
   }
 }
 

@@ -26,7 +26,8 @@ export function Card(props: CardProps): React.JSX.Element {
   const attempt = useAttempt();
   const acceptable = isAcceptable(props.denial);
   const rule = denial.accepted?.rule ?? (folder ? denial.folder?.rule : denial.rule);
-  const needsReason = !denial.rule || ['budget', 'env', 'output', 'profile'].includes(denial.kind);
+  const needsReason =
+    !denial.rule || denial.notice || ['budget', 'output', 'profile'].includes(denial.kind);
   return (
     <div
       className="pysb-card"
