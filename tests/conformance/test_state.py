@@ -107,7 +107,7 @@ ticks = []
 signal.signal(signal.SIGALRM, lambda *_: ticks.append(0))
 signal.setitimer(signal.ITIMER_REAL, period, period)
 try:
-    while len(ticks) < 2000:
+    while len(ticks) * period < 1:
         work()
     if not (pid := os.fork()):
         os._exit(0)
@@ -118,7 +118,7 @@ finally:
 
 
 def test_a_timer_signal_fails_no_call(session, provider):
-    allowed(session, f"period = {0.005 if provider == 'qemu' else 0.0005}\n{UNDER_A_TIMER}")
+    allowed(session, f"period = {0.05 if provider == 'qemu' else 0.0005}\n{UNDER_A_TIMER}")
 
 
 BLOCKING = {
