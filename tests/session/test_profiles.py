@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -251,3 +252,20 @@ def test_a_missing_secret_of_the_default_profile_costs_no_variable(tmp_path):
         assert session.run("%%sandbox plain\nkept = 1").ok
         assert session.run("1").error.ename == "MissingSecret"
         assert value(session, "%%sandbox plain\nkept") == 1
+
+
+def test_a_cell_that_runs_while_its_folder_is_renamed_saves_its_result(tmp_path):
+    code = """
+        import os, time
+        open('started', 'w').close()
+        while not os.getcwd().endswith('new'): time.sleep(0.1)
+        time.sleep(2)
+        open('result', 'w').close()
+    """
+    project = make_project(tmp_path, PROFILES)
+    with session_in(project) as session, ThreadPoolExecutor() as threads:
+        running = threads.submit(value, session, code)
+        wait_until((project.folder / "started").exists)
+        project.folder.rename(tmp_path / "new")
+        running.result()
+    assert (tmp_path / "new/result").exists()
