@@ -52,6 +52,7 @@ class Case:
     let_through: bool = False
     has_display: bool = False  # It stands for displays that were kept, to be shown on accepting.
     was_shown: bool = False
+    settled_by_another: bool = False  # Whoever accepts a list of denials may still come to it.
     lost_display: bool = False  # One of them gave way to newer ones.
 
     @property
@@ -100,7 +101,7 @@ class Approvals:
         case = self.case(denial_id)
         if scope not in SCOPES:
             raise ApprovalError(f"The scope must be one of {', '.join(SCOPES)}.")
-        if case.scope:
+        if case.scope and not case.settled_by_another:
             raise ApprovalError("That denial has been accepted already.")
         rule, name = self._rule_for(case, folder), case.profile.name
         if scope == "once" and self.displays.state(case) == "gone":
@@ -112,7 +113,7 @@ class Approvals:
                 self._keep(name, [rule], str(scope))
             elif case.verdict is None and not case.has_display:
                 self._keep_for_next_run(case, rule)
-        case.scope, case.accepted_rule = str(scope), rule
+        case.scope, case.accepted_rule, case.settled_by_another = str(scope), rule, False
         self._log.write("accepted", id=case.denial.id, profile=name, rule=rule, scope=scope)
         if case.has_display:
             self._show_displays(case, widened.outputs)
@@ -268,6 +269,7 @@ class Approvals:
     def _show_displays(self, case: Case, level: str) -> None:
         for settled in self.displays.show(case, level, whole_cell=case.scope != "once"):
             settled.scope, settled.accepted_rule = case.scope, case.accepted_rule
+            settled.settled_by_another = settled is not case
 
     def _rule_for(self, case: Case, folder: bool) -> str:
         rule = case.denial.rule

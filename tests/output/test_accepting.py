@@ -150,3 +150,11 @@ def test_the_bytes_that_are_kept_are_bounded(session, monkeypatch):
     session.accept(result.denials[0].id, "once")
     assert sum("application/pdf" in o.get("data", ()) for o in result.outputs) == 2
     assert "no longer kept" in result.outputs[-1]["text"]
+
+
+@pytest.mark.parametrize("scope", ["once", "session"])
+def test_all_of_a_cells_denials_can_be_accepted_in_turn(session, scope):
+    result = session.run("display(HTML('<img src=a><script>a()</script>'), scripted('b'))")
+    for denial in result.denials:
+        session.accept(denial.id, scope)
+    assert ["run_b" in shown or "a()" in shown for shown in markup(result)] == [True, True]

@@ -120,6 +120,7 @@ function Choices(props: CardProps & { folder: boolean; attempt: Attempt }): Reac
   const openIds = open.map(each => each.id);
   const isKept = denial.display === 'kept';
   const toRun = isKept ? undefined : cell; // A kept output appears with no rerun.
+  const allToRun = open.every(each => each.display === 'kept') ? undefined : cell;
   const scopes = SCOPE_ORDER.filter(scope => scope !== 'once' || denial.display !== 'gone');
   const offered = acceptable
     ? scopes
@@ -151,7 +152,7 @@ function Choices(props: CardProps & { folder: boolean; attempt: Attempt }): Reac
           label={`Allow all ${open.length}…`}
           title="Review and accept all of this cell's rules together"
           disabled={disabled}
-          onClick={() => attempt.start(() => reviewDenials(notebook, cell, openIds))}
+          onClick={() => attempt.start(() => reviewDenials(notebook, allToRun, openIds))}
         />
       )}
       {ended && acceptable && !isKept && (
