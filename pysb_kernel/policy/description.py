@@ -77,7 +77,8 @@ def rules_with_origins(
         if catalogue and profile.name in catalogue.names:
             origins |= _origins(catalogue, profile.name)
     for granted in parse_rules(grants, context)[1]:
-        origins.setdefault(str(granted), ("session", None))
+        shown = f"env={granted.value[0]}" if granted.key.name == "env" else str(granted)
+        origins.setdefault(shown, ("session", None))
     rules = []
     if dotfiles := _open_dotfiles(profile, context):
         rules.append({"rule": DOTFILES_OPEN, "origin": "implied", **dotfiles._asdict()})

@@ -30,7 +30,7 @@ class Refused(Protocol):
 def learnable(refused: Refused) -> bool:
     """Whether learning may allow this with no person watching."""
     # An output's script can send data away, and a budget stops a runaway cell.
-    if refused.rule is None or refused.kind in ("profile", "budget"):
+    if refused.rule is None or refused.kind in ("profile", "budget", "env"):
         return False
     try:
         rule = parse_rule(refused.rule, Context("/", {}))

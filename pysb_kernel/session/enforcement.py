@@ -23,7 +23,7 @@ class Enforcement:
         self._services = services
         self._confinement, self._launch = launched
         self._on_refusal = on_refusal
-        self._enforced = self._launch.profile
+        self._enforced, self._protected = self._launch.profile, self._launch.protected
         self._gateway: Gateway | None = None
         #: A refused call was let through, and its file stays visible until the view is updated.
         self.has_let_through = False
@@ -34,9 +34,12 @@ class Enforcement:
         had_gateway = self._gateway is not None
         await self._apply_network(profile)
         if is_new and profile != self._enforced:
-            distrust(profile.files.writable, self._launch.protected)
+            protected = self._services.authority.protected  # It moves with the folder.
+            distrust(profile.files.writable, protected)
             narrows = not within(self._enforced, profile)
-            await self._confinement.set_profile(profile, revoke=narrows)
+            moved = None if protected is self._protected else protected
+            await self._confinement.set_profile(profile, revoke=narrows, protected=moved)
+            self._protected = protected
         self._enforced = profile
         # Looking for replaced files costs time for each rule, and can wait for the next request.
         is_due = is_new or self.has_let_through or not is_resting

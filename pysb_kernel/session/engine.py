@@ -61,6 +61,7 @@ class Engine:
         self._applied_default: Profile | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._background = Tasks()
+        self._following: asyncio.Task[None] | None = None
         self._closed = False
         if first:
             self._pool.adopt(first)
@@ -156,8 +157,8 @@ class Engine:
                 if self._closed:
                     raise RuntimeError("This session is closed.")
                 await self._follow_files()
-                with self._following_folder():
-                    yield turn
+                self._following = self._following or self._background.start(self._follow_folder())
+                yield turn
         finally:
             self._queue.remove(turn)
             self._plan_idle_work()
@@ -185,25 +186,15 @@ class Engine:
             if isinstance(error, CellError) and error.ename == "WorkerDied":
                 self._pool.news.append(str(error).replace("The worker", "the worker", 1))
 
-    @contextmanager
-    def _following_folder(self) -> Iterator[None]:
-        """A long cell must still be able to save its result if the folder is renamed meanwhile."""
-        loop, folder = asyncio.get_running_loop(), self.authority.folder
-        timer: asyncio.TimerHandle
-
-        def look() -> None:
-            nonlocal timer, folder
+    async def _follow_folder(self) -> None:
+        """If it is renamed, a long cell can still save its result, and threads keep their rules."""
+        folder = self.authority.folder
+        while True:
+            await asyncio.sleep(FOLLOW_SECONDS)
             self.authority.follow_folder()
             if folder != self.authority.folder:
                 folder = self.authority.folder
-                self._background.start(self._follow_files())
-            timer = loop.call_later(FOLLOW_SECONDS, look)
-
-        timer = loop.call_later(FOLLOW_SECONDS, look)
-        try:
-            yield
-        finally:
-            timer.cancel()
+                await self._follow_files()
 
     async def _follow_files(self) -> None:
         with suppress(ProfileError):  # A cell reports it.

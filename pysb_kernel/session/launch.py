@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pysb_kernel.broker.confinement import Confinement, Launch, start
@@ -47,7 +48,8 @@ def start_worker(
 ) -> Launched:
     launch = Launch(
         provider=provider_for(authority, profile) if private else authority.provider,
-        folder=authority.folder,
+        # A private worker can do without a folder that is gone.
+        folder=Path("/") if private and not authority.folder.is_dir() else authority.folder,
         argv=WORKER_COMMAND,
         environ=worker_environment(profile, environ),
         profile=profile,

@@ -31,7 +31,7 @@ class Learning:
 
         seen = self._seen.setdefault(profile.name, {})
         new = [refused for refused in refusals if refused.rule not in seen]
-        if len(seen) >= MAX_LEARNED or not all(r.kind != "env" and learnable(r) for r in refusals):
+        if len(seen) >= MAX_LEARNED or not all(learnable(r) for r in refusals):
             return None
         if not self._is_acceptable(profile, [str(refused.rule) for refused in new]):
             return None

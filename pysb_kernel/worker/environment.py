@@ -59,7 +59,8 @@ class Environment:
         with suppress(OSError):
             try:
                 here = os.getcwd()
-                if os.path.samefile(".", here):
+                has_moved = folder != before and Path(here).is_relative_to(before)
+                if os.path.samefile(".", here) and not has_moved:
                     return
             except FileNotFoundError:
                 here = before

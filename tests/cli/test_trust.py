@@ -84,6 +84,7 @@ def reviewed(project):
         ({"env": {"A": "${PWD}/b"}}, "low"),
         ({"outputs": "trusted"}, "high"),
         ({"outputs": "${OUTPUTS:-text}"}, "high"),
+        ({"outputs": "scripts"}, "medium"),
         ({"outputs": "text"}, "low"),
         ({"extends": "${BASE:-notebook}"}, "high"),
         ({"extends": "workspace"}, "medium"),

@@ -89,6 +89,7 @@ def test_a_folder_that_is_deleted_and_cloned_again_shows_its_new_files(folder, s
             result = session.run("kept")
             assert result.value == 1 and "sandbox.yaml is gone" in result.stderr
             assert is_strict(session)
+            assert allowed(session, "1 + 1", profile="untrusted") == 2
         (folder / "out").mkdir(parents=True)
         (folder / "sandbox.yaml").write_text(PROFILES)
         (folder / f"{runs_between}.txt").write_text("new")
@@ -107,6 +108,16 @@ def test_a_cell_cannot_rename_the_folder_or_one_above_it(tmp_path, provider):
             result = session.run(f"import os; os.rename('{path}', '{path}2')")
             assert [denial.rule for denial in result.denials] == [None]
     assert folder.is_dir()
+
+
+def test_the_hosts_programs_in_the_folder_stay_unwritable(folder, provider):
+    (folder / "out/bin").mkdir()
+    environ = os.environ | environment_for(provider)
+    environ["PATH"] += f":{folder}/out/bin"
+    with Session(cwd=folder, environ=environ) as session:
+        assert session.run("1").ok
+        folder.rename(folder.with_name("new"))
+        assert [denial.rule for denial in session.run("open('out/bin/a', 'w')").denials] == [None]
 
 
 def test_a_kernel_carries_on_and_its_successor_has_the_same_rules(folder, provider):

@@ -54,13 +54,16 @@ export class SandboxedNotebook {
   /** Accept denials, then run their cell again if it has ended and nothing else holds it back. */
   async allow(denials: Denial[], scope: Scope, cell?: Cell, folder = false): Promise<void> {
     const ended =
-      cell && !this.runs.isRunning(cell.model.id) && denials.every(each => each.status !== 'held');
+      cell &&
+      !this.runs.isRunning(cell.model.id) &&
+      denials.every(each => each.status !== 'held') &&
+      denials.some(each => each.display !== 'kept');
     for (const { id } of denials) {
       await this.sandbox.request('accept', { id, scope, folder });
     }
     if (ended && this.settings.values.runAgain) {
       const remaining = await this.sandbox.lookUp(this.denialIds(cell));
-      if (!remaining.some(isAcceptable)) {
+      if (!remaining.some(each => isAcceptable(each) && !each.notice)) {
         this.run(cell);
       }
     }
