@@ -25,12 +25,12 @@ memory and disk | broker/limits.py | _breached | return | session/test_limits.py
 output limit | session/quota.py | _cut | return | session/test_limits.py | is_cut_with
 deadline | session/deadline.py | set | return | session/test_limits.py | runaway and sleep
 clean environment | policy/environment.py | worker_environment | return dict(host_environ) | session/test_profiles.py | environment
-trust | policy/trust.py | _hash | return "same" | policy/test_trust.py |
+trust | store/trust.py | _hash | return "same" | policy/test_trust.py |
 containment | policy/containment.py | breach | return | policy/test_containment.py |
 pinned in= and out= | session/choice.py | _check_crossing | return | session/test_states.py | pinned
 frame limits | wire/frames.py | _check_sizes | return | wire/test_frames.py |
 worker's denials | policy/denial.py | _fits | return True | session/test_hostile_frames.py | language
-comm ownership | session/outlet.py | _may_use_comm | return True | session/test_hostile_frames.py | comm
+comm ownership | session/output_stream.py | _may_use_comm | return True | session/test_hostile_frames.py | comm
 snapshot seal | session/snapshots.py | _sign | return bytes(32) | session/test_snapshots.py | foreign
 output filter | output/filter.py | message | return Filtered(content, buffers, (), ()) | output/test_html.py |
 net rules | policy/network_decisions.py | judge | return | policy/test_network.py |

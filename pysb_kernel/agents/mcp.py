@@ -12,10 +12,10 @@ from pysb_kernel import __version__
 from pysb_kernel.agents import report
 from pysb_kernel.api.async_session import AsyncSession
 from pysb_kernel.api.results import Result
-from pysb_kernel.policy.description import rules_of
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.wording import printable
-from pysb_kernel.session.approvals import ApprovalError, Case
+from pysb_kernel.profiles.description import rules_of
+from pysb_kernel.session.approvals import ApprovalError, DenialRecord
 from pysb_kernel.wire.messages import as_unicode
 
 MAX_IMAGES = 8
@@ -46,15 +46,15 @@ def make_server(session: AsyncSession) -> MCPServer[Any]:
     @server.tool(annotations=ToolAnnotations(read_only_hint=True))
     async def list_allowed() -> dict[str, Any]:
         """List the rules of the profile that the code runs under. All else is refused."""
-        authority = session.engine.authority
+        resolver = session.engine.resolver
         try:
-            authority.refresh()
+            resolver.refresh()
         except ProfileError as error:
             raise ToolError(str(error)) from None
-        profile = authority.default()
+        profile = resolver.default()
         return {
             "profile": profile.name,
-            "folder": as_unicode(str(authority.folder)),
+            "folder": as_unicode(str(resolver.folder)),
             "rules": as_unicode(list(rules_of(profile))),
         }
 
@@ -63,7 +63,7 @@ def make_server(session: AsyncSession) -> MCPServer[Any]:
 
 
 def _add_proposing(server: MCPServer[Any], session: AsyncSession) -> None:
-    def case_for(rule: str) -> Case:
+    def case_for(rule: str) -> DenialRecord:
         try:
             return session.engine.approvals.propose(rule)
         except ApprovalError as error:

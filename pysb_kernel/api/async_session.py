@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pysb_kernel.api.results import Recorder, Result
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.denial import Denial
+from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session import snapshots
 from pysb_kernel.session.control_socket import ControlSocket
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.launch import start_first_worker
-from pysb_kernel.session.requests import Call, Cell, Origin, Parcel
+from pysb_kernel.session.requests import Cell, EncodedVariables, FunctionCall, Requester
 from pysb_kernel.session.tools import Tool
 from pysb_kernel.wire import values
 from pysb_kernel.wire.frames import Message
@@ -49,8 +49,10 @@ class AsyncSession:
             raise NotADirectoryError(f"cwd must be a folder that exists, not {str(folder)!r}")
         self._environ = dict(os.environ if environ is None else environ)
         file = None if config is None else Path(config).absolute()
-        self._authority = Authority(folder, self._environ, config=file, pin=profile, owned=True)
-        self._authority.refresh()
+        self._resolver = ProfileResolver(
+            folder, self._environ, config=file, pin=profile, owned=True
+        )
+        self._resolver.refresh()
         self._asker = ask
         self._engine: Engine | None = None
         self._one_at_a_time = asyncio.Lock()
@@ -63,8 +65,8 @@ class AsyncSession:
         if self._closed:
             raise RuntimeError("This session is closed.")
         if self._engine is None:
-            first = start_first_worker(self._authority, self._environ)
-            self._engine = Engine(self._authority, self._environ, first)
+            first = start_first_worker(self._resolver, self._environ)
+            self._engine = Engine(self._resolver, self._environ, first)
             self._resources.enter_context(ControlSocket(self._engine, self._environ))
         return self._engine
 
@@ -109,13 +111,13 @@ class AsyncSession:
         fork: bool = False,
     ) -> Result:
         """Like `call`, with the options and the whole result of `run`."""
-        call = Call(name, *values.encode((tuple(args), dict(kwargs or {}))))
+        call = FunctionCall(name, *values.encode((tuple(args), dict(kwargs or {}))))
         return await self.submit(Cell("", profile, call=call, fork=fork, want_value=True))
 
     async def submit(self, cell: Cell, on_output: OnOutput | None = None) -> Result:
         """For this package's own adapters; not part of the public API."""
         recorder = Recorder(on_output)
-        origin = Origin(recorder.publish, ask=self._ask if self._asker else None)
+        origin = Requester(recorder.publish, ask=self._ask if self._asker else None)
         return recorder.result(await self._perform(lambda engine: engine.execute(cell, origin)))
 
     async def _perform(self, work: Callable[[Engine], Awaitable[T]]) -> T:
@@ -191,5 +193,5 @@ class AsyncSession:
 def _cell(code: str, names: Mapping[str, object] | None, **options: Any) -> Cell:
     if not isinstance(code, str):
         raise TypeError(f"code must be text, not {type(code).__name__}")
-    given = Parcel("data", list(names), *values.encode(dict(names))) if names else None
+    given = EncodedVariables("data", list(names), *values.encode(dict(names))) if names else None
     return Cell(code, given=given, want_value=True, **options)

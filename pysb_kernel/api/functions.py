@@ -16,7 +16,7 @@ from pysb_kernel.api.async_session import AsyncSession, StrPath
 from pysb_kernel.api.results import Result
 from pysb_kernel.api.session import Session
 from pysb_kernel.session.calls import NeedsSource, needs_source
-from pysb_kernel.session.requests import Call, Cell, Parcel
+from pysb_kernel.session.requests import Cell, EncodedVariables, FunctionCall
 from pysb_kernel.wire import values
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -57,7 +57,7 @@ def sandbox(
         shipment = shipping.Shipment(function)
 
         def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            call = Call(function.__name__, *values.encode((args, kwargs)))
+            call = FunctionCall(function.__name__, *values.encode((args, kwargs)))
             session = _warm_session(profile, config, cwd, fork)
             return session.begin(lambda inner: _call(inner, shipment, call, fork))
 
@@ -99,17 +99,19 @@ def _check(function: object) -> None:
 
 
 async def _call(
-    session: AsyncSession, shipment: shipping.Shipment, call: Call, fork: bool
+    session: AsyncSession, shipment: shipping.Shipment, call: FunctionCall, fork: bool
 ) -> Result:
-    authority, function = session.engine.authority, shipment.function
-    if needs_source(authority.default().language):
-        authority.refresh()  # The rules may have gone. If they have come, the engine says so.
-    if not needs_source(authority.default().language):
-        carried = Call(call.name, call.arguments, [*call.buffers, shipment.pickled()], True)
+    resolver, function = session.engine.resolver, shipment.function
+    if needs_source(resolver.default().language):
+        resolver.refresh()  # The rules may have gone. If they have come, the engine says so.
+    if not needs_source(resolver.default().language):
+        carried = FunctionCall(call.name, call.arguments, [*call.buffers, shipment.pickled()], True)
         with suppress(NeedsSource):
             return await session.submit(Cell("", call=carried, fork=fork, want_value=True))
     source, variables = shipping.as_source(function)
-    given = Parcel("pickle", [*variables], None, [shipping.pickled(variables, function.__module__)])
+    given = EncodedVariables(
+        "pickle", [*variables], None, [shipping.pickled(variables, function.__module__)]
+    )
     cell = Cell(source, store_history=False, given=given, call=call, fork=fork, want_value=True)
     return await session.submit(cell)
 

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from pysb_kernel.batch import inputs
-from pysb_kernel.batch.terms import Terms
+from pysb_kernel.batch.terms import BatchSettings
 from pysb_kernel.policy.exposure import WRITE
 from pysb_kernel.policy.protected import lies_in
 
@@ -23,7 +23,7 @@ class DataStamps:
         self._own = own
         self._digest = functools.cache(self._digest_of)
 
-    def of(self, terms: Terms, started: int) -> str:
+    def of(self, terms: BatchSettings, started: int) -> str:
         """What has changed in a writable place since `started` is left out, as the batch's work.
 
         An input that is edited there drops out of the stamp, which changes the stamp too.

@@ -7,19 +7,19 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from pysb_kernel.batch.terms import BatchAuthority
-from pysb_kernel.broker.template import Template
-from pysb_kernel.policy.authority import Authority
+from pysb_kernel.batch.terms import BatchResolver
 from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.session.confinement.fork_server import ForkServer
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.launch import WORKER_COMMAND, Launched, start_worker
 
 # Host and worker import these when they first need them, which would be once for every job.
 _HOST_MODULES = (
     "nh3",
-    "pysb_kernel.broker.client",
-    "pysb_kernel.broker.local",
+    "pysb_kernel.session.confinement.client",
+    "pysb_kernel.session.confinement.local",
     "pysb_kernel.wire.values",
     "pysb_providers.landlock",
     "pysb_providers.linux.probe",
@@ -43,36 +43,36 @@ _WORKER_MODULES = (
 
 
 def preload() -> None:
-    _template()
+    _fork_server()
     for name in _HOST_MODULES:
         importlib.import_module(name)
 
 
-def open_engine(authority: BatchAuthority) -> Engine:
-    return Engine(authority, dict(os.environ), launcher=_launch)
+def open_engine(resolver: BatchResolver) -> Engine:
+    return Engine(resolver, dict(os.environ), launcher=_launch)
 
 
 async def close_engine(engine: Engine) -> None:
     await engine.close()
-    if isinstance(engine.authority, BatchAuthority) and engine.authority.is_staged:
+    if isinstance(engine.resolver, BatchResolver) and engine.resolver.is_staged:
         # It is kept under the name of a folder that is about to go. The row has its denials.
         with suppress(OSError):
             engine.log.path.unlink()
 
 
 @functools.cache
-def _template() -> Template:
+def _fork_server() -> ForkServer:
     """It runs unconfined, so it has no variable that a profile sets."""
     environ = worker_environment(Profile(""), os.environ)
     if not set(environ.get("PYTHONPATH", "").split(":")) <= {"", *sys.path}:
         del environ["PYTHONPATH"]  # Only the host's own path is kept from cells.
-    return Template(WORKER_COMMAND, environ, _WORKER_MODULES)
+    return ForkServer(WORKER_COMMAND, environ, _WORKER_MODULES)
 
 
 def _launch(
-    authority: Authority, environ: Mapping[str, str], profile: Profile, *, private: bool
+    resolver: ProfileResolver, environ: Mapping[str, str], profile: Profile, *, private: bool
 ) -> Launched:
     # The caches that a folder keeps would lead from one notebook to the next.
     return start_worker(
-        authority, environ, profile, private=private, keeps_cache=False, template=_template()
+        resolver, environ, profile, private=private, keeps_cache=False, fork_server=_fork_server()
     )

@@ -13,7 +13,7 @@ from pysb_kernel.batch.job import Job, Order, Outcome
 from pysb_kernel.batch.runner import Runner
 
 
-class Pool(Protocol):
+class RunnerPool(Protocol):
     def perform(self, orders: Iterable[Order]) -> Iterator[tuple[str, Outcome]]:
         """Yield each order's name and outcome once, as it finishes. Few are taken ahead."""
 
@@ -21,8 +21,8 @@ class Pool(Protocol):
 
 
 @contextmanager
-def open_pool(scheduler: str | None, jobs: int | None) -> Iterator[Pool]:
-    pool: Pool
+def open_pool(scheduler: str | None, jobs: int | None) -> Iterator[RunnerPool]:
+    pool: RunnerPool
     if scheduler:
         from pysb_kernel.batch.cluster import ClusterPool
 

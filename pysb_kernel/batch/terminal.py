@@ -11,9 +11,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pysb_kernel.batch.conductor import Options, Plan, conduct
 from pysb_kernel.batch.errors import BatchError
 from pysb_kernel.batch.job import Row
+from pysb_kernel.batch.run_batch import Options, Plan, conduct
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.wording import printable
 

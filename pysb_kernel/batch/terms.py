@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.errors import SelectionRefused, UnknownProfile
 from pysb_kernel.policy.exposure import READ, WRITE, FileRules
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected, lies_in
 from pysb_kernel.policy.wording import quoted, suggestion
+from pysb_kernel.profiles.resolver import ProfileResolver
 
 
 @dataclass(frozen=True)
-class Terms:
+class BatchSettings:
     folder: str
     default: Profile
     selections: Mapping[str, Profile | Refusal]  # what `%%sandbox NAME` gives
@@ -31,17 +31,17 @@ class Terms:
     hidden: frozenset[str] = frozenset()  # real paths that no rule opens
 
     @classmethod
-    def of(cls, authority: Authority, hidden: frozenset[str]) -> "Terms":
+    def of(cls, resolver: ProfileResolver, hidden: frozenset[str]) -> "BatchSettings":
         """Raises ProfileError."""
-        authority.refresh()
+        resolver.refresh()
         return cls(
-            folder=str(authority.folder),
-            default=authority.default(),
-            selections={name: _selection(authority, name) for name in authority.names()},
-            pinned=authority.pinned,
-            provider=authority.provider,
-            provider_options=dict(authority.provider_options),
-            warnings=tuple(map(str, authority.warnings)),
+            folder=str(resolver.folder),
+            default=resolver.default(),
+            selections={name: _selection(resolver, name) for name in resolver.names()},
+            pinned=resolver.pinned,
+            provider=resolver.provider,
+            provider_options=dict(resolver.provider_options),
+            warnings=tuple(map(str, resolver.warnings)),
             hidden=hidden,
         )
 
@@ -54,22 +54,22 @@ class Terms:
         facts = [self.pinned, self.provider, [profile.to_json() for profile in self.profiles]]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
-    def each(self, change: Callable[[Profile], Profile]) -> "Terms":
+    def each(self, change: Callable[[Profile], Profile]) -> "BatchSettings":
         selections = {
             name: change(one) if isinstance(one, Profile) else one
             for name, one in self.selections.items()
         }
         return replace(self, default=change(self.default), selections=selections)
 
-    def moved_to(self, folder: Path) -> "Terms":
+    def moved_to(self, folder: Path) -> "BatchSettings":
         """The same terms, with `folder` in the place of the notebook's folder."""
         moved = self.each(lambda p: replace(p, files=_moved(p.files, self.folder, str(folder))))
         return replace(moved, folder=str(folder))
 
 
-def _selection(authority: Authority, name: str) -> Profile | Refusal:
+def _selection(resolver: ProfileResolver, name: str) -> Profile | Refusal:
     try:
-        return authority.select(name)
+        return resolver.select(name)
     except SelectionRefused as refused:
         return refused.refusal
 
@@ -94,10 +94,12 @@ def _moved(files: FileRules, old: str, new: str) -> FileRules:
     )
 
 
-class BatchAuthority(Authority):
+class BatchResolver(ProfileResolver):
     """Gives an engine the profiles of `terms`, cut to the ceiling of the machine that it is on."""
 
-    def __init__(self, terms: Terms, environ: Mapping[str, str], *, is_staged: bool) -> None:
+    def __init__(
+        self, terms: BatchSettings, environ: Mapping[str, str], *, is_staged: bool
+    ) -> None:
         """`is_staged`: the folder is a stand-in, so the terms have yet to meet the ceiling."""
         own = {k: v for k, v in environ.items() if k not in ("PYSB_CONFIG", "PYSB_PROFILE")}
         super().__init__(Path(terms.folder), own)

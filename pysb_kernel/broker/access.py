@@ -12,7 +12,7 @@ from pysb_kernel.broker.paths import process_in
 from pysb_kernel.broker.probes import is_harmless_probe
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, Rules, error
-from pysb_kernel.broker.sight import Sight
+from pysb_kernel.broker.visible_paths import VisiblePaths
 from pysb_providers.floor import Floor
 from pysb_providers.links import with_parents
 from pysb_providers.linux.notify import Call
@@ -58,9 +58,9 @@ class Access:
         folders: PrivateFolders,
         cache_root: str,
         processes: Processes,
-        sight: Sight,
+        visible: VisiblePaths,
     ) -> None:
-        self.sight = sight
+        self.visible = visible
         #: What Landlock lets the worker read and list by itself.
         self.floor = Trees(floor.readable + floor.private[1:])
         self.runnable = Trees(floor.readable + floor.private)
@@ -118,7 +118,7 @@ class Access:
         reading = action in ("read", "list")
         if action in ("delete", "rename") and path in self._fixed:
             return self._never(action, path, "the sandbox's own folders depend on it")
-        if path == self.sight.home.private and self.sight.home.real:
+        if path == self.visible.home.private and self.visible.home.real:
             raise error(
                 errno.EACCES
             )  # It was reached by a descriptor, and holds the person's names.
@@ -153,7 +153,7 @@ class Access:
         return path in self._private or (bool(name) and self._folders.owns_shared(name))
 
     def note_created(self, path: str) -> None:
-        self.sight.notice(path)
+        self.visible.notice(path)
         parent, name = os.path.split(path)
         if parent == SHARED_MEMORY:
             self._folders.claim_shared(name)
@@ -163,7 +163,7 @@ class Access:
             self.created.add(path)
 
     def note_removed(self, path: str) -> None:
-        self.sight.notice(path)
+        self.visible.notice(path)
         parent, name = os.path.split(path)
         if parent == SHARED_MEMORY:
             self._folders.release_shared(name)

@@ -23,7 +23,7 @@ _SETTABLE_ATTRIBUTES = ("user.", "system.posix_acl_")
 Operation = Callable[..., int | None]
 
 
-class Attributes:
+class AttributeCalls:
     """An operation gets the call, the file, and the arguments that follow those that name it."""
 
     def __init__(self, paths: Paths, access: Access) -> None:

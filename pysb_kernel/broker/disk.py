@@ -32,7 +32,7 @@ class _Entry:
         self.start, self.cell, self.is_new = start, cell, is_new
 
 
-class Ledger:
+class DiskUsage:
     def __init__(self, is_private: Callable[[str], bool], cell: Callable[[], int]) -> None:
         self._is_private, self._cell = is_private, cell
         self._entries: dict[str, _Entry] = {}

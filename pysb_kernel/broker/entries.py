@@ -5,7 +5,7 @@ import os
 import stat
 
 from pysb_kernel.broker.access import Access
-from pysb_kernel.broker.disk import Ledger
+from pysb_kernel.broker.disk import DiskUsage
 from pysb_kernel.broker.opening import PLAIN_MODE, Handlers, adopt_umask
 from pysb_kernel.broker.paths import Paths, Place, is_folder
 from pysb_kernel.broker.rules import error
@@ -19,8 +19,8 @@ _NO_REPLACE, _EXCHANGE = 1, 2
 class Entries:
     """Each first fails as the kernel would, so that a call bound to fail shows no denial."""
 
-    def __init__(self, paths: Paths, access: Access, ledger: Ledger) -> None:
-        self._paths, self._access, self._ledger = paths, access, ledger
+    def __init__(self, paths: Paths, access: Access, disk_usage: DiskUsage) -> None:
+        self._paths, self._access, self._disk_usage = paths, access, disk_usage
 
     def handlers(self) -> Handlers:
         here = AT_FDCWD
@@ -60,7 +60,7 @@ class Entries:
             self._made(call, place)
 
     def _make_symlink(self, call: Call, target: int, folder: int, address: int, *_: int) -> None:
-        text = self._access.sight.home.respell(call.read_text(target))
+        text = self._access.visible.home.respell(call.read_text(target))
         with self._paths.entry(call, folder, address) as place:
             self._require_new_file(call, "symlink", place)
             os.symlink(text, place.name, dir_fd=place.parent())
@@ -78,7 +78,7 @@ class Entries:
             self._access.require(call, "delete", place.path)
             (os.rmdir if wants_folder else os.unlink)(place.name, dir_fd=place.parent())
             self._access.note_removed(place.path)
-            self._ledger.removed(place.path)
+            self._disk_usage.removed(place.path)
         call.succeed()
 
     def _link(
@@ -142,7 +142,7 @@ class Entries:
 
     def _note_moves(self, moves: list[tuple[Place, Place]]) -> None:
         paths = [(old.path, new.path, is_folder(old.existing())) for old, new in moves]
-        self._ledger.moved(paths)
+        self._disk_usage.moved(paths)
         self._access.note_removed(paths[0][0])
         for source, destination, moved_folder in paths:
             self._access.note_created(destination)
@@ -157,7 +157,7 @@ class Entries:
 
     def _made(self, call: Call, place: Place) -> None:
         self._access.note_created(place.path)
-        self._ledger.note(place.path, None, is_new=True)
+        self._disk_usage.note(place.path, None, is_new=True)
         call.succeed()
 
 

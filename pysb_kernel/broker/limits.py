@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.cgroup import Cgroup
-from pysb_kernel.broker.disk import Ledger
+from pysb_kernel.broker.disk import DiskUsage
 from pysb_kernel.broker.folders import SHARED_MEMORY
-from pysb_kernel.broker.gauge import Board
 from pysb_kernel.broker.loop import Loop, Timer
 from pysb_kernel.broker.memory import MemoryUse
 from pysb_kernel.broker.opening import Handlers
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.procfs import Stat
 from pysb_kernel.broker.rules import Refused, error
+from pysb_kernel.broker.usage import SharedUsage
 from pysb_providers.linux.notify import Call, as_int
 
 #: Threads do not count towards max-processes, or a numeric library's pool would not start.
@@ -30,19 +30,19 @@ _FALLOCATE_FREES = 0x02 | 0x08
 _FILLED = {"max-disk": "/", "max-memory": f"{SHARED_MEMORY}/"}
 
 
-class Limits:
+class LimitMonitor:
     def __init__(
         self,
         loop: Loop,
         access: Access,
         processes: Processes,
-        ledger: Ledger,
-        board: Board,
+        disk_usage: DiskUsage,
+        board: SharedUsage,
         cgroup: Cgroup | None,
         on_breach: Callable[[str, str], None],
     ) -> None:
         self._loop, self._access, self._processes = loop, access, processes
-        self._ledger, self._board, self._on_breach = ledger, board, on_breach
+        self._disk_usage, self._board, self._on_breach = disk_usage, board, on_breach
         self._cgroup = cgroup
         self._known: list[int] = []
         self._parked_memory = self._left_charged = 0
@@ -69,8 +69,8 @@ class Limits:
 
     def clear_breach(self) -> None:
         if self._breach and self._breach[0] in _FILLED:
-            self._ledger.remove_private_files_of(self._breach[1], _FILLED[self._breach[0]])
-            self._disk_used = self._ledger.used((), 0)
+            self._disk_usage.remove_private_files_of(self._breach[1], _FILLED[self._breach[0]])
+            self._disk_used = self._disk_usage.used((), 0)
         if self._breach and self._cgroup:
             # Files on a tmpfs outlive their writers, and must not fail every later cell.
             self._left_charged = max(0, self._cgroup.charged() - self._parked_memory)
@@ -98,7 +98,7 @@ class Limits:
         if not as_int(mode) & _FALLOCATE_FREES and limit < size < 2**63:
             refusal = rules.refusal("budget", "reserve", "max-disk", f"max-disk={2 * size}")
             raise Refused(refusal, errno.ENOSPC, final=True)
-        if self._ledger.used(self._known, limit) > limit:
+        if self._disk_usage.used(self._known, limit) > limit:
             raise error(errno.ENOSPC)
         call.proceed()
 
@@ -138,8 +138,8 @@ class Limits:
         limits = self._access.rules.limits
         running = self._current()
         memory_limit, disk_limit = limits["memory"] or float("inf"), limits["disk"]
-        disk_before, self._disk_used = self._disk_used, self._ledger.used(running, disk_limit)
-        names = self._ledger.bookkeeping()
+        disk_before, self._disk_used = self._disk_used, self._disk_usage.used(running, disk_limit)
+        names = self._disk_usage.bookkeeping()
         memory, at_most = self._memory(running, memory_limit - names)
         memory = max(memory, self._charged(limits["memory"])) + names
         self._publish(running, memory)
@@ -155,7 +155,7 @@ class Limits:
 
     def _memory(self, running: Mapping[int, Stat], limit: float) -> tuple[int, int]:
         """Return bounds on the memory in use. They are made to meet where that matters."""
-        usage = MemoryUse(running, self._ledger.in_memory)
+        usage = MemoryUse(running, self._disk_usage.in_memory)
         least, most = usage.bounds()
         decides = least <= limit < most
         if decides or (most > max(least, self._peak) and time.monotonic() > self._next_exact):

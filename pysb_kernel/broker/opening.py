@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Mapping
 
 from pysb_kernel.broker.access import Access
-from pysb_kernel.broker.disk import Ledger
+from pysb_kernel.broker.disk import DiskUsage
 from pysb_kernel.broker.paths import Paths, Place, pin, process_in
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
@@ -33,19 +33,19 @@ def adopt_umask(call: Call) -> None:
     os.umask(int(call.status("Umask"), 8))
 
 
-class Opening:
+class OpenCalls:
     def __init__(
         self,
         paths: Paths,
         access: Access,
         processes: Processes,
         waiting: Waiting,
-        ledger: Ledger,
+        disk_usage: DiskUsage,
         made_up: Mapping[str, bytes],
     ) -> None:
         """`made_up` gives the content of files that the worker reads in place of the real ones."""
         self._paths, self._access, self._processes = paths, access, processes
-        self._waiting, self._ledger, self._made_up = waiting, ledger, made_up
+        self._waiting, self._disk_usage, self._made_up = waiting, disk_usage, made_up
         self._terminals = Terminals()
         self._own_descriptors = os.open("/proc/self/fd", os.O_PATH)
 
@@ -102,9 +102,11 @@ class Opening:
             self._offer_settings(path)
         with self._paths.find(call, path, follow=follow) as place:
             # The kernel would follow another spelling through paths that the worker cannot see.
-            sight = self._access.sight
-            is_astray = place.path != path and (sight.hides or path.startswith(sight.home.private))
-            if is_astray and sight.hides and sight.may_lack_links(path, place.path):
+            visible = self._access.visible
+            is_astray = place.path != path and (
+                visible.hides or path.startswith(visible.home.private)
+            )
+            if is_astray and visible.hides and visible.may_lack_links(path, place.path):
                 self._show_spelling(path, place)
             if place.fd is None:
                 self._create(call, place, flags, mode)
@@ -118,7 +120,7 @@ class Opening:
                 self._open_existing(call, place, flags, mode)
 
     def _offer_settings(self, path: str) -> None:
-        home = self._access.sight.home
+        home = self._access.visible.home
         if real := home.settings_behind(path):
             refusal = self._access.judge("list" if os.path.isdir(real) else "read", real)
             if refusal and refusal.rule and home.is_news(path):
@@ -126,7 +128,7 @@ class Opening:
 
     def _show_spelling(self, path: str, place: Place) -> None:
         if self._access.allows("read", place.path):
-            self._access.sight.show_links_in(path)
+            self._access.visible.show_links_in(path)
 
     def _create(self, call: Call, place: Place, flags: int, mode: int) -> None:
         if not flags & os.O_CREAT:
@@ -142,7 +144,7 @@ class Opening:
             self._retry(call, place, flags)
             return
         self._access.note_created(place.path)
-        self._ledger.note(place.path, fd, is_new=True)
+        self._disk_usage.note(place.path, fd, is_new=True)
         _give(call, fd, flags)
 
     def _retry(self, call: Call, place: Place, flags: int) -> None:
@@ -174,19 +176,19 @@ class Opening:
             return
         if writes and kind == stat.S_IFREG and status.st_mode & (stat.S_ISUID | stat.S_ISGID):
             _drop_set_id(place, status.st_mode)
-        sight = self._access.sight
-        if sight.hides:
-            sight.notice(place.path)
+        visible = self._access.visible
+        if visible.hides:
+            visible.notice(place.path)
         if (
-            sight.has_own_mounts
+            visible.has_own_mounts
             and place.held_mode is None
             and (kind == stat.S_IFDIR or process_in(place.path))
         ):
-            fd = sight.open(place, own_flags)
+            fd = visible.open(place, own_flags)
         else:
             fd = os.open(str(place.fd), own_flags, dir_fd=self._own_descriptors)
         if writes and kind == stat.S_IFREG and place.held_mode is None:
-            self._ledger.note(place.path, fd, is_new=False)
+            self._disk_usage.note(place.path, fd, is_new=False)
         _give(call, fd, flags)
 
     def _create_unnamed(self, call: Call, folder: Place, flags: int, mode: int) -> None:

@@ -14,28 +14,28 @@ from typing import Any
 
 from pysb_kernel.broker import home_status
 from pysb_kernel.broker.access import Access
-from pysb_kernel.broker.attributes import Attributes
+from pysb_kernel.broker.attributes import AttributeCalls
 from pysb_kernel.broker.cgroup import Cgroup
-from pysb_kernel.broker.disk import Ledger
+from pysb_kernel.broker.disk import DiskUsage
 from pysb_kernel.broker.entries import Entries
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
-from pysb_kernel.broker.gauge import Board
 from pysb_kernel.broker.home import Home
 from pysb_kernel.broker.inet import NAME_FILES, Inet
 from pysb_kernel.broker.inet.probes import is_client_probe
-from pysb_kernel.broker.limits import Limits
-from pysb_kernel.broker.link import Link
+from pysb_kernel.broker.limits import LimitMonitor
 from pysb_kernel.broker.loop import Loop
-from pysb_kernel.broker.opening import Opening
+from pysb_kernel.broker.opening import OpenCalls
 from pysb_kernel.broker.paths import Paths
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.programs import Programs
 from pysb_kernel.broker.revocation import Revocation
 from pysb_kernel.broker.rules import Refused, Rules
-from pysb_kernel.broker.sight import Sight
-from pysb_kernel.broker.sockets import Sockets
+from pysb_kernel.broker.sockets import SocketCalls
+from pysb_kernel.broker.usage import SharedUsage
+from pysb_kernel.broker.visible_paths import VisiblePaths
 from pysb_kernel.broker.waiting import ECHO_SECONDS, Waiting
-from pysb_kernel.wire.frames import Message, encode
+from pysb_kernel.wire.frames import Frame, encode
+from pysb_kernel.wire.link import Link
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor
 from pysb_providers.linux import libc
@@ -49,9 +49,9 @@ _CAPABILITIES = (1, 3, 5, 19)
 
 
 def serve(
-    settings: dict[str, Any], provider: Provider, handoff: _socket.socket, keeper: int
+    settings: dict[str, Any], provider: Provider, handoff: _socket.socket, reaper: int
 ) -> None:
-    """Return when the host or the keeper has gone."""
+    """Return when the host or the reaper has gone."""
     for fd in settings["lifelines"]:
         os.close(fd)
     control = _socket.socket(fileno=settings["broker_fds"]["control"])
@@ -64,7 +64,7 @@ def serve(
     libc.use_only_capabilities(_CAPABILITIES)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    broker.run(keeper)
+    broker.run(reaper)
 
 
 def _receive_listener(handoff: _socket.socket, provider: Provider) -> tuple[Listener, int]:
@@ -96,22 +96,25 @@ class Broker:
     ) -> None:
         self._provider, self._listener, self._worker = provider, listener, worker
         self._loop = loop = Loop()
-        self._link = Link(control, loop, self._obey, loop.stop)
+        self._link = Link(control, loop, self._obey, lambda _: loop.stop())
+        self._link.resume()
         self._waiting = waiting = Waiting(loop, self._link.send)
         self._processes = processes = Processes(loop, worker, self._report_exit)
-        self._board = board = Board(settings["broker_fds"]["board"])
+        self._board = board = SharedUsage(settings["broker_fds"]["board"])
         folders, floor = PrivateFolders(settings["root"]), Floor(*settings["floor"])
         home, program = Home(folders.home), Program(*settings["program"])
-        self._sight = sight = Sight(loop, provider, worker, home, program.wants_hiding)
-        self._access = access = Access(floor, folders, settings["cache_root"], processes, sight)
+        self._visible = visible = VisiblePaths(loop, provider, worker, home, program.wants_hiding)
+        self._access = access = Access(floor, folders, settings["cache_root"], processes, visible)
         access.rules = Rules(settings["profile"], settings["protected"], access.created)
-        sight.grant(access.rules.exposed, access.rules.named)
+        visible.grant(access.rules.exposed, access.rules.named)
         home.is_open = access.is_exposed
-        ledger = Ledger(access.is_private, lambda: board.cell().number)
+        disk_usage = DiskUsage(access.is_private, lambda: board.cell().number)
         for folder in (*floor.private, SHARED_MEMORY):
-            ledger.watch_volume(folder)
+            disk_usage.watch_volume(folder)
         cgroup = Cgroup.around(worker, os.path.basename(folders.root))
-        self._limits = Limits(loop, access, processes, ledger, board, cgroup, self._report_breach)
+        self._limits = LimitMonitor(
+            loop, access, processes, disk_usage, board, cgroup, self._report_breach
+        )
         self._revocation = Revocation(access, processes)
         gateway_fd = settings["broker_fds"]["network"]
         self._inet = Inet(loop, access, waiting, processes, gateway_fd, folders.tmp)
@@ -119,11 +122,11 @@ class Broker:
         self._made_up = dict(NAME_FILES)
         self._interrupted_at = 0.0
         parts = (
-            Opening(paths, access, processes, waiting, ledger, self._made_up),
-            Entries(paths, access, ledger),
-            Attributes(paths, access),
+            OpenCalls(paths, access, processes, waiting, disk_usage, self._made_up),
+            Entries(paths, access, disk_usage),
+            AttributeCalls(paths, access),
             Programs(paths, access, processes),
-            Sockets(paths, access, waiting, self._inet, folders.tmp),
+            SocketCalls(paths, access, waiting, self._inet, folders.tmp),
             self._limits,
         )
         numbers = native().numbers
@@ -146,11 +149,11 @@ class Broker:
             "kill_running": self._then_recheck(self._kill_running),
         }
 
-    def run(self, keeper: int) -> None:
+    def run(self, reaper: int) -> None:
         started = {"value": self._worker, "provider": self._provider.name}
         self._link.send({"event": "reply", "number": 0, **started})
         self._loop.add_reader(libc.signalfd(_signal.SIGINT), self._note_interrupt)
-        self._loop.add_reader(keeper, self._loop.stop)
+        self._loop.add_reader(reaper, self._loop.stop)
         self._loop.add_reader_until_hang_up(self._listener.fd, self._take_call)
         self._loop.run()
 
@@ -185,7 +188,7 @@ class Broker:
                 # Judged anew, since the path may name another file by now.
                 call.waived += ((refusal.action, refusal.target),)
                 if refusal.kind == "file":
-                    self._sight.allow_once(refusal.target)
+                    self._visible.allow_once(refusal.target)
                 self._handle(call)
             elif refusal.notice:
                 self._handle(call)
@@ -194,7 +197,8 @@ class Broker:
 
         self._waiting.show(refusal, may_be_allowed, resume, call)
 
-    def _obey(self, request: Message) -> None:
+    def _obey(self, frame: Frame) -> None:
+        request = frame.message
         try:
             outcome = {"value": self._requests[request["op"]](**request["arguments"])}
         except (ProviderError, OSError) as error:
@@ -210,10 +214,10 @@ class Broker:
         self._inet.profile_changed()
         self._revocation.profile_changed(revoke=revoke)
         self._limits.changed()
-        self._sight.grant(access.rules.exposed, access.rules.named)
+        self._visible.grant(access.rules.exposed, access.rules.named)
 
     def _update_view(self, whole: bool, user: dict[str, str]) -> None:
-        self._sight.update(whole, user.get("home", ""))
+        self._visible.update(whole, user.get("home", ""))
         for name in user.keys() & {"passwd", "group"}:
             # The worker asks no directory service, so it is given the user's own entries.
             with suppress(OSError), open(f"/etc/{name}", "rb") as file:

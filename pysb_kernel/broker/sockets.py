@@ -33,7 +33,7 @@ _QUERIES = (
 )
 
 
-class Sockets:
+class SocketCalls:
     def __init__(
         self, paths: Paths, access: Access, waiting: Waiting, inet: Inet, tmp: str
     ) -> None:

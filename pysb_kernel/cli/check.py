@@ -6,11 +6,11 @@ import os
 import sys
 
 from pysb_kernel.policy.containment import breach
-from pysb_kernel.policy.discovery import Finder
-from pysb_kernel.policy.formats.catalogue import Catalogue
-from pysb_kernel.policy.formats.loader import load
-from pysb_kernel.policy.formats.schema import json_schema
 from pysb_kernel.policy.wording import printable, quoted
+from pysb_kernel.profiles.catalogue import Catalogue
+from pysb_kernel.profiles.discovery import Finder
+from pysb_kernel.profiles.loader import load
+from pysb_kernel.profiles.schema import json_schema
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,10 +4,10 @@ import argparse
 import os
 import sys
 
-from pysb_kernel.policy.discovery import Finder
 from pysb_kernel.policy.errors import ProfileError
-from pysb_kernel.policy.formats.conversion import to_yaml
-from pysb_kernel.policy.formats.loader import load
+from pysb_kernel.profiles.conversion import to_yaml
+from pysb_kernel.profiles.discovery import Finder
+from pysb_kernel.profiles.loader import load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

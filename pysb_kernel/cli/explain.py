@@ -5,10 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.errors import UnknownProfile
-from pysb_kernel.policy.explanation import ACTIONS, Explainer
 from pysb_kernel.policy.wording import printable, quoted
+from pysb_kernel.profiles.explanation import ACTIONS, Explainer
+from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_providers.floor import plan_floor
 
 
@@ -24,25 +24,25 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.action and not arguments.target:
         print("Name an action and its target, as in: explain read data.csv", file=sys.stderr)
         return 2
-    authority = Authority(Path.cwd(), os.environ, config=arguments.config)
+    resolver = ProfileResolver(Path.cwd(), os.environ, config=arguments.config)
     try:
         name = arguments.profile
-        profile = authority.choose(name) if name else authority.default()
-        floor = plan_floor(hidden=authority.protected.unreadable)
-        explainer = Explainer(profile, authority.protected, {*floor.readable, *floor.served})
+        profile = resolver.choose(name) if name else resolver.default()
+        floor = plan_floor(hidden=resolver.protected.unreadable)
+        explainer = Explainer(profile, resolver.protected, {*floor.readable, *floor.served})
         verdict = (
             explainer.explain(arguments.action, arguments.target) if arguments.action else None
         )
     except (UnknownProfile, ValueError) as error:
         print(error, file=sys.stderr)
         return 2
-    for warning in authority.warnings:
+    for warning in resolver.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    rules = {found["rule"]: found for found in authority.origins(profile)}
+    rules = {found["rule"]: found for found in resolver.origins(profile)}
     if verdict:
         print(f"{'allowed' if verdict.allowed else 'refused'}: {verdict.message}")
     else:
-        print(f"Profile {quoted(profile.name)}, provider {profile.provider or authority.provider}")
+        print(f"Profile {quoted(profile.name)}, provider {profile.provider or resolver.provider}")
         if profile.files.dotfiles_closed:
             print("  dotfiles are closed")
     for rule in verdict.rules if verdict else rules:

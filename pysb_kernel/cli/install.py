@@ -9,7 +9,7 @@ from typing import Any
 
 from jupyter_core.paths import SYSTEM_JUPYTER_PATH, jupyter_data_dir, jupyter_path
 
-from pysb_kernel.policy.atomic import write_whole
+from pysb_kernel.store.atomic import write_whole
 
 _NAME = re.compile(r"(?!\.+\Z)[A-Za-z0-9._-]+")
 

@@ -44,7 +44,7 @@ def _read_cells(path: Path) -> list[str]:
 
 async def _learn(cells: list[str], arguments: argparse.Namespace) -> int:
     async with AsyncSession(arguments.config, cwd=arguments.notebook.absolute().parent) as session:
-        approvals, authority = session.engine.approvals, session.engine.authority
+        approvals, resolver = session.engine.approvals, session.engine.resolver
         approvals.start_learning()
         all_ran = await _run_cells(session, cells)
         approvals.stop_learning()
@@ -56,7 +56,7 @@ async def _learn(cells: list[str], arguments: argparse.Namespace) -> int:
             print("".join(f"  {printable(rule)}\n" for rule in rules))
         if proposals and (arguments.save or _person_agrees()):
             await approvals.accept_proposals("saved")
-            print(f"Saved to {printable(str(authority.describe()['file']))}")
+            print(f"Saved to {printable(str(resolver.describe()['file']))}")
         elif proposals:
             print("Nothing was saved. To save these rules, run this again with --save.")
     return 0 if all_ran else 1

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pysb_kernel.policy.log import DecisionLog
 from pysb_kernel.policy.wording import printable
+from pysb_kernel.store.log import DecisionLog
 
 _NOT_SHOWN = ("version", "time", "pid", "event", "message", "layer")
 

@@ -5,12 +5,12 @@ import os
 import sys
 from typing import Any
 
-from pysb_kernel.policy.description import review
-from pysb_kernel.policy.discovery import Finder
-from pysb_kernel.policy.formats.loader import load
-from pysb_kernel.policy.places import FILE_NAMES, config_folder
-from pysb_kernel.policy.saving import record_trust
 from pysb_kernel.policy.wording import printable
+from pysb_kernel.profiles.description import review
+from pysb_kernel.profiles.discovery import Finder
+from pysb_kernel.profiles.loader import load
+from pysb_kernel.profiles.saving import record_trust
+from pysb_kernel.store.places import FILE_NAMES, config_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

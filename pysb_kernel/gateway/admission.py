@@ -5,9 +5,9 @@ import errno
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
+from pysb_kernel.gateway.connection_policy import Route, policy_for
 from pysb_kernel.gateway.jupyter_ports import is_jupyter
 from pysb_kernel.gateway.resolver import in_thread, resolve
-from pysb_kernel.gateway.terms import Route, terms_for
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.network import NetRule
@@ -83,7 +83,7 @@ class Admission:
         raise PermissionError(errno.EACCES, "the profile has changed")
 
     def gives(self, route: Route) -> bool:
-        return self.profile is not None and terms_for(self.profile, route) is not None
+        return self.profile is not None and policy_for(self.profile, route) is not None
 
     async def mark_jupyter(self, route: Route) -> Route:
         """Find out whether Jupyter listens there, unless the profile gives it either way."""

@@ -10,13 +10,13 @@ from contextlib import suppress
 
 from pysb_kernel.gateway.admission import Admission
 from pysb_kernel.gateway.certificates import Certificates
+from pysb_kernel.gateway.connection_policy import ConnectionPolicy, Route
 from pysb_kernel.gateway.http_exchange import Exchange
-from pysb_kernel.gateway.inspector import Inspector, Refused
+from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.opening import ACCESS_DENIED, Opening
 from pysb_kernel.gateway.relay import Lanes, relay, set_tcp_option
-from pysb_kernel.gateway.terms import Route, Terms
+from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.gateway.tls_hello import MAX_HELLO_BYTES, BadHello, HelloReader
-from pysb_kernel.gateway.vault import Vault
 from pysb_kernel.policy.network_decisions import Objection
 
 # Python cannot connect to AF_UNSPEC, which is how Linux resets a socket without closing it.
@@ -28,16 +28,16 @@ class Connection:
     def __init__(
         self,
         route: Route,
-        terms: Terms,
+        terms: ConnectionPolicy,
         admission: Admission,
-        vault: Vault,
+        secret_store: Secrets,
         certificates: Certificates,
     ) -> None:
         self.route = route
         self._set_up_for = terms
         self._admission = admission
         self._certificates = certificates
-        self._inspector = Inspector(route, terms, vault, self._report)
+        self._inspector = Inspector(route, terms, secret_store, self._report)
         self._loop = asyncio.get_running_loop()
         self._question: Future[bool] | None = None
         self._sockets: list[socket.socket] = []
@@ -54,7 +54,7 @@ class Connection:
             self.cut()
             self._close()
 
-    def follow(self, terms: Terms | None, *, widened: bool) -> bool:
+    def follow(self, terms: ConnectionPolicy | None, *, widened: bool) -> bool:
         """Take a new profile's terms. Return False if the connection cannot meet them."""
         if terms is None or terms.needs_more_than(self._set_up_for):
             return False
@@ -105,7 +105,7 @@ class Connection:
             try:
                 if client.recv(1, socket.MSG_PEEK) == b"\x16":
                     self._intercept_tls()
-            except Refused:
+            except RequestRefused:
                 client.recv(MAX_HELLO_BYTES)
                 client.sendall(ACCESS_DENIED)
                 return
@@ -157,11 +157,11 @@ class Connection:
         secured.settimeout(_HANDSHAKE_SECONDS)
         secured.do_handshake()
 
-    def _report(self, objection: Objection) -> Refused | None:
+    def _report(self, objection: Objection) -> RequestRefused | None:
         with self._lock:
             if self._is_cut:
                 raise CancelledError
             refusal = self._admission.word(objection)
             asking = self._admission.show(refusal)
             question = self._question = asyncio.run_coroutine_threadsafe(asking, self._loop)
-        return None if question.result() else Refused(refusal.message)
+        return None if question.result() else RequestRefused(refusal.message)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pysb_kernel.gateway.admission import Admission
-from pysb_kernel.gateway.terms import Route
+from pysb_kernel.gateway.connection_policy import Route
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination, judge
 

@@ -10,8 +10,8 @@ from urllib.parse import unquote, urlsplit
 
 import h11
 
+from pysb_kernel.gateway.connection_policy import Route
 from pysb_kernel.gateway.resolver import resolve
-from pysb_kernel.gateway.terms import Route
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination
 

@@ -11,11 +11,11 @@ from typing import Any, Protocol
 from pysb_kernel.gateway.admission import Admission, OnRefusal
 from pysb_kernel.gateway.certificates import Certificates
 from pysb_kernel.gateway.connection import Connection
+from pysb_kernel.gateway.connection_policy import Route, policy_for
 from pysb_kernel.gateway.datagrams import DatagramPort
 from pysb_kernel.gateway.dialing import BadProxy, dial, proxy_for
 from pysb_kernel.gateway.link import Link
-from pysb_kernel.gateway.terms import Route, terms_for
-from pysb_kernel.gateway.vault import MissingSecret, Vault
+from pysb_kernel.gateway.secrets import MissingSecret, Secrets
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination, Objection
 from pysb_kernel.policy.profile import Profile
@@ -49,7 +49,7 @@ class Gateway:
     def __init__(self, host_environ: Mapping[str, str], on_refusal: OnRefusal) -> None:
         self._environ = host_environ
         self._admission = Admission(host_environ, on_refusal)
-        self._vault = Vault(host_environ)
+        self._secret_store = Secrets(host_environ)
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._dialing = 0
         self._dialed: dict[int, tuple[socket.socket, Route, int]] = {}
@@ -83,7 +83,9 @@ class Gateway:
         if not profile.secrets and not any(rule.http for rule in profile.net):
             for name, _ in profile.env.values:  # Nothing is intercepted, so its own choice holds.
                 variables.pop(name, None)
-        return variables | {each.name: self._vault.placeholder(each) for each in profile.secrets}
+        return variables | {
+            each.name: self._secret_store.placeholder(each) for each in profile.secrets
+        }
 
     async def close(self) -> None:
         ending = [*self._requests.values(), *(each.ended for each in self._connections)]
@@ -124,7 +126,7 @@ class Gateway:
         for connection in list(self._connections):
             route = connection.route if widened else connection.route._replace(once=())
             connection.route = await self._admission.mark_jupyter(route)
-            if not connection.follow(terms_for(profile, connection.route), widened=widened):
+            if not connection.follow(policy_for(profile, connection.route), widened=widened):
                 connection.cut()
 
     def _send(self, message: Message, *buffers: bytes) -> None:
@@ -235,13 +237,15 @@ class Gateway:
             unknown = route.jupyter is None and route.address is not None
             route = route._replace(once=(), jupyter=unknown or route.jupyter)
         profile = self._admission.profile
-        terms = terms_for(profile, route) if profile else None
+        terms = policy_for(profile, route) if profile else None
         if terms is None or client is None:
             server.close()
             if client:
                 client.close()
             return
-        connection = Connection(route, terms, self._admission, self._vault, self._certificates)
+        connection = Connection(
+            route, terms, self._admission, self._secret_store, self._certificates
+        )
         self._connections.add(connection)
         connection.ended.add_done_callback(lambda _: self._connections.discard(connection))
         connection.start(client, server)

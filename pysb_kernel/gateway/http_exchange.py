@@ -18,7 +18,7 @@ from pysb_kernel.gateway.http_messages import (
     by_name,
     write_fields,
 )
-from pysb_kernel.gateway.inspector import Inspector, Refused
+from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.masking import Mask, WebSocketMask
 from pysb_kernel.gateway.relay import UNLIMITED, Lanes, Stage
 
@@ -50,7 +50,7 @@ class Exchange:
         self.requests = lanes.outbound = _Requests(self, forwarded)
         lanes.inbound = _Replies(self)
 
-    def end_with(self, status: HTTPStatus, refused: Refused) -> None:
+    def end_with(self, status: HTTPStatus, refused: RequestRefused) -> None:
         """Answer in the server's place, after the replies that it still owes."""
         text = f"{refused}\n".encode()
         fields = [
@@ -67,7 +67,7 @@ class Exchange:
         if not self.awaited:
             self.lanes.farewell = self._last_reply
 
-    def abandon(self, status: HTTPStatus, refused: Refused) -> None:
+    def abandon(self, status: HTTPStatus, refused: RequestRefused) -> None:
         """End now: no further reply can come."""
         self.awaited.clear()
         self.end_with(status, refused)
@@ -99,7 +99,7 @@ class _Requests(MessageStage):
             raise BadMessage("its Connection header would have a proxy drop its Host or framing")
         try:
             target, headers = exchange.inspector.pass_request(head, fields.get(b"host"))
-        except Refused as refused:
+        except RequestRefused as refused:
             exchange.end_with(HTTPStatus.FORBIDDEN, refused)
             return
         upgrade = fields.get(b"upgrade")

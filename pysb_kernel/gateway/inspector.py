@@ -7,42 +7,44 @@ from urllib.parse import parse_qsl
 
 import h11
 
+from pysb_kernel.gateway.connection_policy import ConnectionPolicy, Route
 from pysb_kernel.gateway.http_messages import Headers
-from pysb_kernel.gateway.terms import Route, Terms
-from pysb_kernel.gateway.vault import Vault
+from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network import Secret
 from pysb_kernel.policy.network_decisions import Objection, admitting, judge_request
-from pysb_kernel.policy.network_http import Request, normal_path
+from pysb_kernel.policy.network_http import HttpRequest, normal_path
 
 _AUTHORITY = re.compile(r"(?:\[([^\]]*)\]|([^:]*))(?::[0-9]*)?")
 _ABSOLUTE = re.compile(r"https?://([^/?#]*)(.*)", re.IGNORECASE)
 _COMPRESSION = (b"accept-encoding", b"sec-websocket-extensions")
 
 
-class Refused(Exception):
+class RequestRefused(Exception):
     """The denial has been shown. The text is its message."""
 
 
 #: Shows a denial, and blocks meanwhile. Returns None if it was allowed after all.
-Report = Callable[[Objection], Refused | None]
+Report = Callable[[Objection], RequestRefused | None]
 
 
 class Inspector:
-    def __init__(self, route: Route, terms: Terms, vault: Vault, report: Report) -> None:
+    def __init__(
+        self, route: Route, terms: ConnectionPolicy, secret_store: Secrets, report: Report
+    ) -> None:
         self.terms = terms
         #: Whether the way to the server is fit for a secret.
         self.confidential = route.address is not None and route.address.is_loopback
         self._destination = route.destination
-        self._vault = vault
+        self._secret_store = secret_store
         self._report = report
         self._had_secrets = False
         self._unfinished = 0
-        self._latest: tuple[h11.Request, Terms] | None = None
+        self._latest: tuple[h11.Request, ConnectionPolicy] | None = None
         # `follow` runs in another thread, and must miss no request that the old terms judge.
         self._lock = threading.Lock()
 
-    def follow(self, terms: Terms) -> bool:
+    def follow(self, terms: ConnectionPolicy) -> bool:
         """Take new terms. Return whether they give what is under way, such as a WebSocket."""
         with self._lock:
             self.terms, latest, unfinished = terms, self._latest, self._unfinished
@@ -61,17 +63,17 @@ class Inspector:
             return False
         kept = {(each.name, each.from_env) for each in self._secrets_for(terms, normal)}
         lost = [s for s in self._secrets_for(before, normal) if (s.name, s.from_env) not in kept]
-        return not any(self._vault.is_in(value, lost) for _, value in request.headers)
+        return not any(self._secret_store.is_in(value, lost) for _, value in request.headers)
 
     def finish_request(self) -> None:
         """A request and its reply have both gone by."""
         with self._lock:
             self._unfinished -= 1
 
-    def refuse(self, detail: str) -> Refused:
+    def refuse(self, detail: str) -> RequestRefused:
         """Show a denial that no rule can lift."""
         objection = Objection("connect", str(self._destination), None, detail)
-        return self._report(objection) or Refused(detail)
+        return self._report(objection) or RequestRefused(detail)
 
     def check_name(self, claimed: str | None, where: str) -> None:
         names = self.terms.names
@@ -83,7 +85,7 @@ class Inspector:
 
     def masked(self) -> tuple[bytes, ...]:
         """What must not be in the reply to the request that was just passed."""
-        return self._vault.spellings if self._had_secrets else ()
+        return self._secret_store.spellings if self._had_secrets else ()
 
     def pass_request(self, request: h11.Request, host: bytes | None) -> tuple[bytes, Headers]:
         """Return the target and the headers that the server gets, or raise Refused."""
@@ -113,7 +115,7 @@ class Inspector:
         match = _AUTHORITY.fullmatch(authority)
         self.check_name((match[1] or match[2] or "") if match else authority, where)
 
-    def _judge(self, terms: Terms, request: h11.Request) -> tuple[Request, bytes]:
+    def _judge(self, terms: ConnectionPolicy, request: h11.Request) -> tuple[HttpRequest, bytes]:
         try:
             normal, target = _normal_form(request)
         except ValueError as error:
@@ -124,7 +126,9 @@ class Inspector:
                 raise refused
         return normal, target
 
-    def _secrets_for(self, terms: Terms, request: Request | None) -> Sequence[Secret]:
+    def _secrets_for(
+        self, terms: ConnectionPolicy, request: HttpRequest | None
+    ) -> Sequence[Secret]:
         """A secret's hosts may have HTTP conditions of their own."""
         if request is None:
             return terms.secrets
@@ -133,7 +137,7 @@ class Inspector:
 
     def _with_secrets(self, secrets: Sequence[Secret], headers: Headers) -> Headers:
         swapped = [
-            (name, self._vault.swap(value, secrets))
+            (name, self._secret_store.swap(value, secrets))
             for name, value in headers
             if name.lower() not in _COMPRESSION
         ]
@@ -141,7 +145,7 @@ class Inspector:
         return [*swapped, (b"Accept-Encoding", b"identity")]
 
 
-def _normal_form(request: h11.Request) -> tuple[Request, bytes]:
+def _normal_form(request: h11.Request) -> tuple[HttpRequest, bytes]:
     """Return what is judged, and its target: the server must get no other. Raises ValueError."""
     target = request.target.decode("latin-1")
     if absolute := _ABSOLUTE.fullmatch(target):
@@ -155,5 +159,5 @@ def _normal_form(request: h11.Request) -> tuple[Request, bytes]:
     pairs = parse_qsl(query, keep_blank_values=True) if query else []
     if ";" in query:  # Some servers split there too, so both readings must pass.
         pairs += parse_qsl(query.replace(";", "&"), keep_blank_values=True)
-    normal = Request(request.method.decode(), path, fields, tuple(pairs))
+    normal = HttpRequest(request.method.decode(), path, fields, tuple(pairs))
     return normal, (path + mark + query).encode("latin-1")

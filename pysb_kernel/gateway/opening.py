@@ -8,7 +8,7 @@ import re
 from http import HTTPStatus
 
 from pysb_kernel.gateway.http_exchange import Exchange
-from pysb_kernel.gateway.inspector import Inspector, Refused
+from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.relay import Lanes, Stage
 from pysb_kernel.gateway.tls_hello import RECORD_TYPES, BadHello, HelloFinder, HelloReader
 
@@ -58,7 +58,7 @@ class _MaybeTls(_Watch):
     def feed(self, data: bytes) -> bytes:
         try:
             return self._pass(data)
-        except Refused:
+        except RequestRefused:
             self._lanes.farewell = ACCESS_DENIED
             return self._give_way(_Discard(), data)
 

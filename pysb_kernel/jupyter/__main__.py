@@ -9,17 +9,17 @@ from pathlib import Path
 def main() -> None:
     # An interrupt that comes this early has no cell to stop.
     signal.signal(signal.SIGINT, lambda *_: None)
-    from pysb_kernel.policy.authority import Authority
+    from pysb_kernel.profiles.resolver import ProfileResolver
     from pysb_kernel.session.launch import start_first_worker
 
     environ, file = dict(os.environ), _connection_file(sys.argv[1:])
-    authority = Authority(Path.cwd(), environ, hidden=[file] if file else [])
-    first = start_first_worker(authority, environ)
+    resolver = ProfileResolver(Path.cwd(), environ, hidden=[file] if file else [])
+    first = start_first_worker(resolver, environ)
 
     _import_asyncio_without_tls()
     from pysb_kernel.jupyter.app import serve
 
-    serve(file, authority, environ, first)
+    serve(file, resolver, environ, first)
 
 
 def _import_asyncio_without_tls() -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from pysb_kernel.jupyter.connection import connection_info
 from pysb_kernel.jupyter.kernel import Kernel
 from pysb_kernel.jupyter.sockets import Sockets
-from pysb_kernel.policy.authority import Authority
+from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.control_socket import ControlSocket
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.launch import Launched
@@ -20,17 +20,17 @@ _PARENT_CHECK_SECONDS = 1.0
 
 
 def serve(
-    file: Path | None, authority: Authority, environ: Mapping[str, str], first: Launched | None
+    file: Path | None, resolver: ProfileResolver, environ: Mapping[str, str], first: Launched | None
 ) -> None:
     with connection_info(file) as info, closing(Sockets(info)) as sockets:
-        asyncio.run(_run(sockets, authority, environ, first))
+        asyncio.run(_run(sockets, resolver, environ, first))
 
 
 async def _run(
-    sockets: Sockets, authority: Authority, environ: Mapping[str, str], first: Launched | None
+    sockets: Sockets, resolver: ProfileResolver, environ: Mapping[str, str], first: Launched | None
 ) -> None:
     loop = asyncio.get_running_loop()
-    engine = Engine(authority, environ, first)
+    engine = Engine(resolver, environ, first)
     kernel = Kernel(engine, sockets, logging.getLogger("pysb-kernel"))
     loop.add_signal_handler(signal.SIGINT, engine.interrupt)
     loop.add_signal_handler(signal.SIGTERM, kernel.stopped.set)

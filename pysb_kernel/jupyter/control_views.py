@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused, UnknownProfile
-from pysb_kernel.policy.learning import folder_rule
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.risk import rate
-from pysb_kernel.session.approvals import ApprovalError, Case
+from pysb_kernel.profiles.learning import folder_rule
+from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.session.approvals import ApprovalError, DenialRecord
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.wire.frames import Message
 
@@ -16,18 +16,18 @@ _CANNOT_ACCEPT = (ProfileError, RuleRefused, UnknownProfile)
 
 
 def describe(engine: Engine) -> Message:
-    authority, approvals = engine.authority, engine.approvals
+    resolver, approvals = engine.resolver, engine.approvals
     description: Message = {
         "provider": engine.provider,
         "problem": None,
         "file": None,
         "untrusted": None,
         "default": None,
-        "pinned": authority.pinned,
+        "pinned": resolver.pinned,
         "profiles": [],
         "grants": [
             {"profile": profile, "rule": rule}
-            for profile, rules in authority.grants.items()
+            for profile, rules in resolver.grants.items()
             for rule in rules
         ],
         "held": [case.denial.id for case in approvals.pending() if case.status == "held"],
@@ -42,27 +42,27 @@ def describe(engine: Engine) -> Message:
 
 
 def _from_the_files(engine: Engine) -> Message:
-    authority = engine.authority
-    authority.refresh()
-    found = authority.describe()
+    resolver = engine.resolver
+    resolver.refresh()
+    found = resolver.describe()
     untrusted = {field: found[field] for field in ("digest", "would_grant", "review")}
     return {
         "file": found["file"],
         "untrusted": None if found["trusted"] else untrusted,
         "default": found["default"],
         "profiles": [{"name": name, **profile} for name, profile in found["profiles"].items()],
-        "may_learn": authority.may_learn,
+        "may_learn": resolver.may_learn,
         "proposals": [
-            {"profile": name, "rules": rules, "diff": _diff(authority, name, rules)}
+            {"profile": name, "rules": rules, "diff": _diff(resolver, name, rules)}
             for name, rules in engine.approvals.proposals().items()
         ],
     }
 
 
-def _diff(authority: Authority, profile: str, rules: list[str]) -> str | None:
+def _diff(resolver: ProfileResolver, profile: str, rules: list[str]) -> str | None:
     """None if the rules cannot be saved; trying to save them says why."""
     try:
-        return authority.preview(profile, rules)
+        return resolver.preview(profile, rules)
     except (RuleRefused, OSError):
         return None
 
@@ -73,10 +73,10 @@ def denials(engine: Engine, ids: Iterable[object]) -> list[Message]:
     for denial_id in ids:
         with suppress(ApprovalError):
             known.append(engine.approvals.case(denial_id))
-    return [_denial(engine.authority, case) for case in known]
+    return [_denial(engine.resolver, case) for case in known]
 
 
-def _denial(authority: Authority, case: Case) -> Message:
+def _denial(resolver: ProfileResolver, case: DenialRecord) -> Message:
     accepted = {"scope": case.scope, "rule": case.accepted_rule} if case.scope else None
     view = case.denial.to_json() | {
         "status": case.status,
@@ -85,27 +85,27 @@ def _denial(authority: Authority, case: Case) -> Message:
         "folder": None,
         "obstacle": None,
     }
-    granted = authority.grants.get(case.profile.name, ())
+    granted = resolver.grants.get(case.profile.name, ())
     if case.scope == "session" and case.accepted_rule not in granted:
         return view | {"status": "revoked"}
     if case.scope or case.denial.rule is None:
         return view
     try:
-        return view | _prospects(authority, case, case.denial.rule)
+        return view | _prospects(resolver, case, case.denial.rule)
     except _CANNOT_ACCEPT as error:
         return view | {"obstacle": str(error)}
 
 
-def _prospects(authority: Authority, case: Case, rule: str) -> Message:
+def _prospects(resolver: ProfileResolver, case: DenialRecord, rule: str) -> Message:
     """What accepting would come to, so that a card offers only what will work."""
-    was_missing = authority.widen(case.profile, [rule]) is not case.profile
+    was_missing = resolver.widen(case.profile, [rule]) is not case.profile
     if case.status == "open":
-        now = _as_it_stands(authority, case.profile.name)
-        if case.let_through or (was_missing and authority.widen(now, [rule]) is now):
+        now = _as_it_stands(resolver, case.profile.name)
+        if case.let_through or (was_missing and resolver.widen(now, [rule]) is now):
             return {"status": "allowed"}
     with suppress(RuleRefused):
         if wider := folder_rule(rule):
-            authority.widen(case.profile, [wider])
+            resolver.widen(case.profile, [wider])
             risks = (
                 rate("file", case.denial.action, wider.partition("=")[2], wider),
                 case.denial.risk,
@@ -115,8 +115,8 @@ def _prospects(authority: Authority, case: Case, rule: str) -> Message:
     return {}
 
 
-def _as_it_stands(authority: Authority, name: str) -> Profile:
+def _as_it_stands(resolver: ProfileResolver, name: str) -> Profile:
     try:
-        return authority.select(name)
+        return resolver.select(name)
     except SelectionRefused:
-        return authority.choose(name)
+        return resolver.choose(name)

@@ -15,7 +15,7 @@ from pysb_kernel.jupyter.sockets import Request, Sockets
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.session.approvals import Ask
 from pysb_kernel.session.engine import Engine
-from pysb_kernel.session.requests import Cell, Origin
+from pysb_kernel.session.requests import Cell, Requester
 from pysb_kernel.session.services import Tasks
 from pysb_kernel.wire.frames import Buffer, Message
 
@@ -143,14 +143,14 @@ class Kernel:
                 content["execution_count"] = self._engine.execution_count
             self._reply(request, content)
 
-    def _origin(self, request: Request) -> Origin:
+    def _origin(self, request: Request) -> Requester:
         def publish(kind: str, content: Message, metadata: Message, buffers: Any) -> None:
             if kind == "comm_msg" and _captures_output(content):
                 self._capturing = request
             self._publish(kind, content, request.header, metadata, buffers)
 
         has_stdin = request.kind == "execute_request" and bool(request.content.get("allow_stdin"))
-        return Origin(
+        return Requester(
             publish,
             header={field: str(request.header.get(field, "")) for field in _HEADER_FIELDS},
             read_line=functools.partial(self._prompts.read_line, request) if has_stdin else None,

@@ -14,7 +14,7 @@ from typing import Any
 from pysb_kernel.language import origins
 from pysb_kernel.language.enforcer import ENFORCER
 from pysb_kernel.language.gates import Function, Gate, Patches
-from pysb_kernel.language.origins import Origin
+from pysb_kernel.language.origins import Author
 from pysb_kernel.language.registry import CATEGORY_OF, SPELLINGS
 from pysb_kernel.language.rules import api_set
 from pysb_kernel.language.violation import Violation
@@ -128,7 +128,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_users(frame: FrameType | None) -> bool:
-    users = (Origin.CELL, Origin.USER_MODULE)
+    users = (Author.CELL, Author.USER_MODULE)
     return frame is not None and origins.of(frame, ENFORCER.variables.namespace) in users
 
 
@@ -172,13 +172,13 @@ def _is_for_the_cell(caller: FrameType | None) -> bool:
     started_by: str | None = None
     for frame in origins.outward(caller):
         origin = origins.of(frame, ENFORCER.variables.namespace)
-        if origin is not Origin.CELL and origins.module_of(frame) == "__main__":
+        if origin is not Author.CELL and origins.module_of(frame) == "__main__":
             continue  # The program that started this process, which is not being imported.
-        if origin in (Origin.CELL, Origin.USER_MODULE):
+        if origin in (Author.CELL, Author.USER_MODULE):
             return not through_kernel
-        if origin is Origin.LIBRARY and frame.f_code.co_name == "<module>":
+        if origin is Author.LIBRARY and frame.f_code.co_name == "<module>":
             return False
-        through_kernel |= origin is Origin.KERNEL
+        through_kernel |= origin is Author.KERNEL
         package = origins.module_of(frame).partition(".")[0]
         if started_by is None and not through_kernel and package in ("asyncio", "IPython"):
             started_by = package

@@ -16,7 +16,7 @@ from pysb_kernel.language import api, origins, reflection, sources, templates
 from pysb_kernel.language.enforcer import ENFORCER
 from pysb_kernel.language.gates import Function, Patches
 from pysb_kernel.language.linking import link
-from pysb_kernel.language.origins import Origin
+from pysb_kernel.language.origins import Author
 from pysb_kernel.language.permissions import refusal
 from pysb_kernel.language.rewriter import rewrite
 
@@ -47,10 +47,10 @@ def _route(real: Function, caller: FrameType | None) -> Function:
         return real
     author = origins.author(caller, ENFORCER.variables.namespace)
     chosen = real
-    if ENFORCER.rules.governs_source and (author is Origin.CELL or _is_runner(caller)):
+    if ENFORCER.rules.governs_source and (author is Author.CELL or _is_runner(caller)):
         governed = _governed_compile if real is _compile else functools.partial(_run, real)
         chosen = functools.partial(governed, caller)
-    if author in (Origin.CELL, Origin.USER_MODULE):
+    if author in (Author.CELL, Author.USER_MODULE):
         return api.guarded(f"builtins.{real.__name__}", chosen)
     return chosen
 
@@ -64,7 +64,7 @@ def _is_runner(caller: FrameType | None) -> bool:
     # %timeit compiles the statement itself, and gives `timeit` only a stub.
     return (
         module != "timeit"
-        or origins.author(caller, ENFORCER.variables.namespace, _RUNNERS) is Origin.CELL
+        or origins.author(caller, ENFORCER.variables.namespace, _RUNNERS) is Author.CELL
     )
 
 
@@ -191,7 +191,7 @@ def _given(*namespaces: Any) -> set[str]:
 
 def _route_field(real: Function, caller: FrameType | None) -> Function:
     author = origins.author(caller, ENFORCER.variables.namespace, frozenset({"string"}))
-    if author is not Origin.CELL:
+    if author is not Author.CELL:
         return real
 
     def get_field(formatter: Any, field_name: str, args: Any, kwargs: Any) -> Any:

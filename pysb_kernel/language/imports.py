@@ -13,7 +13,7 @@ from typing import Any
 from pysb_kernel.language import origins
 from pysb_kernel.language.enforcer import ENFORCER
 from pysb_kernel.language.gates import Function, Patches
-from pysb_kernel.language.origins import Origin
+from pysb_kernel.language.origins import Author
 from pysb_kernel.language.permissions import is_nameable
 from pysb_kernel.language.rules import name_set
 from pysb_kernel.language.violation import Violation
@@ -72,12 +72,12 @@ def check(module: Any, members: Iterable[str] = (), *, in_sublanguage: bool) -> 
     ENFORCER.demand(_judge(module, members), ImportError)
 
 
-def _author(caller: FrameType | None, agents: frozenset[str] = frozenset()) -> Origin | None:
+def _author(caller: FrameType | None, agents: frozenset[str] = frozenset()) -> Author | None:
     """The origin of the caller, if it is judged."""
     if ENFORCER.exemption.active:
         return None
     author = origins.author(caller, ENFORCER.variables.namespace, agents)
-    return author if author in (Origin.CELL, Origin.USER_MODULE) else None
+    return author if author in (Author.CELL, Author.USER_MODULE) else None
 
 
 def _route_statement(real: Function, caller: FrameType | None) -> Function:
@@ -94,7 +94,7 @@ def _is_in(caller: FrameType | None, function: str) -> bool:
 def _import(
     real: Function,
     caller: FrameType | None,
-    author: Origin,
+    author: Author,
     /,
     name: Any,
     globals: Any = None,
@@ -107,7 +107,7 @@ def _import(
         real(name, globals, locals, fromlist, level)
         return None  # Native code takes the module from sys.modules; an imitation gets nothing.
     members = [member for member in fromlist or () if isinstance(member, str)]
-    in_sublanguage = author is Origin.CELL and not is_statement
+    in_sublanguage = author is Author.CELL and not is_statement
     check(_absolute(name, _package(globals), level), members, in_sublanguage=in_sublanguage)
     return real(name, globals, locals, fromlist, level)
 
@@ -149,7 +149,7 @@ def _route_by_name(real: Function, caller: FrameType | None) -> Function:
         return real  # The machinery, at work on an import that is already judged.
     outer = caller.f_back
     if outer is not None and origins.module_of(outer) == "IPython.core.completerlib":
-        author = Origin.CELL
+        author = Author.CELL
     elif outer is not None and origins.module_of(outer) == "IPython.core.magic":
         return real  # IPython loads its own magics lazily.
     elif (judged := _author(caller, _LOADERS)) is None:
@@ -158,7 +158,7 @@ def _route_by_name(real: Function, caller: FrameType | None) -> Function:
         author = judged
 
     def import_module(name: Any, package: Any = None, level: int = 0) -> Any:
-        check(_absolute(name, package, level), in_sublanguage=author is Origin.CELL)
+        check(_absolute(name, package, level), in_sublanguage=author is Author.CELL)
         return real(name, package, level)
 
     return import_module
@@ -171,7 +171,7 @@ def _route_by_caller(real: Function, caller: FrameType | None) -> Function:
 
     def load(*args: Any, **kwargs: Any) -> Any:
         for subject in (*args, *kwargs.values())[:1]:
-            check(getattr(subject, "name", subject), in_sublanguage=author is Origin.CELL)
+            check(getattr(subject, "name", subject), in_sublanguage=author is Author.CELL)
         return real(*args, **kwargs)
 
     return load

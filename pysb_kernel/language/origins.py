@@ -20,7 +20,7 @@ _CO_OPTIMIZED = 1
 _governed: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 
 
-class Origin(enum.Enum):
+class Author(enum.Enum):
     CELL = enum.auto()
     USER_MODULE = enum.auto()
     LIBRARY = enum.auto()
@@ -47,11 +47,11 @@ def is_guard(code: CodeType) -> bool:
     return code.co_filename.startswith(_GUARDS)
 
 
-def of(frame: FrameType, namespace: Mapping[str, object]) -> Origin:
+def of(frame: FrameType, namespace: Mapping[str, object]) -> Author:
     if frame.f_globals is namespace or is_governed(frame.f_code):
-        return Origin.CELL
+        return Author.CELL
     origin = _of_file(frame.f_code.co_filename)
-    if origin is Origin.GENERATED:
+    if origin is Author.GENERATED:
         module = sys.modules.get(module_of(frame))
         if getattr(module, "__dict__", None) is frame.f_globals:
             return _of_file(str(frame.f_globals.get("__file__", "<>")))
@@ -59,14 +59,14 @@ def of(frame: FrameType, namespace: Mapping[str, object]) -> Origin:
 
 
 @functools.lru_cache(maxsize=4096)
-def _of_file(path: str) -> Origin:
+def _of_file(path: str) -> Author:
     if path.startswith(_GUARDS):
-        return Origin.GUARD
+        return Author.GUARD
     if path.startswith(_KERNEL):
-        return Origin.KERNEL
+        return Author.KERNEL
     if path.startswith((_STANDARD_LIBRARY, "<frozen ")) or any(part in path for part in _INSTALLED):
-        return Origin.LIBRARY
-    return Origin.GENERATED if path.startswith("<") else Origin.USER_MODULE
+        return Author.LIBRARY
+    return Author.GENERATED if path.startswith("<") else Author.USER_MODULE
 
 
 def module_of(frame: FrameType) -> str:
@@ -82,11 +82,11 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
 
 def author(
     frame: FrameType | None, namespace: Mapping[str, object], agents: frozenset[str] = frozenset()
-) -> Origin:
+) -> Author:
     """Who makes a call, looking past generated code and modules that only act for their caller."""
     for outer in outward(frame):
         origin = of(outer, namespace)
-        is_agent = origin is Origin.LIBRARY and module_of(outer) in agents
-        if origin not in (Origin.GENERATED, Origin.GUARD) and not is_agent:
+        is_agent = origin is Author.LIBRARY and module_of(outer) in agents
+        if origin not in (Author.GENERATED, Author.GUARD) and not is_agent:
             return origin
-    return Origin.CELL  # A bare thread that was handed the function itself.
+    return Author.CELL  # A bare thread that was handed the function itself.

@@ -13,7 +13,7 @@ from pysb_kernel.output.review import (
     TRUSTED,
     MalformedOutput,
     NothingToShow,
-    Refused,
+    OutputRefused,
     Review,
     field,
     is_shallow,
@@ -98,7 +98,7 @@ class BundleFilter:
                 continue
             try:
                 sent, value = self._representation(review, mime, value)
-            except Refused as refusal:
+            except OutputRefused as refusal:
                 review.withhold(mime, str(refusal))
             except NothingToShow:
                 continue
@@ -164,7 +164,7 @@ class BundleFilter:
         match view:
             case {"model_id": str(model_id)} if self._is_shown(model_id):
                 return {"version_major": 2, "version_minor": 0, "model_id": model_id}
-        raise Refused("its widget was withheld")
+        raise OutputRefused("its widget was withheld")
 
 
 def display_id_of(content: Content) -> str | int | None:
@@ -193,14 +193,14 @@ def _text(value: Any) -> str:
     if is_strings(value):
         return "".join(value)
     if not isinstance(value, str):
-        raise Refused("it is not text")
+        raise OutputRefused("it is not text")
     return value
 
 
 def _raster(encoded: str) -> str:
     # Exporters paste this into an attribute. Single-character searches run at memory speed.
     if '"' in encoded or "<" in encoded:
-        raise Refused("it is not base64")
+        raise OutputRefused("it is not base64")
     return encoded
 
 
@@ -211,7 +211,7 @@ def _metadata(review: Review, metadata: Content, absent: set[str]) -> Content:
     metadata = {k: v for k, v in metadata.items() if k not in absent and not is_reserved(k)}
     try:
         return metadata if review.level == TRUSTED else _hints(review, metadata)
-    except Refused as refusal:
+    except OutputRefused as refusal:
         review.withhold("metadata", str(refusal))
         return {}
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from pysb_kernel.output import urls
-from pysb_kernel.output.review import Refused, Review, words
+from pysb_kernel.output.review import OutputRefused, Review, words
 
 Token = Any
 
@@ -70,7 +70,7 @@ def _tokens(review: Review, text: str) -> list[Token]:
     try:
         return list(tinycss2.parse_component_value_list(text, skip_comments=True))
     except ValueError:  # A number with more digits than Python converts.
-        raise Refused("its CSS cannot be parsed") from None
+        raise OutputRefused("its CSS cannot be parsed") from None
 
 
 def _are_harmless(tokens: list[Token], depth: int = 0) -> bool:
@@ -100,7 +100,7 @@ def _block(review: Review, tokens: list[Token], scope: str | None, depth: int) -
     import tinycss2
 
     if depth >= _MAX_NESTING:
-        raise Refused(f"its CSS is nested more than {_MAX_NESTING} deep")
+        raise OutputRefused(f"its CSS is nested more than {_MAX_NESTING} deep")
     # A declaration is tried first, and may read to the end of the list before it fails.
     items = (
         tinycss2.parse_rule_list(tokens, skip_whitespace=True)

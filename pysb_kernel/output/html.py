@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pysb_kernel.output import css, frame, tex, vocabulary
 from pysb_kernel.output.markup import Rewrite, unescape
-from pysb_kernel.output.review import SCRIPTS, NothingToShow, Refused, Review
+from pysb_kernel.output.review import SCRIPTS, NothingToShow, OutputRefused, Review
 
 if TYPE_CHECKING:
     import nh3
@@ -38,7 +38,7 @@ def check(review: Review, mime: str, source: str) -> tuple[str, str]:
     review.withhold_script()
     # An empty box for the script to draw in would only hide the display's plain text.
     if any(map(str.strip, rewrite.text)) or any(map(_DRAWS.match, rewrite.pieces)):
-        with review.unreported(), suppress(Refused):
+        with review.unreported(), suppress(OutputRefused):
             return mime, _clean(review, rewrite, source)
     raise NothingToShow
 

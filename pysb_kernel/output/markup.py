@@ -9,7 +9,7 @@ import html
 import re
 
 from pysb_kernel.output import css, urls, vocabulary
-from pysb_kernel.output.review import LOADS, MAX_DEPTH, Refused, Review
+from pysb_kernel.output.review import LOADS, MAX_DEPTH, OutputRefused, Review
 
 _TOKEN = re.compile(
     r"""<(?:
@@ -102,7 +102,7 @@ class Rewrite:
         steps = _TAG_STEPS + len(kept) // _COPIED_CHARACTERS_PER_STEP if is_copied else 0
         self._copy_steps.append(self._copy_steps[-1] + steps)
         if len(self._open) > MAX_DEPTH:
-            raise Refused(f"its elements are nested more than {MAX_DEPTH} deep")
+            raise OutputRefused(f"its elements are nested more than {MAX_DEPTH} deep")
         if name not in vocabulary.HTML_TAGS and attributes.endswith("/"):
             self._pop()
 
@@ -198,4 +198,4 @@ def unescape(review: Review, text: str) -> str:
     try:
         return html.unescape(text)
     except ValueError:  # A number with more digits than Python converts.
-        raise Refused("it holds a character reference that cannot be read") from None
+        raise OutputRefused("it holds a character reference that cannot be read") from None

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from pysb_kernel.output import css, tex, urls
-from pysb_kernel.output.review import LOADS, Refused, Review, words
+from pysb_kernel.output.review import LOADS, OutputRefused, Review, words
 
 # Maps are missing: they fetch tiles or outlines.
 _TRACES = words(
@@ -41,11 +41,13 @@ _SHORT_TEXT = 50
 
 def check(review: Review, mime: str, figure: object) -> tuple[str, Any]:
     if not isinstance(figure, dict) or not isinstance(figure.get("data", []), list):
-        raise Refused("it is not a figure")
+        raise OutputRefused("it is not a figure")
     for trace in figure.get("data", []):
         kind = trace.get("type", "scatter") if isinstance(trace, dict) else None
         if not isinstance(kind, str) or kind not in _TRACES:
-            raise Refused("it has a map or an unknown trace, which could fetch from the network")
+            raise OutputRefused(
+                "it has a map or an unknown trace, which could fetch from the network"
+            )
     cleaner = _Cleaner(review, figure)
     cleaned = {key: cleaner.clean(figure[key], (key,)) for key in _PARTS if key in figure}
     if "config" in figure:
@@ -97,7 +99,7 @@ class _Cleaner:
         if len(text) > _SHORT_TEXT:
             self._review.spend_on_text(text)
         if name == "type" and _MAP_TRACE.fullmatch(text) and not _is_default_for(text, path):
-            raise Refused("it has a map, which fetches from the network")
+            raise OutputRefused("it has a map, which fetches from the network")
         if name == "source" and path[-2:] != ("link", "source") and not urls.is_inline_image(text):
             self._review.withhold(text, LOADS)
             return ""
@@ -106,7 +108,7 @@ class _Cleaner:
             return ""
         tex.require_harmless(text)
         if "%{" in text and "operation" in text and self._has_quotes:
-            raise Refused("its template could assemble a tag")
+            raise OutputRefused("its template could assemble a tag")
         if "<" not in text or (name == "operation" and text in ("<", "<=")):
             return text
         self._review.spend(2 * text.count("<"))

@@ -23,7 +23,7 @@ class MalformedOutput(ValueError):
     """The message breaks the Jupyter protocol in a way that no ordinary code can cause."""
 
 
-class Refused(Exception):
+class OutputRefused(Exception):
     """A whole representation must be withheld. The argument says why."""
 
 
@@ -77,7 +77,7 @@ class Review:
         """Charge for work before doing it."""
         self._steps += steps
         if self._steps > MAX_STEPS:
-            raise Refused("it is too large or complex to check")
+            raise OutputRefused("it is too large or complex to check")
 
     def spend_on_text(self, text: str) -> None:
         """Charge for scanning: little for a long run, such as base64, and more for punctuation."""

@@ -7,7 +7,7 @@ It cannot assemble a command's name, so the names are what is refused.
 
 import re
 
-from pysb_kernel.output.review import Refused, Review
+from pysb_kernel.output.review import OutputRefused, Review
 
 _OPENS_MATH = re.compile(r"\$|\\[(\[]|\\begin|\\(?:eq)?ref")
 _RISKY = re.compile(
@@ -28,7 +28,7 @@ def is_harmless(text: str) -> bool:
 
 def require_harmless(text: str) -> None:
     if not is_harmless(text):
-        raise Refused("its TeX can set a style or an address that the browser would load")
+        raise OutputRefused("its TeX can set a style or an address that the browser would load")
 
 
 def check(review: Review, mime: str, source: str) -> tuple[str, str]:

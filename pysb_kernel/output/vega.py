@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from pysb_kernel.output.bundles import is_plain_embedding
-from pysb_kernel.output.review import Refused, Review, words
+from pysb_kernel.output.review import OutputRefused, Review, words
 
 _KEYS = words(
     """$schema aggregate align anchor angle as autosize axis axisX axisY background bandwidth base
@@ -33,7 +33,7 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 def check(review: Review, mime: str, chart: object) -> tuple[str, Any]:
     if not isinstance(chart, dict):
-        raise Refused("it is not a chart")
+        raise OutputRefused("it is not a chart")
     for key, value in chart.items():
         if key == "datasets" and isinstance(value, dict):
             for rows in value.values():
@@ -53,11 +53,13 @@ def _is_plain_usermeta(value: object) -> bool:
 
 def _check_member(review: Review, key: str, value: Any) -> None:
     if key not in _KEYS:
-        raise Refused("it fetches data, or uses an expression or an option that is not listed")
+        raise OutputRefused(
+            "it fetches data, or uses an expression or an option that is not listed"
+        )
     if key == "filter" and not isinstance(value, dict):
-        raise Refused("it holds an expression")
+        raise OutputRefused("it holds an expression")
     if key in ("bind", "on") and not (isinstance(value, str) and _WORD.fullmatch(value)):
-        raise Refused("it binds a parameter to the page")
+        raise OutputRefused("it binds a parameter to the page")
     if key == "values":
         _check_rows(review, value)
     else:
@@ -75,12 +77,12 @@ def _check_value(review: Review, value: object) -> None:
     elif isinstance(value, str):
         review.spend(len(value) // 10)
         if _UNSAFE_TEXT.search(value):
-            raise Refused("it names an image, or has text that could become an expression")
+            raise OutputRefused("it names an image, or has text that could become an expression")
 
 
 def _check_rows(review: Review, rows: object) -> None:
     if not isinstance(rows, list):
-        raise Refused("its data is not a list of rows")
+        raise OutputRefused("its data is not a list of rows")
     review.spend(len(rows))
     for row in rows:
         if not isinstance(row, dict):
@@ -91,9 +93,9 @@ def _check_rows(review: Review, rows: object) -> None:
             or "expr" in row
             or "signal" in row
         ):
-            raise Refused("its data is nested, or has a column that Vega gives a meaning")
+            raise OutputRefused("its data is nested, or has a column that Vega gives a meaning")
         elif any(type(value) is str and _may_name_paint(value) for value in row.values()):
-            raise Refused("its data has text that, used as a colour, would be fetched")
+            raise OutputRefused("its data has text that, used as a colour, would be fetched")
 
 
 def _may_name_paint(text: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from pysb_kernel.output import css, tex, urls
 from pysb_kernel.output import widget_models as models
 from pysb_kernel.output.bundles import BundleFilter, is_reserved
-from pysb_kernel.output.review import MalformedOutput, Refused, Review, has_markup, is_strings
+from pysb_kernel.output.review import MalformedOutput, OutputRefused, Review, has_markup, is_strings
 from pysb_kernel.wire.frames import Buffer
 
 State = dict[str, Any]
@@ -40,13 +40,13 @@ class StateFilter:
 
     def clean(self, review: Review, model: str, state: State) -> State:
         if not models.keeps_identity(model, state):
-            raise Refused("it changes which code draws the widget")
+            raise OutputRefused("it changes which code draws the widget")
         kept = {}
         for key, value in state.items():
             review.spend(2)
             try:
                 kept[key] = self._value(review, model, key, value)
-            except Refused as refusal:
+            except OutputRefused as refusal:
                 review.withhold(f"{model.removesuffix('Model')}.{key}", str(refusal))
         if model in models.LINK_MODELS:
             self._check_link(model, kept)  # An end that is left out keeps its earlier value.
@@ -55,7 +55,7 @@ class StateFilter:
     def outputs(self, review: Review, outputs: object) -> list[State]:
         """An Output widget's outputs. They pass through the worker, so they hold no denial."""
         if not isinstance(outputs, list):
-            raise Refused("it is not a list of outputs")
+            raise OutputRefused("it is not a list of outputs")
         cleaned = (self._output(review, output) for output in outputs)
         return [output for output in cleaned if output is not None]
 
@@ -76,7 +76,7 @@ class StateFilter:
 
     def _value(self, review: Review, model: str, key: str, value: Any) -> Any:
         if not _KEY.fullmatch(key):
-            raise Refused("it is not the name of a trait")
+            raise OutputRefused("it is not the name of a trait")
         if (model, key) == ("OutputModel", "outputs"):
             return self.outputs(review, value)
         if key == "value" and model in models.HTML_MODELS:
@@ -114,7 +114,7 @@ class StateFilter:
         if not _may_flow(source, target) or (
             model == "LinkModel" and not _may_flow(target, source)
         ):
-            raise Refused("it links unchecked text to where the page would interpret it")
+            raise OutputRefused("it links unchecked text to where the page would interpret it")
 
     def _end(self, end: object) -> tuple[str, str]:
         match end:
@@ -122,7 +122,7 @@ class StateFilter:
             case [reference, str(key)] if (widget := self._find(reference)) and widget.shown:
                 if widget.model:
                     return widget.model, key
-        raise Refused("it links something other than a core widget")
+        raise OutputRefused("it links something other than a core widget")
 
 
 def _may_flow(source: tuple[str, str], target: tuple[str, str]) -> bool:
@@ -146,20 +146,20 @@ def clean_media(review: Review, widget: Widget, state: State, value: Buffer | No
     """
     form = _string(state.get("format", widget.format))
     if "value" in state:
-        raise Refused("its value is not bytes")
+        raise OutputRefused("its value is not bytes")
     if form == "url":
-        raise Refused("the browser would load it from an address")
+        raise OutputRefused("the browser would load it from an address")
     is_svg = form == _SVG and widget.model == "ImageModel"
     if not is_svg and not _MEDIA_FORMAT.fullmatch(form):
-        raise Refused("its format is not a plain name")
+        raise OutputRefused("its format is not a plain name")
     if value is not None and urls.is_playlist(bytes(value[:16])):
-        raise Refused("it is a playlist, which the browser would fetch from")
+        raise OutputRefused("it is a playlist, which the browser would fetch from")
     if value is not None and is_svg:
         # Opened in a tab of its own, the image would be a document with the page's rights.
         from pysb_kernel.output import svg
 
         if not svg.is_inert(review, str(value, "utf-8", "replace")):
-            raise Refused("its SVG could run script or load something")
+            raise OutputRefused("its SVG could run script or load something")
     widget.format = form
     if value is not None:
         return {**state, "format": form}
@@ -168,7 +168,7 @@ def clean_media(review: Review, widget: Widget, state: State, value: Buffer | No
 
 def _string(value: object) -> str:
     if not isinstance(value, str):
-        raise Refused("it is not text")
+        raise OutputRefused("it is not text")
     return value
 
 
@@ -190,7 +190,7 @@ def _description(review: Review, text: str) -> str:
 
 def _require_each(names: Any, is_allowed: Callable[[str], object]) -> None:
     if not is_strings(names) or not all(map(is_allowed, names)):
-        raise Refused("a class of the page's own could lay it over the notebook")
+        raise OutputRefused("a class of the page's own could lay it over the notebook")
 
 
 def _require(review: Review, value: object, is_allowed: Callable[[str], bool]) -> None:
@@ -204,4 +204,4 @@ def _require(review: Review, value: object, is_allowed: Callable[[str], bool]) -
     elif isinstance(value, str):
         review.spend_on_text(value)
         if not is_allowed(value):
-            raise Refused("the page could run it, load it, or be covered by it")
+            raise OutputRefused("the page could run it, load it, or be covered by it")

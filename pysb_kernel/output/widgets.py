@@ -12,7 +12,7 @@ from pysb_kernel.output.review import (
     TEXT,
     TRUSTED,
     MalformedOutput,
-    Refused,
+    OutputRefused,
     Review,
     field,
     is_shallow,
@@ -69,7 +69,7 @@ class CommFilter:
         if kind == "comm_msg":
             try:
                 data, buffers = self._message(review, widget, data, buffers)
-            except Refused as refusal:
+            except OutputRefused as refusal:
                 _report(review, widget, refusal)
                 return _NOTHING
         return {"comm_id": comm_id, "data": data}, buffers
@@ -99,7 +99,7 @@ class CommFilter:
             return _NOTHING
         try:
             data, buffers = self._update(review, widget, data, buffers)
-        except Refused as refusal:
+        except OutputRefused as refusal:
             _report(review, widget, refusal)
             return _NOTHING
         widget.shown = True
@@ -138,7 +138,7 @@ class CommFilter:
                 widget is not None and widget.model and review.level != TEXT
             ):
                 return {"method": "custom", "content": {"do": action}}, ()
-        raise Refused("it is not a message of the core widgets")
+        raise OutputRefused("it is not a message of the core widgets")
 
     def _update(
         self, review: Review, widget: Widget, data: Any, buffers: Sequence[Buffer]
@@ -149,7 +149,7 @@ class CommFilter:
                 data = {**data, "state": self._trusted_state(review, widget, state)}
             return data, buffers
         if not isinstance(state, dict):
-            raise Refused("it has no state")
+            raise OutputRefused("it has no state")
         state, attached = self._safe_state(review, widget, state, _attachments(data, buffers))
         paths = [path for path, _ in attached]
         return {"state": state, "buffer_paths": paths}, [buffer for _, buffer in attached]
@@ -168,17 +168,17 @@ class CommFilter:
         self, review: Review, widget: Widget, state: State, attached: Attachments
     ) -> tuple[State, Attachments]:
         if widget.model is None:
-            raise Refused("only the core widgets may talk to the page")
+            raise OutputRefused("only the core widgets may talk to the page")
         if review.level == TEXT:
-            raise Refused(_NO_WIDGETS)
+            raise OutputRefused(_NO_WIDGETS)
         if widget.model in models.MEDIA_MODELS:
             if [path for path, _ in attached] not in ([], [["value"]]):
-                raise Refused("it puts bytes where the widget takes none")
+                raise OutputRefused("it puts bytes where the widget takes none")
             state = clean_media(review, widget, state, attached[0][1] if attached else None)
         elif attached and (
             widget.model != "FileUploadModel" or not all(_is_upload(path) for path, _ in attached)
         ):
-            raise Refused("it puts bytes where the widget takes none")
+            raise OutputRefused("it puts bytes where the widget takes none")
         return self._states.clean(review, widget.model, state), attached
 
     def _all_states(
@@ -196,7 +196,7 @@ class CommFilter:
                 continue
             try:
                 states[comm_id] = self._entry(review, widget, entry, attached.get(comm_id, []))
-            except Refused as refusal:
+            except OutputRefused as refusal:
                 _report(review, widget, refusal)
             else:
                 kept += [([comm_id, "state", *path], b) for path, b in attached.get(comm_id, [])]
@@ -209,17 +209,17 @@ class CommFilter:
     ) -> Content:
         state = entry.get("state")
         if not isinstance(state, dict):
-            raise Refused("it has no state")
+            raise OutputRefused("it has no state")
         if review.level == TRUSTED:
             return {**entry, "state": self._trusted_state(review, widget, state)}
         if models.core_model(state) is None or "_model_module_version" not in state:
-            raise Refused("only the core widgets may talk to the page")
+            raise OutputRefused("only the core widgets may talk to the page")
         names = ("model_name", "model_module", "model_module_version")
         head = {name: state[f"_{name}"] for name in names}
         return {**head, "state": self._safe_state(review, widget, state, attached)[0]}
 
 
-def _report(review: Review, widget: Widget | None, refusal: Refused) -> None:
+def _report(review: Review, widget: Widget | None, refusal: OutputRefused) -> None:
     if str(refusal) == _NO_WIDGETS:
         review.withhold("widgets", _NO_WIDGETS, needs=SAFE)
     else:
@@ -237,9 +237,9 @@ def _attachments(data: Content, buffers: Sequence[Buffer]) -> Attachments:
     try:
         paths = field(data, "buffer_paths", list, [])
     except MalformedOutput:
-        raise Refused("its buffer paths are not a list") from None
+        raise OutputRefused("its buffer paths are not a list") from None
     if len(paths) != len(buffers) or not all(isinstance(path, list) and path for path in paths):
-        raise Refused("its buffers do not match their paths")
+        raise OutputRefused("its buffers do not match their paths")
     return list(zip(paths, buffers, strict=True))
 
 

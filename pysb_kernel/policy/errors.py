@@ -7,7 +7,7 @@ from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.wording import printable
 
 
-class Origin(NamedTuple):
+class Location(NamedTuple):
     file: str
     line: int | None = None
 
@@ -21,7 +21,7 @@ class Problem(NamedTuple):
     message: str
 
     def __str__(self) -> str:
-        return f"{Origin(self.file, self.line)}: {printable(self.message, 1000)}"
+        return f"{Location(self.file, self.line)}: {printable(self.message, 1000)}"
 
 
 class ProfileError(Exception):

@@ -10,7 +10,7 @@ from pysb_kernel.policy.globs import GlobSet, components
 NONE, READ, WRITE = 0, 1, 2
 
 
-class Access(NamedTuple):
+class Openness(NamedTuple):
     """How far a path is open, and what decided that."""
 
     level: int
@@ -41,7 +41,7 @@ class FileRules:
         """Each exposed path, with READ or WRITE."""
         return dict.fromkeys(self.read_only, READ) | dict.fromkeys(self.writable, WRITE)
 
-    def access(self, path: str, created: Container[str] = ()) -> Access:
+    def access(self, path: str, created: Container[str] = ()) -> Openness:
         """Decide in time that grows with the path's depth, not with the number of rules."""
         parts = components(path)
         exposed = self.exposed
@@ -57,12 +57,12 @@ class FileRules:
         if nearest is None:
             outermost = max(len(parts) - 1, 0)
         if self.ignore and (glob := self.globs.closing(parts, outermost)):
-            return Access(NONE, nearest, ignored_by=glob)
+            return Openness(NONE, nearest, ignored_by=glob)
         if nearest is None:
-            return Access(NONE)
+            return Openness(NONE)
         if self.dotfiles_closed and (dotfile := _closed_dotfile(parts, innermost, created)):
-            return Access(NONE, nearest, dotfile=dotfile)
-        return Access(exposed[nearest], nearest)
+            return Openness(NONE, nearest, dotfile=dotfile)
+        return Openness(exposed[nearest], nearest)
 
     def breach(self, other: "FileRules") -> str | None:
         """Name an access that these rules allow and `other` refuses."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Container, Iterator
 
 from pysb_kernel.policy.denial import Refusal, refusal
-from pysb_kernel.policy.exposure import READ, WRITE, Access
+from pysb_kernel.policy.exposure import READ, WRITE, Openness
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import (
     Protected,
@@ -113,7 +113,7 @@ class FileJudge:
     def _is_kept_from_change(self, path: str) -> bool:
         return os.path.isfile(path) and self.judge("write", path) is not None
 
-    def _access_to_new_dotfile(self, path: str, closed: Access) -> Access:
+    def _access_to_new_dotfile(self, path: str, closed: Openness) -> Openness:
         if os.path.lexists(path):
             return closed
         return self._rules.access(os.path.dirname(path), self._created)

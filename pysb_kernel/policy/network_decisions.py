@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.denial import Refusal, refusal
 from pysb_kernel.policy.network import NetRule, NetRules
-from pysb_kernel.policy.network_http import HttpRule, Request
+from pysb_kernel.policy.network_http import HttpRequest, HttpRule
 from pysb_kernel.policy.network_index import (
     ANY,
     RuleIndex,
@@ -107,7 +107,7 @@ def judge_resolved(
 
 
 def judge_request(
-    admitted_by: Sequence[NetRule], destination: Destination, request: Request
+    admitted_by: Sequence[NetRule], destination: Destination, request: HttpRequest
 ) -> Objection | None:
     """Judge one HTTP request by the rules that admitted its connection."""
     near = NetRules.of(admitted_by).allowed.near(ANY, ANY, path_keys([request.path]))

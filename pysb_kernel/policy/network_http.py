@@ -18,7 +18,7 @@ _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-overri
 _PATH_OVERRIDES = ("x-original-url", "x-rewrite-url")
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     """A request in normal form: header names in lower case, the query decoded."""
 
     method: str
@@ -43,7 +43,7 @@ class HttpRule:
     headers: Fields = ()
     query: Fields = ()
 
-    def allows(self, request: Request) -> bool:
+    def allows(self, request: HttpRequest) -> bool:
         return (
             (not self.methods or request.methods <= set(self.methods))
             and (not self.paths or self._allows_path(request))
@@ -55,7 +55,7 @@ class HttpRule:
     def _paths(self) -> Patterns:
         return Patterns(self.paths)
 
-    def _allows_headers(self, request: Request) -> bool:
+    def _allows_headers(self, request: HttpRequest) -> bool:
         # A proxy drops the headers that Connection names (RFC 9110, section 7.6.1).
         named = ",".join(value for name, value in request.headers if name == "connection")
         dropped = {name.strip() for name in named.lower().split(",")} - {"upgrade"}
@@ -65,7 +65,7 @@ class HttpRule:
             [(_folded(name), value) for name, value in request.headers],
         )
 
-    def _allows_path(self, request: Request) -> bool:
+    def _allows_path(self, request: HttpRequest) -> bool:
         overridden = any(_folded(name) in _PATH_OVERRIDES for name, _ in request.headers)
         return not overridden and request.path in self._paths
 

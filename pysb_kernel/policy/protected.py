@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from pysb_kernel.policy import host_code
-from pysb_kernel.policy.places import (
+from pysb_kernel.store.places import (
     SYSTEM_FOLDER,
     cache_folder,
     config_folder,

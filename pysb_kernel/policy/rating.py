@@ -5,11 +5,11 @@ import re
 from typing import NamedTuple
 
 from pysb_kernel.policy import network_hosts
-from pysb_kernel.policy.formats.expansion import Context
-from pysb_kernel.policy.formats.keys import KEYS
-from pysb_kernel.policy.formats.values import PROVIDERS
 from pysb_kernel.policy.network import parse_net_rule
 from pysb_kernel.policy.risk import is_broad_path, is_private_host, is_sensitive_path, rate
+from pysb_kernel.profiles.expansion import Context
+from pysb_kernel.profiles.keys import KEYS
+from pysb_kernel.profiles.values import PROVIDERS
 
 #: The order in which a person is shown them.
 RISKS = ("high", "medium", "low")

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.denial import Denial, Refusal
 from pysb_kernel.policy.errors import ProfileError, RuleRefused, UnknownProfile
-from pysb_kernel.policy.log import DecisionLog
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.wording import printable
+from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.learning import Learning
 from pysb_kernel.session.withheld import GONE, KeptDisplays
+from pysb_kernel.store.log import DecisionLog
 from pysb_kernel.wire.frames import Message
 
 SCOPES = ("once", "session", "saved")
@@ -41,7 +41,7 @@ class CellKey(NamedTuple):
 
 
 @dataclass
-class Case:
+class DenialRecord:
     denial: Denial
     profile: Profile
     cell: CellKey | None
@@ -65,22 +65,22 @@ class Case:
 class Approvals:
     def __init__(
         self,
-        authority: Authority,
+        resolver: ProfileResolver,
         log: DecisionLog,
         notify: Callable[[Message], None],
         reapply: Callable[[], Awaitable[None]],
     ) -> None:
         """`reapply` brings every worker under the rules as they now stand."""
-        self._authority = authority
+        self._resolver = resolver
         self._log = log
         self._notify = notify
         self._reapply = reapply
-        self._cases: dict[str, Case] = {}
+        self._cases: dict[str, DenialRecord] = {}
         self._once: list[tuple[CellKey, str, str]] = []
-        self._learning = Learning(authority)
+        self._learning = Learning(resolver)
         self.displays = KeptDisplays()
 
-    def case(self, denial_id: object) -> Case:
+    def case(self, denial_id: object) -> DenialRecord:
         case = self._cases.get(denial_id) if isinstance(denial_id, str) else None
         if case is None:
             raise ApprovalError("This kernel knows no such denial. Run the cell again.")
@@ -92,7 +92,7 @@ class Approvals:
     def is_held(self, denial_id: object) -> bool:
         return self.case(denial_id).verdict is not None
 
-    def pending(self) -> list[Case]:
+    def pending(self) -> list[DenialRecord]:
         """The denials that a person could still accept, oldest first."""
         return [case for case in self._cases.values() if case.denial.rule and not case.scope]
 
@@ -107,8 +107,8 @@ class Approvals:
         if scope == "once" and self.displays.state(case) == "gone":
             raise ApprovalError(GONE)
         with _as_approval_error():
-            self._authority.refresh()
-            widened = self._authority.widen(case.profile, [rule])
+            self._resolver.refresh()
+            widened = self._resolver.widen(case.profile, [rule])
             if scope != "once":
                 self._keep(name, [rule], str(scope))
             elif case.verdict is None and not case.has_display:
@@ -123,12 +123,12 @@ class Approvals:
         self.release(case, allowed=True)
         self._notify({"event": "changed"})
 
-    def propose(self, rule: str) -> Case:
+    def propose(self, rule: str) -> DenialRecord:
         """Put a rule for the default profile before a person. Nothing is granted."""
         with _as_approval_error():
-            self._authority.refresh()
-            profile = self._authority.default()
-            self._authority.widen(profile, [rule])
+            self._resolver.refresh()
+            profile = self._resolver.default()
+            self._resolver.widen(profile, [rule])
         for case in reversed(self.pending()):
             if (case.denial.profile, case.denial.rule) == (profile.name, rule):
                 return case
@@ -148,14 +148,14 @@ class Approvals:
 
     async def revoke(self, profile: str, rule: str) -> None:
         with _as_approval_error():
-            self._authority.revoke(profile, rule)
+            self._resolver.revoke(profile, rule)
         self._log.write("revoked", profile=profile, rule=rule)
         await self._changed()
 
     async def trust(self, digest: str | None = None) -> None:
         with _as_approval_error():
-            self._authority.trust(digest)
-            self._authority.refresh()
+            self._resolver.trust(digest)
+            self._resolver.refresh()
         self._log.write("trusted", digest=digest)
         await self._changed()
 
@@ -165,8 +165,8 @@ class Approvals:
 
     def start_learning(self) -> None:
         with _as_approval_error():
-            self._authority.refresh()
-        if not self._authority.may_learn:
+            self._resolver.refresh()
+        if not self._resolver.may_learn:
             raise ApprovalError(
                 "Learning is forbidden here: by learn=false, or by a pin with no ceiling."
             )
@@ -190,10 +190,10 @@ class Approvals:
         if scope not in SCOPES[1:]:
             raise ApprovalError("Learned rules are accepted for the session, or saved.")
         with _as_approval_error():
-            self._authority.refresh()
+            self._resolver.refresh()
             proposals = self.proposals()
             for name, rules in proposals.items():
-                self._authority.widen(self._authority.choose(name), rules)
+                self._resolver.widen(self._resolver.choose(name), rules)
             for name, rules in proposals.items():
                 self._keep(name, rules, str(scope))
                 for rule in rules:
@@ -203,14 +203,14 @@ class Approvals:
 
     # The rest is the engine's side.
 
-    def open(self, refused: Refusal, profile: Profile, cell: CellKey | None) -> Case:
+    def open(self, refused: Refusal, profile: Profile, cell: CellKey | None) -> DenialRecord:
         denial = Denial.of(refused, id=os.urandom(12).hex(), profile=profile.name)
-        case = self._cases[denial.id] = Case(denial, profile, cell)
+        case = self._cases[denial.id] = DenialRecord(denial, profile, cell)
         if len(self._cases) > MAX_CASES:
             del self._cases[next(key for key, old in self._cases.items() if not old.verdict)]
         return case
 
-    def announce(self, case: Case) -> None:
+    def announce(self, case: DenialRecord) -> None:
         self._log.write("denied", **case.denial.to_json())
         self._notify({"event": "held" if case.verdict else "denial", "id": case.denial.id})
 
@@ -222,16 +222,16 @@ class Approvals:
             )
         return new is not None
 
-    def hold(self, case: Case, profile: Profile) -> None:
+    def hold(self, case: DenialRecord, profile: Profile) -> None:
         """Make the case wait for a person, unless nobody could accept it anyway."""
         if case.denial.rule and case.denial.kind != "budget":
             try:
-                self._authority.widen(profile, [case.denial.rule])
+                self._resolver.widen(profile, [case.denial.rule])
             except RuleRefused:
                 return
             case.verdict = asyncio.get_running_loop().create_future()
 
-    async def decide(self, case: Case, ask: Ask | None, say: Callable[[str], None]) -> bool:
+    async def decide(self, case: DenialRecord, ask: Ask | None, say: Callable[[str], None]) -> bool:
         """Wait for the answer, from `ask` or from any other way of accepting."""
         if (verdict := case.verdict) is None:
             return case.let_through
@@ -241,7 +241,7 @@ class Approvals:
             verdict.add_done_callback(lambda _: asking.cancel())
         return await asyncio.shield(verdict)
 
-    def release(self, case: Case, *, allowed: bool) -> None:
+    def release(self, case: DenialRecord, *, allowed: bool) -> None:
         if (verdict := case.verdict) is not None:
             case.verdict, case.let_through = None, allowed
             verdict.set_result(allowed)
@@ -257,7 +257,7 @@ class Approvals:
         self._once = [grant for grant in self._once if grant not in taken]
         return [rule for _, _, rule in taken]
 
-    async def _ask(self, case: Case, ask: Ask, say: Callable[[str], None]) -> None:
+    async def _ask(self, case: DenialRecord, ask: Ask, say: Callable[[str], None]) -> None:
         try:
             if scope := await ask(case.denial):
                 await self.accept(case.denial.id, scope)
@@ -266,17 +266,17 @@ class Approvals:
         finally:
             self.release(case, allowed=False)
 
-    def _show_displays(self, case: Case, level: str) -> None:
+    def _show_displays(self, case: DenialRecord, level: str) -> None:
         for settled in self.displays.show(case, level, whole_cell=case.scope != "once"):
             settled.scope, settled.accepted_rule = case.scope, case.accepted_rule
             settled.settled_by_another = settled is not case
 
-    def _rule_for(self, case: Case, folder: bool) -> str:
+    def _rule_for(self, case: DenialRecord, folder: bool) -> str:
         rule = case.denial.rule
         if rule is None:
             raise ApprovalError("No rule can allow that.")
         if folder:
-            from pysb_kernel.policy.learning import folder_rule
+            from pysb_kernel.profiles.learning import folder_rule
 
             if (rule := folder_rule(rule)) is None:
                 raise ApprovalError("That rule cannot be widened to a folder.")
@@ -284,13 +284,13 @@ class Approvals:
 
     def _keep(self, profile: str, rules: Sequence[str], scope: str) -> None:
         if scope == "saved":
-            self._authority.save(profile, rules)
-            self._authority.refresh()
+            self._resolver.save(profile, rules)
+            self._resolver.refresh()
         else:
             for rule in rules:
-                self._authority.grant(profile, rule)
+                self._resolver.grant(profile, rule)
 
-    def _keep_for_next_run(self, case: Case, rule: str) -> None:
+    def _keep_for_next_run(self, case: DenialRecord, rule: str) -> None:
         if case.cell is None:
             raise ApprovalError("That did not happen in a cell, so there is no next run.")
         self._once = [*self._once[-MAX_CASES:], (case.cell, case.profile.name, rule)]
@@ -303,8 +303,8 @@ class Approvals:
             if wanted == rule or self._covers(profile, rule, case):
                 self.release(case, allowed=True)
 
-    def _covers(self, profile: Profile, rule: str, case: Case) -> bool:
-        widen = self._authority.widen
+    def _covers(self, profile: Profile, rule: str, case: DenialRecord) -> bool:
+        widen = self._resolver.widen
         return case.denial.kind == "file" and within(
             widen(profile, [str(case.denial.rule)]), widen(profile, [rule])
         )

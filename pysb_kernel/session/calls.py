@@ -7,7 +7,7 @@ from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.budgets import limits_of
 from pysb_kernel.session.cell_run import CellRun
-from pysb_kernel.session.pool import Home
+from pysb_kernel.session.pool import WorkerKey
 from pysb_kernel.wire.frames import Message
 
 
@@ -26,22 +26,22 @@ class CallRun(CellRun):
 
     async def _run(self) -> None:
         services, reply = self._services, self._reply
-        services.authority.refresh()
-        profile = services.authority.default()
+        services.resolver.refresh()
+        profile = services.resolver.default()
         if needs_source(profile.language):
             raise NeedsSource
         if self._cell.fork or not _is_sealed(profile) or services.approvals.has_single_grants:
             await super()._run()
             return
-        activity = self._activity(services.authority.default)
-        activity.count = self._count
-        self._warn(activity)
+        scope = self._scope(services.resolver.default)
+        scope.count = self._count
+        self._warn(scope)
         reply.profile, reply.usage["limits"] = profile.name, limits_of(profile)
-        worker = await self._turn.pool.get(Home.of(profile), activity, activity.resolve)
+        worker = await self._turn.pool.get(WorkerKey.of(profile), scope, scope.resolve)
         reply.provider = worker.confinement.provider
         worker.wants_copy = False  # Making one ahead could cross with putting it to rest.
-        async with self._turn.visit(worker, activity, lingers=True):
-            await self._execute(worker, activity, is_fork=False)
+        async with self._turn.visit(worker, scope, lingers=True):
+            await self._execute(worker, scope, is_fork=False)
 
     def _request(self) -> Message:
         request = super()._request()

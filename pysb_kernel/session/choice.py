@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from pysb_kernel.policy.errors import RuleRefused, SelectionRefused
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.approvals import CellKey
-from pysb_kernel.session.pool import Home
+from pysb_kernel.session.pool import WorkerKey
 from pysb_kernel.session.requests import Cell, CellError
+from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.session.selector import Selector
 from pysb_kernel.session.services import Services
 from pysb_kernel.session.turn import Turn
@@ -22,7 +22,7 @@ Resolve = Callable[[], Profile]
 class Choice:
     selected: Resolve  # without what was accepted for this run alone
     running: Resolve
-    home: Home
+    home: WorkerKey
     pin: str | None
 
 
@@ -33,13 +33,13 @@ def key_of(cell: Cell) -> CellKey:
 
 def base_of(services: Services, pin: str | None) -> Resolve:
     """The profile of a cell that selects none."""
-    authority = services.authority
-    return authority.default if pin is None else lambda: authority.choose(pin)
+    resolver = services.resolver
+    return resolver.default if pin is None else lambda: resolver.choose(pin)
 
 
-async def choose(turn: Turn, base: Activity, cell: Cell, selector: Selector) -> Choice:
+async def choose(turn: Turn, base: ProfileScope, cell: Cell, selector: Selector) -> Choice:
     services = base.services
-    is_pinned = _has_own_pin(cell) or services.authority.pinned
+    is_pinned = _has_own_pin(cell) or services.resolver.pinned
     key = key_of(cell)
     selected = base_of(services, cell.profile)
     once = services.approvals.take_once(key, base.profile.name)
@@ -52,15 +52,17 @@ async def choose(turn: Turn, base: Activity, cell: Cell, selector: Selector) -> 
     rules = [rule for rule in once if not rule.startswith("profile=")]
     running = _widened(services, selected, rules) if rules else selected
     pin = base.profile.name if is_pinned else None
-    return Choice(selected, running, Home.of(profile, pin), pin)
+    return Choice(selected, running, WorkerKey.of(profile, pin), pin)
 
 
 def _has_own_pin(cell: Cell) -> bool:
     return cell.pinned or cell.profile is not None
 
 
-async def _select(turn: Turn, base: Activity, cell: Cell, name: str, once: list[str]) -> Resolve:
-    authority, own = base.services.authority, base.resolve
+async def _select(
+    turn: Turn, base: ProfileScope, cell: Cell, name: str, once: list[str]
+) -> Resolve:
+    resolver, own = base.services.resolver, base.resolve
     accepted = f"profile={name}" in once
     if name != base.profile.name:
         # What was accepted for the base profile does not carry over to another.
@@ -68,7 +70,7 @@ async def _select(turn: Turn, base: Activity, cell: Cell, name: str, once: list[
 
     def selected() -> Profile:
         pin = own() if _has_own_pin(cell) else None
-        return authority.select(name, pin=pin, accepted=accepted)
+        return resolver.select(name, pin=pin, accepted=accepted)
 
     try:
         selected()
@@ -96,7 +98,7 @@ def _check_crossing(pin: Profile, selected: Profile) -> None:
 def _widened(services: Services, selected: Resolve, rules: list[str]) -> Resolve:
     def running() -> Profile:
         try:
-            return services.authority.widen(selected(), rules)
+            return services.resolver.widen(selected(), rules)
         except RuleRefused:
             # The file has changed since, and no longer admits them.
             return selected()

@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from pysb_kernel.policy.places import state_folder
 from pysb_kernel.session.services import Tasks
+from pysb_kernel.store.places import state_folder
 from pysb_kernel.wire.frames import Message
 
 if TYPE_CHECKING:
@@ -88,9 +88,9 @@ class ControlSocket:
         engine, approvals = self._engine, self._engine.approvals
         match request["op"]:
             case "describe":
-                engine.authority.follow_folder()
+                engine.resolver.follow_folder()
                 pending = [c.denial.to_json() | {"status": c.status} for c in approvals.pending()]
-                return {"folder": str(engine.authority.folder), "pending": pending}
+                return {"folder": str(engine.resolver.folder), "pending": pending}
             case "accept":
                 await approvals.accept(request["id"], request["scope"], request["folder"])
                 return {"rule": approvals.case(request["id"]).accepted_rule}

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pysb_kernel.broker.confinement import Confinement
+from pysb_kernel.session.confinement.interface import Confinement
 from pysb_kernel.session.process import Process
 from pysb_kernel.session.services import Tasks
 from pysb_kernel.wire.messages import text_of

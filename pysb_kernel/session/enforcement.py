@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pysb_kernel.broker.confinement import OnRefusal
 from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.environment import withheld_variables, worker_environment
 from pysb_kernel.policy.exposure import READ
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.confinement.interface import OnRefusal
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched
 from pysb_kernel.session.services import Services
@@ -34,7 +34,7 @@ class Enforcement:
         had_gateway = self._gateway is not None
         await self._apply_network(profile)
         if is_new and profile != self._enforced:
-            protected = self._services.authority.protected  # It moves with the folder.
+            protected = self._services.resolver.protected  # It moves with the folder.
             distrust(profile.files.writable, protected)
             narrows = not within(self._enforced, profile)
             moved = None if protected is self._protected else protected
@@ -65,7 +65,7 @@ class Enforcement:
         return self._gateway.environment(profile) if self._gateway else {}
 
     def briefing(self, profile: Profile, network_variables: dict[str, str]) -> Message:
-        folder, environ = str(self._services.authority.folder), self._services.environ
+        folder, environ = str(self._services.resolver.folder), self._services.environ
         return {
             "op": "profile",
             "language": profile.language.to_json(),

@@ -4,23 +4,23 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.errors import ProfileError
-from pysb_kernel.policy.log import DecisionLog
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.session.activity import Activity
+from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.approvals import Approvals
 from pysb_kernel.session.calls import CallRun
 from pysb_kernel.session.cell_run import CellRun
 from pysb_kernel.session.failures import EXPECTED
 from pysb_kernel.session.launch import Launched, Launcher, start_worker
-from pysb_kernel.session.pool import Home, Pool
+from pysb_kernel.session.pool import Pool, WorkerKey
 from pysb_kernel.session.process import WorkerLost
-from pysb_kernel.session.requests import Cell, CellError, CellReply, Origin
+from pysb_kernel.session.requests import Cell, CellError, CellReply, Requester
+from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.session.tools import Tools
 from pysb_kernel.session.turn import Turn
 from pysb_kernel.session.worker import Worker
+from pysb_kernel.store.log import DecisionLog
 from pysb_kernel.wire.frames import Buffer, Message
 
 # With no request for this long, the copy that the next cell will need is made ahead.
@@ -36,23 +36,23 @@ class Engine:
 
     def __init__(
         self,
-        authority: Authority,
+        resolver: ProfileResolver,
         environ: Mapping[str, str],
         first: Launched | None = None,
         launcher: Launcher = start_worker,
     ) -> None:
-        self.authority = authority
-        self.log = DecisionLog(authority.folder, environ)
-        authority.on_move = self.log.follow
+        self.resolver = resolver
+        self.log = DecisionLog(resolver.folder, environ)
+        resolver.on_move = self.log.follow
         # A switch of profile that was cancelled half way would leave the broker's rules unknown.
         self.approvals = Approvals(
-            authority, self.log, self._notify, lambda: asyncio.shield(self._reapply())
+            resolver, self.log, self._notify, lambda: asyncio.shield(self._reapply())
         )
         self.tools = Tools(self.log)
         self.execution_count = 0
         self.host_comms: dict[str, str] = {}  # id to target; no worker may use these ids
         self.services = Services(
-            environ, authority, self.approvals, self.log, self.tools, self._notify, self._has_comm
+            environ, resolver, self.approvals, self.log, self.tools, self._notify, self._has_comm
         )
         self._pool = Pool(self.services, launcher)
         self._subscribers: list[Callable[[Message], None]] = []
@@ -73,14 +73,14 @@ class Engine:
     @property
     def comms(self) -> dict[str, str]:
         """Every open comm's id and target."""
-        comms = {key: name for worker in self._pool for key, name in worker.outlet.comms.items()}
+        comms = {key: name for worker in self._pool for key, name in worker.output.comms.items()}
         return comms | self.host_comms
 
     def subscribe(self, callback: Callable[[Message], None]) -> None:
         """Events are `denial`, `held` and `released` with an `id`, `usage`, and `changed`."""
         self._subscribers.append(callback)
 
-    async def execute(self, cell: Cell, origin: Origin) -> CellReply:
+    async def execute(self, cell: Cell, origin: Requester) -> CellReply:
         async with self.turn() as turn:
             count = self.execution_count + 1
             kind = CallRun if cell.call and cell.call.is_carried else CellRun
@@ -94,7 +94,7 @@ class Engine:
         self._notify({"event": "usage", "profile": reply.profile, "usage": reply.usage})
         return reply
 
-    async def introspect(self, kind: str, content: Message, origin: Origin) -> Message | None:
+    async def introspect(self, kind: str, content: Message, origin: Requester) -> Message | None:
         """Answer a completion, inspection, history or is_complete request, if a worker can."""
         with self._outside_cells():
             async with self.turn() as turn, self.at_home(turn, origin, read_only=True) as worker:
@@ -106,22 +106,22 @@ class Engine:
         return None
 
     async def send_to_comm(
-        self, message: Message, buffers: Sequence[Buffer], origin: Origin
+        self, message: Message, buffers: Sequence[Buffer], origin: Requester
     ) -> None:
         """Pass a client's comm message to the worker that has that comm."""
         kind, content = message["header"]["msg_type"], message["content"]
         with self._outside_cells():
             async with self.turn() as turn:
-                owners = (w for w in self._pool if content["comm_id"] in w.outlet.comms)
+                owners = (w for w in self._pool if content["comm_id"] in w.output.comms)
                 if owner := next(owners, None):
-                    activity = self._pool.resting(owner, origin)
-                    activity.origin = origin
-                    async with turn.visit(owner, activity, checkpoint=activity.profile.checkpoint):
-                        owner.outlet.track_comm(kind, content)
+                    scope = self._pool.resting(owner, origin)
+                    scope.origin = origin
+                    async with turn.visit(owner, scope, checkpoint=scope.profile.checkpoint):
+                        owner.output.track_comm(kind, content)
                         await turn.request(owner, {"op": "comm", "message": message}, buffers)
                 elif kind == "comm_open":
                     async with self.at_home(turn, origin) as worker:
-                        worker.outlet.track_comm(kind, content)
+                        worker.output.track_comm(kind, content)
                         await turn.request(worker, {"op": "comm", "message": message}, buffers)
 
     def interrupt(self) -> None:
@@ -138,7 +138,7 @@ class Engine:
                 worker.lose("was shut down")
             await self._turn_ends()
         self._background.cancel()
-        self.authority.close()
+        self.resolver.close()
         await self._pool.close()
 
     async def _turn_ends(self) -> bool:
@@ -165,16 +165,16 @@ class Engine:
 
     @asynccontextmanager
     async def at_home(
-        self, turn: Turn, origin: Origin, *, read_only: bool = False, profile: str | None = None
+        self, turn: Turn, origin: Requester, *, read_only: bool = False, profile: str | None = None
     ) -> AsyncIterator[Worker]:
         """Visit the worker of the named profile, or of the default one."""
-        authority = self.authority
-        authority.refresh()
-        resolve = authority.default if profile is None else lambda: authority.choose(profile)
-        activity = Activity(self.services, origin, resolve, quiet=read_only)
-        worker = await self._pool.get(Home.of(activity.profile), activity, resolve)
-        checkpoint = activity.profile.checkpoint and not read_only
-        async with turn.visit(worker, activity, changes=not read_only, checkpoint=checkpoint):
+        resolver = self.resolver
+        resolver.refresh()
+        resolve = resolver.default if profile is None else lambda: resolver.choose(profile)
+        scope = ProfileScope(self.services, origin, resolve, quiet=read_only)
+        worker = await self._pool.get(WorkerKey.of(scope.profile), scope, resolve)
+        checkpoint = scope.profile.checkpoint and not read_only
+        async with turn.visit(worker, scope, changes=not read_only, checkpoint=checkpoint):
             yield worker
 
     @contextmanager
@@ -188,19 +188,19 @@ class Engine:
 
     async def _follow_folder(self) -> None:
         """If it is renamed, a long cell can still save its result, and threads keep their rules."""
-        folder = self.authority.folder
+        folder = self.resolver.folder
         while True:
             await asyncio.sleep(FOLLOW_SECONDS)
-            self.authority.follow_folder()
-            if folder != self.authority.folder:
-                folder = self.authority.folder
+            self.resolver.follow_folder()
+            if folder != self.resolver.folder:
+                folder = self.resolver.folder
                 await self._follow_files()
 
     async def _follow_files(self) -> None:
         with suppress(ProfileError):  # A cell reports it.
-            self.authority.refresh()
+            self.resolver.refresh()
             # Anyone may have noticed a change first, but each change makes new profiles.
-            if (default := self.authority.default()) is not self._applied_default:
+            if (default := self.resolver.default()) is not self._applied_default:
                 self._applied_default = default
                 await self._reapply()
 
@@ -209,16 +209,16 @@ class Engine:
             callback(event)
 
     def _has_comm(self, comm_id: str) -> bool:
-        return comm_id in self.host_comms or any(comm_id in w.outlet.comms for w in self._pool)
+        return comm_id in self.host_comms or any(comm_id in w.output.comms for w in self._pool)
 
     async def _reapply(self) -> None:
         for worker in self._pool:
             if worker.is_running and worker in self._pool:
                 with suppress(*EXPECTED):
-                    profile = worker.activity.resolve()
+                    profile = worker.scope.resolve()
                     home = self._pool.home_of(worker)
-                    if profile is worker.activity.profile or home.admits(profile):
-                        worker.activity.profile = profile
+                    if profile is worker.scope.profile or home.admits(profile):
+                        worker.scope.profile = profile
                         await worker.enforce()
                         continue
                 worker.lose("was ended, because its profile is no longer allowed")

@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from pysb_kernel.broker.confinement import Confinement, Launch, start
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.environment import worker_environment
-from pysb_kernel.policy.places import home
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.session.confinement.interface import Confinement, Launch, start
 from pysb_kernel.session.import_guard import distrust
+from pysb_kernel.store.places import home
 
 if TYPE_CHECKING:
-    from pysb_kernel.broker.template import Template
+    from pysb_kernel.session.confinement.fork_server import ForkServer
 
 # -P: a file in the notebook's folder must not stand in for a module of ours.
 WORKER_COMMAND = (sys.executable, "-P", "-m", "pysb_kernel.worker")
@@ -28,36 +28,41 @@ class Launched(NamedTuple):
 
 class Launcher(Protocol):
     def __call__(
-        self, authority: Authority, environ: Mapping[str, str], profile: Profile, *, private: bool
+        self,
+        resolver: ProfileResolver,
+        environ: Mapping[str, str],
+        profile: Profile,
+        *,
+        private: bool,
     ) -> Launched: ...
 
 
-def provider_for(authority: Authority, profile: Profile) -> str:
+def provider_for(resolver: ProfileResolver, profile: Profile) -> str:
     own = profile.provider if profile.state == "private" else None
-    return own or authority.provider
+    return own or resolver.provider
 
 
 def start_worker(
-    authority: Authority,
+    resolver: ProfileResolver,
     environ: Mapping[str, str],
     profile: Profile,
     *,
     private: bool,
     keeps_cache: bool = True,
-    template: "Template | None" = None,
+    fork_server: "ForkServer | None" = None,
 ) -> Launched:
     launch = Launch(
-        provider=provider_for(authority, profile) if private else authority.provider,
+        provider=provider_for(resolver, profile) if private else resolver.provider,
         # A private worker can do without a folder that is gone.
-        folder=Path("/") if private and not authority.folder.is_dir() else authority.folder,
+        folder=Path("/") if private and not resolver.folder.is_dir() else resolver.folder,
         argv=WORKER_COMMAND,
         environ=worker_environment(profile, environ),
         profile=profile,
-        protected=authority.protected,
+        protected=resolver.protected,
         private=private,
         keeps_cache=keeps_cache,
-        options={**authority.provider_options, **_qemu_options(environ)},
-        template=template,
+        options={**resolver.provider_options, **_qemu_options(environ)},
+        fork_server=fork_server,
         user=_account() | ({} if private else {"home": home(environ)}),
         search_paths={
             name: f"{environ.get(name, '')}:{os.environ.get(name, '')}".strip(":")
@@ -90,10 +95,10 @@ def _qemu_options(environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def start_first_worker(authority: Authority, environ: Mapping[str, str]) -> Launched | None:
+def start_first_worker(resolver: ProfileResolver, environ: Mapping[str, str]) -> Launched | None:
     """If this fails, the first cell tries again and reports why."""
     with suppress(Exception):
-        authority.refresh()
-        profile = authority.default()
-        return start_worker(authority, environ, profile, private=profile.state == "private")
+        resolver.refresh()
+        profile = resolver.default()
+        return start_worker(resolver, environ, profile, private=profile.state == "private")
     return None

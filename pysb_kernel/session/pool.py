@@ -8,38 +8,38 @@ from typing import NamedTuple
 
 from pysb_kernel.policy.errors import ProfileError, SelectionRefused, UnknownProfile
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.launch import Launched, Launcher, provider_for
 from pysb_kernel.session.process import WorkerLost
-from pysb_kernel.session.requests import CellError, Origin
+from pysb_kernel.session.requests import CellError, Requester
+from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.session.worker import Worker
 from pysb_providers.errors import ProviderError
 
 BOOT_SECONDS = 60
 _LAST_LINES = 5
-NOBODY = Origin(publish=lambda *_: None)
+NOBODY = Requester(publish=lambda *_: None)
 ROLLED_BACK = (
     "The variables were rolled back to their state before {when}. Threads, child processes "
     "and what was half read from open connections are lost; changes to files stay."
 )
 
 
-class Home(NamedTuple):
+class WorkerKey(NamedTuple):
     """Names a worker. Text under a pin gets private workers apart from everyone else's."""
 
     private_profile: str | None = None
     pin: str | None = None
 
     @classmethod
-    def of(cls, profile: Profile, pin: str | None = None) -> "Home":
+    def of(cls, profile: Profile, pin: str | None = None) -> "WorkerKey":
         if profile.state != "private":
             return cls()
         return cls(profile.name, None if pin == profile.name else pin)
 
     def admits(self, profile: Profile) -> bool:
         """The file may change under a private worker, which serves no profile but its own."""
-        return self.private_profile in (None, Home.of(profile).private_profile)
+        return self.private_profile in (None, WorkerKey.of(profile).private_profile)
 
     @property
     def lost_variables(self) -> str:
@@ -59,7 +59,7 @@ class Pool:
         self.news: list[str] = []  # of losses between cells, for the next cell to show
         self._services = services
         self._launcher = launcher
-        self._members: dict[Home, Member] = {}
+        self._members: dict[WorkerKey, Member] = {}
         self._spare: Member | None = None
         self._closing = Tasks()
         self._has_launched = False
@@ -67,37 +67,37 @@ class Pool:
     def __iter__(self) -> Iterator[Worker]:
         return (member.worker for member in list(self._members.values()))
 
-    def home_of(self, worker: Worker) -> Home:
+    def home_of(self, worker: Worker) -> WorkerKey:
         return next(home for home, member in self._members.items() if member.worker is worker)
 
     def adopt(self, launched: Launched) -> None:
         """Take on the default profile's worker, which was launched ahead of the engine."""
         member = self._boot(launched)
-        member.resting_profile = self._services.authority.default
-        self._members[Home.of(launched.launch.profile)] = member
+        member.resting_profile = self._services.resolver.default
+        self._members[WorkerKey.of(launched.launch.profile)] = member
 
-    async def get(self, home: Home, activity: Activity, own: Callable[[], Profile]) -> Worker:
+    async def get(self, home: WorkerKey, scope: ProfileScope, own: Callable[[], Profile]) -> Worker:
         """Return a live worker. A private one rests under `own`; the shared one, the default."""
-        resting = own if home.private_profile else self._services.authority.default
+        resting = own if home.private_profile else self._services.resolver.default
         if (member := self._members.get(home)) and member.booted.done():
             await self._recover_from_rest(member.worker)
-        while self.news and activity.cell:
-            activity.say(f"Between cells {self.news.pop(0).replace('The next cell', 'This cell')}")
+        while self.news and scope.cell:
+            scope.say(f"Between cells {self.news.pop(0).replace('The next cell', 'This cell')}")
         if home not in self._members:
             self._members[home] = self._new_member(home, resting())
         member = self._members[home]
         member.resting_profile = resting
         if not member.booted.done():
-            member.worker.on_progress = activity.say
+            member.worker.on_progress = scope.say
         try:
             await asyncio.shield(member.booted)
         except Exception:
             self._remove(home)
             raise
-        self._check_provider(home, member.worker, activity.profile)
+        self._check_provider(home, member.worker, scope.profile)
         return member.worker
 
-    def resting(self, worker: Worker, origin: Origin) -> Activity:
+    def resting(self, worker: Worker, origin: Requester) -> ProfileScope:
         """The activity that covers the worker's threads and tasks until its next request."""
         home = self.home_of(worker)
         own = self._members[home].resting_profile
@@ -107,13 +107,13 @@ class Pool:
                 if home.admits(profile := own()):
                     return profile
             # Its profile has gone. It keeps its variables and its limits, and no access.
-            last = worker.activity.profile
+            last = worker.scope.profile
             closed = Profile(last.name, state=last.state, outputs="text")
             return replace(closed, language=last.language, limits=last.limits)
 
-        activity = Activity(self._services, origin.afterwards(), resolve)
-        activity.pin, activity.is_rest = home.pin, True
-        return activity
+        scope = ProfileScope(self._services, origin.afterwards(), resolve)
+        scope.pin, scope.is_rest = home.pin, True
+        return scope
 
     async def recover(self, worker: Worker, when: str) -> str:
         """Go on after the worker's process was lost, and say what that cost."""
@@ -134,7 +134,7 @@ class Pool:
         if loss := worker.process.lost:
             self.news.append(f"the worker {loss}. {await self.recover(worker, 'that')}")
 
-    def _new_member(self, home: Home, profile: Profile) -> Member:
+    def _new_member(self, home: WorkerKey, profile: Profile) -> Member:
         if not home.private_profile:
             return self._launch(profile, private=False)
         is_first = not self._has_launched
@@ -170,28 +170,28 @@ class Pool:
     def _launch(self, profile: Profile, *, private: bool) -> Member:
         services = self._services
         return self._boot(
-            self._launcher(services.authority, services.environ, profile, private=private)
+            self._launcher(services.resolver, services.environ, profile, private=private)
         )
 
     def _boot(self, launched: Launched) -> Member:
         self._has_launched = True
         profile = launched.launch.profile
-        booting = Activity(self._services, NOBODY, lambda: profile, quiet=True)
+        booting = ProfileScope(self._services, NOBODY, lambda: profile, quiet=True)
         worker = Worker(self._services, launched, booting)
         booted = asyncio.ensure_future(_boot_or_explain(worker))
         # Whoever needs the worker is told of a failure; nobody else has to be.
         booted.add_done_callback(lambda done: done.cancelled() or done.exception())
         return Member(worker, booted, lambda: profile)
 
-    def _remove(self, home: Home) -> None:
+    def _remove(self, home: WorkerKey) -> None:
         self._closing.start(_close(self._members.pop(home)))
 
     def _provider_for(self, profile: Profile) -> str:
-        return provider_for(self._services.authority, profile)
+        return provider_for(self._services.resolver, profile)
 
-    def _check_provider(self, home: Home, worker: Worker, profile: Profile) -> None:
-        authority = self._services.authority
-        wanted = self._provider_for(profile) if home.private_profile else authority.provider
+    def _check_provider(self, home: WorkerKey, worker: Worker, profile: Profile) -> None:
+        resolver = self._services.resolver
+        wanted = self._provider_for(profile) if home.private_profile else resolver.provider
         running = worker.confinement.provider
         if wanted not in ("auto", running, worker.launch.provider):
             raise CellError(
@@ -203,8 +203,8 @@ class Pool:
 
 async def _boot_or_explain(worker: Worker) -> None:
     said: list[str] = []
-    listener = Origin(publish=lambda _, content, *__: said.append(content.get("text", "")))
-    worker.activity.origin = listener
+    listener = Requester(publish=lambda _, content, *__: said.append(content.get("text", "")))
+    worker.scope.origin = listener
     try:
         # A virtual machine's first start takes minutes, and shows its progress.
         async with asyncio.timeout(None if worker.launch.provider == "qemu" else BOOT_SECONDS):
@@ -213,11 +213,11 @@ async def _boot_or_explain(worker: Worker) -> None:
         message = f"The worker did not start within {BOOT_SECONDS} s. Run the cell again."
         raise CellError("WorkerDied", message) from None
     except WorkerLost as loss:
-        worker.outlet.drain()
+        worker.output.drain()
         last_words = "\n".join("".join(said)[-2000:].splitlines()[-_LAST_LINES:])
         raise CellError("WorkerDied", f"The worker {loss} as it started.\n{last_words}") from None
     finally:
-        worker.activity.origin = NOBODY
+        worker.scope.origin = NOBODY
 
 
 async def _close(member: Member) -> None:

@@ -5,8 +5,8 @@ import itertools
 import socket
 from collections.abc import Callable, Sequence
 
-from pysb_kernel.session.link import Link
 from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
+from pysb_kernel.wire.link import Link
 from pysb_kernel.wire.messages import check_from_worker
 
 _LOCATE_SECONDS = 0.1
@@ -24,7 +24,9 @@ class Process:
         on_end: Callable[["Process", str | None], None],
     ) -> None:
         self.pid = 0
-        self.link = Link(connection, self._receive, lambda fault: on_end(self, fault))
+        self.link = Link(
+            connection, asyncio.get_running_loop(), self._receive, lambda fault: on_end(self, fault)
+        )
         self.told: object = None  # the rules and environment that it last heard of
         self.tools: dict[str, str] = {}
         self.lost: WorkerLost | None = None
@@ -66,7 +68,7 @@ class Process:
         await asyncio.wait([located], timeout=_LOCATE_SECONDS)
         return located.result() if located.done() else None
 
-    def _receive(self, frame: Frame, size: int) -> None:
+    def _receive(self, frame: Frame) -> None:
         message = frame.message
         op = check_from_worker(message)
         if op in ("reply", "ready"):
@@ -82,4 +84,4 @@ class Process:
                 line = message["line"]
                 located.set_result(int(line) if line and 0 < line < 2**31 else None)
         else:
-            self._on_frame(op, frame, size)
+            self._on_frame(op, frame, self.link.frame_size)

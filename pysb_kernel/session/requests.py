@@ -18,7 +18,7 @@ def _new_header() -> Message:
 
 
 @dataclass(frozen=True)
-class Origin:
+class Requester:
     """Whoever made a request: where its output goes, and who answers its questions."""
 
     publish: Publish  # message type, content, metadata, buffers
@@ -27,15 +27,15 @@ class Origin:
     ask: Callable[[Denial], Awaitable[str | None]] | None = None  # gives a scope, or None
     outlives_reply: bool = False  # still takes output from tasks that its cell left running
 
-    def afterwards(self) -> "Origin":
+    def afterwards(self) -> "Requester":
         """Who is left once the reply is sent: nobody waits at a prompt."""
         if not self.outlives_reply:
-            return Origin(lambda *_: None)
-        return Origin(self.publish, self.header, outlives_reply=True)
+            return Requester(lambda *_: None)
+        return Requester(self.publish, self.header, outlives_reply=True)
 
 
 @dataclass(frozen=True)
-class Parcel:
+class EncodedVariables:
     """Encoded variables on their way to a worker. The host passes them on unopened."""
 
     codec: str  # "data" or "pickle"
@@ -45,7 +45,7 @@ class Parcel:
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     """A call of a function in the namespace; `arguments` is `(args, kwargs)`, encoded as data."""
 
     name: str
@@ -62,8 +62,8 @@ class Cell:
     store_history: bool = True
     user_expressions: Mapping[str, str] = field(default_factory=dict)
     cell_id: str | None = None
-    given: Parcel | None = None  # variables from the session's owner
-    call: Call | None = None  # follows the source, if there is any
+    given: EncodedVariables | None = None  # variables from the session's owner
+    call: FunctionCall | None = None  # follows the source, if there is any
     fork: bool = False  # run in a throw-away copy, whatever the profile's state
     want_value: bool = False
     pinned: bool = False  # to the default profile, as it applies here, if `profile` names none
@@ -76,7 +76,7 @@ class CellReply:
     provider: str | None
     denials: list[Denial]
     usage: Message
-    value: Parcel | None = None
+    value: EncodedVariables | None = None
     value_problem: str | None = None
     bases: Sequence[str] = ()  # the built-in classes of the error
 

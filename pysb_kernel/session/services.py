@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 from pysb_kernel.wire.frames import Message
 
 if TYPE_CHECKING:
-    from pysb_kernel.policy.authority import Authority
-    from pysb_kernel.policy.log import DecisionLog
+    from pysb_kernel.profiles.resolver import ProfileResolver
     from pysb_kernel.session.approvals import Approvals
     from pysb_kernel.session.tools import Tools
+    from pysb_kernel.store.log import DecisionLog
 
 
 @dataclass(frozen=True)
 class Services:
     environ: Mapping[str, str]
-    authority: Authority
+    resolver: ProfileResolver
     approvals: Approvals
     log: DecisionLog
     tools: Tools
@@ -32,7 +32,7 @@ class Services:
 
         One that went away and has come back is new again.
         """
-        warnings = [str(warning) for warning in self.authority.warnings]
+        warnings = [str(warning) for warning in self.resolver.warnings]
         if failure := self.log.failure:
             warnings.append(
                 f"The decision log {self.log.path} cannot be written: {failure.strerror}. "

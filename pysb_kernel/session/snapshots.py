@@ -16,14 +16,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pysb_kernel.policy.atomic import write_whole
 from pysb_kernel.policy.containment import breach
-from pysb_kernel.policy.places import state_folder
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.failures import EXPECTED
 from pysb_kernel.session.pool import NOBODY
-from pysb_kernel.session.requests import Parcel
+from pysb_kernel.session.requests import EncodedVariables
+from pysb_kernel.store.atomic import write_whole
+from pysb_kernel.store.places import state_folder
 from pysb_kernel.wire import frames
 from pysb_kernel.wire.frames import Buffer, Frame
 from pysb_kernel.wire.messages import text_of
@@ -46,13 +46,13 @@ class Report:
 async def save(engine: Engine, path: Path, profile: str | None) -> Report:
     with _explained(f"{path} was not saved"):
         async with engine.turn() as turn, engine.at_home(turn, NOBODY, profile=profile) as worker:
-            parcel, said = await turn.export(worker, None, "pickle", "The variables")
+            variables, said = await turn.export(worker, None, "pickle", "The variables")
             header = {
                 "version": VERSION,
                 "python": list(sys.version_info[:2]),
-                "profile": worker.activity.profile.to_json(),
+                "profile": worker.scope.profile.to_json(),
             }
-        pieces = frames.encode(header, parcel.buffers)
+        pieces = frames.encode(header, variables.buffers)
         digest = _digest(pieces)
         seal = _sign(digest, engine.services.environ)
         write_whole(str(path), MAGIC, *pieces, digest, seal, private=True)
@@ -63,14 +63,14 @@ async def restore(engine: Engine, path: Path, profile: str | None, *, foreign: b
     with _explained(f"{path} was not restored"):
         frame, writer = _read(path, engine.services.environ, foreign)
         async with engine.turn() as turn, engine.at_home(turn, NOBODY, profile=profile) as worker:
-            reader = worker.activity.profile
+            reader = worker.scope.profile
             if wider := breach(reader, writer):
                 raise SnapshotError(
                     f'it was saved under "{writer.name}", and "{reader.name}" is wider ({wider}). '
                     "Restoring runs the snapshot's code, so use a profile that is no wider."
                 )
-            parcel = Parcel("pickle", None, None, frame.buffers)
-            return _report(await turn.absorb(worker, parcel, _origin_of(frame)))
+            variables = EncodedVariables("pickle", None, None, frame.buffers)
+            return _report(await turn.absorb(worker, variables, _origin_of(frame)))
 
 
 def _origin_of(frame: Frame) -> str:

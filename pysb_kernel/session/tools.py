@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from pysb_kernel.policy.log import DecisionLog
+from pysb_kernel.store.log import DecisionLog
 from pysb_kernel.wire.frames import Frame
 
 

@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.pool import Pool
 from pysb_kernel.session.postponed import Postponed
 from pysb_kernel.session.process import WorkerLost
-from pysb_kernel.session.requests import CellError, Parcel
+from pysb_kernel.session.requests import CellError, EncodedVariables
+from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.session.worker import Worker
 from pysb_kernel.wire.frames import Buffer, Frame, Message
 from pysb_kernel.wire.messages import text_of
@@ -20,7 +20,7 @@ LINGER_SECONDS = 0.005
 class Turn:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.waiting: Activity | None = None  # for a person, with no worker involved yet
+        self.waiting: ProfileScope | None = None  # for a person, with no worker involved yet
         self._interrupted = False
         self._serving: Worker | None = None
 
@@ -39,7 +39,7 @@ class Turn:
     async def visit(
         self,
         worker: Worker,
-        activity: Activity,
+        scope: ProfileScope,
         *,
         changes: bool = True,
         checkpoint: bool = False,
@@ -56,42 +56,42 @@ class Turn:
                 await worker.copies.park(worker.process)
             elif changes:
                 worker.copies.drop()
-            await worker.enter(activity)
+            await worker.enter(scope)
             await worker.wake()
             yield
         except (WorkerLost, ProviderError) as error:
             worker.lose("was killed, because its broker died")
-            cost = await self.pool.recover(worker, "this cell" if activity.cell else "that")
+            cost = await self.pool.recover(worker, "this cell" if scope.cell else "that")
             raise CellError(
                 "WorkerDied", f"The worker {worker.last_loss or error}. {cost}"
             ) from None
         finally:
             if changes:
                 worker.copies.drop()
-            if lingers and worker.is_idle and not activity.spent_budget:
-                worker.lingering = Postponed(LINGER_SECONDS, lambda: self._rest(worker, activity))
+            if lingers and worker.is_idle and not scope.spent_budget:
+                worker.lingering = Postponed(LINGER_SECONDS, lambda: self._rest(worker, scope))
             else:
-                await self._rest(worker, activity)
+                await self._rest(worker, scope)
 
     @asynccontextmanager
-    async def visit_fork(self, worker: Worker, activity: Activity) -> AsyncIterator[None]:
+    async def visit_fork(self, worker: Worker, scope: ProfileScope) -> AsyncIterator[None]:
         """Like `visit`, in a copy of the worker that is thrown away afterwards."""
-        origin = activity.origin
+        origin = scope.origin
         async with (
-            self.visit(worker, worker.activity, changes=False),
+            self.visit(worker, worker.scope, changes=False),
             worker.forked(lambda: self.pool.resting(worker, origin)),
         ):
             try:
-                await worker.enter(activity)
+                await worker.enter(scope)
                 yield
             except WorkerLost as loss:
                 message = f"The cell's copy of the worker {loss}. No variable has changed."
                 raise CellError("WorkerDied", message) from None
 
-    async def _rest(self, worker: Worker, activity: Activity) -> None:
+    async def _rest(self, worker: Worker, scope: ProfileScope) -> None:
         if worker not in self.pool:
             return
-        resting = self.pool.resting(worker, activity.origin)
+        resting = self.pool.resting(worker, scope.origin)
         try:
             if worker.launch.private and resting.profile.language.effective().timeout:
                 await worker.suspend()
@@ -114,19 +114,19 @@ class Turn:
 
     async def export(
         self, worker: Worker, names: Sequence[str] | None, codec: str, label: str
-    ) -> tuple[Parcel, Message]:
+    ) -> tuple[EncodedVariables, Message]:
         reply = await self.request(worker, {"op": "export", "names": names, "codec": codec})
         content = _succeeded(reply, label)
-        return Parcel(codec, names, content.get("value"), reply.buffers), content
+        return EncodedVariables(codec, names, content.get("value"), reply.buffers), content
 
-    async def absorb(self, worker: Worker, parcel: Parcel, label: str) -> Message:
+    async def absorb(self, worker: Worker, variables: EncodedVariables, label: str) -> Message:
         message = {
             "op": "absorb",
-            "names": parcel.names,
-            "codec": parcel.codec,
-            "value": parcel.value,
+            "names": variables.names,
+            "codec": variables.codec,
+            "value": variables.value,
         }
-        return _succeeded(await self.request(worker, message, parcel.buffers), label)
+        return _succeeded(await self.request(worker, message, variables.buffers), label)
 
 
 def _succeeded(reply: Frame, label: str) -> Message:

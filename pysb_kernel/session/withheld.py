@@ -13,9 +13,9 @@ from pysb_kernel.output.review import LEVELS
 from pysb_kernel.wire.frames import Message
 
 if TYPE_CHECKING:
-    from pysb_kernel.session.activity import Activity
-    from pysb_kernel.session.approvals import Case
+    from pysb_kernel.session.approvals import DenialRecord
     from pysb_kernel.session.requests import Publish
+    from pysb_kernel.session.scope import ProfileScope
 
 MAX_KEPT = 100
 MAX_KEPT_BYTES = 100 * 10**6
@@ -32,23 +32,25 @@ class KeptDisplay:
     source: str  # As JSON, so that its length is what it costs.
     level: str  # at which it is shown now
     publish: Publish
-    activity: Activity
+    scope: ProfileScope
     display_id: str | int
     mark: str
-    cases: dict[Withheld, Case] = field(default_factory=dict)  # the denials that wait to show it
+    cases: dict[Withheld, DenialRecord] = field(
+        default_factory=dict
+    )  # the denials that wait to show it
 
     @classmethod
     def of(
-        cls, content: Message, own_id: str | int | None, publish: Publish, activity: Activity
+        cls, content: Message, own_id: str | int | None, publish: Publish, scope: ProfileScope
     ) -> KeptDisplay:
         """It keeps the cell's own display id, if it has one, so that the cell's updates work."""
         source = json.dumps({key: content.get(key) for key in ("data", "metadata")})
         mark = HOST_ID_PREFIX + os.urandom(12).hex()
         return cls(
             source,
-            activity.profile.outputs,
+            scope.profile.outputs,
             publish,
-            activity,
+            scope,
             mark if own_id is None else own_id,
             mark,
         )
@@ -82,10 +84,10 @@ class KeptDisplays:
         """A newer display has taken its place, which accepting must not overwrite."""
         return self._kept.pop(str(display_id), None)
 
-    def forget_cleared(self, activity: Activity) -> None:
-        self._kept = {key: d for key, d in self._kept.items() if d.activity is not activity}
+    def forget_cleared(self, scope: ProfileScope) -> None:
+        self._kept = {key: d for key, d in self._kept.items() if d.scope is not scope}
 
-    def state(self, case: Case) -> str | None:
+    def state(self, case: DenialRecord) -> str | None:
         """`kept`, `shown` or `gone`. None if the denial is not of a display that was kept."""
         if not case.has_display:
             return None
@@ -93,24 +95,24 @@ class KeptDisplays:
             return "kept"
         return "shown" if case.was_shown else "gone"
 
-    def show(self, case: Case, level: str, *, whole_cell: bool) -> list[Case]:
+    def show(self, case: DenialRecord, level: str, *, whole_cell: bool) -> list[DenialRecord]:
         """Publish the denial's displays at `level`. Return the denials that this settles."""
         displays = self._waiting_on(case)
         if displays and case.lost_display:
-            displays[0].activity.say(_SOME_GONE)
+            displays[0].scope.say(_SOME_GONE)
         if whole_cell:
-            cells = {display.activity for display in displays}
-            displays = [d for d in self._kept.values() if d.activity in cells]
+            cells = {display.scope for display in displays}
+            displays = [d for d in self._kept.values() if d.scope in cells]
         covered = [each for display in displays for each in self._show(display, level)]
         settled = [each for each in covered if not self._waiting_on(each)]
         for each in settled:
             each.was_shown = True
         return settled
 
-    def _waiting_on(self, case: Case) -> list[KeptDisplay]:
+    def _waiting_on(self, case: DenialRecord) -> list[KeptDisplay]:
         return [d for d in self._kept.values() if any(case is c for c in d.cases.values())]
 
-    def _show(self, display: KeptDisplay, level: str) -> list[Case]:
+    def _show(self, display: KeptDisplay, level: str) -> list[DenialRecord]:
         rules = [f"outputs={lower}" for lower in LEVELS[: LEVELS.index(level) + 1]]
         covered = [display.cases.pop(part) for part in list(display.cases) if part.rule in rules]
         if covered:
@@ -118,7 +120,7 @@ class KeptDisplays:
             filtered = OutputFilter().message(level, "display_data", json.loads(display.source))
             display.publish("update_display_data", display.marked(filtered.content), {}, ())
             # What a higher level would add may only now come to light, as script does after `text`.
-            display.activity.deny_parts(display, filtered.withheld)
+            display.scope.deny_parts(display, filtered.withheld)
             if not display.cases:
                 self.forget(display.display_id)
         return covered

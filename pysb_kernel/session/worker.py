@@ -9,16 +9,16 @@ from contextlib import asynccontextmanager, suppress
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session import questions
-from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.budgets import raised_limit
 from pysb_kernel.session.copies import Copies
 from pysb_kernel.session.enforcement import Enforcement
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched
-from pysb_kernel.session.outlet import Outlet
+from pysb_kernel.session.output_stream import OutputStream
 from pysb_kernel.session.postponed import Postponed
 from pysb_kernel.session.process import Process, WorkerLost
 from pysb_kernel.session.requests import CellError
+from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.session.services import Services
 from pysb_kernel.wire.frames import Buffer, Frame, Message
 
@@ -31,16 +31,16 @@ _HUNG_UP = "closed its channel to the host"
 
 
 class Worker:
-    def __init__(self, services: Services, launched: Launched, activity: Activity) -> None:
+    def __init__(self, services: Services, launched: Launched, scope: ProfileScope) -> None:
         self.confinement, self.launch = launched
-        self.outlet = Outlet(activity, (self.confinement.stdout, self.confinement.stderr))
+        self.output = OutputStream(scope, (self.confinement.stdout, self.confinement.stderr))
         self.process = self._connect(self.confinement.channel)
         self.copies = Copies(self.confinement, self._connect, self.lose)
         self.timed_out = False
         self.wants_copy = False  # Its last cell needed one, so the next probably will.
         self.lingering: Postponed | None = None
         self.last_loss: WorkerLost | None = None
-        self.on_progress: Callable[[str], None] = activity.say
+        self.on_progress: Callable[[str], None] = scope.say
         self._booted = False
         self._slowness = _EMULATION_SLOWNESS if self.confinement.provider == "qemu" else 1
         self._services = services
@@ -54,8 +54,8 @@ class Worker:
         self._unwound = False
 
     @property
-    def activity(self) -> Activity:
-        return self.outlet.activity
+    def scope(self) -> ProfileScope:
+        return self.output.scope
 
     @property
     def is_running(self) -> bool:
@@ -82,17 +82,17 @@ class Worker:
         self.process.link.send({"op": "settle", "folder": folder, "environ": environ})
         self._booted = True
 
-    async def enter(self, activity: Activity) -> None:
+    async def enter(self, scope: ProfileScope) -> None:
         """Put the worker under the activity's profile, and record there what it does."""
-        if activity is not self.activity:
-            self.activity.finish()
-            self.outlet.switch(activity)
+        if scope is not self.scope:
+            self.scope.finish()
+            self.output.switch(scope)
         await self.enforce()
 
     async def enforce(self) -> None:
         async with self._switching:
-            profile = self.activity.profile
-            if await self._enforcement.apply(profile, is_resting=self.activity.is_rest):
+            profile = self.scope.profile
+            if await self._enforcement.apply(profile, is_resting=self.scope.is_rest):
                 self.process.told = None
             if self.process.told is not profile:
                 self._tell(profile)
@@ -102,7 +102,7 @@ class Worker:
             variables = self._enforcement.network_variables(profile)
             self.process.told = profile
         except ValueError as missing:
-            if self.activity.count is not None:
+            if self.scope.count is not None:
                 raise CellError("MissingSecret", str(missing)) from None
             # It can rest without; a cell of this profile is refused.
             variables, self.process.told = {}, None
@@ -110,24 +110,24 @@ class Worker:
 
     async def request(self, message: Message, buffers: Sequence[Buffer] = ()) -> Frame:
         """Send a request and return its reply, within the profile's time budget."""
-        activity = self.activity
+        scope = self.scope
         self.timed_out = self._unwound = False
-        if (seconds := activity.profile.language.effective().timeout) is not None:
-            activity.deadline.set(seconds, self._on_timeout, lambda: self.confinement.usage()[0])
+        if (seconds := scope.profile.language.effective().timeout) is not None:
+            scope.deadline.set(seconds, self._on_timeout, lambda: self.confinement.usage()[0])
         try:
             if self._has_signalled:  # One that was meant for the last request must not hit this.
                 self._has_signalled = False
                 await self.confinement.finish_signalling()
             return await self.process.request(message, buffers)
         finally:
-            activity.deadline.clear()
+            scope.deadline.clear()
             self._kill_after(None)
             self._hears_signals = self._interrupt_waits = False
-            self.outlet.drain()
+            self.output.drain()
 
     def filter_reply(self, kind: str, content: Message) -> Message:
         try:
-            return self.outlet.reply(kind, content)
+            return self.output.reply(kind, content)
         except (ValueError, RecursionError):
             self.lose("was ended, because its reply is malformed")
             raise self.process.lost or WorkerLost() from None
@@ -137,7 +137,7 @@ class Worker:
         if self._hears_signals:
             self._has_signalled = True
             self.confinement.send_signal(signal.SIGINT)
-            self.activity.stop_waiting()
+            self.scope.stop_waiting()
         # A cell that stopped itself would never see the signal.
         self.confinement.send_signal(signal.SIGCONT, self.process.pid)
 
@@ -145,7 +145,7 @@ class Worker:
         self.timed_out = self._has_signalled = True
         self._spend("eval-timeout")
         self.confinement.send_signal(signal.SIGXCPU, self.process.pid)
-        self.activity.stop_waiting()
+        self.scope.stop_waiting()
         self._kill_after(GRACE_SECONDS)
 
     def _kill_after(self, seconds: float | None) -> None:
@@ -161,16 +161,14 @@ class Worker:
         self.lose(f"was killed, because it passed {key}")
 
     def _spend(self, key: str, detail: str = "") -> None:
-        self.outlet.drain()
-        self.activity.deny(
-            "budget", "exceed", key, raised_limit(self.activity.profile, key), detail
-        )
+        self.output.drain()
+        self.scope.deny("budget", "exceed", key, raised_limit(self.scope.profile, key), detail)
 
     def _on_frame(self, op: str, frame: Frame, size: int) -> None:
         if op == "stream":
-            self.outlet.stream(frame.message)
+            self.output.stream(frame.message)
         elif op == "publish":
-            self.outlet.publish(frame, size)
+            self.output.publish(frame, size)
         elif op == "started":
             self._hears_signals = True
             if self._interrupt_waits:
@@ -180,22 +178,22 @@ class Worker:
                 self._unwound = True
                 self._kill_after(REPORT_SECONDS)
         else:
-            self.outlet.drain()
-            questions.receive(op, frame, size, self.activity, self.process.link)
+            self.output.drain()
+            questions.receive(op, frame, size, self.scope, self.process.link)
 
     async def _on_refusal(self, refusal: Refusal, held: bool) -> bool:
-        activity = self.activity
+        scope = self.scope
 
         async def locate() -> int | None:
-            line = await self.process.locate() if activity.count is not None else None
-            self.outlet.drain()
+            line = await self.process.locate() if scope.count is not None else None
+            self.output.drain()
             return line
 
-        allowed = await activity.judge([refusal], held=held, locate=locate)
+        allowed = await scope.judge([refusal], held=held, locate=locate)
         self._enforcement.has_let_through |= allowed
         if allowed and str(refusal.rule).startswith("expose-rw="):
             distrust([refusal.target], self.launch.protected)
-        return allowed and activity is self.activity
+        return allowed and scope is self.scope
 
     def _on_link_end(self, process: Process, fault: str | None) -> None:
         if process is not self.process:
@@ -224,8 +222,8 @@ class Worker:
     def lose(self, reason: str) -> None:
         """Kill the running process and all that it started. Parked processes live on."""
         if self.process.lost is None:
-            self.outlet.drain()
-            self.activity.stop_waiting()
+            self.output.drain()
+            self.scope.stop_waiting()
             self.last_loss = WorkerLost(reason)
             self.process.lose(self.last_loss)
             self._killing = asyncio.ensure_future(self.confinement.kill_running())
@@ -250,7 +248,7 @@ class Worker:
         self.process.link.send({"op": "warm"})
 
     @asynccontextmanager
-    async def forked(self, rest: Callable[[], Activity]) -> AsyncIterator[None]:
+    async def forked(self, rest: Callable[[], ProfileScope]) -> AsyncIterator[None]:
         """Serve requests in a copy while all else is parked; then go back under `rest()`."""
         await self.copies.park(self.process)
         parent = self.process
@@ -302,9 +300,9 @@ class Worker:
         await self.process.request({"op": "exit"})
 
     async def _release(self) -> None:
-        self.activity.finish()
+        self.scope.finish()
         self.process.lose(self.process.lost or WorkerLost("was shut down"))
-        self.outlet.close()
+        self.output.close()
         with suppress(Exception):
             await self._finish_killing()
         await self.copies.close()

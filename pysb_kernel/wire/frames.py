@@ -54,7 +54,8 @@ class FrameReader:
     copies a long frame only once.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_frame: int | None = None) -> None:
+        self._max_frame = max_frame
         self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
         self._pending = bytearray()
         self._long: memoryview | None = None
@@ -91,6 +92,8 @@ class FrameReader:
         size = _frame_size(self._pending)
         if size is None:
             return None
+        if self._max_frame is not None and size > self._max_frame:
+            raise FrameError(f"a message has {size:,} bytes; the limit is {self._max_frame:,}")
         if size <= len(self._pending):
             data = memoryview(self._pending[:size])
             del self._pending[:size]

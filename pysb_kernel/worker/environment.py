@@ -10,7 +10,7 @@ from typing import Any
 
 from pysb_kernel.wire.frames import Message
 from pysb_kernel.worker import home, package_layer, tls_trust
-from pysb_kernel.worker.withheld import Withheld
+from pysb_kernel.worker.withheld import WithheldVariables
 
 
 class Environment:
@@ -18,7 +18,7 @@ class Environment:
 
     def __init__(self, shell: Any, report: object) -> None:
         self._shell, self._report = shell, report
-        self._withheld = Withheld(shell)
+        self._withheld = WithheldVariables(shell)
         self._folder, self._home = "", None
         self._given: Mapping[str, str] = {}
         self._folder_is_open = False

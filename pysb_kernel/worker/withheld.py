@@ -18,7 +18,7 @@ _STAND_IN = re.compile(r"'198\.1[89]\.\d+\.\d+'")
 _ALL = "*"
 
 
-class Withheld:
+class WithheldVariables:
     def __init__(self, shell: Any) -> None:
         self.names: frozenset[str] = frozenset()
         self._shell = shell
@@ -60,11 +60,11 @@ class Withheld:
             self._ask_for_user("variable", name)
 
     def _ask_for_user(self, op: str, name: str) -> None:
-        from pysb_kernel.language.origins import Origin, author, outward
+        from pysb_kernel.language.origins import Author, author, outward
 
         namespace = self._shell.user_global_ns
         caller = author(sys._getframe(3 if op == "variable" else 2), namespace, _AGENTS)
-        if caller in (Origin.CELL, Origin.USER_MODULE):
+        if caller in (Author.CELL, Author.USER_MODULE):
             cells = (f for f in outward(sys._getframe()) if f.f_globals is namespace)
             self._ask(
                 op,

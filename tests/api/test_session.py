@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from pysb_kernel import AsyncSession, ProfileError, SandboxError, Session
-from pysb_kernel.policy.log import DecisionLog
+from pysb_kernel.store.log import DecisionLog
 from tests.support.kernels import alive, kernel_in, make_project, wait_until
 from tests.support.sessions import run, session_in, value
 

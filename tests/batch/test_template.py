@@ -10,7 +10,7 @@ FACTS = """\
 import os, random, signal, sys, tempfile
 status = dict(line.split(':\\t') for line in open('/proc/self/status').read().splitlines())
 print(repr({
-    'warm': 'pysb_kernel.broker.template_main' in sys.orig_argv,
+    'warm': 'pysb_kernel.reaper.fork_server' in sys.orig_argv,
     'random': random.random(),
     'start': open('/proc/self/environ').read(),
     'status': [status[key] for key in ('NoNewPrivs', 'Seccomp', 'CapEff', 'CapPrm', 'SigIgn')],

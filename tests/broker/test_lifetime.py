@@ -1,4 +1,4 @@
-"""Nothing outlives the host, the keeper or the broker, and a failed start says why."""
+"""Nothing outlives the host, the reaper or the broker, and a failed start says why."""
 
 import json
 import os
@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pysb_kernel.broker.confinement import start
 from pysb_kernel.broker.loop import Loop
+from pysb_kernel.session.confinement.interface import start
 from pysb_providers.errors import ProviderError
 from tests.support.confined import PATIENCE, Box, is_alive, launch
 from tests.support.users import REPOSITORY
@@ -25,11 +25,11 @@ box.run("os.system('setsid sleep 600 &'); write(TMP + '/a')")
 print(json.dumps(str(box.confinement.tmp)), flush=True)
 sys.stdin.read()
 """
-#: Each gets the host, whose only child is the keeper, whose only child is the broker.
+#: Each gets the host, whose only child is the reaper, whose only child is the broker.
 KILLS = {
     "host": lambda host: host.kill(),
     "host's group": lambda host: os.killpg(host.pid, signal.SIGKILL),
-    "keeper": lambda host: host.children()[0].kill(),
+    "reaper": lambda host: host.children()[0].kill(),
     "broker": lambda host: host.children()[0].children()[0].kill(),
     "all, politely": lambda host: [p.terminate() for p in host.children(recursive=True)[:2]],
 }

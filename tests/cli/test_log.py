@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pysb_kernel.policy.log import DecisionLog
+from pysb_kernel.store.log import DecisionLog
 from tests.support.policy import Project
 
 

@@ -21,16 +21,16 @@ def test_it_prints_the_grants_and_trusts_the_file(project, capsys, words):
     status, out, err = project.command(capsys, "trust", *words)
     assert (status, err) == (0, "")
     assert f"expose-ro={project.outside}" in out and "env=A=${TOKEN}" in out
-    assert project.authority().describe()["trusted"]
+    assert project.resolver().describe()["trusted"]
     project.command(capsys, "trust", "--revoke", *words)
-    assert not project.authority().describe()["trusted"]
+    assert not project.resolver().describe()["trusted"]
 
 
 def test_a_file_in_another_folder_is_trusted_for_that_folder(project, capsys):
     project.write(one_profile({"expose_ro": "data"}), "sub/sandbox.yaml")
     project.command(capsys, "trust", "sub/sandbox.yaml")
     project.folder /= "sub"
-    assert project.authority().default().files.read_only == {f"{project.folder}/data"}
+    assert project.resolver().default().files.read_only == {f"{project.folder}/data"}
 
 
 def test_an_invalid_file_is_not_trusted(project, capsys):
@@ -46,7 +46,7 @@ def test_a_file_cannot_write_to_the_terminal(project, capsys):
 
 def reviewed(project):
     """What the extension is told of the untrusted file, by rule."""
-    return {rule["rule"]: rule for rule in project.authority().describe()["review"]}
+    return {rule["rule"]: rule for rule in project.resolver().describe()["review"]}
 
 
 @pytest.mark.parametrize(
@@ -176,4 +176,4 @@ def test_a_terminal_asks_about_each_rule_of_high_risk(project, words, typed, que
             shown += chunk
     assert shown.count(b"Grant this?") == questions
     assert (b".ssh" in shown) == bool(questions)
-    assert (result.returncode == 0) == trusted == project.authority().describe()["trusted"]
+    assert (result.returncode == 0) == trusted == project.resolver().describe()["trusted"]

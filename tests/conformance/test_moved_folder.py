@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from pysb_kernel import Session
-from pysb_kernel.policy.authority import Authority
-from pysb_kernel.policy.log import DecisionLog
+from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.store.log import DecisionLog
 from tests.support.conformance import allowed, environment_for
 from tests.support.kernels import kernel_in
 
@@ -29,7 +29,7 @@ def folder(tmp_path):
     (folder / "out").mkdir(parents=True)
     (folder / "a.txt").write_text("a")
     (folder / "sandbox.yaml").write_text(PROFILES)
-    Authority(folder, os.environ).trust()
+    ProfileResolver(folder, os.environ).trust()
     return folder
 
 
@@ -75,7 +75,7 @@ def test_after_a_rename_the_rules_hold_and_cells_carry_on(folder, session, renam
     command(folder, "accept", denial.id, "--scope", "saved")
     assert f"{folder}/saved" in (folder / "sandbox.yaml").read_text()
     allowed(session, "open('saved', 'w').close()")
-    assert Authority(folder, os.environ).describe()["trusted"]
+    assert ProfileResolver(folder, os.environ).describe()["trusted"]
     accepted = DecisionLog(folder, os.environ).read({"event": "accepted"})
     assert [record["scope"] for record in accepted] == ["session", "saved"]
     assert "kept" in command(folder, "snapshot", "save", "out/state")
@@ -131,5 +131,5 @@ def test_a_kernel_carries_on_and_its_successor_has_the_same_rules(folder, provid
         copy.rename(folder)
         assert kernel.run("%%sandbox untrusted\n1 + 1").result == "2"
         folder = folder.rename(folder.with_name("last"))
-    successor = Authority(folder, os.environ)
+    successor = ProfileResolver(folder, os.environ)
     assert successor.default().files.writable == {f"{folder}/out"}

@@ -20,7 +20,7 @@ CAPS = ["-max_len=8192", "-timeout=10", "-rss_limit_mb=1024"]
 def fuzz(name: str, seconds: int) -> None:
     """Does not return: libFuzzer ends the process."""
     with atheris.instrument_imports(include=["pysb_kernel"]):
-        import pysb_kernel.policy.formats.yaml_format
+        import pysb_kernel.profiles.yaml_format
         import pysb_kernel.wire.values_pandas  # noqa: F401
         from tests.fuzz.targets import TARGETS
     check, seeds = TARGETS[name]

@@ -22,27 +22,27 @@ import h11
 
 from pysb_kernel.broker.inet import address as inet_address
 from pysb_kernel.broker.inet import names as inet_names
-from pysb_kernel.broker.sockets import Sockets
-from pysb_kernel.broker.vm import claims, fuse
-from pysb_kernel.broker.vm.names import FIRST_GUEST_STREAM
-from pysb_kernel.broker.vm.packets import Packets
-from pysb_kernel.broker.vm.streams import Streams
+from pysb_kernel.broker.sockets import SocketCalls
 from pysb_kernel.gateway.tls_hello import BadHello, HelloReader
 from pysb_kernel.output.filter import MalformedOutput, OutputFilter
 from pysb_kernel.policy.errors import ProfileError, RuleRefused
-from pysb_kernel.policy.formats.editing import with_rules
 from pysb_kernel.policy.network_hosts import parse_name
 from pysb_kernel.policy.network_http import normal_path
+from pysb_kernel.profiles.editing import with_rules
 from pysb_kernel.session import selector
+from pysb_kernel.vm.packets import Packets
+from pysb_kernel.vm.protocol import FIRST_GUEST_STREAM
+from pysb_kernel.vm.streams import Streams
+from pysb_kernel.vm.supervisor import claims, fuse
 from pysb_kernel.wire import frames, values
 from tests.gateway import test_addresses, test_stages
 from tests.output import test_filter
-from tests.qemu import test_claims
 from tests.session import test_selector
 from tests.support import filtering, hostile_outputs
 from tests.support.codec import cross, decode_node
 from tests.support.network import SECRET, client_hello
 from tests.support.policy import catalogue_of, loads
+from tests.vm import test_claims
 from tests.wire import test_values, test_values_numpy, test_values_pandas
 
 
@@ -232,7 +232,7 @@ def any_unix_address(data: bytes) -> None:
     call = SimpleNamespace(args=(0, 0, len(data)), read=lambda _, size: data[:size])
     sockets = SimpleNamespace(_refused=lambda *_: LookupError())
     try:
-        path = Sockets._address(sockets, call, "connect")
+        path = SocketCalls._address(sockets, call, "connect")
     except LookupError:
         assert data[2:3] in (b"", b"\0")
     except OSError as error:

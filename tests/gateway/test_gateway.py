@@ -12,11 +12,11 @@ from types import SimpleNamespace
 import pytest
 
 from pysb_kernel.gateway.admission import Admission
+from pysb_kernel.gateway.connection_policy import Route
 from pysb_kernel.gateway.datagrams import DatagramPort
 from pysb_kernel.gateway.dialing import BadProxy, Proxy, dial, proxy_for
 from pysb_kernel.gateway.gateway import Gateway
 from pysb_kernel.gateway.resolver import in_thread
-from pysb_kernel.gateway.terms import Route
 from pysb_kernel.policy.network import parse_net_rule
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.policy.network_hosts import parse_address

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pysb_kernel.gateway.connection_policy import Route, policy_for
 from pysb_kernel.gateway.http_exchange import Exchange
-from pysb_kernel.gateway.inspector import Inspector, Refused
+from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.masking import Mask, WebSocketMask
 from pysb_kernel.gateway.opening import ACCESS_DENIED, MAX_FIRST_LINE, Opening
 from pysb_kernel.gateway.relay import Lanes
-from pysb_kernel.gateway.terms import Route, terms_for
+from pysb_kernel.gateway.secrets import MissingSecret, Secrets
 from pysb_kernel.gateway.tls_hello import BadHello, HelloReader
-from pysb_kernel.gateway.vault import MissingSecret, Vault
 from pysb_kernel.policy.network import parse_net_rule, parse_secret
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.policy.network_hosts import parse_address, parse_host
@@ -36,15 +36,15 @@ def terms_of(rule, secret):
     """`secret` is True, False, or the host of the secret."""
     key = KEY if isinstance(secret, bool) else parse_secret("KEY", {"hosts": [secret]})
     profile = Profile("p", net=(parse_net_rule(rule),), secrets=(key,) if secret else ())
-    return terms_for(profile, ROUTE)
+    return policy_for(profile, ROUTE)
 
 
 class Wire:
     def __init__(self, rule="a.org", *, secret=False, tls=True, size=10**6):
-        vault, terms = Vault({"KEY": SECRET}), terms_of(rule, secret)
-        self.placeholder = vault.placeholder(KEY).encode()
+        secret_store, terms = Secrets({"KEY": SECRET}), terms_of(rule, secret)
+        self.placeholder = secret_store.placeholder(KEY).encode()
         self.objections, self.lanes, self.size = [], Lanes(), size
-        inspector = self.inspector = Inspector(ROUTE, terms, vault, self.report)
+        inspector = self.inspector = Inspector(ROUTE, terms, secret_store, self.report)
         inspector.confidential = tls
         if terms.intercepts:
             Exchange(self.lanes, inspector)
@@ -53,7 +53,7 @@ class Wire:
 
     def report(self, objection):
         self.objections.append(objection)
-        return Refused(objection.detail)
+        return RequestRefused(objection.detail)
 
     def pieces(self, data):
         return [data[start : start + self.size] for start in range(0, len(data), self.size)]
@@ -278,7 +278,7 @@ def test_a_reply_that_cannot_be_masked_is_withheld_and_not_quoted(head):
 @pytest.mark.parametrize("environ", [{}, {"KEY": ""}, {"KEY": "a\r\nX-Injected: b"}])
 def test_an_unusable_secret_is_an_error_that_names_its_variable(environ):
     with pytest.raises(MissingSecret, match="variable KEY"):
-        Vault(environ).placeholder(KEY)
+        Secrets(environ).placeholder(KEY)
 
 
 @quick

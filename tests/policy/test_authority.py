@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from pysb_kernel.policy import discovery
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused, UnknownProfile
+from pysb_kernel.profiles import discovery
+from pysb_kernel.profiles.resolver import ProfileResolver
 from tests.support.policy import allows, one_profile
 
 WIDE = """
@@ -17,32 +17,32 @@ WIDE = """
 """
 
 
-def refusal_of(authority, name, **options):
+def refusal_of(resolver, name, **options):
     with pytest.raises(SelectionRefused) as caught:
-        authority.select(name, **options)
+        resolver.select(name, **options)
     return caught.value.refusal
 
 
 class TestFinding:
     def test_with_no_file_the_folder_is_read_only(self, project):
-        profile = project.authority().default()
+        profile = project.resolver().default()
         assert allows(profile, "read", project.folder / "a")
         assert not allows(profile, "create", project.folder / "a")
 
     @pytest.mark.parametrize("name", ["notebook", "workspace"])
     def test_home_and_the_root_are_not_exposed(self, project, name):
         for folder in (project.home, "/"):
-            assert not Authority(folder, project.environ).choose(name).files.exposed
+            assert not ProfileResolver(folder, project.environ).choose(name).files.exposed
 
     def test_the_nearest_file_wins(self, project):
         project.write_users(one_profile({"provider": "qemu", "state": "private"}))
-        assert project.authority().default().provider == "qemu"
+        assert project.resolver().default().provider == "qemu"
         assert project.trusted("python-import=a", ".py-sandboxes").default().name == "default"
-        authority = project.trusted("default: workspace")
-        assert authority.default().name == "workspace"
-        assert ".py-sandboxes is not read" in authority.warnings[0]
+        resolver = project.trusted("default: workspace")
+        assert resolver.default().name == "workspace"
+        assert ".py-sandboxes is not read" in resolver.warnings[0]
         project.environ["PYSB_CONFIG"] = str(project.write("default: calculator", "other.yaml"))
-        assert project.authority().default().name == "calculator"
+        assert project.resolver().default().name == "calculator"
 
     @pytest.mark.parametrize(
         ("variable", "value", "words"),
@@ -55,39 +55,39 @@ class TestFinding:
     )
     def test_a_wrong_variable_is_an_error(self, project, variable, value, words):
         project.environ[variable] = value
-        authority = project.authority()
+        resolver = project.resolver()
         with pytest.raises(ProfileError, match=words):
-            authority.refresh()
+            resolver.refresh()
 
     @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
     def test_a_profile_file_must_be_a_regular_file(self, project, make):
         make(project.folder / "sandbox.yaml")
         with pytest.raises(ProfileError, match="not a regular file"):
-            project.authority().refresh()
+            project.resolver().refresh()
 
     def test_an_invalid_file_fails_until_it_is_mended(self, project):
-        authority = project.authority()
-        assert (authority.refresh(), authority.refresh()) == (True, False)
+        resolver = project.resolver()
+        assert (resolver.refresh(), resolver.refresh()) == (True, False)
         project.write("default: calculater")
         for _ in range(2):
             with pytest.raises(ProfileError, match=r"sandbox.yaml:1: .*calculator"):
-                authority.refresh()
-        assert authority.default().name == "notebook"
+                resolver.refresh()
+        assert resolver.default().name == "notebook"
         project.write("default: calculator")
-        assert authority.refresh()
-        assert authority.default().name == "calculator"
+        assert resolver.refresh()
+        assert resolver.default().name == "calculator"
 
     def test_profiles_are_the_same_objects_while_nothing_changes(self, project):
-        authority = project.trusted(WIDE)
-        before = authority.default(), authority.select("wide"), authority.select("calculator")
+        resolver = project.trusted(WIDE)
+        before = resolver.default(), resolver.select("wide"), resolver.select("calculator")
         (project.folder / "sandbox.yaml").touch()
-        authority.refresh()
-        after = authority.default(), authority.select("wide"), authority.select("calculator")
+        resolver.refresh()
+        after = resolver.default(), resolver.select("wide"), resolver.select("calculator")
         assert list(map(id, before)) == list(map(id, after))
 
     def test_start_up_without_a_file_loads_no_heavy_module(self, project):
         code = (
-            "import sys; from pysb_kernel.policy.authority import Authority\n"
+            "import sys; from pysb_kernel.profiles.resolver import Authority\n"
             "Authority('.', {'HOME': '/nowhere'}).default()\n"
             "print(sorted({'yaml', 'difflib', 'hashlib', 'asyncio'} & set(sys.modules)))"
         )
@@ -100,36 +100,36 @@ class TestSelecting:
         assert project.trusted(WIDE).select(name).name == name
 
     def test_a_wider_profile_is_a_denial_that_a_person_may_accept(self, project):
-        authority = project.authority()
-        refused = refusal_of(authority, "workspace")
+        resolver = project.resolver()
+        refused = refusal_of(resolver, "workspace")
         assert (refused.kind, refused.target, refused.rule) == (
             "profile",
             "workspace",
             "profile=workspace",
         )
-        assert authority.select("workspace", accepted=True).files.writable
-        refusal_of(authority, "workspace")
-        authority.grant("notebook", refused.rule)
-        assert authority.select("workspace").files.writable
-        refusal_of(authority, "workspace", pin=authority.choose("untrusted"))
-        authority.revoke("notebook", refused.rule)
-        refusal_of(authority, "workspace")
+        assert resolver.select("workspace", accepted=True).files.writable
+        refusal_of(resolver, "workspace")
+        resolver.grant("notebook", refused.rule)
+        assert resolver.select("workspace").files.writable
+        refusal_of(resolver, "workspace", pin=resolver.choose("untrusted"))
+        resolver.revoke("notebook", refused.rule)
+        refusal_of(resolver, "workspace")
 
     def test_an_unknown_name_gets_the_nearest(self, project):
         with pytest.raises(UnknownProfile, match='"workspace"'):
-            project.authority().select("worksapce")
+            project.resolver().select("worksapce")
 
     def test_a_pin_holds_against_declared_profiles(self, project):
-        authority = project.trusted(WIDE, pin="notebook")
-        assert refusal_of(authority, "wide", accepted=True).rule is None
-        assert authority.select("part").files.dotfiles_closed
-        assert refusal_of(project.authority(), "wide", pin=authority.default()).rule is None
-        assert refusal_of(project.authority(owned=True, pin="notebook"), "wide").rule
+        resolver = project.trusted(WIDE, pin="notebook")
+        assert refusal_of(resolver, "wide", accepted=True).rule is None
+        assert resolver.select("part").files.dotfiles_closed
+        assert refusal_of(project.resolver(), "wide", pin=resolver.default()).rule is None
+        assert refusal_of(project.resolver(owned=True, pin="notebook"), "wide").rule
 
     def test_a_pin_holds_against_the_grants_of_another_profile(self, project):
-        authority = project.authority(pin="notebook", owned=True)
-        authority.grant("calculator", "expose-ro=/d")
-        assert not allows(authority.select("calculator"), "read", "/d")
+        resolver = project.resolver(pin="notebook", owned=True)
+        resolver.grant("calculator", "expose-ro=/d")
+        assert not allows(resolver.select("calculator"), "read", "/d")
 
     def test_a_pin_holds_against_a_change_of_provider(self, project):
         text = "provider: qemu\nprofiles: {weak: {state: private, provider: landlock}}"
@@ -139,15 +139,15 @@ class TestSelecting:
 class TestGranting:
     @pytest.mark.parametrize("name", ["${HOME}", "a#b", "*", "a,b", "'a\"", "a\nb", "~", " a "])
     def test_a_granted_path_is_literal(self, project, name):
-        authority = project.authority()
-        authority.grant("notebook", f"expose-ro=/d/{name}")
-        assert authority.default().files.read_only == {str(project.folder), f"/d/{name}"}
+        resolver = project.resolver()
+        resolver.grant("notebook", f"expose-ro=/d/{name}")
+        assert resolver.default().files.read_only == {str(project.folder), f"/d/{name}"}
 
     def test_a_granted_path_that_became_a_link_opens_nothing_else(self, project):
         (project.outside / "a").symlink_to(project.home)
-        authority = project.authority()
-        authority.grant("notebook", f"expose-ro={project.outside}/a")
-        assert not allows(authority.default(), "list", project.home)
+        resolver = project.resolver()
+        resolver.grant("notebook", f"expose-ro={project.outside}/a")
+        assert not allows(resolver.default(), "list", project.home)
 
     @pytest.mark.parametrize(
         "rule",
@@ -162,9 +162,9 @@ class TestGranting:
         ],
     )
     def test_a_rule_never_narrows(self, project, rule):
-        authority = project.authority()
-        profile = authority.choose("workspace")
-        assert authority.widen(profile, [rule]) is profile
+        resolver = project.resolver()
+        profile = resolver.choose("workspace")
+        assert resolver.widen(profile, [rule]) is profile
 
     @pytest.mark.parametrize(
         ("keys", "rule", "words"),
@@ -182,32 +182,32 @@ class TestGranting:
         ],
     )
     def test_some_rules_cannot_be_granted(self, project, keys, rule, words):
-        authority = project.trusted(one_profile(keys))
+        resolver = project.trusted(one_profile(keys))
         with pytest.raises(RuleRefused, match=words):
-            authority.grant("p", rule)
-        assert authority.grants == {}
+            resolver.grant("p", rule)
+        assert resolver.grants == {}
 
     def test_a_pinned_kernel_accepts_rules_only_under_a_ceiling(self, project):
         with pytest.raises(RuleRefused, match="PYSB_CEILING"):
-            project.authority(pin="notebook").grant("notebook", "expose-ro=/d")
+            project.resolver(pin="notebook").grant("notebook", "expose-ro=/d")
         project.set_ceiling(expose_ro="/")
-        project.authority(pin="notebook").grant("notebook", "expose-ro=/d")
+        project.resolver(pin="notebook").grant("notebook", "expose-ro=/d")
 
     @pytest.mark.parametrize(
         ("text", "name"), [("learn: false", "sandbox.yaml"), ("learn=false", ".py-sandboxes")]
     )
     def test_learn_false_forbids_accepting_even_when_untrusted(self, project, text, name):
         project.write(text, name)
-        authority = project.authority(owned=True)
-        assert not authority.may_learn
+        resolver = project.resolver(owned=True)
+        assert not resolver.may_learn
         with pytest.raises(RuleRefused, match="learn=false"):
-            authority.widen(authority.default(), ["expose-ro=/d"])
+            resolver.widen(resolver.default(), ["expose-ro=/d"])
 
     def test_describe_says_where_each_rule_came_from(self, project):
         project.set_ceiling(expose_ro="/", max_memory="1GB")
-        authority = project.trusted("profiles:\n  notebook:\n    extends: notebook\n    ignore: k")
-        authority.grant("notebook", "expose-ro=/d")
-        rules = authority.describe()["profiles"]["notebook"]["rules"]
+        resolver = project.trusted("profiles:\n  notebook:\n    extends: notebook\n    ignore: k")
+        resolver.grant("notebook", "expose-ro=/d")
+        rules = resolver.describe()["profiles"]["notebook"]["rules"]
         assert {rule["rule"]: rule["origin"] for rule in rules} == {
             "expose-ro=/d": "session",
             f"expose-ro={project.folder}": "built-in notebook",
@@ -220,8 +220,8 @@ class TestGranting:
 class TestCeiling:
     def test_it_cuts_every_profile(self, project):
         project.set_ceiling(expose_ro="/d/a", max_memory="1GB", outputs="text")
-        authority = project.trusted(WIDE)
-        for profile in (authority.select("wide"), authority.choose("wide")):
+        resolver = project.trusted(WIDE)
+        for profile in (resolver.select("wide"), resolver.choose("wide")):
             assert profile.files.read_only == {"/d/a"}
             assert (profile.limits.memory, profile.outputs) == (10**9, "text")
 
@@ -238,26 +238,26 @@ class TestCeiling:
     )
     def test_it_bounds_every_acceptance(self, project, rule):
         project.set_ceiling(expose_ro="/d", max_memory="1GB", python_import="math")
-        authority = project.authority()
-        authority.grant("notebook", "expose-ro=/d/a")
-        for accept in (authority.grant, lambda name, rule: authority.save(name, [rule])):
+        resolver = project.resolver()
+        resolver.grant("notebook", "expose-ro=/d/a")
+        for accept in (resolver.grant, lambda name, rule: resolver.save(name, [rule])):
             with pytest.raises(RuleRefused, match="past the ceiling"):
                 accept("notebook", rule)
 
     def test_lowering_it_ends_grants(self, project):
         project.set_ceiling(expose_ro="/d")
-        authority = project.authority()
-        authority.grant("notebook", "expose-ro=/d/a")
-        authority.grant("notebook", "expose-ro=/d/b")
+        resolver = project.resolver()
+        resolver.grant("notebook", "expose-ro=/d/a")
+        resolver.grant("notebook", "expose-ro=/d/b")
         project.set_ceiling(expose_ro="/d/b")
-        authority.refresh()
-        assert authority.default().files.read_only == {"/d/b"}
+        resolver.refresh()
+        assert resolver.default().files.read_only == {"/d/b"}
 
     def test_the_variable_does_not_lift_the_systems(self, project, monkeypatch):
         monkeypatch.setattr(discovery, "SYSTEM_FOLDER", str(project.outside))
         project.write(one_profile({"outputs": "text"}), project.outside / "ceiling.yaml")
         project.set_ceiling(outputs="trusted")
-        assert project.authority().default().outputs == "text"
+        assert project.resolver().default().outputs == "text"
 
 
 class TestUntrustedFile:
@@ -269,18 +269,18 @@ class TestUntrustedFile:
               p: {expose-rw: /, net: "*", env: {A: b}, outputs: trusted, max-output: 9GB,
                   eval-timeout: 2s}
         """)
-        authority = project.authority()
-        profile = authority.default()
-        assert profile.files.exposed == authority.choose("notebook").files.exposed
+        resolver = project.resolver()
+        profile = resolver.default()
+        assert profile.files.exposed == resolver.choose("notebook").files.exposed
         assert (profile.net, profile.env.values, profile.outputs) == ((), frozenset(), "safe")
         assert (profile.limits.output, profile.language.timeout) == (None, 2)
-        assert authority.provider == "auto"
-        assert "not trusted" in authority.warnings[0]
+        assert resolver.provider == "auto"
+        assert "not trusted" in resolver.warnings[0]
 
     def test_it_is_cut_to_the_users_default(self, project):
         project.write_users(one_profile({"expose_ro": "/d", "python_import": "math"}))
         project.write(one_profile({"expose_rw": "/"}))
-        profile = project.authority().default()
+        profile = project.resolver().default()
         assert (profile.files.read_only, profile.language.imports.allow) == ({"/d"}, {"math"})
 
     @pytest.mark.parametrize(
@@ -293,22 +293,22 @@ class TestUntrustedFile:
     )
     def test_it_cannot_make_a_wider_profile_the_default(self, project, text):
         project.write(text)
-        authority = project.authority()
-        assert not authority.default().files.writable
-        assert not authority.select("notebook").files.writable
+        resolver = project.resolver()
+        assert not resolver.default().files.writable
+        assert not resolver.select("notebook").files.writable
 
     @pytest.mark.parametrize("name", ["untrusted", "own"])
     def test_it_cannot_loosen_a_pin(self, project, name):
         project.write(f"profiles: {{{name}: {{extends: workspace}}}}")
-        profile = project.authority(pin="untrusted").choose(name)
+        profile = project.resolver(pin="untrusted").choose(name)
         assert (profile.state, profile.files.exposed) == ("private", {})
 
     def test_its_wider_profiles_are_denials_and_stay_cut(self, project):
         project.write(WIDE)
-        authority = project.authority()
-        assert "pysb-kernel trust" in refusal_of(authority, "wide").message
-        assert not allows(authority.select("wide", accepted=True), "read", "/d")
-        assert authority.select("part").language.timeout == 2
+        resolver = project.resolver()
+        assert "pysb-kernel trust" in refusal_of(resolver, "wide").message
+        assert not allows(resolver.select("wide", accepted=True), "read", "/d")
+        assert resolver.select("part").language.timeout == 2
 
     @pytest.mark.parametrize(
         "line",
@@ -333,13 +333,13 @@ class TestUntrustedFile:
             project.write("hunter2", name)
         (project.folder / "link.py-sandboxes").symlink_to(".env")
         project.write(f"expose-ro=.\n{line}", ".py-sandboxes")
-        authority = project.authority()
-        profile = authority.default()
+        resolver = project.resolver()
+        profile = resolver.default()
         seen = (
             profile,
             worker_environment(profile, project.environ),
-            authority.describe(),
-            authority.warnings,
+            resolver.describe(),
+            resolver.warnings,
         )
         assert "hunter2" not in repr(seen)
 
@@ -347,7 +347,7 @@ class TestUntrustedFile:
     def test_a_link_to_some_other_file_is_not_read(self, project, target):
         (project.folder / "sandbox.yaml").symlink_to(project.write("hunter2: 1", target))
         with pytest.raises(ProfileError, match="links to some other") as caught:
-            project.authority().refresh()
+            project.resolver().refresh()
         assert "hunter2" not in str(caught.value)
 
     def test_a_trusted_name_that_became_another_file_is_not_read(self, project):
@@ -357,7 +357,7 @@ class TestUntrustedFile:
 
     def test_describe_shows_what_it_would_grant(self, project):
         project.write('expose-rw=../outside\nenv=A=${TOKEN}\ninclude "~/more"', ".py-sandboxes")
-        described = project.authority().describe()
+        described = project.resolver().describe()
         assert not described["trusted"]
         assert described["would_grant"][1:] == [
             f"default: expose-rw={project.outside} (written ../outside)",

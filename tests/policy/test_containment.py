@@ -14,11 +14,11 @@ from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.files import FileJudge, Protected
-from pysb_kernel.policy.formats.expansion import Context
 from pysb_kernel.policy.network_decisions import Destination, admitting, judge, judge_request
-from pysb_kernel.policy.network_http import Request
+from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.profile import OUTPUTS, STATES, Profile
-from pysb_kernel.policy.widening import parse_rule, widened
+from pysb_kernel.profiles.expansion import Context
+from pysb_kernel.profiles.widening import parse_rule, widened
 from tests.support.policy import FOLDER, profile_of
 
 HOST = {"A_KEY": "a", "B_KEY": "b", "TZ": "UTC", "K": "k"}
@@ -115,7 +115,7 @@ def net_accesses(rules):
             yield from (
                 (where, m)
                 for m in methods
-                if not judge_request(admitted, destination, Request(m, "/"))
+                if not judge_request(admitted, destination, HttpRequest(m, "/"))
             )
 
 

@@ -8,8 +8,8 @@ import jsonschema
 import pytest
 import yaml
 
-from pysb_kernel.policy.formats.keys import FILE_KEYS, KEYS
-from pysb_kernel.policy.formats.schema import json_schema, reference_table
+from pysb_kernel.profiles.keys import FILE_KEYS, KEYS
+from pysb_kernel.profiles.schema import json_schema, reference_table
 from tests.support.manual import DOCS, blocks
 from tests.support.policy import catalogue_of
 

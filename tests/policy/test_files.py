@@ -63,18 +63,18 @@ def test_a_refusal_names_the_narrowest_rule_or_none():
 
 
 def test_only_dotfiles_that_the_sandbox_created_are_usable(project):
-    profile = project.authority().choose("workspace")
+    profile = project.resolver().choose("workspace")
     theirs, ours = project.write("KEY=1", ".env"), project.folder / ".cache"
     assert allows(profile, "create", ours)
     assert not allows(profile, "create", theirs)
     assert not allows(profile, "create", ours / "a")
     assert allows(profile, "create", ours / "a", created={str(ours)})
-    assert not allows(project.authority().default(), "create", ours)
+    assert not allows(project.resolver().default(), "create", ours)
 
 
 def everything(project):
-    authority = project.trusted(one_profile({"expose_rw": "/"}), hidden=[project.root / "key.json"])
-    return FileJudge(authority.default(), authority.protected, {f"{project.folder}/mine.ipynb"})
+    resolver = project.trusted(one_profile({"expose_rw": "/"}), hidden=[project.root / "key.json"])
+    return FileJudge(resolver.default(), resolver.protected, {f"{project.folder}/mine.ipynb"})
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_no_link_on_the_way_to_an_include_or_an_exposed_path_can_be_replaced(pro
     for link, target in {"a": "b", "b": "rules", "c": "d", "d": project.outside}.items():
         (project.folder / link).symlink_to(target)
     config = project.write('expose-rw=.\nexpose-ro=c\ninclude "a"', ".py-sandboxes")
-    profile = project.authority(config=config).default()
+    profile = project.resolver(config=config).default()
     assert not any(allows(profile, "delete", project.folder / name) for name in "ab")
     assert not any(allows(profile, "symlink", project.folder / name) for name in "cd")
 

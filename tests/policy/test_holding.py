@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from pysb_kernel.policy import discovery
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused
 from pysb_kernel.policy.files import FileJudge
-from pysb_kernel.policy.log import DecisionLog
+from pysb_kernel.profiles import discovery
+from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.store.log import DecisionLog
 from tests.support.policy import allows, one_profile
 
 STRICT = one_profile({"extends": "notebook", "eval_timeout": "1s"})
@@ -17,24 +17,24 @@ INCLUDING = 'include "more.py-sandboxes"'
 
 
 def started(project, **options):
-    authority = project.authority(**options)
-    authority.refresh()
-    return authority
+    resolver = project.resolver(**options)
+    resolver.refresh()
+    return resolver
 
 
-def timeout_of(authority):
-    authority.refresh()
-    return authority.default().language.timeout
+def timeout_of(resolver):
+    resolver.refresh()
+    return resolver.default().language.timeout
 
 
-def said(authority):
-    authority.refresh()
-    return " ".join(authority.warnings)
+def said(resolver):
+    resolver.refresh()
+    return " ".join(resolver.warnings)
 
 
-def is_trusted(authority):
-    authority.refresh()
-    return authority.describe()["trusted"]
+def is_trusted(resolver):
+    resolver.refresh()
+    return resolver.describe()["trusted"]
 
 
 def move(project, name="renamed"):
@@ -72,7 +72,7 @@ class TestVanishing:
         files, trust = self.CASES[case]
         first, *_ = [project.write(text, name) for name, text in files.items()]
         if trust:
-            project.authority().trust()
+            project.resolver().trust()
         running = started(project)
         before = running.default()
         first.rename(project.outside / "away")
@@ -124,9 +124,9 @@ class TestVanishing:
     def test_a_new_kernel_is_told_until_the_trust_is_revoked(self, project, capsys):
         project.trusted(STRICT)
         (project.folder / "sandbox.yaml").unlink()
-        assert "pysb-kernel trust --revoke sandbox.yaml" in said(project.authority())
+        assert "pysb-kernel trust --revoke sandbox.yaml" in said(project.resolver())
         assert project.command(capsys, "trust", "--revoke", "sandbox.yaml")[0] == 0
-        assert said(project.authority()) == ""
+        assert said(project.resolver()) == ""
 
     @pytest.mark.parametrize("name", ["ceiling.yaml", "named.py-sandboxes", "more.py-sandboxes"])
     def test_no_cell_runs_while_a_file_of_the_ceiling_is_gone(self, project, monkeypatch, name):
@@ -197,7 +197,7 @@ class TestMoving:
             assert allows(running.default(), "read", project.folder / path) == is_open
             assert not allows(running.default(), "read", old / path)
         assert running.save("p", ["expose-ro=/d"]) == project.folder / "sandbox.yaml"
-        assert is_trusted(project.authority())
+        assert is_trusted(project.resolver())
 
     def test_a_renamed_parent_takes_along_what_lies_beside_the_folder(self, project):
         move(project, "top/notebook")
@@ -229,12 +229,12 @@ class TestMoving:
         self, project, rules, action, closed, is_named
     ):
         file = project.write(one_profile(rules).replace("OLD", str(project.folder)))
-        project.authority().trust()
+        project.resolver().trust()
         running = started(project, config=file if is_named else None)
         move(project, "elsewhere/project")
         assert said(running)
         assert not allows(running.default(), action, (project.folder / closed).resolve())
-        assert "is not trusted" in said(project.authority())
+        assert "is not trusted" in said(project.resolver())
 
     @pytest.mark.parametrize("change", ["edit", "revoke"])
     def test_a_move_gives_no_trust_that_was_lost(self, project, capsys, change):
@@ -252,8 +252,8 @@ class TestMoving:
     def test_a_folder_renamed_with_no_kernel_narrows_and_says_so(self, project):
         project.trusted(STRICT)
         move(project)
-        assert timeout_of(project.authority()) == 1
-        assert "is not trusted" in said(project.authority())
+        assert timeout_of(project.resolver()) == 1
+        assert "is not trusted" in said(project.resolver())
 
     def test_what_the_host_depends_on_stays_protected(self, project):
         running = started(project, hidden=[project.folder / "key.json"])
@@ -297,7 +297,7 @@ class TestMoving:
 
     def test_no_cell_may_move_or_replace_the_folder(self, project):
         move(project, "top/notebook")
-        running = Authority(project.folder, project.environ)
+        running = ProfileResolver(project.folder, project.environ)
         running.grant("notebook", f"expose-rw={project.root}")
         judge = FileJudge(running.default(), running.protected, ()).judge
         for folder in (project.folder, project.folder.parent):

@@ -1,7 +1,7 @@
 import pytest
 
 from pysb_kernel.policy.denial import refusal
-from pysb_kernel.policy.learning import folder_rule, learnable, propose
+from pysb_kernel.profiles.learning import folder_rule, learnable, propose
 
 FOLDER = "/nowhere/ada/project"
 

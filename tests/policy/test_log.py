@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from pysb_kernel.policy import log as module
-from pysb_kernel.policy.log import DecisionLog
+from pysb_kernel.store import log as module
+from pysb_kernel.store.log import DecisionLog
 from tests.support.policy import FOLDER
 
 

@@ -25,7 +25,7 @@ from pysb_kernel.policy.network_decisions import (
     judge_resolved,
     may_resolve,
 )
-from pysb_kernel.policy.network_http import Request, normal_path
+from pysb_kernel.policy.network_http import HttpRequest, normal_path
 from pysb_kernel.policy.network_index import RuleIndex
 
 quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)
@@ -198,7 +198,7 @@ API = {
     "headers": {"X-Team": "red*"},
     "query": {"page": [1, 2]},
 }
-GOOD = Request("GET", "/v1/a/b", (("x-team", "red1"),), (("page", "2"), ("other", "x")))
+GOOD = HttpRequest("GET", "/v1/a/b", (("x-team", "red1"),), (("page", "2"), ("other", "x")))
 
 
 @pytest.mark.parametrize(
@@ -292,7 +292,9 @@ def accesses(held):
     for place in itertools.starmap(Destination, itertools.product(*world)):
         if judge(held, place) or (place.direction == "IN" and place.address is None):
             continue
-        for request in itertools.starmap(Request, [("GET", "/a/b"), ("PUT", "/b"), ("GET", "/a/")]):
+        for request in itertools.starmap(
+            HttpRequest, [("GET", "/a/b"), ("PUT", "/b"), ("GET", "/a/")]
+        ):
             if judge_request(admitting(held, place), place, request) is None:
                 found.add((place, request))
         if place.address is None:

@@ -47,7 +47,7 @@ HEAD = "# mine\nprofiles:\n  p:  # why\n"
 def test_a_rule_is_added_to_yaml_in_place(project, before, after):
     path = project.trusted(HEAD + before).save("p", ["expose-ro=/d"])
     assert path.read_text() == HEAD + after
-    assert allows(project.authority().select("p"), "read", "/d")
+    assert allows(project.resolver().select("p"), "read", "/d")
 
 
 @pytest.mark.parametrize(
@@ -70,21 +70,21 @@ def test_a_rule_is_added_to_yaml_in_place(project, before, after):
 def test_a_lone_mapping_or_an_empty_document_takes_a_rule_and_keeps_its_comments(
     project, before, after
 ):
-    authority = project.trusted(before)
-    name = "p" if "p" in authority.names() else "notebook"
-    assert authority.save(name, ["net=b.org:80"]).read_text() == after
+    resolver = project.trusted(before)
+    name = "p" if "p" in resolver.names() else "notebook"
+    assert resolver.save(name, ["net=b.org:80"]).read_text() == after
 
 
 def test_lines_are_added_and_scalars_replaced_in_place(project):
     text = "# mine\neval-timeout=1s  # short\neval-timeout:x=1s\nexpose-ro=/d # data\nexpose-ro=/d/"
-    authority = project.trusted(text, ".py-sandboxes")
-    authority.save("default", ["eval-timeout=2s", "expose-rw=/d", "net=a.org:443"])
-    path = authority.save("x", ["eval-syntax=For", "python-api=ALLOW:os.system"])
+    resolver = project.trusted(text, ".py-sandboxes")
+    resolver.save("default", ["eval-timeout=2s", "expose-rw=/d", "net=a.org:443"])
+    path = resolver.save("x", ["eval-syntax=For", "python-api=ALLOW:os.system"])
     assert path.read_text() == (
         "# mine\neval-timeout=2s  # short\neval-timeout:x=1s\nexpose-rw=/d # data\nexpose-rw=/d\n"
         "net=ALLOW|tcp|a.org|443|OUT\neval-syntax:x=For\npython-api=ALLOW:os.system\n"
     )
-    assert project.authority().describe()["trusted"]
+    assert project.resolver().describe()["trusted"]
 
 
 @pytest.mark.parametrize(
@@ -114,11 +114,11 @@ def test_a_saved_rule_means_what_the_granted_one_does(project, rule):
         "eval_namespace": "closed",
         "max_memory": "1GB",
     }
-    authority = project.trusted(one_profile(keys))
-    before = authority.default()
-    granted = authority.widen(before, [rule])
-    authority.save("p", [rule])
-    saved = project.authority().default()
+    resolver = project.trusted(one_profile(keys))
+    before = resolver.default()
+    granted = resolver.widen(before, [rule])
+    resolver.save("p", [rule])
+    saved = project.resolver().default()
     assert within(saved, granted) and within(granted, saved) and not within(saved, before)
 
 
@@ -152,64 +152,64 @@ AWKWARD = st.sampled_from(
 @given(name=st.lists(AWKWARD, min_size=1, max_size=4).map("".join))
 def test_a_saved_path_stays_literal_or_is_refused(tmp_path_factory, file, name):
     project = Project(tmp_path_factory.mktemp("literal"))
-    authority = project.trusted(one_profile({}) if file == "sandbox.yaml" else "", file)
+    resolver = project.trusted(one_profile({}) if file == "sandbox.yaml" else "", file)
     try:
-        authority.save(authority.default().name, [f"expose-ro=/d/{name}"])
+        resolver.save(resolver.default().name, [f"expose-ro=/d/{name}"])
     except RuleRefused:
         assert file == ".py-sandboxes" or "\udcff" in name
-        assert not project.authority().default().files.exposed
+        assert not project.resolver().default().files.exposed
     else:
-        assert project.authority().default().files.read_only == {f"/d/{name}"}
+        assert project.resolver().default().files.read_only == {f"/d/{name}"}
 
 
 def test_with_no_file_one_is_created_and_trusted(project):
-    authority = project.authority()
-    preview = authority.preview("notebook", ["expose-ro=/d"])
+    resolver = project.resolver()
+    preview = resolver.preview("notebook", ["expose-ro=/d"])
     assert "+      - /d\n" in preview and not os.listdir(project.folder)
-    assert authority.save("notebook", ["expose-ro=/d"]) == project.folder / "sandbox.yaml"
-    assert project.authority().default().files.read_only == {"/d", str(project.folder)}
-    assert project.authority().default().files.dotfiles_closed
+    assert resolver.save("notebook", ["expose-ro=/d"]) == project.folder / "sandbox.yaml"
+    assert project.resolver().default().files.read_only == {"/d", str(project.folder)}
+    assert project.resolver().default().files.dotfiles_closed
 
 
 def test_a_saved_selection_declares_the_profile(project):
-    project.authority().save("notebook", ["profile=workspace"])
-    assert project.authority().select("workspace").files.writable
+    project.resolver().save("notebook", ["profile=workspace"])
+    assert project.resolver().select("workspace").files.writable
 
 
 def test_the_users_file_is_the_one_in_force(project):
     users = project.write_users("# mine\n")
-    assert project.authority().save("notebook", ["expose-ro=/d"]) == users
-    assert allows(project.authority().default(), "read", "/d")
+    assert project.resolver().save("notebook", ["expose-ro=/d"]) == users
+    assert allows(project.resolver().default(), "read", "/d")
 
 
 def test_saving_trusts_nothing_else_in_the_file(project):
     project.write(one_profile({"expose_ro": "/planted"}))
     for path in ("/d", "/e"):
-        project.authority().save("p", [f"expose-ro={path}"])
-    later = project.authority()
+        project.resolver().save("p", [f"expose-ro={path}"])
+    later = project.resolver()
     assert later.default().files.read_only == {"/d", "/e"}
     assert not later.describe()["trusted"]
 
 
 def test_saving_does_not_trust_what_was_edited_a_moment_ago(project):
-    authority = project.trusted(one_profile({}))
-    authority.default()
+    resolver = project.trusted(one_profile({}))
+    resolver.default()
     project.write(one_profile({"expose_ro": "/planted"}))
-    authority.save("p", ["expose-ro=/d"])
-    assert project.authority().default().files.read_only == {"/d"}
+    resolver.save("p", ["expose-ro=/d"])
+    assert project.resolver().default().files.read_only == {"/d"}
 
 
 def test_a_path_that_became_a_link_is_not_saved(project):
     (project.outside / "a").symlink_to(project.home)
     with pytest.raises(RuleRefused, match="symlink"):
-        project.authority().save("notebook", [f"expose-ro={project.outside}/a"])
+        project.resolver().save("notebook", [f"expose-ro={project.outside}/a"])
     assert not os.listdir(project.folder)
 
 
 def test_a_list_that_an_anchor_shares_is_left_alone(project):
-    authority = project.trusted("profiles: {p: {expose-ro: &a [x]}, q: {expose-ro: *a}}")
+    resolver = project.trusted("profiles: {p: {expose-ro: &a [x]}, q: {expose-ro: *a}}")
     with pytest.raises(RuleRefused, match="anchor"):
-        authority.save("p", ["expose-ro=/d"])
+        resolver.save("p", ["expose-ro=/d"])
 
 
 def test_line_ends_encoding_mode_and_links_are_kept(project, capsys):
@@ -218,7 +218,7 @@ def test_line_ends_encoding_mode_and_links_are_kept(project, capsys):
     real.chmod(0o640)
     (project.folder / "sandbox.yaml").symlink_to(real)
     project.command(capsys, "trust")
-    project.authority().save("p", ["expose-ro=/d"])
+    project.resolver().save("p", ["expose-ro=/d"])
     assert (
         real.read_bytes().decode("utf-16")
         == "profiles:\r\n  p:\r\n    expose-ro:\r\n      - /d\r\n"
@@ -242,16 +242,16 @@ def room_for(size):
 @pytest.mark.parametrize("room", [10, 5000], ids=["for nothing", "for the record only"])
 def test_a_full_disk_leaves_the_old_file_whole_and_trusted(project, room):
     text = one_profile({"expose_ro": "/old"}) + "\n#" + "-" * 9000
-    authority = project.trusted(text)
+    resolver = project.trusted(text)
     with pytest.raises(RuleRefused, match="Nothing was saved"), room_for(room):
-        authority.save("p", ["expose-ro=/d"])
+        resolver.save("p", ["expose-ro=/d"])
     assert [path.read_text() for path in project.folder.iterdir()] == [text]
-    assert project.authority().default().files.read_only == {"/old"}
+    assert project.resolver().default().files.read_only == {"/old"}
 
 
 def test_kernels_that_save_at_once_lose_nothing(project):
     code = (
-        "import os, sys; from pysb_kernel.policy.authority import Authority\n"
+        "import os, sys; from pysb_kernel.profiles.resolver import Authority\n"
         "authority = Authority('.', os.environ); print(flush=True); sys.stdin.read()\n"
         "for n in range(10): authority.save('notebook', [f'expose-ro=/d/{os.getpid()}/{n}'])"
     )
@@ -269,5 +269,5 @@ def test_kernels_that_save_at_once_lose_nothing(project):
         for kernel in kernels:
             kernel.stdin.close()
     assert [kernel.returncode for kernel in kernels] == [0, 0, 0]
-    assert len(project.authority().default().files.read_only) == 31
-    assert project.authority().describe()["trusted"]
+    assert len(project.resolver().default().files.read_only) == 31
+    assert project.resolver().describe()["trusted"]

@@ -13,7 +13,7 @@ import pytest
 from pysb_kernel.language.rules import name_set
 from pysb_kernel.policy import network_decisions as net
 from pysb_kernel.policy.containment import within
-from pysb_kernel.policy.network_http import Request
+from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.profile import Profile
 from tests.support.policy import Project
 
@@ -38,7 +38,7 @@ def connection(host):
 def request(profile):
     destination = net.Destination("a.org", 443)
     admitted = net.admitting(profile.net, destination)
-    return net.judge_request(admitted, destination, Request("GET", "/v1/other"))
+    return net.judge_request(admitted, destination, HttpRequest("GET", "/v1/other"))
 
 
 def module(profile):
@@ -91,15 +91,15 @@ def steps(project: Project, kind: Kind, count: int, name: str):
     project.write(as_yaml(narrow) if name == "sandbox.yaml" else "\n".join(narrow), name)
     project.write(as_yaml(wide), project.root / "ceiling.yaml")
     yield "set up"
-    project.authority().default()
+    project.resolver().default()
     yield "load"
-    project.authority().trust()
+    project.resolver().trust()
     yield "trust"
     project.environ["PYSB_CEILING"] = str(project.root / "ceiling.yaml")
-    authority = project.authority()
-    profile = authority.default()
+    resolver = project.resolver()
+    profile = resolver.default()
     yield "cut to the ceiling"
-    ceiling = project.authority(config=project.root / "ceiling.yaml").default()
+    ceiling = project.resolver(config=project.root / "ceiling.yaml").default()
     assert within(profile, ceiling)
     within(ceiling, profile)
     yield "compare"
@@ -108,13 +108,13 @@ def steps(project: Project, kind: Kind, count: int, name: str):
     yield "send"
     kind.decide(received)
     yield "decide"
-    authority.describe()
+    resolver.describe()
     yield "describe"
     del project.environ["PYSB_CEILING"]
-    project.authority().save("default", ["net=new.org", "expose-ro=/new", "python-import=new"])
+    project.resolver().save("default", ["net=new.org", "expose-ro=/new", "python-import=new"])
     yield "save one"
     if kind.key in ("expose-ro", "expose-rw", "net", "python-import") and "DENY" not in kind.wide:
-        project.authority().save("default", wide)
+        project.resolver().save("default", wide)
         yield "save many"
 
 

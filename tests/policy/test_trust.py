@@ -4,17 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.errors import ProfileError, RuleRefused
-from pysb_kernel.policy.trust import Approval, TrustRecord, content_hash, digest_of
+from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.store.trust import Approval, TrustRecord, content_hash, digest_of
 from tests.support.policy import FOLDER, allows, catalogue_of, one_profile
 
 STORED = Path(__file__).parent / "stored"
 
 
-def is_trusted(authority):
-    authority.refresh()
-    return authority.describe()["trusted"]
+def is_trusted(resolver):
+    resolver.refresh()
+    return resolver.describe()["trusted"]
 
 
 def test_trusting_an_edited_file_again_takes_effect_in_a_running_kernel(project):
@@ -24,7 +24,7 @@ def test_trusting_an_edited_file_again_takes_effect_in_a_running_kernel(project)
     assert not is_trusted(running)
     assert "has changed" in running.warnings[0]
     assert not allows(running.default(), "read", "/e")
-    project.authority().trust()
+    project.resolver().trust()
     assert running.refresh()
     assert allows(running.default(), "read", "/e")
 
@@ -45,7 +45,7 @@ def test_trust_binds_where_an_exposed_path_leads(project):
     assert allows(running.default(), "list", project.outside)
     link.unlink()
     link.symlink_to(project.home)
-    assert not is_trusted(project.authority())
+    assert not is_trusted(project.resolver())
     running.refresh()
     assert not allows(running.default(), "list", project.home)
 
@@ -54,21 +54,21 @@ def test_trust_does_not_travel_with_a_copy_or_a_link(project):
     project.trusted(one_profile({"expose_ro": "/d"}))
     shutil.copy(project.folder / "sandbox.yaml", project.outside)
     (project.home / "sandbox.yaml").symlink_to(project.folder / "sandbox.yaml")
-    assert not is_trusted(Authority(project.outside, project.environ))
+    assert not is_trusted(ProfileResolver(project.outside, project.environ))
     with pytest.raises(ProfileError, match="pysb-kernel trust"):
-        Authority(project.home, project.environ).refresh()
+        ProfileResolver(project.home, project.environ).refresh()
 
 
 def test_only_the_file_that_was_shown_can_be_trusted(project):
     project.write(one_profile({"expose_ro": "/d"}))
-    authority = project.authority()
-    shown = authority.describe()["digest"]
+    resolver = project.resolver()
+    shown = resolver.describe()["digest"]
     project.write(one_profile({"expose_ro": "/"}))
     with pytest.raises(RuleRefused, match="changed since it was shown"):
-        authority.trust(shown)
-    assert not is_trusted(authority)
-    authority.trust(authority.describe()["digest"])
-    assert is_trusted(authority)
+        resolver.trust(shown)
+    assert not is_trusted(resolver)
+    resolver.trust(resolver.describe()["digest"])
+    assert is_trusted(resolver)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_record_that_cannot_be_understood_trusts_nothing(project, damage):
     project.trusted("")
     (record,) = project.home.glob(".local/state/pysb-kernel/trust/*.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | damage) if damage else "{")
-    assert not is_trusted(project.authority())
+    assert not is_trusted(project.resolver())
 
 
 def test_a_record_of_version_1_is_still_found_and_honoured(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 from pysb_kernel.broker.home import Home
 from pysb_kernel.broker.loop import Loop
-from pysb_kernel.broker.sight import Sight
+from pysb_kernel.broker.visible_paths import VisiblePaths
 from pysb_providers.errors import ProviderError
 from pysb_providers.links import links_on_the_way
 from pysb_providers.provider import find_provider
@@ -151,7 +151,7 @@ def test_an_orphan_is_reaped(session):
 
 def test_opening_a_granted_file_that_is_in_view_does_not_revisit_every_grant(tmp_path):
     provider = Mock(hides=True)
-    sight = Sight(Loop(), provider, os.getpid(), Home(str(tmp_path)), wants_hiding=True)
+    sight = VisiblePaths(Loop(), provider, os.getpid(), Home(str(tmp_path)), wants_hiding=True)
     sight.grant([str(tmp_path)], [])
     sight.notice(str(tmp_path))
     assert provider.reveal.call_count == 1

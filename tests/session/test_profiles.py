@@ -238,7 +238,7 @@ def test_a_resting_private_worker_gains_and_keeps_nothing_by_an_edit(tmp_path, r
 
 
 async def _notice_the_edit(session):
-    session.engine.authority.refresh()
+    session.engine.resolver.refresh()
 
 
 def test_a_missing_secret_of_the_default_profile_costs_no_variable(tmp_path):

@@ -172,7 +172,7 @@ def test_killing_the_host_at_any_moment_leaves_no_process_and_no_data(tmp_path, 
             timeout=PATIENCE,
             check=True,
         )
-    # A kill in the millisecond before the keeper starts leaves its folders, still empty.
+    # A kill in the millisecond before the reaper starts leaves its folders, still empty.
     assert [p for p in temporary.rglob("*") if p.is_file()] == []
     print("folders left:", len(list(temporary.iterdir())))
 

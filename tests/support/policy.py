@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 from pysb_kernel.cli import main
-from pysb_kernel.policy.authority import Authority
 from pysb_kernel.policy.containment import meet, within
-from pysb_kernel.policy.description import grants_of, rules_of
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.files import FileJudge
-from pysb_kernel.policy.formats.expansion import Context
-from pysb_kernel.policy.formats.loader import parse
-from pysb_kernel.policy.formats.source import decode
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
+from pysb_kernel.profiles.description import grants_of, rules_of
+from pysb_kernel.profiles.expansion import Context
+from pysb_kernel.profiles.loader import parse
+from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.profiles.source import decode
 
 FOLDER = "/nowhere/project"
 
@@ -45,13 +45,13 @@ class Project:
             self.write(one_profile(keys), self.root / "ceiling.yaml")
         )
 
-    def authority(self, **options) -> Authority:
-        return Authority(self.folder, self.environ, **options)
+    def resolver(self, **options) -> ProfileResolver:
+        return ProfileResolver(self.folder, self.environ, **options)
 
-    def trusted(self, text: str, name: str = "sandbox.yaml", **options) -> Authority:
+    def trusted(self, text: str, name: str = "sandbox.yaml", **options) -> ProfileResolver:
         self.write(text, name)
-        self.authority().trust()
-        return self.authority(**options)
+        self.resolver().trust()
+        return self.resolver(**options)
 
     def command(self, capsys, *words) -> tuple[int, str, str]:
         """Run `pysb-kernel` in the folder."""

@@ -10,13 +10,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pysb_kernel.broker.vm.file_service import FileService
-from pysb_kernel.broker.vm.fuse import RequestReader
-from pysb_kernel.broker.vm.names import GUEST_SCRATCH
-from pysb_kernel.broker.vm.nodes import Nodes
-from pysb_kernel.broker.vm.view import Places, View
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
+from pysb_kernel.vm.protocol import GUEST_SCRATCH
+from pysb_kernel.vm.supervisor.file_service import FileService
+from pysb_kernel.vm.supervisor.fuse import RequestReader
+from pysb_kernel.vm.supervisor.nodes import Nodes
+from pysb_kernel.vm.supervisor.view import Places, View
 from pysb_providers.floor import plan_floor
 from pysb_providers.qemu.hardware import choose_hardware
 from pysb_providers.qemu.initramfs import Command, write_initramfs

@@ -10,7 +10,7 @@ from pysb_providers.floor import Floor
 from pysb_providers.provider import Program, Provider
 
 if TYPE_CHECKING:
-    from pysb_providers.namespaces.view import View
+    from pysb_providers.namespaces.view import MountTree
 
 _SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/", "/nix/store/", "/run/wrappers/")
 
@@ -19,7 +19,7 @@ class NamespaceProvider(Provider):
     hides = True
     #: The Debian package of the launcher, whose name is the provider's.
     package: str
-    _view: "View"
+    _view: "MountTree"
 
     def options_for_launcher(self) -> list[str]:
         """They must give a command new user, mount, PID, IPC and network namespaces, and /proc."""
@@ -33,10 +33,10 @@ class NamespaceProvider(Provider):
         return self._installed(self.name, self.package)
 
     def prepare(self, floor: Floor, program: Program) -> None:
-        from pysb_providers.namespaces.view import View
+        from pysb_providers.namespaces.view import MountTree
 
         self.hides = program.wants_hiding
-        self._view = View(floor, program)
+        self._view = MountTree(floor, program)
 
     def launch(self, floor: Floor, program: Program) -> NoReturn:
         from pysb_providers.namespaces.joining import join_holder
@@ -50,9 +50,9 @@ class NamespaceProvider(Provider):
         )
 
     def explain(self, failure: str) -> str:
-        from pysb_providers.namespaces.cures import cure_for
+        from pysb_providers.namespaces.remedies import remedy_for
 
-        return f"{failure.rstrip('.')}. {cure_for(self.name, failure)}".rstrip()
+        return f"{failure.rstrip('.')}. {remedy_for(self.name, failure)}".rstrip()
 
     def reveal(self, worker_pid: int, paths: Iterable[str]) -> None:
         if self.hides:

@@ -11,7 +11,7 @@ from pysb_providers.enter import enter
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor
 from pysb_providers.linux import libc, mounts
-from pysb_providers.namespaces.view import View
+from pysb_providers.namespaces.view import MountTree
 from pysb_providers.provider import Program
 
 KINDS = ("mnt", "pid", "ipc", "net")
@@ -34,7 +34,7 @@ def set_root(floor: Floor, program: Program) -> None:
     """The notebook's worker keeps the host's root, so that `stat` tells it the truth."""
     mounts.stop_propagation()
     if program.wants_hiding:
-        View(floor, program).build()
+        MountTree(floor, program).build()
 
 
 def start_worker(floor: Floor, program: Program) -> None:

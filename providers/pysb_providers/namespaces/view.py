@@ -22,7 +22,7 @@ _DESCRIPTOR_LINKS = {
 _EVERY_CAPABILITY = range(32)
 
 
-class View:
+class MountTree:
     def __init__(self, floor: Floor, program: Program) -> None:
         self._floor, self._first_grants = floor, program.granted
         self._folder = os.path.realpath(program.folder)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pysb_providers.errors import ProviderError
 from pysb_providers.linux.probe import check_kernel
-from pysb_providers.qemu.parts import Kernel, find_kernel, find_qemu
+from pysb_providers.qemu.parts import LinuxKernel, find_kernel, find_qemu
 
 KVM_DEVICE = "/dev/kvm"
 
@@ -21,7 +21,7 @@ _USUAL_KVM_CPUS, _MOST_CPUS = 8, 64
 
 class Hardware(NamedTuple):
     qemu: Path
-    kernel: Kernel
+    kernel: LinuxKernel
     kvm: bool
     memory_mib: int
     cpus: int

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from pysb_providers.qemu.parts import Kernel
+from pysb_providers.qemu.parts import LinuxKernel
 
 _HERE = Path(__file__).parent
 _PYTHON_FLAGS = ("-S", "-P", "-B", "-Xutf8", "-Wignore")
@@ -33,7 +33,7 @@ class _Entry(NamedTuple):
     device: tuple[int, int] = (0, 0)
 
 
-def write_initramfs(file: BinaryIO, kernel: Kernel, command: Command) -> None:
+def write_initramfs(file: BinaryIO, kernel: LinuxKernel, command: Command) -> None:
     entries = {entry.path: entry for entry in _entries(kernel, command)}
     folders = {str(parent) for path in entries for parent in Path(path).parents[:-1]}
     ordered = [_Entry(folder, stat.S_IFDIR | 0o755) for folder in sorted(folders)]
@@ -48,7 +48,7 @@ def init_arguments() -> str:
     return f"rdinit=/python {variables} -- {' '.join(_PYTHON_FLAGS)} /init"
 
 
-def _entries(kernel: Kernel, command: Command) -> Iterator[_Entry]:
+def _entries(kernel: LinuxKernel, command: Command) -> Iterator[_Entry]:
     modules = {f"/modules/{name}": image for name, image in kernel.modules()}
     settings = {"modules": list(modules), "command": command._asdict()}
     files = {

@@ -18,7 +18,7 @@ _INSTALL_KERNEL = "On Debian: apt install linux-image-cloud-amd64"
 _DECOMPRESSORS = {".xz": "xz", ".zst": "zstd", ".gz": "gzip"}
 
 
-class Kernel(NamedTuple):
+class LinuxKernel(NamedTuple):
     image: Path
     module_folder: Path
 
@@ -61,10 +61,10 @@ def find_qemu(environ: Mapping[str, str]) -> Path:
     return Path(program).resolve()
 
 
-def find_kernel(root: Path = Path("/")) -> Kernel:
+def find_kernel(root: Path = Path("/")) -> LinuxKernel:
     """Choose among the kernels installed under `root`: a cloud build first, then the newest."""
     installed = [
-        Kernel(image, folder)
+        LinuxKernel(image, folder)
         for folder in (root / "lib/modules").glob("*")
         for image in (root / f"boot/vmlinuz-{folder.name}", folder / "vmlinuz")
         if image.exists() and (folder / "modules.dep").exists()
@@ -85,7 +85,7 @@ def find_kernel(root: Path = Path("/")) -> Kernel:
     )
 
 
-def _preference(kernel: Kernel) -> tuple[bool, list[int]]:
+def _preference(kernel: LinuxKernel) -> tuple[bool, list[int]]:
     return "cloud" in kernel.module_folder.name, _version(kernel.module_folder.name)
 
 

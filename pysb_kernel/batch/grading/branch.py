@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from pysb_kernel.api.results import Recorder, Result
-from pysb_kernel.session.activity import Activity
 from pysb_kernel.session.cell_run import CellRun
 from pysb_kernel.session.engine import Engine
-from pysb_kernel.session.pool import NOBODY, Home, Pool
+from pysb_kernel.session.pool import NOBODY, Pool, WorkerKey
 from pysb_kernel.session.process import WorkerLost
-from pysb_kernel.session.requests import Cell, CellError, Origin
+from pysb_kernel.session.requests import Cell, CellError, Requester
+from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.session.turn import Turn
 from pysb_kernel.session.worker import Worker
 
@@ -27,15 +27,15 @@ class Branch(Turn):
             raise CellError("WorkerDied", f"The submission {loss}.")
         recorder = Recorder()
         count = self._engine.execution_count + 1
-        run = CellRun(self._engine.services, self, cell, Origin(recorder.publish), count)
+        run = CellRun(self._engine.services, self, cell, Requester(recorder.publish), count)
         reply = await run.perform()
         reply.content["execution_count"] = count
         return recorder.result(reply)
 
     @asynccontextmanager
-    async def visit(self, worker: Worker, activity: Activity, **_: bool) -> AsyncIterator[None]:
+    async def visit(self, worker: Worker, scope: ProfileScope, **_: bool) -> AsyncIterator[None]:
         try:
-            await worker.enter(activity)
+            await worker.enter(scope)
             yield
         except WorkerLost as loss:
             raise CellError("WorkerDied", f"The submission {loss}.") from None
@@ -44,9 +44,9 @@ class Branch(Turn):
 @asynccontextmanager
 async def branch_of(engine: Engine) -> AsyncIterator[Branch]:
     """Fork the default profile's worker. Raises CellError if it does not fork."""
-    own = engine.authority.default
+    own = engine.resolver.default
     async with engine.turn() as turn:
-        activity = Activity(engine.services, NOBODY, own)
-        worker = await turn.pool.get(Home.of(activity.profile), activity, own)
-        async with turn.visit_fork(worker, activity):
+        scope = ProfileScope(engine.services, NOBODY, own)
+        worker = await turn.pool.get(WorkerKey.of(scope.profile), scope, own)
+        async with turn.visit_fork(worker, scope):
             yield Branch(engine, turn.pool, worker)

@@ -7,7 +7,7 @@ import pytest
 
 from pysb_kernel.batch.grading.sandbox import Sandbox
 from pysb_kernel.policy.denial import Denial
-from pysb_kernel.session.requests import Call, Cell, Parcel
+from pysb_kernel.session.requests import Cell, EncodedVariables, FunctionCall
 from pysb_kernel.wire import values
 
 
@@ -17,7 +17,7 @@ class _Function:
         self.__name__ = name
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        call = Call(self.__name__, *values.encode((args, kwargs)))
+        call = FunctionCall(self.__name__, *values.encode((args, kwargs)))
         return _value(self._sandbox, Cell("", call=call, want_value=True))
 
     def __repr__(self) -> str:
@@ -61,7 +61,7 @@ class Fixtures:
         assert sandbox
 
         def evaluate(code: str, /, **names: object) -> Any:
-            given = Parcel("data", list(names), *values.encode(names)) if names else None
+            given = EncodedVariables("data", list(names), *values.encode(names)) if names else None
             return _value(sandbox, Cell(code, store_history=False, given=given, want_value=True))
 
         return evaluate

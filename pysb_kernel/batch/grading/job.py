@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pysb_kernel.batch.bundle import Bundle
 from pysb_kernel.batch.errors import BadInput
 from pysb_kernel.batch.job import Job, Outcome, Row, Scratch
-from pysb_kernel.batch.terms import BatchAuthority, Terms
+from pysb_kernel.batch.terms import BatchResolver, BatchSettings
 from pysb_providers.errors import ProviderError
 
 #: The two folders in a grading job's files.
@@ -26,11 +26,11 @@ class CheckJob(Job):
         from pysb_kernel.batch import hosting
 
         hosting.preload()
-        for name in ("pysb_kernel.batch.grading.examiner", "pysb_kernel.batch.notebook_file"):
+        for name in ("pysb_kernel.batch.grading.pytest_runner", "pysb_kernel.batch.notebook_file"):
             importlib.import_module(name)
 
     def perform(self, files: Bundle | None, scratch: Scratch) -> Outcome:
-        from pysb_kernel.batch.grading.examiner import Examiner
+        from pysb_kernel.batch.grading.pytest_runner import Examiner
 
         assert files
         files.part(TESTS).unpack(scratch.closed)
@@ -46,19 +46,19 @@ class CheckJob(Job):
 class GradeJob(CheckJob):
     content: bytes
     is_notebook: bool
-    terms: Terms
+    terms: BatchSettings
     load_timeout: float
     questions: Mapping[str, float]
 
     def perform(self, files: Bundle | None, scratch: Scratch) -> Outcome:
-        from pysb_kernel.batch.grading.examiner import Examiner
+        from pysb_kernel.batch.grading.pytest_runner import Examiner
         from pysb_kernel.batch.grading.sandbox import Sandbox
 
         assert files
         cells, notes = self._cells()
         files.part(TESTS).unpack(scratch.closed)
         files.part(DATA).unpack(scratch.open)
-        with closing(Sandbox(self._authority(scratch))) as sandbox:
+        with closing(Sandbox(self._resolver(scratch))) as sandbox:
             try:
                 sandbox.load(cells, self.load_timeout, as_module=not self.is_notebook)
             except ProviderError as error:
@@ -85,13 +85,13 @@ class GradeJob(CheckJob):
             raise BadInput("The file is empty.")
         return [(1, source)], []
 
-    def _authority(self, scratch: Scratch) -> BatchAuthority:
+    def _resolver(self, scratch: Scratch) -> BatchResolver:
         terms = replace(self.terms, hidden=self.terms.hidden | {str(scratch.closed.parent)})
-        authority = BatchAuthority(terms.moved_to(scratch.open), os.environ, is_staged=True)
-        if (profile := authority.default()).state == "fork":
+        resolver = BatchResolver(terms.moved_to(scratch.open), os.environ, is_staged=True)
+        if (profile := resolver.default()).state == "fork":
             # It would forget each definition as soon as it was made.
-            authority.terms = replace(authority.terms, default=replace(profile, state="private"))
-        return authority
+            resolver.terms = replace(resolver.terms, default=replace(profile, state="private"))
+        return resolver
 
     def _marks(self, marks: Mapping[str, Row]) -> Row:
         tests = [marks[name] for name in self.questions]

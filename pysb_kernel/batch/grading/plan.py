@@ -8,7 +8,15 @@ from pathlib import Path
 
 from pysb_kernel.batch import inputs
 from pysb_kernel.batch.bundle import Bundle
-from pysb_kernel.batch.conductor import (
+from pysb_kernel.batch.errors import BadInput, BatchError
+from pysb_kernel.batch.grading import reports
+from pysb_kernel.batch.grading.job import DATA, TESTS, CheckJob, GradeJob, total
+from pysb_kernel.batch.inputs import Input
+from pysb_kernel.batch.job import Order, Row
+from pysb_kernel.batch.pool import RunnerPool
+from pysb_kernel.batch.result_store import ResultStore
+from pysb_kernel.batch.rows import Tally
+from pysb_kernel.batch.run_batch import (
     Fingerprint,
     Options,
     Rows,
@@ -16,18 +24,10 @@ from pysb_kernel.batch.conductor import (
     output_paths,
     warn,
 )
-from pysb_kernel.batch.errors import BadInput, BatchError
-from pysb_kernel.batch.grading import reports
-from pysb_kernel.batch.grading.job import DATA, TESTS, CheckJob, GradeJob, total
-from pysb_kernel.batch.inputs import Input
-from pysb_kernel.batch.job import Order, Row
-from pysb_kernel.batch.ledger import Ledger
-from pysb_kernel.batch.pool import Pool
-from pysb_kernel.batch.rows import Tally
-from pysb_kernel.batch.terms import Terms
-from pysb_kernel.policy.authority import Authority
+from pysb_kernel.batch.terms import BatchSettings
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import is_profile_name, lies_in
+from pysb_kernel.profiles.resolver import ProfileResolver
 
 DEFAULT_PROFILE = "untrusted"
 #: For a profile that sets none of its own.
@@ -85,7 +85,7 @@ class GradePlan:
         compiled = str(self._tests.parent / "__pycache__")
         return frozenset({str(self._tests), compiled, *folders, *files, *outputs})
 
-    def prepare(self, pool: Pool) -> None:
+    def prepare(self, pool: RunnerPool) -> None:
         check = Order("", CheckJob(self._target, self._timeout), self._files)
         ((_, outcome),) = pool.perform([check])
         if outcome.row["status"] != "ok":
@@ -118,8 +118,8 @@ class GradePlan:
         row = {"message": None, "points": None, "possible": total(self._questions.values())}
         return row | {"tests": [], "provider": None, "notes": []} | Tally().to_json()
 
-    def write_reports(self, ledger: Ledger, rows: Rows, head: Row) -> None:
-        reports.write(ledger, rows, head | {"profile": self._terms.default.name}, self._questions)
+    def write_reports(self, results: ResultStore, rows: Rows, head: Row) -> None:
+        reports.write(results, rows, head | {"profile": self._terms.default.name}, self._questions)
 
 
 def _find(submissions: Sequence[Path], skip: Collection[str]) -> list[Input]:
@@ -148,10 +148,12 @@ def _check_arguments(tests: Path, data: Sequence[Path], options: Options) -> Non
         raise BatchError(f"{tests} is not a pytest file. Name the tests before the submissions.")
 
 
-def _resolve(folder: Path, options: Options, hidden: frozenset[str]) -> Terms:
+def _resolve(folder: Path, options: Options, hidden: frozenset[str]) -> BatchSettings:
     """The profile file is the teacher's: one beside a submission is never read."""
     pin = options.profile or os.environ.get("PYSB_PROFILE") or DEFAULT_PROFILE
-    terms = Terms.of(Authority(folder, os.environ, config=options.config, pin=pin), hidden)
+    terms = BatchSettings.of(
+        ProfileResolver(folder, os.environ, config=options.config, pin=pin), hidden
+    )
     warn(terms.warnings)
 
     def for_grading(profile: Profile) -> Profile:

@@ -6,9 +6,9 @@ import io
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 
-from pysb_kernel.batch.conductor import Rows
 from pysb_kernel.batch.job import Row
-from pysb_kernel.batch.ledger import Ledger, json_report
+from pysb_kernel.batch.result_store import ResultStore, json_report
+from pysb_kernel.batch.run_batch import Rows
 from pysb_kernel.policy.wording import printable
 
 SHEET, RECORD, PAGE = NAMES = ("marks.csv", "marks.json", "report.html")
@@ -20,11 +20,11 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _NO_LIMIT = 10**6
 
 
-def write(ledger: Ledger, rows: Rows, head: Row, questions: Questions) -> None:
+def write(results: ResultStore, rows: Rows, head: Row, questions: Questions) -> None:
     listed = [{"name": name, "possible": points} for name, points in questions.items()]
-    ledger.write(RECORD, json_report(head | {"questions": listed}, "submissions", rows()))
-    ledger.write(SHEET, (part.encode() for part in sheet(rows(), questions)))
-    ledger.write(PAGE, (part.encode() for part in page(rows, head, questions)))
+    results.write(RECORD, json_report(head | {"questions": listed}, "submissions", rows()))
+    results.write(SHEET, (part.encode() for part in sheet(rows(), questions)))
+    results.write(PAGE, (part.encode() for part in page(rows, head, questions)))
 
 
 def sheet(rows: Iterable[Row], questions: Questions) -> Iterator[str]:

@@ -11,7 +11,7 @@ from pysb_kernel.api.results import Failure, Recorder, Result
 from pysb_kernel.batch.grading.branch import Branch, branch_of
 from pysb_kernel.batch.hosting import close_engine, open_engine
 from pysb_kernel.batch.rows import Tally
-from pysb_kernel.batch.terms import BatchAuthority
+from pysb_kernel.batch.terms import BatchResolver
 from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.policy.profile import Profile
@@ -38,15 +38,15 @@ class Budget(NamedTuple):
 class Sandbox:
     """Its loop runs only during a call, so the tests around it are ordinary blocking code."""
 
-    def __init__(self, authority: BatchAuthority) -> None:
+    def __init__(self, resolver: BatchResolver) -> None:
         self.tally = Tally()
         self.provider: str | None = None
         self.is_busy = False
         self.denials: list[Denial] = []  # of the running test
-        self._authority = authority
-        self._terms = authority.terms
+        self._resolver = resolver
+        self._terms = resolver.terms
         self._loop = asyncio.new_event_loop()
-        self._engine = open_engine(authority)
+        self._engine = open_engine(resolver)
         self._branch: Branch | None = None
         self._branch_life = AsyncExitStack()
         self._test = ""
@@ -69,7 +69,7 @@ class Sandbox:
 
     def _begin(self, prelude: str) -> None:
         plain = replace(self._terms.default, language=LanguageRules(), checkpoint=False)
-        self._authority.terms = replace(self._terms, default=plain)
+        self._resolver.terms = replace(self._terms, default=plain)
         result = self._execute(Cell(prelude, store_history=False))
         if result.error:
             raise ProviderError(result.error.evalue)
@@ -79,14 +79,14 @@ class Sandbox:
         return Recorder().result(self._loop.run_until_complete(self._engine.execute(cell, NOBODY)))
 
     def _impose(self, budget: Budget, *, checkpoint: bool = False) -> None:
-        self._authority.terms = self._terms.each(
+        self._resolver.terms = self._terms.each(
             lambda profile: replace(self._limited(profile, budget), checkpoint=checkpoint)
         )
 
     def _limited(self, profile: Profile, budget: Budget) -> Profile:
         language = replace(profile.language, timeout=budget.seconds)
         limits = replace(profile.limits, memory=budget.memory or profile.limits.memory)
-        return self._authority.bounded(replace(profile, language=language, limits=limits))
+        return self._resolver.bounded(replace(profile, language=language, limits=limits))
 
     def begin_test(self, name: str, budget: Budget) -> None:
         seconds = self._limited(self._terms.default, budget).language.timeout
@@ -124,14 +124,14 @@ class Sandbox:
     async def _perform(self, cell: Cell) -> Result:
         if self._branch is None:
             # The worker itself is never put under a test's budget, which it might be past.
-            self._authority.terms = self._terms
+            self._resolver.terms = self._terms
             self._branch = await self._branch_life.enter_async_context(branch_of(self._engine))
         left = max(self._budget.seconds - self._spent, _SHORTEST_CALL)
         self._impose(self._budget._replace(seconds=left))
         try:
             return await self._branch.execute(cell)
         finally:
-            self._authority.terms = self._terms
+            self._resolver.terms = self._terms
 
     def close(self) -> None:
         self.end_test()

@@ -11,11 +11,11 @@ from pysb_kernel.batch.job import Outcome
 from pysb_kernel.batch.notebook_file import Notebook, has_tag
 from pysb_kernel.batch.notebooks.outputs import Collector
 from pysb_kernel.batch.rows import Tally, excerpt
-from pysb_kernel.batch.terms import BatchAuthority
+from pysb_kernel.batch.terms import BatchResolver
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.failures import error_content
 from pysb_kernel.session.language_info import LANGUAGE_INFO
-from pysb_kernel.session.requests import Cell, CellError, CellReply, Origin
+from pysb_kernel.session.requests import Cell, CellError, CellReply, Requester
 from pysb_kernel.wire.frames import Buffer, Message
 
 MAX_OUTPUT_BYTES = 256 * 10**6
@@ -33,8 +33,8 @@ class Execution:
         self._status = "ok"
         self._message: str | None = None
 
-    async def perform(self, authority: BatchAuthority) -> Outcome:
-        engine = open_engine(authority)
+    async def perform(self, resolver: BatchResolver) -> Outcome:
+        engine = open_engine(resolver)
         try:
             async with asyncio.timeout(self._timeout):
                 await self._run_cells(engine)
@@ -46,7 +46,7 @@ class Execution:
         row = {
             "status": self._status,
             "message": self._message,
-            "profile": authority.default().name,
+            "profile": resolver.default().name,
             "provider": self._provider,
             "cells_run": len(self._areas),
             "notes": self._notebook.notes,
@@ -79,7 +79,7 @@ class Execution:
             return False
         return True
 
-    def _origin(self, number: int) -> Origin:
+    def _origin(self, number: int) -> Requester:
         area = self._areas[number] = Area(self._collector.displays)
         request_id = os.urandom(16).hex()
 
@@ -87,7 +87,7 @@ class Execution:
             self._collector.publish(area, request_id, kind, content, buffers)
 
         header = {"msg_id": request_id, "msg_type": "execute_request"}
-        return Origin(publish, header, outlives_reply=True)
+        return Requester(publish, header, outlives_reply=True)
 
     def _stop(self, error: CellError) -> None:
         number = max(self._areas)

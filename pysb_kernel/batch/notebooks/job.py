@@ -9,7 +9,7 @@ from pysb_kernel.batch.bundle import Bundle
 from pysb_kernel.batch.errors import BadInput
 from pysb_kernel.batch.job import WRITTEN_SUFFIX, Job, Outcome, Scratch
 from pysb_kernel.batch.rows import excerpt
-from pysb_kernel.batch.terms import BatchAuthority, Terms
+from pysb_kernel.batch.terms import BatchResolver, BatchSettings
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class NotebookJob(Job):
     """With files, it runs in a copy of the notebook's folder; with none, in the folder itself."""
 
     content: bytes
-    terms: Terms
+    terms: BatchSettings
     timeout: float
     allow_errors: bool
 
@@ -40,8 +40,8 @@ class NotebookJob(Job):
         if files is not None:
             files.unpack(scratch.open)
             terms = terms.moved_to(scratch.open)
-        authority = BatchAuthority(terms, os.environ, is_staged=files is not None)
-        outcome = asyncio.run(execution.perform(authority))
+        resolver = BatchResolver(terms, os.environ, is_staged=files is not None)
+        outcome = asyncio.run(execution.perform(resolver))
         return outcome if files is None else _with_written(outcome, scratch.open, files)
 
 

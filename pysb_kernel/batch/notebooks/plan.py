@@ -8,7 +8,15 @@ from pathlib import Path
 
 from pysb_kernel.batch import inputs
 from pysb_kernel.batch.bundle import Bundle
-from pysb_kernel.batch.conductor import (
+from pysb_kernel.batch.data_stamps import DataStamps
+from pysb_kernel.batch.errors import BadInput, BatchError
+from pysb_kernel.batch.inputs import Input
+from pysb_kernel.batch.job import WRITTEN_SUFFIX, Order, Row
+from pysb_kernel.batch.notebooks.job import NotebookJob
+from pysb_kernel.batch.pool import RunnerPool
+from pysb_kernel.batch.result_store import ResultStore, json_report
+from pysb_kernel.batch.rows import Tally
+from pysb_kernel.batch.run_batch import (
     Fingerprint,
     Options,
     Rows,
@@ -16,19 +24,11 @@ from pysb_kernel.batch.conductor import (
     output_paths,
     warn,
 )
-from pysb_kernel.batch.data_stamps import DataStamps
-from pysb_kernel.batch.errors import BadInput, BatchError
-from pysb_kernel.batch.inputs import Input
-from pysb_kernel.batch.job import WRITTEN_SUFFIX, Order, Row
-from pysb_kernel.batch.ledger import Ledger, json_report
-from pysb_kernel.batch.notebooks.job import NotebookJob
-from pysb_kernel.batch.pool import Pool
-from pysb_kernel.batch.rows import Tally
-from pysb_kernel.batch.terms import Terms
-from pysb_kernel.policy.authority import Authority
+from pysb_kernel.batch.terms import BatchSettings
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.files import FileJudge
 from pysb_kernel.policy.protected import Protected, is_profile_name, lies_in
+from pysb_kernel.profiles.resolver import ProfileResolver
 
 REPORT = "report.json"
 
@@ -57,22 +57,24 @@ class RunPlan:
         self._files = functools.lru_cache(maxsize=1)(self._pack)
         self._stamps = DataStamps(self._hidden | self._taken)
 
-    def _resolve(self, folder: str) -> Terms | ProfileError:
+    def _resolve(self, folder: str) -> BatchSettings | ProfileError:
         options = self._options
-        authority = Authority(Path(folder), os.environ, config=options.config, pin=options.profile)
+        resolver = ProfileResolver(
+            Path(folder), os.environ, config=options.config, pin=options.profile
+        )
         try:
-            return Terms.of(authority, self._hidden)
+            return BatchSettings.of(resolver, self._hidden)
         except ProfileError as error:
             return error
 
-    def _valid(self, folder: str) -> Terms:
+    def _valid(self, folder: str) -> BatchSettings:
         if isinstance(terms := self._terms[folder], ProfileError):
             raise BadInput(f"Its profile file is invalid.\n{terms}")
         return terms
 
     def _check_profiles(self) -> None:
         """One folder's invalid file costs only its own notebooks."""
-        terms = [one for one in self._terms.values() if isinstance(one, Terms)]
+        terms = [one for one in self._terms.values() if isinstance(one, BatchSettings)]
         if not terms:
             raise next(one for one in self._terms.values() if isinstance(one, ProfileError))
         warn(warning for one in terms for warning in one.warnings)
@@ -81,7 +83,7 @@ class RunPlan:
     def has_invalid_profile(self) -> bool:
         return any(isinstance(one, ProfileError) for one in self._terms.values())
 
-    def prepare(self, pool: Pool) -> None:
+    def prepare(self, pool: RunnerPool) -> None:
         pass
 
     def output_name(self, one: Input) -> str:
@@ -133,15 +135,15 @@ class RunPlan:
         unknown = dict.fromkeys(("message", "output", "profile", "provider"))
         return unknown | {"cells_run": 0, "notes": []} | Tally().to_json()
 
-    def write_reports(self, ledger: Ledger, rows: Rows, head: Row) -> None:
-        ledger.write(REPORT, json_report(head, "notebooks", rows()))
+    def write_reports(self, results: ResultStore, rows: Rows, head: Row) -> None:
+        results.write(REPORT, json_report(head, "notebooks", rows()))
 
 
 def _is_notebook(path: Path) -> bool:
     return path.suffix.lower() == ".ipynb"
 
 
-def _exposed_in(terms: Terms) -> list[Path]:
+def _exposed_in(terms: BatchSettings) -> list[Path]:
     exposed = {path for profile in terms.profiles for path in profile.files.exposed}
     inside = {path for path in exposed if lies_in(path, {terms.folder})}
     return sorted(map(Path, inside | ({terms.folder} if lies_in(terms.folder, exposed) else set())))

@@ -12,7 +12,7 @@ from pysb_kernel.broker.waiting import Waiting
 from pysb_providers.linux.notify import Call, as_int
 
 if TYPE_CHECKING:
-    from pysb_kernel.broker.inet.sockets import Sockets
+    from pysb_kernel.broker.inet.sockets import InetSockets
 
 #: What the worker reads in place of the host's files, so that every name comes to the broker.
 NAME_FILES = {
@@ -45,7 +45,7 @@ class Inet:
     ) -> None:
         self._access = access
         self._parts = (loop, access, waiting, processes, gateway_fd, tmp)
-        self._sockets: Sockets | None = None
+        self._sockets: InetSockets | None = None
         loop.add_reader(gateway_fd, self._load)
 
     def profile_changed(self) -> None:
@@ -80,9 +80,9 @@ class Inet:
             refusal = self._access.rules.refusal("net", "set", what, None, "No rule can allow it")
             raise Refused(refusal)
 
-    def _load(self) -> "Sockets":
+    def _load(self) -> "InetSockets":
         if self._sockets is None:
-            from pysb_kernel.broker.inet.sockets import Sockets
+            from pysb_kernel.broker.inet.sockets import InetSockets
 
-            self._sockets = Sockets(*self._parts)
+            self._sockets = InetSockets(*self._parts)
         return self._sockets

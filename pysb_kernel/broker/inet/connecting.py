@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from pysb_kernel.broker.inet.address import Endpoint
 from pysb_kernel.broker.inet.calls import Wait, at_once, timeout_of
-from pysb_kernel.broker.inet.copies import Context
-from pysb_kernel.broker.inet.meeting import Meeting, begin_connect
+from pysb_kernel.broker.inet.copies import InetContext
+from pysb_kernel.broker.inet.loopback_pair import LoopbackPair, begin_connect
 from pysb_kernel.broker.inet.probes import is_pip
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.wire.frames import Message
@@ -24,7 +24,7 @@ class Connecting:
 
     def __init__(
         self,
-        context: Context,
+        context: InetContext,
         shared: socket.socket,
         call: Call,
         to: Endpoint,
@@ -34,7 +34,7 @@ class Connecting:
         self._tid = call.tid
         self._blocks = os.get_blocking(shared.fileno())
         self._request = 0
-        self._meeting: Meeting | None = None
+        self._pair: LoopbackPair | None = None
         self._begun = self._over = False
         self._watched: int | None = None
         self._wait = Wait(context.waiting, call, lambda: self._go_on_alone(errno.EINTR))
@@ -69,11 +69,11 @@ class Connecting:
         except OSError as failure:
             self._end(failure.errno or errno.EIO)
 
-    def _meet(self) -> Meeting:
-        if self._meeting is None:
-            self._meeting = Meeting(self._shared, self._to)
+    def _meet(self) -> LoopbackPair:
+        if self._pair is None:
+            self._pair = LoopbackPair(self._shared, self._to)
             self._begun = True
-        return self._meeting
+        return self._pair
 
     def _go_on_alone(self, code: int) -> None:
         """Let the caller go, with its socket in progress as it would be."""
@@ -91,15 +91,15 @@ class Connecting:
             self._attempt(self._join)
 
     def _join(self) -> None:
-        meeting = self._meet()
-        meeting.connect_back()
-        self._when_writable(meeting.peer, lambda: self._settle(meeting))
+        pair = self._meet()
+        pair.connect_back()
+        self._when_writable(pair.peer, lambda: self._settle(pair))
 
-    def _settle(self, meeting: Meeting) -> None:
-        if not meeting.is_joined():
+    def _settle(self, pair: LoopbackPair) -> None:
+        if not pair.is_joined():
             self._end(errno.ECONNABORTED)
             return
-        self._context.link.hand_over(self._request, meeting.take_peer())
+        self._context.link.hand_over(self._request, pair.take_peer())
         self._request = 0
         self._end(0)
 
@@ -125,10 +125,10 @@ class Connecting:
     def _fail(self, code: int) -> None:
         if self._over:
             return
-        if self._wait.call or self._meeting is None:
+        if self._wait.call or self._pair is None:
             self._end(code)
             return
-        self._meeting.refuse()
+        self._pair.refuse()
         self._begun = False  # The reset is to stay on the socket, for the worker to read.
         self._when_writable(self._shared, lambda: self._end(code))
 
@@ -155,8 +155,8 @@ class Connecting:
         if code and self._begun:
             with suppress(OSError):
                 at_once("connect", self._shared, bytes(16), 16)
-        if self._meeting:
-            self._meeting.close()
+        if self._pair:
+            self._pair.close()
         told = self._blocks and self._wait.call is not None
         self._on_end(not code, told)
         self._wait.end(code or (0 if self._blocks else errno.EINPROGRESS))

@@ -26,11 +26,11 @@ _SWEEP_SECONDS = 0.25
 _URGENT_SWEEP_SECONDS = 0.02
 
 
-class Copy:
+class SocketCopy:
     #: Whether a peer waits to learn that the worker has closed it.
     urgent = False
 
-    def __init__(self, context: "Context", shared: socket.socket) -> None:
+    def __init__(self, context: "InetContext", shared: socket.socket) -> None:
         self.context, self.shared = context, shared
         self.inode = os.fstat(shared.fileno()).st_ino
         #: Where in /proc the worker's descriptor was last seen.
@@ -52,14 +52,14 @@ class Copy:
             return False
 
 
-class Copies:
+class SocketCopies:
     def __init__(self, loop: Loop, processes: Processes) -> None:
         self._loop, self._processes = loop, processes
-        self.by_inode: dict[int, Copy] = {}
+        self.by_inode: dict[int, SocketCopy] = {}
         self._timer: Timer | None = None
         self._urgent = False
 
-    def __iter__(self) -> Iterator[Copy]:
+    def __iter__(self) -> Iterator[SocketCopy]:
         return iter(list(self.by_inode.values()))
 
     def make_room(self) -> None:
@@ -68,7 +68,7 @@ class Copies:
         if len(self.by_inode) >= MAX_COPIES:
             raise error(errno.EMFILE)
 
-    def give(self, call: Call, copy: Copy, flags: int, at: int | None = None) -> None:
+    def give(self, call: Call, copy: SocketCopy, flags: int, at: int | None = None) -> None:
         """Answer the call with a descriptor of the socket."""
         try:
             os.set_blocking(copy.shared.fileno(), not flags & socket.SOCK_NONBLOCK)
@@ -80,14 +80,14 @@ class Copies:
         self.keep(call, copy, number)
         call.succeed(number)
 
-    def keep(self, call: Call, copy: Copy, number: int) -> None:
+    def keep(self, call: Call, copy: SocketCopy, number: int) -> None:
         """Hold a socket that the caller has at this descriptor, until the worker has it no more."""
         copy.place = f"/proc/{call.tid}/fd/{number}"
         self.by_inode[copy.inode] = copy
         if self._timer is None or (copy.urgent and not self._urgent):
             self._schedule()
 
-    def release(self, copy: Copy) -> None:
+    def release(self, copy: SocketCopy) -> None:
         if self.by_inode.pop(copy.inode, None):
             copy.close()
 
@@ -117,7 +117,7 @@ class Copies:
 
 
 @dataclass(frozen=True)
-class Context:
+class InetContext:
     """What all sockets of one worker share."""
 
     loop: Loop
@@ -125,7 +125,7 @@ class Context:
     waiting: Waiting
     link: GatewayLink
     names: Names
-    copies: Copies
+    copies: SocketCopies
     #: Connected sockets, of which no copy is kept: they are to end when the worker closes them.
     connected: dict[int, "Connected"]
 

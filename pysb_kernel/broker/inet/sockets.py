@@ -8,7 +8,7 @@ import socket
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.inet.calls import descriptor_limit
-from pysb_kernel.broker.inet.copies import Context, Copies
+from pysb_kernel.broker.inet.copies import InetContext, SocketCopies
 from pysb_kernel.broker.inet.link import GatewayLink
 from pysb_kernel.broker.inet.names import Names
 from pysb_kernel.broker.inet.tcp import TcpSocket, handle_connected
@@ -30,13 +30,13 @@ _UDP = (0, socket.IPPROTO_UDP)
 _FLAGS_AT = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
 
 
-class Sockets:
+class InetSockets:
     def __init__(
         self, loop: Loop, access: Access, waiting: Waiting, processes: Processes, fd: int, tmp: str
     ) -> None:
         link = GatewayLink(loop, access, waiting, fd, tmp)
-        self._copies = Copies(loop, processes)
-        self._context = Context(loop, access, waiting, link, Names(), self._copies, {})
+        self._copies = SocketCopies(loop, processes)
+        self._context = InetContext(loop, access, waiting, link, Names(), self._copies, {})
         signal.signal(signal.SIGALRM, lambda *_: None)  # See `at_once`.
 
     def profile_changed(self) -> None:

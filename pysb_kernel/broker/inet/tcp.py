@@ -15,7 +15,7 @@ from pysb_kernel.broker.inet.calls import (
     write_sized,
 )
 from pysb_kernel.broker.inet.connecting import Connecting
-from pysb_kernel.broker.inet.copies import Connected, Context, Copy
+from pysb_kernel.broker.inet.copies import Connected, InetContext, SocketCopy
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_providers.linux.notify import Call
@@ -31,8 +31,8 @@ class _Grant(NamedTuple):
     once_under: str | None
 
 
-class TcpSocket(Copy):
-    def __init__(self, context: Context, shared: socket.socket) -> None:
+class TcpSocket(SocketCopy):
+    def __init__(self, context: InetContext, shared: socket.socket) -> None:
         super().__init__(context, shared)
         self._connecting: Connecting | None = None
         self._accepted = False

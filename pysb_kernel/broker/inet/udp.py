@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from pysb_kernel.broker.inet.address import Endpoint
 from pysb_kernel.broker.inet.calls import Readers, Wait, read_endpoint, write_sized
-from pysb_kernel.broker.inet.copies import Context, Copy
+from pysb_kernel.broker.inet.copies import InetContext, SocketCopy
 from pysb_kernel.broker.inet.names import NAME_SERVER, read_question
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.policy.network_decisions import Destination
@@ -33,8 +33,8 @@ _IDENTITY = {socket.SO_TYPE: socket.SOCK_DGRAM, socket.SO_PROTOCOL: socket.IPPRO
 _Pieces = list[tuple[int, int]]
 
 
-class UdpSocket(Copy):
-    def __init__(self, context: Context, family: int) -> None:
+class UdpSocket(SocketCopy):
+    def __init__(self, context: InetContext, family: int) -> None:
         shared, self._far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         super().__init__(context, shared)
         self._family = family

@@ -10,13 +10,13 @@ import select
 import socket
 
 from pysb_kernel.broker.inet.calls import Readers, accept_at_once, accept_flags, listen_as_asked
-from pysb_kernel.broker.inet.copies import Context, Copy
+from pysb_kernel.broker.inet.copies import InetContext, SocketCopy
 from pysb_kernel.broker.rules import error
 from pysb_providers.linux.notify import Call
 
 
-class UnixListener(Copy):
-    def __init__(self, context: Context, shared: socket.socket) -> None:
+class UnixListener(SocketCopy):
+    def __init__(self, context: InetContext, shared: socket.socket) -> None:
         super().__init__(context, shared)
         self._acceptors = Readers(context.loop, context.waiting, shared)
 

@@ -1,7 +1,0 @@
-"""The confinement of provider qemu.
-
-    host -> warden (file service) -> QEMU | init -> agent -> keeper -> broker -> worker
-
-`agent`, `guest_provider` and `warm_worker` run in the guest; `port`, `streams` and `packets` on
-both sides. All else is trusted, and treats the whole guest as hostile.
-"""

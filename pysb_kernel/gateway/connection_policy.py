@@ -1,0 +1,75 @@
+"""What a profile asks of one connection."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.network import NetRule, NetRules, Secret
+from pysb_kernel.policy.network_decisions import Destination, admitting, judge, judge_resolved
+from pysb_kernel.policy.profile import Profile
+
+
+class Route(NamedTuple):
+    """Where a connection leads."""
+
+    destination: Destination
+    #: None if only the host's proxy can resolve the name.
+    address: hosts.Address | None
+    #: Rules that a person allowed for this connection alone.
+    once: tuple[NetRule, ...] = ()
+    #: Whether a Jupyter server or a kernel listens there; None until that matters.
+    jupyter: bool | None = None
+
+
+class ConnectionPolicy(NamedTuple):
+    #: Each of these must have a rule that allows a request: the name's, and a closed address's.
+    admitted_by: Sequence[tuple[Destination, Sequence[NetRule]]]
+    secrets: Sequence[Secret]
+    #: What SNI and Host may say. None: anything, since the rule is about an address.
+    names: frozenset[str] | None
+    judges_requests: bool
+
+    @property
+    def intercepts(self) -> bool:
+        return self.judges_requests or bool(self.secrets)
+
+    def needs_more_than(self, other: "ConnectionPolicy") -> bool:
+        """Whether a connection that was set up for `other` cannot be held to these."""
+        if other.intercepts:
+            return False
+        return self.intercepts or (self.names is not None and other.names is None)
+
+
+def policy_for(profile: Profile, route: Route) -> ConnectionPolicy | None:
+    """Return None if the profile does not give the connection."""
+    rules = NetRules((*profile.net, *route.once)) if route.once else profile.net
+    destination, address = route.destination, route.address
+    if judge(rules, destination):
+        return None
+    admitted_by = [(destination, admitting(rules, destination))]
+    if destination.address is None and address is not None:
+        if judge_resolved(rules, destination, address):
+            return None
+        if hosts.closed_range(address):
+            resolved = destination._replace(host=str(address))
+            admitted_by.append((resolved, admitting(rules, resolved)))
+    if route.jupyter and not any(rule.exact for rule in admitted_by[-1][1]):
+        return None
+    secrets = [secret for secret in profile.secrets if admitting(secret.hosts, destination)]
+    groups = [group for _, group in admitted_by]
+    groups += [admitting(secret.hosts, destination) for secret in secrets]
+    judges_requests = any(all(rule.http for rule in group) for group in groups)
+    by_address = (
+        destination.address is not None
+        and any(rule.host != hosts.LOCALHOST for rule in admitted_by[0][1])
+        and not any(not rule.allow and not hosts.networks_of(rule.host) for rule in rules)
+    )
+    unchecked = by_address and not secrets and not judges_requests
+    return ConnectionPolicy(
+        admitted_by, secrets, None if unchecked else _names(destination), judges_requests
+    )
+
+
+def _names(destination: Destination) -> frozenset[str]:
+    local = frozenset({hosts.LOCALHOST, *hosts.LOCALHOST_ADDRESSES})
+    return local if destination.host in local else frozenset({destination.host})

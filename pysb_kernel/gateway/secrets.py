@@ -1,0 +1,89 @@
+"""The real values of secrets, and the placeholders that stand for them in the worker."""
+
+import base64
+import binascii
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from secrets import token_hex
+from urllib.parse import quote
+
+from pysb_kernel.policy.network import Secret
+
+_MAX_BASIC_FORMS = 256
+
+
+class MissingSecret(ValueError):
+    """The host has no usable value for a secret of the profile."""
+
+
+class Secrets:
+    def __init__(self, host_environ: Mapping[str, str]) -> None:
+        self._environ = host_environ
+        self._placeholders: dict[tuple[str, str], bytes] = {}
+        self._values: dict[bytes, bytes] = {}
+        self._basic: set[bytes] = set()
+        self._lock = threading.Lock()
+        #: Each spelling of a secret that a reply is searched for, longest first.
+        self.spellings: tuple[bytes, ...] = ()
+
+    def placeholder(self, secret: Secret) -> str:
+        """Read the secret's value, and return the text that stands for it."""
+        value = self._environ.get(secret.from_env, "").strip()
+        if not value:
+            raise MissingSecret(
+                f"The secret {secret.name} comes from the variable {secret.from_env}, which is "
+                "not set. Set it where Jupyter or your program starts, then start again."
+            )
+        if not value.isprintable():
+            raise MissingSecret(
+                f"The secret {secret.name} cannot go in an HTTP header: the variable "
+                f"{secret.from_env} holds a line break or another control character."
+            )
+        fresh = f"pysb-secret-{token_hex(16)}".encode()
+        placeholder = self._placeholders.setdefault((secret.name, secret.from_env), fresh)
+        if self._values.get(placeholder) != value.encode():
+            self._values[placeholder] = value.encode()
+            escaped = json.dumps(value)[1:-1]
+            forms = (value, escaped, escaped.replace("/", "\\/"), quote(value), quote(value, ""))
+            self._watch_for(*(form.encode() for form in forms))
+        return placeholder.decode()
+
+    def swap(self, value: bytes, secrets: Sequence[Secret]) -> bytes:
+        """Return a header's value with these secrets in place of their placeholders."""
+        if (credentials := _basic_credentials(value)) is None:
+            return self._replace(value, secrets)
+        real = self._replace(credentials, secrets)
+        if real == credentials:
+            return value
+        token = base64.b64encode(real)
+        if token not in self._basic:
+            if len(self._basic) >= _MAX_BASIC_FORMS:
+                return value  # One more could not be masked at a bounded cost.
+            self._watch_for(token.rstrip(b"="))
+            self._basic.add(token)
+        return value[:6] + token
+
+    def is_in(self, value: bytes, secrets: Sequence[Secret]) -> bool:
+        """Whether a header's value has the placeholder of one of these secrets."""
+        text = _basic_credentials(value) or value
+        return self._replace(text, secrets) != text
+
+    def _replace(self, text: bytes, secrets: Sequence[Secret]) -> bytes:
+        for secret in secrets:
+            if placeholder := self._placeholders.get((secret.name, secret.from_env)):
+                text = text.replace(placeholder, self._values[placeholder])
+        return text
+
+    def _watch_for(self, *spellings: bytes) -> None:
+        with self._lock:
+            self.spellings = tuple(sorted({*self.spellings, *spellings}, key=len, reverse=True))
+
+
+def _basic_credentials(value: bytes) -> bytes | None:
+    if value[:6].lower() != b"basic ":
+        return None
+    try:
+        return base64.b64decode(value[6:].strip(), validate=True)
+    except binascii.Error:
+        return None

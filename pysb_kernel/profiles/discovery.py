@@ -1,0 +1,223 @@
+"""Finding the files that govern a folder, and reading each as far as it is trusted."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from pysb_kernel.policy.errors import Location, ProfileError
+from pysb_kernel.policy.protected import is_profile_in
+from pysb_kernel.profiles.catalogue import Catalogue
+from pysb_kernel.profiles.document import Document
+from pysb_kernel.profiles.expansion import Context
+from pysb_kernel.profiles.loader import load, parse
+from pysb_kernel.profiles.source import Source, read_source
+from pysb_kernel.store.places import FILE_NAMES, SYSTEM_FOLDER, config_folder, state_folder
+
+if TYPE_CHECKING:
+    from pysb_kernel.store.trust import TrustRecord
+
+#: A file may change again within one tick of its clock and keep its times.
+_TICK_NS = 20_000_000
+
+
+class Watch:
+    """Notes the state of each path before it is read, to tell cheaply when to read again."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[int, ...] | None] = {}
+        self._too_fresh = False
+
+    def note(self, path: str, since: int | None = None) -> bool:
+        """Return whether the path exists. `since`: when it was read, if that was earlier."""
+        state = self._seen.setdefault(path, _state(path))
+        if state:
+            now = time.time_ns()
+            self._too_fresh |= (since or now) - _TICK_NS < state[0] < now + _TICK_NS
+        return state is not None
+
+    def is_stale(self) -> bool:
+        return self._too_fresh or any(_state(path) != seen for path, seen in self._seen.items())
+
+
+def _state(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        return (0, error.errno or 0)
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_dev
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the files say at one moment."""
+
+    #: The file in force, or just the built-in profiles.
+    catalogue: Catalogue
+    ceilings: Sequence[Catalogue] = ()
+    #: What would apply without the file in force, if that is not trusted.
+    outer: Catalogue | None = None
+    #: Whether the file in force lies in the notebook's folder, and so needs a trust record.
+    in_folder: bool = False
+    #: Rules that a person saved into the file without trusting the rest of it.
+    saved: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    #: What a kernel is told unless it still keeps to the file: that one was trusted, and is gone.
+    missing: Sequence[str] = ()
+    #: The real paths of the folder's other profile files, which are not read.
+    passed_over: Sequence[str] = ()
+
+    @property
+    def catalogues(self) -> list[Catalogue]:
+        return [self.catalogue, *filter(None, [self.outer]), *self.ceilings]
+
+    def same_as(self, other: "Setup") -> bool:
+        return self._facts() == other._facts()
+
+    def _facts(self) -> object:
+        files = [
+            (one.document.sources, one.targets, one.context.trusted) for one in self.catalogues
+        ]
+        return files, self.saved, self.warnings
+
+
+@dataclass(frozen=True)
+class Finder:
+    """`folder` is a real path. `config` is a file that is trusted by being named."""
+
+    folder: str
+    environ: Mapping[str, str]
+    config: str | None
+
+    @classmethod
+    def for_command(cls, file: str | None, environ: Mapping[str, str]) -> tuple["Finder", str]:
+        """Return the file that a command means, and a finder for the folder that it governs."""
+        if file and not os.path.isdir(file):
+            governs_own = os.path.basename(file) in FILE_NAMES
+            folder = os.path.dirname(file) if governs_own else ""
+            return cls(os.path.realpath(folder), environ, None), file
+        named = None if file else environ.get("PYSB_CONFIG")
+        finder = cls(os.path.realpath(file or ""), environ, named)
+        if path := finder.file_in_force():
+            return finder, path
+        message = f"There is no {' or '.join(FILE_NAMES)} here. Write one, or name a file."
+        raise ProfileError.at(finder.folder, None, message)
+
+    def find(self, watch: Watch) -> Setup:
+        """Raise ProfileError with the problems of every file."""
+        problems: list[ProfileError] = []
+        ceilings = []
+        for path in self._ceiling_paths(watch):
+            try:
+                ceilings.append(self._load(path, watch))
+            except ProfileError as error:
+                problems.append(error)
+        try:
+            setup = self._find_in_force(ceilings, watch)
+        except ProfileError as error:
+            problems.append(error)
+        if problems:
+            raise ProfileError(problem for error in problems for problem in error.problems)
+        return setup
+
+    def file_in_force(self) -> str | None:
+        watch = Watch()
+        found = _present(self.folder, watch) or _present(config_folder(self.environ), watch)
+        return self.config or next(iter(found), None)
+
+    def context(self, *, trusted: bool = True) -> Context:
+        return Context.of(self.folder, self.environ, trusted=trusted)
+
+    def record(self, file: str) -> "TrustRecord":
+        from pysb_kernel.store.trust import TrustRecord
+
+        return TrustRecord(file, self.folder, self.environ)
+
+    def _ceiling_paths(self, watch: Watch) -> list[str]:
+        system, named = f"{SYSTEM_FOLDER}/ceiling.yaml", self.environ.get("PYSB_CEILING")
+        return [*([system] if watch.note(system) else []), *([named] if named else [])]
+
+    def _find_in_force(self, ceilings: Sequence[Catalogue], watch: Watch) -> Setup:
+        if self.config:
+            return Setup(self._load(self.config, watch), ceilings)
+        found = _present(self.folder, watch)
+        if not found:
+            return Setup(self._users(watch), ceilings, missing=self._trusted_but_gone())
+        if self.folder == os.path.realpath(config_folder(self.environ)):
+            return Setup(self._users(watch), ceilings)
+        warnings = [
+            f"{Location(path)} is not read: {FILE_NAMES[0]} comes first." for path in found[1:]
+        ]
+        catalogue, saved, doubt = self._folder_file(found[0], watch)
+        others = [os.path.realpath(path) for path in found[1:]]
+        if doubt is None:
+            return Setup(catalogue, ceilings, None, True, {}, warnings, passed_over=others)
+        warnings.append(
+            f"{Location(found[0])} {doubt}, so it can only narrow the default profile. "
+            "Read it, then run `pysb-kernel trust` in its folder."
+        )
+        outer = self._users(watch)
+        return Setup(catalogue, ceilings, outer, True, saved, warnings, passed_over=others)
+
+    def _trusted_but_gone(self) -> list[str]:
+        if not os.path.isdir(os.path.join(state_folder(self.environ), "trust")):
+            return []  # Most starts need not load what reads a record.
+        return [
+            f"{Location(path)} was trusted, but is gone, so its rules do not apply. Put it back, "
+            f"or run `pysb-kernel trust --revoke {name}` in its folder."
+            for name in FILE_NAMES
+            if self.record(path := os.path.join(self.folder, name)).read()
+        ]
+
+    def _users(self, watch: Watch) -> Catalogue:
+        found = _present(config_folder(self.environ), watch)
+        return self._load(found[0], watch) if found else Catalogue(Document(), self.context())
+
+    def _folder_file(
+        self, path: str, watch: Watch
+    ) -> tuple[Catalogue, Mapping[str, Sequence[str]], str | None]:
+        """Return its profiles, the rules saved into it, and why it is not trusted if it is not."""
+        from pysb_kernel.store.trust import content_hash, digest_of
+
+        real = os.path.realpath(path)
+        record = self.record(real)
+        watch.note(record.path)
+        approvals = record.read()
+        if not approvals and not is_profile_in(self.folder, real):
+            message = "This links to some other file. Remove it, or run `pysb-kernel trust`."
+            raise ProfileError.at(path, None, message)
+        source = read_source(real) or Source(real, "")
+        current = [approval for approval in approvals if approval.content == content_hash(source)]
+        if digests := {approval.digest for approval in current} - {None}:
+            catalogue = self._parse(source, watch, trusted=True)
+            if digest_of(catalogue) in digests:
+                return catalogue, {}, None
+            doubt = "has an include or an exposed path that changed since it was trusted"
+        else:
+            changed = any(approval.digest for approval in approvals)
+            doubt = "has changed since it was trusted" if changed else "is not trusted"
+        return self._parse(source, watch, trusted=False), current[0].rules if current else {}, doubt
+
+    def _load(self, path: str, watch: Watch) -> Catalogue:
+        watch.note(path)
+        started = time.time_ns()
+        return _watching(load(path, self.context()), watch, started)
+
+    def _parse(self, source: Source, watch: Watch, *, trusted: bool) -> Catalogue:
+        started = time.time_ns()
+        return _watching(parse(source, self.context(trusted=trusted)), watch, started)
+
+
+def _watching(catalogue: Catalogue, watch: Watch, since: int) -> Catalogue:
+    for path in (*catalogue.document.sources, *catalogue.document.links):
+        watch.note(path, since)
+    return catalogue
+
+
+def _present(folder: str, watch: Watch) -> list[str]:
+    # A folder that may not be searched shows no file; one that may not be read is an error.
+    paths = (os.path.join(folder, name) for name in FILE_NAMES)
+    return [path for path in paths if watch.note(path) and os.path.lexists(path)]

@@ -1,0 +1,142 @@
+"""From declared profiles to bounded ones: what trust and the ceiling leave of each."""
+
+import os
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pysb_kernel.policy.containment import breach, meet, within
+from pysb_kernel.policy.errors import UnknownProfile
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.protected import links_on_the_way
+from pysb_kernel.policy.wording import quoted, suggestion
+from pysb_kernel.profiles.catalogue import Catalogue
+from pysb_kernel.profiles.discovery import Setup
+from pysb_kernel.store.places import FILE_NAMES
+
+if TYPE_CHECKING:
+    from pysb_kernel.profiles.holding import Earlier
+
+
+class Resolution:
+    """The profiles of one Setup, before any grant. Each is cut to what it was in `held`."""
+
+    def __init__(self, setup: Setup, pin: str | None, held: "Earlier | None" = None) -> None:
+        self.setup = setup
+        self.held = held
+        self.default: str = pin or setup.catalogue.default
+        #: The user's file and the built-in profiles stand in for a file that is not trusted.
+        self.trusted: Catalogue = setup.outer or setup.catalogue
+        self.names: list[str] = list(dict.fromkeys([*setup.catalogue.names, *self.trusted.names]))
+        self.catalogues: list[Catalogue] = setup.catalogues
+        if held:
+            self.names = list(dict.fromkeys([*self.names, *held.resolver.names]))
+            self.catalogues += held.resolver.catalogues
+            if setup.outer is None:
+                self.default = held.resolver.default
+        self._pin = pin
+        self._profiles: dict[str, Profile] = {}
+
+    @cached_property
+    def ceilings(self) -> list[Profile]:
+        return [ceiling.profile(ceiling.default) for ceiling in self.setup.ceilings]
+
+    @cached_property
+    def default_profile(self) -> Profile:
+        profile = self.profile(self.default)
+        if self.held:
+            profile = meet(profile, self.held.bound())
+        if self._pin or self.default == self.trusted.default:
+            return profile
+        return meet(profile, self.trusted.profile(self.trusted.default))
+
+    @property
+    def providing(self) -> Catalogue:
+        """The file whose provider, and options for it, apply."""
+        earlier = self.held and self.held.resolver.providing
+        return earlier if earlier and "provider" in earlier.document.settings else self.trusted
+
+    def profile(self, name: str) -> Profile:
+        if name not in self._profiles:
+            self.check_known(name)
+            profile = self.under_ceiling(self._as_trusted(name))
+            if self.held:
+                profile = meet(profile, self.held.bound(name))
+            files = replace(profile.files, sources=self._sources, named=self._named)
+            self._profiles[name] = replace(profile, files=files)
+        return self._profiles[name]
+
+    def under_ceiling(self, profile: Profile) -> Profile:
+        for ceiling in self.ceilings:
+            profile = meet(profile, ceiling)
+        return profile
+
+    def check_known(self, name: str) -> None:
+        if name not in self.names:
+            raise UnknownProfile(self.no_such_profile(name))
+
+    def no_such_profile(self, name: str) -> str:
+        return f"There is no profile {quoted(name)}. {suggestion(name, self.names)}"
+
+    def is_declared(self, name: str) -> bool:
+        """Whether a trusted file in force declares it, so that cell text may select it."""
+        if self.held and not self.held.resolver.is_declared(name):
+            return False
+        return self.setup.outer is None and name in self.setup.catalogue.document.profiles
+
+    def breach_of_selection(self, name: str, bound: Profile, *, pinned: bool) -> str | None:
+        """Say what selecting `name` asks for beyond `bound`."""
+        profile = with_dotfiles_of(bound, self.profile(name))
+        if pinned and profile.provider not in (None, bound.provider, "qemu"):
+            return f"change to the provider {profile.provider}"
+        if self._is_untrusted(name) and not self._narrows_its_file(name):
+            # Running it cut would hide that its rules do not apply.
+            asked = self.under_ceiling(self.setup.catalogue.profile(name))
+            return breach(with_dotfiles_of(bound, asked), bound) or breach(profile, bound)
+        return breach(profile, bound)
+
+    def way_to_select(self, name: str, pinned: bool) -> str:
+        if self._is_untrusted(name):
+            return "Its file can only narrow until you trust it: run `pysb-kernel trust`"
+        return "Accept this denial" + ("" if pinned else ", or declare it in the profile file")
+
+    def _is_untrusted(self, name: str) -> bool:
+        return self.setup.outer is not None and name in self.setup.catalogue.document.profiles
+
+    def _narrows_its_file(self, name: str) -> bool:
+        catalogue = self.setup.catalogue
+        return within(catalogue.profile(name), catalogue.profile(catalogue.default))
+
+    def _as_trusted(self, name: str) -> Profile:
+        # One that is untrusted or gone narrows the profile of its name, or else the usual one.
+        usual = next(
+            one for one in (name, self._pin, self.trusted.default) if one in self.trusted.names
+        )
+        if not self._is_untrusted(name):
+            return replace(self.trusted.profile(str(usual)), name=name)
+        declared = replace(self.setup.catalogue.profile(name), provider=None)
+        return meet(declared, self.trusted.profile(str(usual)))
+
+    @cached_property
+    def _sources(self) -> frozenset[str]:
+        documents = [one.document for one in self.catalogues]
+        paths = {path for one in documents for path in (*one.sources, *one.links)}
+        # Also where there is no such file: it keeps a cell from moving or replacing the folder.
+        return frozenset({*paths, os.path.join(self.setup.catalogue.context.folder, FILE_NAMES[0])})
+
+    @cached_property
+    def _named(self) -> frozenset[str]:
+        named: set[str] = set()
+        for target in (target for one in self.setup.catalogues for target in one.targets):
+            named.update(
+                target, links_on_the_way(target.named) if target.named != target.real else ()
+            )
+        return frozenset(named)
+
+
+def with_dotfiles_of(bound: Profile, profile: Profile) -> Profile:
+    """Close dotfiles if `bound` does, so that exposing a subfolder counts as narrowing."""
+    files = profile.files
+    if files.dotfiles_closed or not (bound.files.dotfiles_closed and files.exposed):
+        return profile
+    return replace(profile, files=replace(files, dotfiles_closed=True))

@@ -1,0 +1,137 @@
+"""The two ways in which a person changes what is on disk: saving rules, and trusting a file."""
+
+import contextlib
+import difflib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pysb_kernel.policy.errors import RuleRefused
+from pysb_kernel.policy.wording import printable
+from pysb_kernel.profiles.catalogue import Catalogue
+from pysb_kernel.profiles.discovery import Finder, Setup, Watch
+from pysb_kernel.profiles.editing import new_file, with_rules
+from pysb_kernel.profiles.folder import Move
+from pysb_kernel.profiles.holding import Earlier
+from pysb_kernel.profiles.loader import load, parse
+from pysb_kernel.profiles.resolution import Resolution
+from pysb_kernel.profiles.source import Source, read_source
+from pysb_kernel.store.atomic import locked, write_whole
+from pysb_kernel.store.places import state_folder
+from pysb_kernel.store.trust import Approval, content_hash, digest_of
+
+
+@dataclass(frozen=True)
+class _Edit:
+    setup: Setup
+    before: Source
+    after: Source
+    #: What the file will say.
+    catalogue: Catalogue
+
+
+def preview(finder: Finder, name: str, rules: Sequence[str]) -> str:
+    edit = _plan(finder, name, rules)
+    before, after = (source.text.splitlines() for source in (edit.before, edit.after))
+    path = edit.after.path
+    return "".join(
+        f"{line}\n" for line in difflib.unified_diff(before, after, path, path, lineterm="")
+    )
+
+
+def save(finder: Finder, name: str, rules: Sequence[str]) -> str:
+    """Return the path of the file in force. It is read again under the lock."""
+    with _exclusively(finder, "saved"):
+        edit = _plan(finder, name, rules)
+        path = edit.after.path
+        if os.path.exists(path) and not os.access(path, os.W_OK):
+            raise RuleRefused(f"{printable(path)} is read-only. Allow the rule for this session.")
+        if edit.setup.in_folder or edit.setup.catalogue.document.path is None:
+            _write_with_approval(finder, edit, _approval(edit, name, rules))
+        else:
+            write_whole(path, edit.after.encode())
+    return path
+
+
+def trust_folder_file(finder: Finder, digest: str | None) -> None:
+    with _exclusively(finder, "trusted"):
+        setup = finder.find(Watch())
+        shown = setup.catalogue
+        if shown.document.path is None:
+            raise RuleRefused(f"There is no profile file in {printable(finder.folder)}.")
+        changed = RuleRefused("The file has changed since it was shown. Read it again.")
+        if digest is not None and digest != digest_of(shown):
+            raise changed
+        if setup.outer is not None:
+            whole = load(shown.document.path, finder.context())
+            if not shown.document.sources.items() <= whole.document.sources.items():
+                raise changed
+            record_trust(finder, whole)
+
+
+def record_trust(finder: Finder, catalogue: Catalogue) -> None:
+    """Trust just what `catalogue` was read from, whatever the file holds by now."""
+    source = catalogue.document.main
+    finder.record(source.path).write([Approval(content_hash(source), digest_of(catalogue), {})])
+
+
+def carry_trust(old: Setup, was: Finder, finder: Finder, move: Move) -> None:
+    """Record at the folder's new place what a person agreed to, if it means no more there."""
+    before = old.catalogue
+    source = read_source(path := move.path(before.document.main.path))
+    if source is None:
+        return
+    record = was.record(before.document.main.path)
+    approvals = [one for one in record.read() if one.content == content_hash(source)]
+    if digest_of(before) in {one.digest for one in approvals}:
+        after = parse(source, finder.context())
+        earlier = Earlier(Resolution(Setup(before), None), (move,))
+        if earlier.has_text_of(now := Setup(after)) and not earlier.excess_of(
+            Resolution(now, None)
+        ):
+            record_trust(finder, after)
+    elif approvals and (saved := approvals[0].rules):
+        rules = {name: list(map(move.rule, saved[name])) for name in saved}
+        finder.record(path).write([approvals[0]._replace(rules=rules)])
+
+
+@contextlib.contextmanager
+def _exclusively(finder: Finder, verb: str) -> Iterator[None]:
+    file = finder.file_in_force()
+    folder = os.path.dirname(os.path.realpath(file)) if file else finder.folder
+    try:
+        with locked(os.path.join(state_folder(finder.environ), "save.lock"), folder):
+            yield
+    except OSError as error:
+        cause = f"{error.strerror} ({printable(str(error.filename or folder))})"
+        raise RuleRefused(f"Nothing was {verb}: {cause}. The profile file is as it was.") from None
+
+
+def _plan(finder: Finder, name: str, rules: Sequence[str]) -> _Edit:
+    setup = finder.find(Watch())
+    old = setup.catalogue
+    before = old.document.main if old.document.path else new_file(finder.folder)
+    return _Edit(setup, before, *with_rules(old, name, rules))
+
+
+def _approval(edit: _Edit, name: str, rules: Sequence[str]) -> Approval:
+    content = content_hash(edit.after)
+    if edit.setup.outer is None:
+        return Approval(content, digest_of(edit.catalogue), {})
+    saved = dict(edit.setup.saved)
+    saved[name] = list(dict.fromkeys([*saved.get(name, ()), *rules]))
+    return Approval(content, None, saved)
+
+
+def _write_with_approval(finder: Finder, edit: _Edit, approval: Approval) -> None:
+    """The record holds for the old text and the new, so no kernel sees either as untrusted."""
+    record = finder.record(edit.after.path)
+    old_content = content_hash(edit.before)
+    earlier = [one for one in record.read() if one.content == old_content]
+    record.write([approval, *earlier])
+    try:
+        write_whole(edit.after.path, edit.after.encode())
+    except OSError:
+        with contextlib.suppress(OSError):
+            record.write(earlier)
+        raise

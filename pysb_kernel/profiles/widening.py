@@ -1,0 +1,211 @@
+"""Adding an accepted rule to a profile. Nothing in it is expanded, but an `env` rule's name."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pysb_kernel.language import registry
+from pysb_kernel.language.rules import NameRules, name_set
+from pysb_kernel.policy.environment import passing_on, why_never_passed
+from pysb_kernel.policy.errors import RuleRefused
+from pysb_kernel.policy.exposure import READ, WRITE
+from pysb_kernel.policy.globs import components
+from pysb_kernel.policy.network import NetRule, NetRules
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.wording import quoted, suggestion
+from pysb_kernel.profiles.expansion import Context
+from pysb_kernel.profiles.keys import KEYS, Key
+from pysb_kernel.profiles.values import MAX_PATH
+
+SELECT = "profile="
+
+_ACCEPTABLE = ["expose-ro", "expose-rw", "env", "net", "outputs"]
+_ACCEPTABLE += [key.name for key in KEYS.values() if key.part in ("language", "limits")]
+
+
+class Rule(NamedTuple):
+    """`text` is the value in its usual spelling."""
+
+    key: Key
+    value: Any
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.key.name}={self.text}"
+
+
+def parse_rules(texts: Iterable[str], context: Context) -> tuple[list[str], list[Rule]]:
+    """Return the profiles that the texts let a cell select, and the other rules."""
+    selected, rules = [], []
+    for text in texts:
+        if text.startswith(SELECT):
+            selected.append(text.removeprefix(SELECT))
+        else:
+            rules.append(parse_rule(text, context))
+    return selected, rules
+
+
+def parse_rule(rule: str, context: Context) -> Rule:
+    """Read `key=value`. Symlinks are not followed: the path may have been swapped since."""
+    name, _, text = rule.partition("=")
+    if name not in _ACCEPTABLE:
+        hint = "Edit the profile file." if name in KEYS else suggestion(name, _ACCEPTABLE)
+        raise RuleRefused(f"{quoted(rule)} is not a rule that can be accepted. {hint}")
+    key = KEYS[name]
+    if name.startswith("expose-"):
+        if not text or "\0" in text or len(text) > MAX_PATH:
+            raise RuleRefused(f"{quoted(rule)} does not name a path.")
+        path = "/" + "/".join(components(os.path.normpath(os.path.join(context.folder, text))))
+        return Rule(key, path, path)
+    if name == "env":
+        variable = text.partition("=")[0]
+        if text != passing_on(variable).partition("=")[2]:
+            raise RuleRefused(f"{quoted(rule)} cannot be accepted. Write env=NAME=${{NAME}}.")
+        return Rule(key, (variable, context.variables.get(variable)), text)
+    try:
+        value = key.type.convert(text, Context(context.folder, {}))
+    except ValueError as error:
+        raise RuleRefused(f"{quoted(rule)} is not a valid rule: {error}") from None
+    if getattr(value, "denied", False) or (isinstance(value, NetRule) and not value.allow):
+        raise RuleRefused(f"{quoted(rule)} allows nothing. Write it in the profile file.")
+    return Rule(key, value, key.type.show(value))
+
+
+def widened(profile: Profile, *rules: Rule) -> Profile:
+    """Never narrows: rules that the profile covers already return the profile itself."""
+    return extend(profile, rules)[0]
+
+
+def extend(profile: Profile, rules: Sequence[Rule]) -> tuple[Profile, list[Rule]]:
+    """Return the profile with the rules, and those of them that added something."""
+    # Writable paths go first, or a read-only path inside one would narrow it.
+    by_key: dict[str, list[Rule]] = {"expose-rw": [], "expose-ro": []}
+    for rule in {str(rule): rule for rule in rules}.values():
+        by_key.setdefault(rule.key.name, []).append(rule)
+    needed: list[Rule] = []
+    for name, own in by_key.items():
+        lacks, add = _WAYS.get(name) or _WAYS[KEYS[name].shape]
+        if new := [rule for rule in fewest(own) if lacks(profile, rule)]:
+            profile = add(profile, KEYS[name], new)
+            needed += new
+    return profile, needed
+
+
+def fewest(rules: list[Rule]) -> list[Rule]:
+    """Of several values for a budget, a limit or a choice, only the widest counts."""
+    if rules and rules[0].key.shape == "one":
+        return [max(rules, key=lambda rule: _rank(rule.key, rule.value))]
+    return rules
+
+
+def _lacks_path(profile: Profile, rule: Rule) -> bool:
+    access = profile.files.access(rule.value)
+    if access.ignored_by:
+        raise RuleRefused(
+            f"The profile ignores {quoted(access.ignored_by)}, which beats {quoted(str(rule))}."
+        )
+    return access.level < (WRITE if rule.key.name == "expose-rw" else READ)
+
+
+def _with_paths(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    files, paths = profile.files, {rule.value for rule in rules}
+    if key.name == "expose-ro":
+        files = replace(files, read_only=files.read_only | paths)
+    else:
+        files = replace(files, read_only=files.read_only - paths, writable=files.writable | paths)
+    return replace(profile, files=files)
+
+
+def _lacks_variable(profile: Profile, rule: Rule) -> bool:
+    name, value = rule.value
+    if reason := why_never_passed(profile, name):
+        raise RuleRefused(f"{quoted(name)} cannot be passed on: {reason}.")
+    if not value:
+        raise RuleRefused(
+            f"{quoted(name)} is not set where Jupyter started, or the profile file is not trusted "
+            "and so sees no variable. Trust the file, or allow the rule for this session."
+        )
+    return rule.value not in profile.env.values
+
+
+def _with_variables(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    values = dict(profile.env.values) | dict(rule.value for rule in rules)
+    return replace(profile, env=replace(profile.env, values=frozenset(values.items())))
+
+
+def _lacks_host(profile: Profile, rule: Rule) -> bool:
+    from pysb_kernel.policy.network_decisions import Destination, ban_on
+
+    net: NetRule = rule.value
+    first = Destination(net.host, net.ports[0][0], min(net.protocols), min(net.directions))
+    if ban := ban_on(profile.net, first):
+        raise RuleRefused(f"{quoted(str(rule))} cannot be granted. The rule {ban} forbids it.")
+    return net not in NetRules.of(profile.net).allowed.near_rule(net)
+
+
+def _with_hosts(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    return replace(profile, net=(*profile.net, *(rule.value for rule in rules)))
+
+
+def _lacks_name(profile: Profile, rule: Rule) -> bool:
+    current: NameRules | None = getattr(profile.language.effective(), rule.key.field)
+    name = rule.value.text
+    if current is None or (name in current.allow and not current.deny):
+        return False
+    if rule.key.name == "python-api":
+        is_function = name in registry.CATEGORY_OF
+        return not (is_function and registry.allows(current.allow, current.deny, name))
+    return name not in name_set(rule.key.name, current)
+
+
+def _with_names(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    current = getattr(profile.language.effective(), key.field)
+    wider = replace(current, allow=current.allow | {rule.value.text for rule in rules})
+    for rule in rules:
+        if _is_denied(key, wider, rule.value.text):
+            raise RuleRefused(f"A DENY: entry of {key.name} beats {quoted(str(rule))}.")
+    return replace(profile, language=replace(profile.language, **{key.field: wider}))
+
+
+def _is_denied(key: Key, rules: NameRules, name: str) -> bool:
+    if key.name == "python-api":
+        # A function would beat its denied category, but a person may not undo a DENY: by a click.
+        spellings = next((names for names in registry.SPELLINGS.values() if name in names), ())
+        return not rules.deny.isdisjoint({name, registry.CATEGORY_OF.get(name), *spellings})
+    return name in name_set(key.name, rules).deny
+
+
+def _is_higher(profile: Profile, rule: Rule) -> bool:
+    key = rule.key
+    holder = profile if key.part == "settings" else getattr(profile, str(key.part)).effective()
+    current = getattr(holder, key.field)
+    if key.name == "eval-namespace":
+        return not replace(profile.language, namespace=rule.value).within(profile.language)
+    if current is None or key.name == "eval-max-leaked-threads":
+        return False
+    return _rank(key, rule.value) > _rank(key, current)
+
+
+def _with_value(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    change = {key.field: rules[0].value}
+    if key.part != "settings":
+        change = {str(key.part): replace(getattr(profile, str(key.part)), **change)}
+    return replace(profile, **change)
+
+
+def _rank(key: Key, value: Any) -> float:
+    choices = key.type.schema.get("enum")
+    rank: float = choices.index(value) if choices else value
+    return rank
+
+
+#: By key, or else by its shape: whether a profile lacks a rule, and how such rules are added.
+_WAYS = {
+    "expose-ro": (_lacks_path, _with_paths),
+    "expose-rw": (_lacks_path, _with_paths),
+    "env": (_lacks_variable, _with_variables),
+    "net": (_lacks_host, _with_hosts),
+    "list": (_lacks_name, _with_names),
+    "one": (_is_higher, _with_value),
+}

@@ -1,0 +1,192 @@
+"""The host's handle on a worker that shares this machine's kernel."""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+import subprocess
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pysb_kernel.broker.folders import PrivateFolders, lasting_cache
+from pysb_kernel.broker.usage import UsageMeter
+from pysb_kernel.session.confinement.handle import Handle
+from pysb_kernel.session.confinement.spawn import describe, spawn_reaper
+from pysb_providers.errors import ProviderError
+from pysb_providers.linux import libc
+
+if TYPE_CHECKING:
+    from pysb_kernel.policy.denial import Refusal
+    from pysb_kernel.policy.profile import Profile
+    from pysb_kernel.policy.protected import Protected
+    from pysb_kernel.session.confinement.interface import Launch, OnBreach, OnExit, OnRefusal
+    from pysb_providers.provider import Provider
+
+_CREDENTIALS = struct.Struct("iII")
+_CLEAN_UP_SECONDS = 30
+
+
+class LocalConfinement(Handle):
+    """Implements `Confinement`, where each member is described."""
+
+    def __init__(self, launch: Launch, *providers: Provider) -> None:
+        self.provider = providers[0].name if len(providers) == 1 else "auto"
+        super().__init__(launch)
+        self._hiding = {each.name for each in providers if each.hides and launch.private}
+        self._exposed = launch.profile.files.exposed
+        try:
+            with ExitStack() as given_away, ExitStack() as on_failure:
+                self._start(launch, providers, given_away, on_failure)
+                on_failure.pop_all()
+        except (OSError, ValueError) as error:
+            raise ProviderError(f"The worker cannot be started: {error}") from error
+
+    def _start(
+        self,
+        launch: Launch,
+        providers: Sequence[Provider],
+        given_away: ExitStack,
+        on_failure: ExitStack,
+    ) -> None:
+        def pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, int]:
+            ours, theirs = socket.socketpair(socket.AF_UNIX, kind)
+            return on_failure.enter_context(ours), given_away.enter_context(theirs).fileno()
+
+        def pipe() -> tuple[int, int]:
+            ours, theirs = os.pipe()
+            on_failure.callback(os.close, ours)
+            given_away.callback(os.close, theirs)
+            return ours, theirs
+
+        cache = (
+            lasting_cache(str(launch.folder)) if launch.keeps_cache and not launch.private else None
+        )
+        self._folders = PrivateFolders.create(cache)
+        on_failure.callback(self._folders.remove)
+        self.home, self.tmp = Path(self._folders.home), Path(self._folders.tmp)
+        self.stdout, stdout = pipe()
+        self.stderr, stderr = pipe()
+        self.channel, channel = pair()
+        self._new_channels, new_channels = pair()
+        self._control, control = pair()
+        self.network, network = pair(socket.SOCK_SEQPACKET)
+        self._lifeline, lifeline = pair()
+        # A forked copy of the host would keep that socket open, so the process is watched too.
+        given_away.callback(os.close, host := libc.pidfd_open(os.getpid()))
+        given_away.callback(os.close, board := libc.memfd_create("usage"))
+        self._meter = UsageMeter(board)
+        on_failure.callback(self._meter.close)
+        self._reaper = spawn_reaper(
+            launch,
+            providers,
+            self._folders,
+            cache,
+            worker_fds=(stdout, stderr, channel, new_channels),
+            broker_fds={"control": control, "network": network, "board": board},
+            lifelines=(lifeline, host),
+        )
+
+    async def attach(self, on_refusal: OnRefusal, on_breach: OnBreach, on_exit: OnExit) -> None:
+        from pysb_kernel.session.confinement.client import BrokerClient
+
+        def exited(pid: int, status: int) -> None:
+            self._meter.forget(pid)
+            on_exit(pid, status)
+
+        async def refused(refusal: Refusal, held: bool) -> bool:
+            if (allowed := await on_refusal(refusal, held)) and self.provider in self._hiding:
+                self._viewed = None  # The broker shows that file until the next cell.
+            return allowed
+
+        self._client = BrokerClient(self._control, refused, on_breach, exited)
+        self.pid = await self._client.ready
+        self.provider = self._client.provider
+        self._meter.watch(self.pid)
+
+    async def set_profile(
+        self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
+    ) -> None:
+        self._exposed = profile.files.exposed
+        await self._ask(
+            "set_profile",
+            profile=describe(profile),
+            revoke=revoke,
+            protected=protected and protected.to_json(),
+        )
+
+    def _mounted(self) -> object:
+        return self.provider in self._hiding and _identities(self._exposed)
+
+    async def open_channel(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", theirs.fileno()))
+        with theirs:
+            try:
+                self._new_channels.sendmsg([b"."], [rights], socket.MSG_DONTWAIT)
+            except OSError as error:
+                ours.close()
+                raise ProviderError(f"The worker takes no new channel: {error}") from None
+        return ours
+
+    async def claim(self, channel: socket.socket) -> int:
+        from pysb_kernel.session.confinement.client import readable
+
+        await readable(channel.fileno())
+        try:
+            # There is room for the credentials only, so descriptors that ride along are dropped.
+            byte, extras, _, _ = channel.recvmsg(1, socket.CMSG_LEN(_CREDENTIALS.size))
+        except OSError:
+            byte, extras = b"", []
+        if not byte or not extras:
+            raise ProviderError("The forked process ended before it could be claimed.")
+        channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
+        pid: int = _CREDENTIALS.unpack(extras[0][2])[0]
+        await self._ask("track", pid=pid)
+        self._meter.watch(pid)
+        return pid
+
+    async def finish_signalling(self) -> None:
+        await self._ask("signal", signum=0, pid=self.pid)  # The broker obeys in order.
+
+    def begin_cell(self) -> None:
+        self._meter.begin_cell()
+
+    def usage(self) -> tuple[float, int]:
+        return self._meter.usage()
+
+    async def close(self) -> None:
+        # The broker has closed its copy, so the lifeline ends when the reaper does.
+        await self._close(self._lifeline, _CLEAN_UP_SECONDS)
+
+    def kill(self) -> None:
+        if self._killed:
+            return
+        self._killed = True
+        self._hang_up()
+        self._lifeline.settimeout(_CLEAN_UP_SECONDS)
+        with suppress(OSError, subprocess.TimeoutExpired):
+            self._lifeline.recv(1)
+            if not self._reaper or self._reaper.wait(_CLEAN_UP_SECONDS):
+                self._folders.remove()  # The reaper may have been killed, and the broker too.
+        for end in (self._lifeline, self._control, self._new_channels, self.network):
+            end.close()
+        self._meter.close()
+
+    def _hang_up(self) -> None:
+        if self._client:
+            self._client.close()
+        with suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
+
+def _identities(paths: Iterable[str]) -> dict[str, tuple[int, int]]:
+    found = {}
+    for path in paths:
+        with suppress(OSError):
+            status = os.lstat(path)
+            found[path] = (status.st_dev, status.st_ino)
+    return found

@@ -1,0 +1,244 @@
+"""The one exit for a worker's output: counted, filtered, and coalesced as ipykernel does."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+import json
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pysb_kernel.output.bundles import HOST_ID_PREFIX, WIDGET_VIEW, display_id_of
+from pysb_kernel.output.filter import Filtered, OutputFilter
+from pysb_kernel.output.review import is_shallow
+from pysb_kernel.session.requests import Requester
+from pysb_kernel.session.withheld import KeptDisplay
+from pysb_kernel.wire import bundles
+from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
+
+if TYPE_CHECKING:
+    from pysb_kernel.session.scope import ProfileScope
+
+STREAMS = ("stdout", "stderr")
+MAX_COMMS = 100_000
+_BUNDLES = {"display_data", "update_display_data", "execute_result"}
+_DISPLAYS = {*_BUNDLES, "error", "clear_output"}
+_COMM_MESSAGES = {"comm_open", "comm_msg", "comm_close"}
+_FLUSH_SECONDS = 0.2
+_FLUSH_CHARACTERS = 2**20
+_REMEMBERED_ORIGINS = 256
+_PIPE_BYTES = 2**20
+_MAX_NAME = 256
+
+
+class OutputStream:
+    def __init__(self, scope: ProfileScope, pipes: Sequence[int]) -> None:
+        self.scope = scope
+        self.comms: dict[str, str] = {}  # id to target, for the comms that this worker may use
+        self._loop = asyncio.get_running_loop()
+        self._filter = OutputFilter()
+        self._origins: dict[str, Requester] = {}
+        self._captures: dict[str, str] = {}  # Output widget to the request whose output it takes
+        self._held: dict[str, tuple[Requester, list[str]]] = {}
+        self._held_characters = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._pipes = dict(zip(STREAMS, pipes, strict=True))
+        self._decoders = {
+            name: codecs.getincrementaldecoder("utf-8")("replace") for name in STREAMS
+        }
+        for name, pipe in self._pipes.items():
+            os.set_blocking(pipe, False)
+            self._loop.add_reader(pipe, self._read_pipe, name)
+
+    def close(self) -> None:
+        self.drain()
+        for name in list(self._pipes):
+            self._close_pipe(name)
+
+    def _close_pipe(self, name: str) -> None:
+        pipe = self._pipes.pop(name)
+        self._loop.remove_reader(pipe)
+        os.close(pipe)
+
+    def switch(self, scope: ProfileScope) -> None:
+        self.drain()
+        self.scope = scope
+        scope.flush_text = self.flush
+        if scope.origin.outlives_reply:
+            self._origins[scope.origin.header["msg_id"]] = scope.origin
+            if len(self._origins) > _REMEMBERED_ORIGINS:
+                del self._origins[next(iter(self._origins))]
+
+    def drain(self) -> None:
+        """Publish all text that has been written so far."""
+        for name in list(self._pipes):
+            self._read_pipe(name)
+        self.flush()
+
+    def flush(self) -> None:
+        for name in STREAMS:
+            self._flush_stream(name)
+        self._held_characters = 0
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def stream(self, message: Message) -> None:
+        if message["name"] not in STREAMS:
+            raise FrameError("a stream is neither stdout nor stderr")
+        self._hold(self._origin(message), message["name"], message["text"])
+        if message["flush"]:
+            self._flush_stream(message["name"])
+
+    def publish(self, frame: Frame, size: int) -> None:
+        message = frame.message
+        kind, content, lifted = message["type"], message["content"], message["lifted"]
+        bundles.restore(content, lifted, frame.buffers[: len(lifted)])
+        if kind == "stream":
+            text = content.get("text")
+            if not isinstance(text, str):
+                raise FrameError("a stream has no text")
+            self.stream({**message, "name": content.get("name"), "text": text, "flush": True})
+        elif kind not in _DISPLAYS | _COMM_MESSAGES:
+            raise FrameError("the worker tried to publish a message that only the host may send")
+        elif self.scope.quota.admit(size, is_error=kind == "error"):
+            self._emit(message, frame.buffers[len(lifted) :])
+
+    def reply(self, kind: str, content: Message) -> Message:
+        """Count and filter the parts of a reply that a browser renders."""
+        quota = self.scope.quota
+        for key in ("payload", "user_expressions", "data"):
+            if (part := content.get(key)) and not quota.admit(len(json.dumps(part))):
+                content = content | {key: None}
+        filtered = self._filter.reply(self.scope.profile.outputs, kind, content)
+        for shown in filtered.shown:
+            self.scope.origin.publish("display_data", shown, {}, ())
+        self._report(filtered)
+        return filtered.content or {}
+
+    def _emit(self, message: Message, buffers: Sequence[Buffer]) -> None:
+        kind, scope = message["type"], self.scope
+        is_comm = kind in _COMM_MESSAGES
+        if is_comm and not self._may_use_comm(kind, message["content"]):
+            return
+        filtered = self._filter.message(scope.profile.outputs, kind, message["content"], buffers)
+        origin, displays = self._origin(message), scope.services.approvals.displays
+        if kind in _BUNDLES and self._emit_and_keep(kind, message["content"], filtered, origin):
+            return
+        if kind == "clear_output" and not self._is_captured(origin):
+            displays.forget_cleared(scope)
+        if (content := filtered.content) is not None:
+            if is_comm:
+                self.track_comm(kind, content)
+            version = message["metadata"].get("version")
+            metadata = {"version": version} if is_comm and isinstance(version, str) else {}
+            self._send(origin, kind, content, metadata, filtered.buffers)
+        self._report(filtered)
+
+    def _emit_and_keep(
+        self, kind: str, sent: Message, filtered: Filtered, origin: Requester
+    ) -> bool:
+        """Emit a display that accepting could complete in place. False for any other."""
+        scope, own_id = self.scope, display_id_of(sent)
+        displays = scope.services.approvals.displays
+        if own_id == "" or str(own_id).startswith(HOST_ID_PREFIX):
+            own_id = None
+        replaced = None if own_id is None else displays.forget(own_id)
+        if (
+            not any(part.rule for part in filtered.withheld)
+            or (kind == "update_display_data" and own_id is None)
+            or self._is_captured(origin)  # An Output widget takes no updates.
+            or WIDGET_VIEW in (sent.get("data") or ())  # Its comm's messages are not kept.
+            or not is_shallow(sent)
+        ):
+            return False
+        display = KeptDisplay.of(sent, own_id, origin.publish, scope)
+        content = display.marked(filtered.content)
+        if kind == "execute_result":
+            content.setdefault("execution_count", None)
+        self._send(origin, kind, content, {}, ())
+        scope.deny_parts(display, filtered.withheld, replaced)
+        displays.add(display)
+        return True
+
+    def _send(
+        self,
+        to: Requester,
+        kind: str,
+        content: Message,
+        metadata: Message,
+        buffers: Sequence[Buffer],
+    ) -> None:
+        self.drain()  # An Output widget captures by the order of text and its own messages.
+        self.scope.note_output(kind, content)
+        to.publish(kind, content, metadata, buffers)
+
+    def _is_captured(self, origin: Requester) -> bool:
+        return origin.header["msg_id"] in self._captures.values()
+
+    def _may_use_comm(self, kind: str, content: Message) -> bool:
+        comm_id, target = content.get("comm_id"), content.get("target_name", "")
+        if not all(isinstance(name, str) and len(name) <= _MAX_NAME for name in (comm_id, target)):
+            detail = f"Its id and target must be text of at most {_MAX_NAME} characters"
+            self.scope.deny("output", "display", "a comm", None, detail)
+            return False
+        if kind != "comm_open":
+            return comm_id in self.comms
+        if len(self.comms) >= MAX_COMMS:
+            detail = f"{MAX_COMMS:,} widgets and other comms are open already; close some"
+            self.scope.deny("output", "display", "another widget", None, detail)
+            return False
+        return comm_id in self.comms or not self.scope.services.comm_is_taken(str(comm_id))
+
+    def track_comm(self, kind: str, content: Message) -> None:
+        if kind == "comm_open":
+            self.comms[content["comm_id"]] = content["target_name"]
+        elif kind == "comm_close":
+            self.comms.pop(content["comm_id"], None)
+            self._captures.pop(content["comm_id"], None)
+        match content.get("data"):
+            case {"state": {"msg_id": request}} if content["comm_id"] in self.comms:
+                self._captures.pop(content["comm_id"], None)
+                if request and isinstance(request, str) and len(request) <= _MAX_NAME:
+                    self._captures[content["comm_id"]] = request
+
+    def _report(self, filtered: Filtered) -> None:
+        for part in filtered.withheld:
+            self.scope.deny("output", "display", part.target, part.rule, part.detail)
+
+    def _origin(self, message: Message) -> Requester:
+        return self._origins.get(message["parent"], self.scope.origin)
+
+    def _read_pipe(self, name: str) -> None:
+        try:
+            data = os.read(self._pipes[name], _PIPE_BYTES)
+        except BlockingIOError:
+            return
+        if data:
+            self._hold(self.scope.origin, name, self._decoders[name].decode(data))
+        else:
+            self._close_pipe(name)
+
+    def _hold(self, origin: Requester, name: str, text: str) -> None:
+        self.scope.quota.admit_text(text, lambda fits: self._keep(origin, name, fits))
+
+    def _keep(self, origin: Requester, name: str, text: str) -> None:
+        if name in self._held and self._held[name][0] is not origin:
+            self._flush_stream(name)
+        self._held.setdefault(name, (origin, []))[1].append(text)
+        self._held_characters += len(text)
+        if self._held_characters >= _FLUSH_CHARACTERS:
+            self.flush()
+        elif self._timer is None:
+            self._timer = self._loop.call_later(_FLUSH_SECONDS, self.flush)
+
+    def _flush_stream(self, name: str) -> None:
+        if name in self._held:
+            origin, texts = self._held.pop(name)
+            content = {"name": name, "text": "".join(texts)}
+            filtered = self._filter.message(self.scope.profile.outputs, "stream", content, ())
+            if filtered.content is not None:
+                origin.publish("stream", filtered.content, {}, ())
+            self._report(filtered)
+            self.scope.quota.count_text_message()

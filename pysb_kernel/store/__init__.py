@@ -1,0 +1,4 @@
+"""What lasts on disk: trust records, the decision log and snapshots. It runs in the host.
+
+It may import `policy` and `wire`.
+"""
