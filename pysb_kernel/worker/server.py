@@ -18,6 +18,7 @@ from pysb_kernel.wire.messages import CHANNEL_FD, DOOR_FD
 from pysb_kernel.worker import restarting, signals, tracebacks, variables
 from pysb_kernel.worker.cells import CellRunner, describe
 from pysb_kernel.worker.channel import Channel
+from pysb_kernel.worker.connection_magics import refuse_connection_magics
 from pysb_kernel.worker.environment import Environment
 from pysb_kernel.worker.forking import Forker
 from pysb_kernel.worker.kernel import make_kernel
@@ -43,6 +44,7 @@ class Server:
         self._context = contextvars.copy_context()
         self._cells = CellRunner(self._kernel, self._guard, self._context, self._announce_start)
         self._environment = Environment(self._shell, self._report)
+        refuse_connection_magics(self._report)
         self._forker = Forker(loop)
         self._copies: set[int] = set()
         self._serving: asyncio.Task[None] | None = None
