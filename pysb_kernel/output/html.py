@@ -53,6 +53,8 @@ def _clean(review: Review, rewrite: Rewrite, source: str) -> str:
     sheet = _encodable("\n".join(rewrite.sheets))
     scope = "pysb-scope-" + hashlib.sha256(sheet.encode()).hexdigest()[:16]
     style = f"<style>{css.scope_sheet(review, sheet, scope)}</style>" if sheet else ""
+    if sheet.strip() and not markup.strip():
+        review.withhold("a style sheet", "it has nothing of its own to style, only other outputs")
     return _CONTAINER.format(scope, style + markup)
 
 

@@ -42,8 +42,8 @@ KEPT = {
     "a drawing": ("<svg viewbox='0 0 1 1'><path d='M0 0'/><g/></svg>", "</path><g></g></svg>"),
     "a recording": ("<audio controls><source src='data:audio/wav;base64,UklGRiQAAABXQVZF'>", "Ukl"),
     "a gradient": ("<p style='background: linear-gradient(red, rgb(1 2 3))'>", "rgb(1 2 3))"),
-    "a media query": ("<style>@media print {p {color: red}}</style>", ") p {color: red;}"),
-    "a nested rule": ("<style>p {color: red; & b {top: 0}}</style>", "& b {top: 0;}"),
+    "a media query": ("<style>@media print {p {color: red}}</style><p>", ") p {color: red;}"),
+    "a nested rule": ("<style>p {color: red; & b {top: 0}}</style><p>", "& b {top: 0;}"),
     "a lone surrogate": ("<p>a\ud800", "<p>a?</p>"),
 }
 
@@ -68,6 +68,7 @@ def test_a_styled_table_keeps_its_styles_inline_and_to_itself():
 
 
 LOST = {
+    "a sheet for other outputs": ("<style>.k {color: green}</style>", "a style sheet"),
     "a remote image": ("<img src='http://a/b'>", "http://a/b"),
     "a file of the server": ("<img src='/api/contents'>", "/api/contents"),
     "a script link": ("<a href=' JaVa&#115;cript:a'>", "JaVascript:a"),
@@ -81,8 +82,8 @@ LOST = {
         "data:video/mp4;base64,I0VYVE0zVQojRVhU",
     ),
     "a style's address": ("<p style='color: red; cursor: URL(//a)'>", "CSS cursor"),
-    "an import": ("<style>@\\69mport '//a';</style>", "CSS @import"),
-    "a rule for the page": ("<style>p {body:has(&) b {top: 0}}</style>", "CSS selector"),
+    "an import": ("<style>@\\69mport '//a';</style><p>", "CSS @import"),
+    "a rule for the page": ("<style>p {body:has(&) b {top: 0}}</style><p>", "CSS selector"),
     "TeX behind a reference": ("$&#92;style{cursor:url(//a)}{b}$", "text/html"),
     "TeX joined by a dropped tag": ("$&bs<x>ol;style{cursor:url(//a)}{b}$", "text/html"),
     "TeX joined by a NUL": ("$\\sty\0le{cursor:url(//a)}{b}$", "text/html"),
