@@ -9,6 +9,9 @@ import pathlib
 import posixpath
 from typing import Any
 
+from IPython.core import oinspect
+from IPython.utils import path as ipython_path
+
 
 def install(home: str) -> None:
     expand_text, expand_path = posixpath.expanduser, pathlib.Path.expanduser
@@ -39,3 +42,14 @@ def install(home: str) -> None:
 
     posixpath.expanduser, posixpath.realpath = expanduser, realpath  # type: ignore[assignment]
     pathlib.Path.expanduser = expand_own  # type: ignore[method-assign,assignment]
+    _abbreviate(home.rstrip("/"))
+
+
+def _abbreviate(home: str) -> None:
+    """IPython's tracebacks and `name?` write the person's home as `~`."""
+    compress = ipython_path.compress_user
+
+    def compress_user(path: str) -> str:
+        return "~" + path.removeprefix(home) if path.startswith(f"{home}/") else compress(path)
+
+    ipython_path.compress_user = oinspect.compress_user = compress_user  # type: ignore[attr-defined]
