@@ -12,7 +12,7 @@ from pysb_kernel.batch.errors import BadInput
 from pysb_kernel.batch.inputs import Input
 from pysb_kernel.batch.job import WRITTEN_SUFFIX, Order, Outcome, Row
 from pysb_kernel.batch.pool import RunnerPool, open_pool
-from pysb_kernel.batch.result_store import OWN_FOLDER, ResultStore, is_disk_full
+from pysb_kernel.batch.result_store import OWN_FOLDER, ResultStore, is_disk_full, open_results
 from pysb_kernel.policy.protected import lies_in
 
 Rows = Callable[[], Iterable[Row]]

@@ -15,7 +15,7 @@ from pysb_kernel.session.services import Services
 from pysb_kernel.wire.frames import Message
 
 if TYPE_CHECKING:
-    from pysb_kernel.gateway.gateway import Gateway
+    from pysb_kernel.session.gateway_handle import GatewayHandle
 
 
 class Enforcement:
@@ -24,7 +24,7 @@ class Enforcement:
         self._confinement, self._launch = launched
         self._on_refusal = on_refusal
         self._enforced, self._protected = self._launch.profile, self._launch.protected
-        self._gateway: Gateway | None = None
+        self._gateway: GatewayHandle | None = None
         #: A refused call was let through, and its file stays visible until the view is updated.
         self.has_let_through = False
 
@@ -52,9 +52,9 @@ class Enforcement:
     async def _apply_network(self, profile: Profile) -> None:
         may_gain_rules = profile.on_denial == "ask" or self._services.approvals.learning
         if self._gateway is None and (profile.net or profile.secrets or may_gain_rules):
-            from pysb_kernel.gateway.gateway import Gateway
+            from pysb_kernel.session.gateway_handle import GatewayHandle
 
-            self._gateway = Gateway(self._services.environ, self._on_refusal)
+            self._gateway = GatewayHandle(self._services.environ, self._on_refusal)
             await self._gateway.attach(self._confinement)
             await self._gateway.set_profile(profile)
         elif self._gateway and profile is not self._enforced:
