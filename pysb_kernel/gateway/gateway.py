@@ -5,6 +5,7 @@ import errno
 import resource
 import socket
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -14,12 +15,12 @@ from pysb_kernel.gateway.connection import Connection
 from pysb_kernel.gateway.connection_policy import Route, policy_for
 from pysb_kernel.gateway.datagrams import DatagramPort
 from pysb_kernel.gateway.dialing import BadProxy, dial, proxy_for
-from pysb_kernel.gateway.link import Link
 from pysb_kernel.gateway.secrets import MissingSecret, Secrets
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination, Objection
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.wire.frames import Frame, Message
+from pysb_kernel.wire.link import Link
 
 __all__ = ["Gateway", "MissingSecret"]
 
@@ -89,9 +90,10 @@ class Gateway:
 
     async def close(self) -> None:
         ending = [*self._requests.values(), *(each.ended for each in self._connections)]
-        self._channel = None
         if self._link:
             self._link.close()
+            self._on_end(None)
+        self._channel = None
         if ending:
             await asyncio.wait(ending, timeout=5)
 
@@ -102,16 +104,25 @@ class Gateway:
     def _open_link(self) -> None:
         # With no profile yet, requests wait in the channel.
         if self._link is None and self._channel and self._admission.profile:
-            self._link = Link(self._channel, self._on_frame, self._on_end)
+            self._link = Link(
+                self._channel.dup(),
+                asyncio.get_running_loop(),
+                self._on_frame,
+                self._on_end,
+                max_frame=2**17,
+                max_unsent=2**24,
+                takes_descriptors=True,
+            )
+            self._link.resume()
             self._link.send({"op": "ready"})
 
     async def _store_bundle(self, link: Link) -> None:
-        if self._bundle_path is None and link.open:
+        if self._bundle_path is None and not link.closed:
             self._bundle_path = asyncio.get_running_loop().create_future()
             bundle = self._certificates.bundle()
             for start in range(0, len(bundle), _BUNDLE_PIECE):
                 end = start + _BUNDLE_PIECE
-                link.send({"op": "bundle", "last": end >= len(bundle)}, bundle[start:end])
+                link.send({"op": "bundle", "last": end >= len(bundle)}, [bundle[start:end]])
         if self._bundle_path and not self._bundle_path.done():
             await asyncio.wait([self._bundle_path], timeout=_STORE_SECONDS)
 
@@ -131,9 +142,12 @@ class Gateway:
 
     def _send(self, message: Message, *buffers: bytes) -> None:
         if self._link:
-            self._link.send(message, *buffers)
+            self._link.send(message, buffers)
 
-    def _on_end(self) -> None:
+    def _on_end(self, _fault: str | None) -> None:
+        if self._channel:
+            with suppress(OSError):  # The confinement has this end open too.
+                self._channel.shutdown(socket.SHUT_RDWR)
         for key in {*self._requests, *self._dialed, *self._flows}:
             self._drop(key)
         for connection in self._connections:
@@ -144,14 +158,15 @@ class Gateway:
         if self._bundle_path and not self._bundle_path.done():
             self._bundle_path.set_result(path)
 
-    def _on_frame(self, frame: Frame, stream: socket.socket | None) -> None:
+    def _on_frame(self, frame: Frame) -> None:
         """A ValueError ends the link."""
         message = frame.message
         op = _field(message, "op", str)
         if op == "stream":
-            self._join(_field(message, "id", int), stream)
-        elif stream:
-            raise ValueError("only a stream comes with a socket")
+            assert self._link
+            self._join(
+                _field(message, "id", int), socket.socket(fileno=self._link.take_descriptor())
+            )
         elif op == "stored":
             self._on_stored(_field(message, "path", str) or None)
         elif op == "drop":
@@ -257,8 +272,8 @@ class Gateway:
         return self._flows[key]
 
     def _deliver(self, key: int, host: str, port: int, data: bytes) -> None:
-        if self._link and not self._link.congested:
-            self._link.send({"op": "datagram", "id": key, "host": host, "port": port}, data)
+        if self._link and not self._link.backlog:
+            self._link.send({"op": "datagram", "id": key, "host": host, "port": port}, [data])
 
     def _drop(self, key: int) -> None:
         if key in self._requests:

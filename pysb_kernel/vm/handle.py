@@ -78,7 +78,7 @@ class VmConfinement(Handle):
         self._scratch = PrivateFolders.create(None)
         on_failure.callback(self._scratch.remove)
         self.stdout, self.stderr, self.channel = pipe("stdout"), pipe("stderr"), pair("channel")
-        self.network = pair("network", socket.SOCK_SEQPACKET)
+        self.network = pair("network")
         self._progress = pair("progress", socket.SOCK_SEQPACKET)
         self._control, self._door = pair("control"), pair("door")
         give("host", libc.pidfd_open(os.getpid()))

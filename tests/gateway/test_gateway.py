@@ -28,6 +28,7 @@ from tests.support.network import echo, tcp_server
 class Broker:
     def __init__(self, channel):
         self.channel, self.refusals, self.allows = channel, [], False
+        self.reader, self.heard = FrameReader(), []
         channel.setblocking(False)
 
     def say(self, stream=None, **message):
@@ -35,11 +36,13 @@ class Broker:
         socket.send_fds(self.channel, [packet], [stream.fileno()] if stream else [])
 
     async def hear(self, op):
-        while packet := await asyncio.get_running_loop().sock_recv(self.channel, 2**17):
-            ((message, _),) = FrameReader().feed(packet)
-            if message["op"] == op:
-                return message
-        return None
+        while True:
+            while self.heard:
+                if (message := self.heard.pop(0).message)["op"] == op:
+                    return message
+            if not (data := await asyncio.get_running_loop().sock_recv(self.channel, 2**17)):
+                return None
+            self.heard += self.reader.feed(data)
 
     async def connect(self, port, key=1):
         self.say(op="connect", id=key, host="127.0.0.1", port=port)
@@ -59,7 +62,7 @@ class Broker:
 
 @asynccontextmanager
 async def gateway_for(port):
-    near, far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    near, far = socket.socketpair()
     broker = Broker(far)
     gateway = Gateway({}, broker.on_refusal)
     await gateway.attach(SimpleNamespace(network=near))

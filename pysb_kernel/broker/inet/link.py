@@ -1,4 +1,4 @@
-"""The broker's end of its link with the gateway; `gateway/link.py` lists the messages.
+"""The broker's end of its link with the gateway; `gateway/gateway.py` lists the messages.
 
 Where no gateway has been loaded the profile has no net rule, and the denial is made here.
 """
@@ -6,7 +6,6 @@ Where no gateway has been loaded the profile has no net rule, and the denial is 
 import errno
 import os
 import socket
-from collections import deque
 from collections.abc import Callable
 from itertools import count
 
@@ -14,9 +13,9 @@ from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.waiting import Waiting
 from pysb_kernel.policy.network_decisions import Destination, Objection, judge
-from pysb_kernel.wire.frames import FrameReader, Message, encode
+from pysb_kernel.wire.frames import Frame, Message
+from pysb_kernel.wire.link import Link
 
-MAX_PACKET_BYTES = 128 * 1024
 MAX_UNANSWERED = 1024
 
 #: Gets each message that bears its id, and that message's data.
@@ -26,20 +25,18 @@ Hearer = Callable[[Message, bytes], None]
 class GatewayLink:
     def __init__(self, loop: Loop, access: Access, waiting: Waiting, fd: int, tmp: str) -> None:
         self._loop, self._access, self._waiting, self._tmp = loop, access, waiting, tmp
-        self._channel = socket.socket(fileno=fd)
-        self._channel.setblocking(False)
+        self._link = Link(socket.socket(fileno=fd), loop, self._on_frame, self._on_end)
         self._ready = False
         self._ids = count(1)
         self._asked: dict[int, Hearer] = {}
         self._flows: dict[int, Hearer] = {}
-        self._queue: deque[tuple[bytes, socket.socket | None]] = deque()
         self._bundle = b""
-        loop.add_reader(fd, self._receive)
+        self._link.resume()
 
     @property
     def ready(self) -> bool:
         if not self._ready:
-            self._receive()
+            self._link.poll()
         return self._ready
 
     def objection_to(self, destination: Destination) -> Objection | None:
@@ -49,12 +46,13 @@ class GatewayLink:
         self, op: str, to: Destination, hear: Hearer, *, flow: int = 0, data: bytes = b""
     ) -> int:
         """Return the request's id. `hear` gets its answer later, unless it is dropped."""
-        if len(self._asked) >= MAX_UNANSWERED or len(self._queue) >= MAX_UNANSWERED:
+        if len(self._asked) >= MAX_UNANSWERED or self._link.backlog >= 2 * MAX_UNANSWERED:
             raise OSError(errno.ENOBUFS, "")
         key = next(self._ids)
         self._asked[key] = hear
         if self.ready:
-            self._send({"op": op, "id": key, "flow": flow, "host": to.host, "port": to.port}, data)
+            request = {"op": op, "id": key, "flow": flow, "host": to.host, "port": to.port}
+            self._link.send(request, [data] if data else ())
         elif objection := self.objection_to(to):
             self.show(objection, lambda: self._answer(key, errno.EACCES))
         else:
@@ -72,65 +70,33 @@ class GatewayLink:
 
     def hand_over(self, key: int, stream: socket.socket) -> None:
         """Give the gateway the client's side of a connection that it has made."""
-        self._send({"op": "stream", "id": key}, stream=stream)
+        with stream:
+            self._link.send({"op": "stream", "id": key}, descriptor=stream.fileno())
 
     def drop(self, key: int) -> None:
         self._asked.pop(key, None)
         self._flows.pop(key, None)
         if self._ready:
-            self._send({"op": "drop", "id": key})
+            self._link.send({"op": "drop", "id": key})
 
     def _answer(self, key: int, code: int) -> None:
         if hear := self._asked.pop(key, None):
             hear({"op": "answer", "errno": code}, b"")
 
-    def _send(
-        self, message: Message, data: bytes = b"", stream: socket.socket | None = None
-    ) -> None:
-        self._queue.append((b"".join(encode(message, [data])), stream))
-        self._flush()
+    def _on_end(self, _fault: str | None) -> None:
+        self._ready = False
+        for key in list(self._asked):
+            self._answer(key, errno.ENETDOWN)
 
-    def _flush(self) -> None:
-        while self._queue:
-            packet, stream = self._queue[0]
-            try:
-                if stream:
-                    socket.send_fds(self._channel, [packet], [stream.fileno()])
-                else:
-                    self._channel.send(packet)
-            except BlockingIOError:
-                self._loop.add_writer(self._channel.fileno(), self._flush)
-                return
-            except OSError:
-                pass  # The gateway has gone, as `_receive` will find.
-            self._queue.popleft()
-            if stream:
-                stream.close()
-        self._loop.remove_writer(self._channel.fileno())
-
-    def _receive(self) -> None:
-        try:
-            packet = self._channel.recv(MAX_PACKET_BYTES)
-        except BlockingIOError:
-            return
-        except OSError:
-            packet = b""
-        if not packet:
-            self._ready = False
-            self._loop.remove_reader(self._channel.fileno())
-            for key in list(self._asked):
-                self._answer(key, errno.ENETDOWN)
-        for message, buffers in FrameReader().feed(packet):
-            self._dispatch(message, b"".join(buffers))
-
-    def _dispatch(self, message: Message, data: bytes) -> None:
+    def _on_frame(self, frame: Frame) -> None:
+        message, data = frame.message, b"".join(frame.buffers)
         op = message["op"]
         if op == "ready":
             self._ready = True
         elif op == "bundle":
             self._bundle += data
             if message["last"]:
-                self._send({"op": "stored", "path": self._store_bundle()})
+                self._link.send({"op": "stored", "path": self._store_bundle()})
         else:
             hearers = self._flows if op == "datagram" else self._asked
             if hear := hearers.get(message["id"]):

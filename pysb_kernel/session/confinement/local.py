@@ -51,8 +51,8 @@ class LocalConfinement(Handle):
         given_away: ExitStack,
         on_failure: ExitStack,
     ) -> None:
-        def pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, int]:
-            ours, theirs = socket.socketpair(socket.AF_UNIX, kind)
+        def pair() -> tuple[socket.socket, int]:
+            ours, theirs = socket.socketpair()
             return on_failure.enter_context(ours), given_away.enter_context(theirs).fileno()
 
         def pipe() -> tuple[int, int]:
@@ -72,7 +72,7 @@ class LocalConfinement(Handle):
         self.channel, channel = pair()
         self._new_channels, new_channels = pair()
         self._control, control = pair()
-        self.network, network = pair(socket.SOCK_SEQPACKET)
+        self.network, network = pair()
         self._lifeline, lifeline = pair()
         # A forked copy of the host would keep that socket open, so the process is watched too.
         given_away.callback(os.close, host := libc.pidfd_open(os.getpid()))
