@@ -81,7 +81,7 @@ def rerun(provider, *arguments, prelude="", environ=(), account=None):
         program = f"{prelude}\nimport pytest, sys\nsys.exit(pytest.main(sys.argv[1:]))"
         chosen = {"PYSB_CONFORMANCE": provider, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         done = subprocess.run(
-            [sys.executable, "-c", program, "-p", "pytest_timeout", *options],
+            [sys.executable, "-P", "-c", program, "-p", "pytest_timeout", *options],
             cwd=home,
             env=ordinary_environment(home) | chosen | dict(environ),
             stdin=subprocess.DEVNULL,

@@ -65,4 +65,4 @@ def pytest_as_ordinary_user(
         program = f"{prelude}\nimport pytest, sys\nsys.exit(pytest.main(sys.argv[1:]))"
         options = ["-q", "-p", "no:cacheprovider", f"--rootdir={REPOSITORY}"]
         options += [f"--basetemp={home}/tests", *map(str, arguments)]
-        return run_as_ordinary_user([sys.executable, "-c", program, *options], home, environ)
+        return run_as_ordinary_user([sys.executable, "-P", "-c", program, *options], home, environ)
