@@ -15,6 +15,7 @@ ssl/certs ssl/openssl.cnf etc/fonts var/cache/fontconfig x86_64-conda-linux-gnu
 aarch64-conda-linux-gnu
 """
 _MODULE_ENDINGS = (".py", ".so", ".dist-info", ".egg-info")
+_PATH_ADDERS = ("addsitedir", "sys.path.append", "sys.path.insert")
 
 
 def python_paths(environ: Mapping[str, str]) -> tuple[list[str], list[str]]:
@@ -28,17 +29,27 @@ def python_paths(environ: Mapping[str, str]) -> tuple[list[str], list[str]]:
         trees += [entry.path for entry in _plain_entries(folder) if _is_library(entry)]
     roots = _entries(environ, "PYTHONPATH")
     for folder in sites:
+        roots += [path for path, _ in _added_by_pth_files(folder)]
         for name in os.listdir(folder):
-            if name.endswith(".pth"):
-                roots += _added_by(os.path.join(folder, name))
-            elif name.startswith("__editable__") and name.endswith("_finder.py"):
+            if name.startswith("__editable__") and name.endswith("_finder.py"):
                 trees += _mapped_by(os.path.join(folder, name))
     return trees + [tree for root in roots for tree in _importable_in(root)], roots
 
 
 def site_folders() -> list[str]:
+    """Those of this Python, and of each environment that it lies over, as with `uv run --with`."""
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    return [folder for folder in site.getsitepackages() + user if os.path.isdir(folder)]
+    pending, found = site.getsitepackages() + user, []
+    while pending:
+        if (folder := pending.pop(0)) not in found and os.path.isdir(folder):
+            found.append(folder)
+            added = _added_by_pth_files(folder)
+            pending += [path for path, as_site in added if as_site and _holds_only_packages(path)]
+    return found
+
+
+def _holds_only_packages(folder: str) -> bool:
+    return folder.rstrip("/").endswith("-packages")
 
 
 def _entries(environ: Mapping[str, str], variable: str) -> list[str]:
@@ -57,10 +68,31 @@ def _lines(path: str) -> list[str]:
         return []
 
 
-def _added_by(pth_file: str) -> Iterator[str]:
-    for line in _lines(pth_file):
-        if line and not line.startswith(("#", "import ", "import\t")):
-            yield os.path.join(os.path.dirname(pth_file), line)
+def _added_by_pth_files(folder: str) -> Iterator[tuple[str, bool]]:
+    """Yield each path, and whether Python goes on to read the .pth files in it."""
+    for name in sorted(name for name in os.listdir(folder) if name.endswith(".pth")):
+        for line in _lines(os.path.join(folder, name)):
+            if line.startswith(("import ", "import\t")):
+                yield from _added_by_code(line)
+            elif line and not line.startswith("#"):
+                yield os.path.join(folder, line), False
+
+
+def _added_by_code(line: str) -> Iterator[tuple[str, bool]]:
+    """The line is read and never run, so only a path that is written out is found."""
+    if not any(name in line for name in _PATH_ADDERS):
+        return
+    import ast
+
+    try:
+        calls = [node for node in ast.walk(ast.parse(line)) if isinstance(node, ast.Call)]
+    except (SyntaxError, ValueError):
+        return
+    for call in calls:
+        if (function := ast.unparse(call.func)).endswith(_PATH_ADDERS):
+            for path in (each.value for each in call.args if isinstance(each, ast.Constant)):
+                if isinstance(path, str) and os.path.isabs(path):
+                    yield os.path.normpath(path), function.endswith("addsitedir")
 
 
 def _mapped_by(finder: str) -> Iterator[str]:
@@ -79,7 +111,7 @@ def _mapped_by(finder: str) -> Iterator[str]:
 
 def _importable_in(root: str) -> Iterator[str]:
     """An editable install puts a whole repository on the path. Only its modules are Python's."""
-    if os.path.isfile(root) or root.rstrip("/").endswith("-packages"):
+    if os.path.isfile(root) or _holds_only_packages(root):
         yield root
         return
     for entry in _plain_entries(root):

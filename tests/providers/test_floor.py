@@ -1,12 +1,14 @@
 """Which files the floor holds."""
 
 import os
+import site
+import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
 
-from pysb_providers import python_paths
 from pysb_providers.floor import plan_floor
 
 
@@ -17,17 +19,17 @@ def holds(floor, path: Path | str) -> bool:
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """A project that is its own virtual environment, and is installed in it as editable."""
-    site = tmp_path / "lib/site-packages"
+    packages = tmp_path / "lib/site-packages"
     for name in ("package/__init__.py", "module.py", "data/a.csv", ".env", "src/mapped/a.py"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    site.mkdir(parents=True)
-    (site / "project.pth").write_text(f"# comment\nimport os\n{tmp_path}\n")
+    packages.mkdir(parents=True)
+    (packages / "project.pth").write_text(f"# comment\nimport os\n{tmp_path}\n")
     mapping = {"mapped": str(tmp_path / "src/mapped")}
-    (site / "__editable___p_finder.py").write_text(f"MAPPING: dict[str, str] = {mapping}\n")
+    (packages / "__editable___p_finder.py").write_text(f"MAPPING: dict[str, str] = {mapping}\n")
     (tmp_path / "planted.py").symlink_to(tmp_path / "data")
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
-    monkeypatch.setattr(python_paths, "site_folders", lambda: [str(site)])
+    monkeypatch.setattr(site, "getsitepackages", lambda: [str(packages)])
     return tmp_path
 
 
@@ -38,6 +40,32 @@ def test_an_editable_install_exposes_its_modules_and_not_its_repository(project)
         name for name in (*names, "data/a.csv", ".env") if holds(floor, project / name)
     ] == names
     assert str(project) in floor.listable
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import site; site.addsitedir({!r})",
+        "import sys; sys.path.append({!r})",
+        "import sys; sys.path.insert(0, {!r})",
+    ],
+)
+def test_a_repository_that_code_in_a_pth_file_adds_exposes_only_its_modules(project, line):
+    (project / "lib/site-packages/project.pth").write_text(line.format(str(project)))
+    floor = plan_floor()
+    assert holds(floor, project / "package") and not holds(floor, project / ".env")
+
+
+def test_a_worker_starts_in_an_environment_that_lies_over_another(tmp_path):
+    """`uv run --with` makes one. Here it names itself too, which must not loop."""
+    venv.create(tmp_path / "over", symlinks=True)
+    (own,) = (tmp_path / "over").glob("lib/*/site-packages")
+    calls = [f"site.addsitedir({folder!r})" for folder in site.getsitepackages()]
+    (own / "overlay.pth").write_text(f"import site; {'; '.join(calls)}\n")
+    (own / "loop.pth").write_text(f"import site; False and site.addsitedir({str(own)!r})\n")
+    code = "from pysb_kernel import Session\nwith Session() as s: print(s.run('6 * 7').value)"
+    command = [tmp_path / "over/bin/python", "-c", code]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "42\n"
 
 
 def test_a_hidden_folder_is_cut_out_of_the_floor(project):
