@@ -11,6 +11,7 @@ from pysb_kernel.output.review import (
     SCRIPTS,
     TEXT,
     TRUSTED,
+    Content,
     MalformedOutput,
     NothingToShow,
     OutputRefused,
@@ -19,8 +20,7 @@ from pysb_kernel.output.review import (
     is_shallow,
     is_strings,
 )
-
-Content = dict[str, Any]
+from pysb_kernel.output.vega import is_plain_embedding
 
 HTML = "text/html"
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -34,7 +34,7 @@ _PLAIN = {"text/plain", "application/vnd.jupyter.stdout", "application/vnd.jupyt
 _RASTER = {f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "bmp")}
 
 # The module that checks each type, imported on first use. Its `check(review, mime, value)` returns
-# the type and value to send, or raises Refused.
+# the type and value to send, or raises OutputRefused.
 _TEXT_CHECKERS = {
     HTML: "html",
     "text/markdown": "markdown",
@@ -51,7 +51,6 @@ _CHECKERS = {
 _SAFE_TYPES = {*_CHECKERS, "application/json", WIDGET_VIEW}
 
 _WORDS = re.compile(r"[\w .,%+#@-]*")
-_EMBED_OPTIONS = {"actions", "scaleFactor", "theme"}
 _REMEMBERED = 4096
 _ENTRY_STEPS = 10
 
@@ -246,8 +245,3 @@ def _is_hint(review: Review, value: object) -> bool:
 
 def _is_caption(value: object) -> bool:
     return isinstance(value, str) and '"' not in value and "<" not in value
-
-
-def is_plain_embedding(options: object) -> bool:
-    """Vega's other embedding options name documents to fetch."""
-    return isinstance(options, dict) and options.keys() <= _EMBED_OPTIONS

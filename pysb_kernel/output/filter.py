@@ -1,12 +1,13 @@
 """The one exit for all that a worker sends towards a browser."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pysb_kernel.output.bundles import BundleFilter, traceback_lines
 from pysb_kernel.output.review import (
     MAX_DEPTH,
     TRUSTED,
+    Content,
     MalformedOutput,
     Review,
     Withheld,
@@ -18,8 +19,6 @@ from pysb_kernel.output.widgets import CommFilter
 from pysb_kernel.wire.frames import Buffer
 
 __all__ = ["Filtered", "MalformedOutput", "OutputFilter", "Withheld"]
-
-Content = dict[str, Any]
 
 _COMMS = ("comm_open", "comm_msg", "comm_close")
 _REPLIES = ("execute", "inspect", "complete", "history", "is_complete", "comm_info", "kernel_info")

@@ -5,7 +5,6 @@ A frame may always navigate itself unless its parent's policy forbids it: hence 
 Even so the browser looks up the name that a script asks to go to, so `safe` runs none.
 """
 
-import functools
 import html
 import json
 import re
@@ -27,6 +26,11 @@ _POLICY = "; ".join(
         "require-trusted-types-for 'script'",
         "trusted-types default",
     ]
+)
+# Part of this module's source, and like it read only at import.
+_GUARD_FILE = resources.files("pysb_kernel.output").joinpath("frame_guard.js").read_text()
+_GUARD = "\n".join(
+    line for line in map(str.strip, _GUARD_FILE.splitlines()) if line and not line.startswith("//")
 )
 _NO_PREFETCH = '<meta http-equiv="x-dns-prefetch-control" content="off">'
 _OUTER = (
@@ -66,7 +70,7 @@ def seal(source: str, height: int | None = None) -> str:
     if height is None:
         stated = _STATED_HEIGHT.search(source)
         height = int(stated[1]) + _MARGINS if stated else _MARKUP_HEIGHT
-    inner = _INNER.format(_guard(), _literal(source))
+    inner = _INNER.format(_GUARD, _literal(source))
     return _BOX.format(height, _attribute(_OUTER.format(_attribute(inner))))
 
 
@@ -83,11 +87,3 @@ def _literal(text: str) -> str:
 
 def _attribute(text: str) -> str:
     return html.escape(text, quote=False).replace('"', "&quot;")
-
-
-@functools.cache
-def _guard() -> str:
-    lines = (
-        resources.files("pysb_kernel.output").joinpath("frame_guard.js").read_text().splitlines()
-    )
-    return "\n".join(line.strip() for line in lines if line.strip()[:2] not in ("", "//"))

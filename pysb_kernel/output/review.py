@@ -17,6 +17,7 @@ _PUNCTUATION = '<>=&"\\[(;'
 _MARKUP = re.compile(r"<[A-Za-z/!?]")
 
 T = TypeVar("T")
+Content = dict[str, Any]
 
 
 class MalformedOutput(ValueError):
@@ -85,7 +86,7 @@ class Review:
         self.spend(sum(text.count(mark) for mark in _PUNCTUATION if mark in text))
 
 
-def field(content: dict[str, Any], key: str, kind: type[T], default: T | None = None) -> T:
+def field(content: Content, key: str, kind: type[T], default: T | None = None) -> T:
     value = content.get(key)
     if value is None and default is not None:
         return default

@@ -7,7 +7,6 @@ signals to elements with any attributes, so only a declarative subset passes.
 import re
 from typing import Any
 
-from pysb_kernel.output.bundles import is_plain_embedding
 from pysb_kernel.output.review import OutputRefused, Review, words
 
 _KEYS = words(
@@ -27,6 +26,7 @@ _KEYS = words(
 # Vega-Lite pastes strings into the expressions that it generates. A tooltip shows a field that is
 # called "image" as one.
 _UNSAFE_TEXT = re.compile(r"""["'\\`<]|url\s*\(|image""", re.IGNORECASE)
+_EMBED_OPTIONS = {"actions", "scaleFactor", "theme"}
 _WORD = re.compile(r"[\w -]*")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
@@ -41,6 +41,11 @@ def check(review: Review, mime: str, chart: object) -> tuple[str, Any]:
         elif key != "usermeta" or not _is_plain_usermeta(value):
             _check_member(review, key, value)
     return mime, chart
+
+
+def is_plain_embedding(options: object) -> bool:
+    """Vega's other embedding options name documents to fetch."""
+    return isinstance(options, dict) and options.keys() <= _EMBED_OPTIONS
 
 
 def _is_plain_usermeta(value: object) -> bool:

@@ -11,6 +11,7 @@ from pysb_kernel.output.review import (
     SAFE,
     TEXT,
     TRUSTED,
+    Content,
     MalformedOutput,
     OutputRefused,
     Review,
@@ -29,7 +30,6 @@ _MAX_ID = 128
 _UPDATES = ("update", "echo_update")
 _NO_WIDGETS = "only text and raster images are shown"
 
-Content = dict[str, Any]
 Passed = tuple[Content | None, Sequence[Buffer]]
 Attachments = list[tuple[list[Any], Buffer]]
 
