@@ -128,8 +128,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_users(frame: FrameType | None) -> bool:
-    users = (Author.CELL, Author.USER_MODULE)
-    return frame is not None and origins.of(frame, ENFORCER.variables.namespace) in users
+    return frame is not None and origins.of(frame, ENFORCER.variables.namespace) in origins.USERS
 
 
 def _refusal(name: str) -> Violation:
@@ -171,14 +170,14 @@ def _is_for_the_cell(caller: FrameType | None) -> bool:
     through_kernel = False
     started_by: str | None = None
     for frame in origins.outward(caller):
-        origin = origins.of(frame, ENFORCER.variables.namespace)
-        if origin is not Author.CELL and origins.module_of(frame) == "__main__":
+        author = origins.of(frame, ENFORCER.variables.namespace)
+        if author is not Author.CELL and origins.module_of(frame) == "__main__":
             continue  # The program that started this process, which is not being imported.
-        if origin in (Author.CELL, Author.USER_MODULE):
+        if author in origins.USERS:
             return not through_kernel
-        if origin is Author.LIBRARY and frame.f_code.co_name == "<module>":
+        if author is Author.LIBRARY and frame.f_code.co_name == "<module>":
             return False
-        through_kernel |= origin is Author.KERNEL
+        through_kernel |= author is Author.KERNEL
         package = origins.module_of(frame).partition(".")[0]
         if started_by is None and not through_kernel and package in ("asyncio", "IPython"):
             started_by = package

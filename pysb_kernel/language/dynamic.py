@@ -50,7 +50,7 @@ def _route(real: Function, caller: FrameType | None) -> Function:
     if ENFORCER.rules.governs_source and (author is Author.CELL or _is_runner(caller)):
         governed = _governed_compile if real is _compile else functools.partial(_run, real)
         chosen = functools.partial(governed, caller)
-    if author in (Author.CELL, Author.USER_MODULE):
+    if author in origins.USERS:
         return api.guarded(f"builtins.{real.__name__}", chosen)
     return chosen
 

@@ -2,14 +2,13 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pysb_kernel.language import origins
-from pysb_kernel.language.exemption import Exemption
 from pysb_kernel.language.permissions import Permissions
 from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.language.thread_flag import ThreadFlag
 from pysb_kernel.language.variables import Variables
 from pysb_kernel.language.violation import Report, Violation
 
@@ -18,16 +17,17 @@ class Enforcer:
     """Guards outlive their cell in saved functions and references, so they all ask this."""
 
     def __init__(self) -> None:
-        self.connect({}, lambda violations: False, Exemption())
+        self.connect({}, lambda violations: False, ThreadFlag())
         self.set_rules(LanguageRules())
         self.cell_thread: int | None = None
         self.cell_file: str | None = None
         self._excused: set[str | None] = set()
-        self._silent = threading.local()
+        # Refuses without a denial: completion tries much that nobody asked for.
+        self.silence = ThreadFlag()
 
-    def connect(self, namespace: dict[str, object], report: Report, exemption: Exemption) -> None:
+    def connect(self, namespace: dict[str, object], report: Report, exemption: ThreadFlag) -> None:
         self.variables = Variables(namespace)
-        self.exemption = exemption
+        self.exemption = exemption  # Active during the kernel's own work, which no guard judges.
         self._report = report
 
     def set_rules(self, rules: LanguageRules) -> None:
@@ -52,23 +52,13 @@ class Enforcer:
         """What a person allowed in the source is not asked again when the source runs."""
         self._excused |= {violation.rule for violation in violations} - {None}
 
-    @contextmanager
-    def silently(self) -> Iterator[None]:
-        """Refuse without a denial: completion tries much that nobody asked for."""
-        before = getattr(self._silent, "active", False)
-        self._silent.active = True
-        try:
-            yield
-        finally:
-            self._silent.active = before
-
     def ask(self, *violations: Violation) -> bool:
         """Report to the host, and say whether to carry on."""
         line = self._running_line()
         asked = [replace(v, line=v.line or line) for v in violations if v.rule not in self._excused]
         if not asked:
             return True
-        if getattr(self._silent, "active", False):
+        if self.silence.active:
             return False
         with self.exemption:
             allowed = self._report(asked)

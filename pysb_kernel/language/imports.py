@@ -73,11 +73,11 @@ def check(module: Any, members: Iterable[str] = (), *, in_sublanguage: bool) -> 
 
 
 def _author(caller: FrameType | None, agents: frozenset[str] = frozenset()) -> Author | None:
-    """The origin of the caller, if it is judged."""
+    """Who makes the call, if the guards judge that author."""
     if ENFORCER.exemption.active:
         return None
     author = origins.author(caller, ENFORCER.variables.namespace, agents)
-    return author if author in (Author.CELL, Author.USER_MODULE) else None
+    return author if author in origins.USERS else None
 
 
 def _route_statement(real: Function, caller: FrameType | None) -> Function:

@@ -11,7 +11,10 @@ _helpers: dict[bytes, object] = {}
 
 
 def constant(helper: object) -> ast.expr:
-    """An expression for `helper`, which must live as long as the process and be picklable."""
+    """An expression for `helper`, which must live as long as the process and be picklable.
+
+    Stored snapshots refer to helpers by module and name, so none may be moved or renamed.
+    """
     placeholder = _PREFIX + id(helper).to_bytes(8)
     _helpers[placeholder] = helper
     # The conditional compiles to nothing. Without it the compiler would fold the placeholder,

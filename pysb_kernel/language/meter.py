@@ -31,22 +31,6 @@ def _refuse(violation: Violation) -> bool:
 
 
 class Meter:
-    __slots__ = (
-        "_ask",
-        "_idle_references",
-        "_issued",
-        "_max_depth",
-        "_max_steps",
-        "_timeout",
-        "ceiling",
-        "max_alloc",
-        "pump",
-        "sink",
-        "spent",
-        "tank",
-        "token",
-    )
-
     def __init__(self) -> None:
         self.pump = _Pump(None)
         self.tank = itertools.repeat(True, 0)

@@ -16,7 +16,7 @@ _INSTALLED = ("/site-packages/", "/dist-packages/")
 _COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
 _CO_OPTIMIZED = 1
 
-# By identity: equal code objects can have different origins, and a file name can be forged.
+# By identity: equal code objects can have different authors, and a file name can be forged.
 _governed: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 
 
@@ -27,6 +27,10 @@ class Author(enum.Enum):
     KERNEL = enum.auto()
     GUARD = enum.auto()
     GENERATED = enum.auto()  # From a string, so it belongs to whoever runs it.
+
+
+USERS = (Author.CELL, Author.USER_MODULE)
+"""The authors whose calls the guards judge."""
 
 
 def govern(code: CodeType) -> None:
@@ -50,12 +54,12 @@ def is_guard(code: CodeType) -> bool:
 def of(frame: FrameType, namespace: Mapping[str, object]) -> Author:
     if frame.f_globals is namespace or is_governed(frame.f_code):
         return Author.CELL
-    origin = _of_file(frame.f_code.co_filename)
-    if origin is Author.GENERATED:
+    found = _of_file(frame.f_code.co_filename)
+    if found is Author.GENERATED:
         module = sys.modules.get(module_of(frame))
         if getattr(module, "__dict__", None) is frame.f_globals:
             return _of_file(str(frame.f_globals.get("__file__", "<>")))
-    return origin
+    return found
 
 
 @functools.lru_cache(maxsize=4096)
@@ -85,8 +89,8 @@ def author(
 ) -> Author:
     """Who makes a call, looking past generated code and modules that only act for their caller."""
     for outer in outward(frame):
-        origin = of(outer, namespace)
-        is_agent = origin is Author.LIBRARY and module_of(outer) in agents
-        if origin not in (Author.GENERATED, Author.GUARD) and not is_agent:
-            return origin
+        found = of(outer, namespace)
+        is_agent = found is Author.LIBRARY and module_of(outer) in agents
+        if found not in (Author.GENERATED, Author.GUARD) and not is_agent:
+            return found
     return Author.CELL  # A bare thread that was handed the function itself.

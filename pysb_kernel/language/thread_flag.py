@@ -1,9 +1,9 @@
-"""The mark on a thread that does the kernel's own work, which no guard judges."""
+"""A flag that is active in one thread, for the length of a `with` block. Blocks may nest."""
 
 import threading
 
 
-class Exemption(threading.local):
+class ThreadFlag(threading.local):
     active = 0
 
     def __enter__(self) -> None:

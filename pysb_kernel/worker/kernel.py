@@ -4,8 +4,6 @@ import logging
 import os
 import pdb
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
@@ -47,8 +45,10 @@ def make_kernel(outbox: Outbox) -> WorkerKernel:
     session.outbox = outbox
     # History on disk would carry one start's text into the next, and costs a thread.
     config = Config({"HistoryManager": {"hist_file": ":memory:"}})
-    with _hidden_module("debugpy"):
-        kernel = WorkerKernel.instance(config=config, session=session, log=_silent_log())
+    # Keeps a slow optional import from happening; cell code can still import it.
+    sys.modules["debugpy"] = None  # type: ignore[assignment]
+    kernel = WorkerKernel.instance(config=config, session=session, log=_silent_log())
+    del sys.modules["debugpy"]
     kernel.outbox = outbox
     _adapt_shell(kernel.shell)
     _use_interruptible_debugger()
@@ -82,13 +82,3 @@ def _silent_log() -> logging.Logger:
     log.addHandler(logging.NullHandler())
     log.propagate = False
     return log
-
-
-@contextmanager
-def _hidden_module(name: str) -> Iterator[None]:
-    """Keep a slow optional import from happening; cell code can still import it."""
-    sys.modules[name] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        del sys.modules[name]

@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from pysb_kernel.language.exemption import Exemption
 from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.language.thread_flag import ThreadFlag
 from pysb_kernel.language.violation import Report
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _NO_RULES = LanguageRules()
 
 
 @dataclass
-class Reading:
+class CellUsage:
     """What a cell used, known once it has ended. `spent` is set even if the cell caught it."""
 
     iterations: int | None = None
@@ -31,7 +31,7 @@ class ShellGuard:
     def __init__(self, shell: Any, report: Report) -> None:
         self._shell = shell
         self._report = report
-        self._exemption = Exemption()
+        self._exemption = ThreadFlag()
         self._rules = _NO_RULES
         self._switching = threading.Lock()
         self._layer: Layer | None = None
@@ -44,23 +44,21 @@ class ShellGuard:
                 self._rules = rules
 
     @contextmanager
-    def cell(self, inputs: Collection[str] = ()) -> Iterator[Reading]:
+    def cell(self, inputs: Collection[str] = ()) -> Iterator[CellUsage]:
         """Run one cell with fresh budgets. `inputs` are its `in=` names."""
-        reading = Reading()
+        usage = CellUsage()
         if self._layer is None:
-            yield reading
+            yield usage
             return
         self._layer.begin(inputs)
         try:
-            yield reading
+            yield usage
         finally:
-            reading.iterations, reading.spent = self._layer.end()
+            usage.iterations, usage.spent = self._layer.end()
 
-    @contextmanager
-    def introspecting(self) -> Iterator[None]:
+    def introspecting(self) -> AbstractContextManager[object]:
         """Complete, inspect or evaluate user expressions, with budgets of their own."""
-        with self.cell():
-            yield
+        return self.cell()
 
     def kernel_work(self) -> AbstractContextManager[None]:
         return self._exemption

@@ -1,13 +1,12 @@
-"""The places where IPython parses, compiles, looks up and shows things for a cell."""
+"""The places where IPython parses, compiles and looks things up for a cell."""
 
 import ast
 import functools
 import re
 from collections.abc import Callable
-from types import TracebackType
 from typing import Any
 
-from pysb_kernel.language import dynamic, marks, origins, sources
+from pysb_kernel.language import dynamic, marks, sources
 from pysb_kernel.language.checker import MagicCall
 from pysb_kernel.language.enforcer import ENFORCER
 from pysb_kernel.language.gates import Patches
@@ -33,7 +32,6 @@ def install(shell: Any, patches: Patches) -> None:
     wrap(type(shell.compile), "__call__", _compile)
     wrap(shell, "transform_cell", _transform)
     wrap(shell, "should_run_async", _awaits)
-    wrap(shell, "_get_exc_info", _without_guard_frames)
     wrap(shell, "_ofind", _find)
     wrap(shell.Completer, "_complete", _complete)
     if ENFORCER.rules.sublanguage:
@@ -133,7 +131,7 @@ def _complete(original: Any, **request: Any) -> Any:
     # Jedi reads attributes and imports modules by its own means.
     completer.use_jedi = uses_jedi and not ENFORCER.rules.sublanguage
     try:
-        with ENFORCER.silently():
+        with ENFORCER.silence:
             return original(**request)
     finally:
         completer.use_jedi = uses_jedi
@@ -153,27 +151,3 @@ def _evaluate_for_completion(original: Callable[..., Any], code: str, context: A
         if context.evaluation in ("unsafe", "dangerous"):
             context = context.replace(evaluation="limited")
     return original(code, context)
-
-
-def _without_guard_frames(original: Callable[..., Any], exc_tuple: Any = None) -> Any:
-    kind, error, traceback = original(exc_tuple)
-    pending, seen = [error], set()
-    while pending:
-        linked = pending.pop()
-        if isinstance(linked, BaseException) and id(linked) not in seen:
-            seen.add(id(linked))
-            linked.__traceback__ = _pruned(linked.__traceback__)
-            pending += [linked.__cause__, linked.__context__]
-            pending += linked.exceptions if isinstance(linked, BaseExceptionGroup) else ()
-    return kind, error, _pruned(traceback)
-
-
-def _pruned(traceback: TracebackType | None) -> TracebackType | None:
-    kept: list[TracebackType] = []
-    while traceback is not None:
-        if not origins.is_guard(traceback.tb_frame.f_code):
-            kept.append(traceback)
-        traceback = traceback.tb_next
-    for entry, following in zip(kept, [*kept[1:], None], strict=False):
-        entry.tb_next = following
-    return kept[0] if kept else None

@@ -5,16 +5,16 @@ from typing import Any, NoReturn
 
 from pysb_kernel.language import api, dynamic, imports
 from pysb_kernel.language.enforcer import ENFORCER
-from pysb_kernel.language.exemption import Exemption
 from pysb_kernel.language.gates import Patches
 from pysb_kernel.language.meter import METER
 from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.language.thread_flag import ThreadFlag
 from pysb_kernel.language.violation import Report
 from pysb_kernel.worker import shell_hooks
 
 
 class Layer:
-    def __init__(self, shell: Any, report: Report, exemption: Exemption) -> None:
+    def __init__(self, shell: Any, report: Report, exemption: ThreadFlag) -> None:
         self._shell = shell
         self._patches = Patches()
         self._shape: object = None

@@ -1,4 +1,4 @@
-"""Keeps the worker's own frames out of the tracebacks that the shell shows."""
+"""Keeps the frames of the worker and its guards out of the tracebacks that the shell shows."""
 
 import os
 import threading
@@ -6,7 +6,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-_OURS = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_OURS = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("worker", "language"))
 
 
 def install(shell: Any, on_traceback: Callable[[], None]) -> None:
@@ -17,6 +18,7 @@ def install(shell: Any, on_traceback: Callable[[], None]) -> None:
         on_traceback()
         kind, error, traceback = find(exc_tuple)
         _prune(traceback)
+        _prune_chain(error)
         return kind, error, traceback
 
     shell._get_exc_info = get_exc_info
@@ -26,6 +28,17 @@ def past_our_frames(entry: TracebackType | None) -> TracebackType | None:
     while entry and entry.tb_frame.f_code.co_filename.startswith(_OURS):
         entry = entry.tb_next
     return entry
+
+
+def _prune_chain(error: object) -> None:
+    pending, seen = [error], set()
+    while pending:
+        linked = pending.pop()
+        if isinstance(linked, BaseException) and id(linked) not in seen:
+            seen.add(id(linked))
+            _prune(linked.__traceback__)
+            pending += [linked.__cause__, linked.__context__]
+            pending += linked.exceptions if isinstance(linked, BaseExceptionGroup) else ()
 
 
 def _prune(first: TracebackType | None) -> None:

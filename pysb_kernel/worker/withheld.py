@@ -60,17 +60,14 @@ class WithheldVariables:
             self._ask_for_user("variable", name)
 
     def _ask_for_user(self, op: str, name: str) -> None:
-        from pysb_kernel.language.origins import Author, author, outward
+        from pysb_kernel.language.origins import USERS, author, outward
 
         namespace = self._shell.user_global_ns
         caller = author(sys._getframe(3 if op == "variable" else 2), namespace, _AGENTS)
-        if caller in (Author.CELL, Author.USER_MODULE):
+        if caller in USERS:
             cells = (f for f in outward(sys._getframe()) if f.f_globals is namespace)
-            self._ask(
-                op,
-                name,
-                max((f.f_lineno for f in cells if f.f_code.co_name == "<module>"), default=0),
-            )
+            lines = (f.f_lineno for f in cells if f.f_code.co_name == "<module>")
+            self._ask(op, name, max(lines, default=0))
 
     def _before_cell(self, cell: Any) -> None:
         """A shell reads its variables where no hook of ours sees it."""

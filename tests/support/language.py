@@ -14,6 +14,7 @@ from traitlets.config import Config
 
 from pysb_kernel.language.rules import KEYS, LISTS, LanguageRules, NameRules
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.worker import tracebacks
 from pysb_kernel.worker.shell_guard import ShellGuard
 
 FREE = LanguageRules()
@@ -107,6 +108,7 @@ def stock_shell(folder: str) -> Iterator[InteractiveShell]:
     shell = InteractiveShell.instance(config=config, ipython_dir=folder)
     shell.displayhook.write_output_prompt = lambda: None
     shell.displayhook.write_format_data = lambda *_: None
+    tracebacks.install(shell, lambda: None)
     try:
         yield shell
     finally:

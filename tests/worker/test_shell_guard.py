@@ -38,7 +38,7 @@ with guard.cell(()) as meter, guard.kernel_work(): pass
 print(meter.iterations, *sorted(m.split(".")[2] for m in sys.modules if ".language." in m))
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert printed == "None exemption indexes names registry rules violation vocabulary\n"
+    assert printed == "None indexes names registry rules thread_flag violation vocabulary\n"
 
 
 def test_guards_leave_nothing_behind(notebook):

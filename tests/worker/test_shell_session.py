@@ -100,6 +100,16 @@ def test_a_refusal_is_an_error_and_a_denial(session, profile, source, ename, kin
     assert value(session, "import os\nos.nice(0)\nlen([0 for _ in range(20_000)])") == 20_000
 
 
+@pytest.mark.parametrize(
+    ("profile", "failing"), [("open", "os.environ['NO_SUCH']"), ("no-calls", "os.nice(0)")]
+)
+def test_a_chained_error_shows_none_of_the_workers_frames(session, profile, failing):
+    source = f"import os\ntry: {failing}\nexcept Exception as error: raise ValueError from error"
+    shown = traceback_of(session.run(source, profile=profile))
+    assert "direct cause" in shown
+    assert "pysb_kernel" not in shown
+
+
 def test_lines_count_the_selector(session):
     result = session.run("%%sandbox small\n1\nlen('')")
     assert [denial.line for denial in result.denials] == [3]
