@@ -1,10 +1,10 @@
 """The interface that every provider implements, and how one is found."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor
@@ -39,7 +39,7 @@ class Program(NamedTuple):
 
 
 class Provider:
-    """Confines a worker that shares this machine's kernel.
+    """Confines a worker.
 
     One instance is made in the host, for `check`, and one in the broker, for the rest.
     """
@@ -47,6 +47,9 @@ class Provider:
     name: str
     #: Whether the worker has a root of its own, with each host path that it shows at that path.
     hides = False
+    #: For a worker that does not share this kernel: what makes the host's handle on it, from the
+    #: launch and this provider. No broker runs here then, and only `check` is called.
+    handle: Callable[..., Any] | None = None
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self.options = options
@@ -101,7 +104,6 @@ def find_providers(name: str, options: Mapping[str, str] | None = None) -> list[
 
 
 def provider_names() -> list[str]:
-    """Those that share this kernel, and those that other packages have added."""
     return list(BUILT_IN | _entry_points())
 
 
@@ -134,6 +136,6 @@ def _entry_points() -> dict[str, str]:
 def _entry_point(name: str) -> str:
     installed = _entry_points()
     if name not in installed:
-        known = ", ".join(sorted({"auto", "qemu", *BUILT_IN, *installed}))
+        known = ", ".join(sorted({"auto", *BUILT_IN, *installed}))
         raise ProviderError(f"There is no provider named {name!r}. Choose one of: {known}.")
     return installed[name]

@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Fail if a provider starts but does not confine, or if one that is needed cannot start."""
     named = arguments.provider or []
     automatic = examine("auto", _say, probes=())
-    names = dict.fromkeys(named or [*provider_names(), "qemu"])
+    names = dict.fromkeys(named or provider_names())
     findings = {name: examine(name, _say) for name in names}
     is_well = bool(named or automatic.ran) and all(
         finding.is_sound for name, finding in findings.items() if finding.ran or name in named

@@ -8,7 +8,7 @@ from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.environment import withheld_variables, worker_environment
 from pysb_kernel.policy.exposure import READ
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.session.confinement.interface import OnRefusal
+from pysb_kernel.session.confinement.client import OnRefusal
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched
 from pysb_kernel.session.services import Services

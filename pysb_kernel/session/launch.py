@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.profiles.resolver import ProfileResolver
-from pysb_kernel.session.confinement.interface import Confinement, Launch, start
+from pysb_kernel.session.confinement.interface import Confinement, Launch
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.store.places import home
+from pysb_providers.provider import find_providers
 
 if TYPE_CHECKING:
     from pysb_kernel.session.confinement.fork_server import ForkServer
@@ -37,6 +38,15 @@ class Launcher(Protocol):
     ) -> Launched: ...
 
 
+def start(launch: Launch) -> Confinement:
+    """Raise ProviderError, with the cure, if no provider of that name can run here."""
+    providers = find_providers(launch.provider, launch.options)
+    from pysb_kernel.session.confinement.local import LocalConfinement  # Only Linux can import it.
+
+    confinement: Confinement = (providers[0].handle or LocalConfinement)(launch, *providers)
+    return confinement
+
+
 def provider_for(resolver: ProfileResolver, profile: Profile) -> str:
     own = profile.provider if profile.state == "private" else None
     return own or resolver.provider
@@ -51,8 +61,9 @@ def start_worker(
     keeps_cache: bool = True,
     fork_server: "ForkServer | None" = None,
 ) -> Launched:
+    provider = provider_for(resolver, profile) if private else resolver.provider
     launch = Launch(
-        provider=provider_for(resolver, profile) if private else resolver.provider,
+        provider=provider,
         # A private worker can do without a folder that is gone.
         folder=Path("/") if private and not resolver.folder.is_dir() else resolver.folder,
         argv=WORKER_COMMAND,
@@ -61,7 +72,7 @@ def start_worker(
         protected=resolver.protected,
         private=private,
         keeps_cache=keeps_cache,
-        options={**resolver.provider_options, **_qemu_options(environ)},
+        options={**resolver.provider_options, **_options(provider, environ)},
         fork_server=fork_server,
         user=_account() | ({} if private else {"home": home(environ)}),
         search_paths={
@@ -86,12 +97,13 @@ def _account() -> dict[str, str]:
     return entries
 
 
-def _qemu_options(environ: Mapping[str, str]) -> dict[str, str]:
-    """`PYSB_QEMU_KEY` overrides the option `qemu.key`."""
+def _options(provider: str, environ: Mapping[str, str]) -> dict[str, str]:
+    """`PYSB_PROVIDER_KEY` overrides the option `provider.key`."""
+    prefix = f"PYSB_{provider.upper()}_"
     return {
-        f"qemu.{name.removeprefix('PYSB_QEMU_').lower()}": value
+        f"{provider}.{name.removeprefix(prefix).lower()}": value
         for name, value in environ.items()
-        if name.startswith("PYSB_QEMU_") and value
+        if name.startswith(prefix) and value
     }
 
 

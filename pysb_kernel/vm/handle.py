@@ -17,16 +17,15 @@ from weakref import WeakKeyDictionary
 
 from pysb_kernel.broker.folders import PrivateFolders, lasting_cache
 from pysb_kernel.broker.usage import SharedUsage
-from pysb_kernel.session.confinement.handle import Handle
+from pysb_kernel.session.confinement.interface import Confinement, Ends, Launch
 from pysb_kernel.vm import protocol
-from pysb_providers.errors import ProviderError
 from pysb_providers.linux import libc
-from pysb_providers.qemu.hardware import check_usable
 
 if TYPE_CHECKING:
     from pysb_kernel.policy.profile import Profile
     from pysb_kernel.policy.protected import Protected
-    from pysb_kernel.session.confinement.interface import Launch, OnBreach, OnExit, OnRefusal
+    from pysb_kernel.session.confinement.client import OnBreach, OnExit, OnRefusal
+    from pysb_providers.provider import Provider
 
 #: A guest that takes longer over a request is killed.
 PATIENCE_SECONDS = 30
@@ -36,55 +35,25 @@ _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR", "XDG_CACHE_
 _USER_SITE_VARIABLES = ("PYTHONUSERBASE", "PYTHONNOUSERSITE")
 
 
-class VmConfinement(Handle):
-    """Implements `Confinement`. `home` and `tmp`, like `pid`, are known after `attach`."""
+class VmConfinement(Confinement):
+    slowness = 15  # under emulation
+    boot_seconds = None  # The first start takes minutes, and shows its progress.
 
-    provider = "qemu"
-
-    def __init__(self, launch: Launch) -> None:
-        check_usable(launch.options, os.environ)
-        super().__init__(launch)
-        #: Told of each step while `attach` waits for the machine to be prepared.
-        self.on_progress: Callable[[str], None] | None = None
-        self.home = self.tmp = Path(protocol.GUEST_SCRATCH)
+    def __init__(self, launch: Launch, provider: Provider) -> None:
+        self.provider = provider.name
         self._cell = 0
         self._stream_numbers = count(protocol.FIRST_HOST_STREAM, 2)
         self._streams: WeakKeyDictionary[socket.socket, int] = WeakKeyDictionary()
-        try:
-            with ExitStack() as given_away, ExitStack() as on_failure:
-                self._start(launch, given_away, on_failure)
-                on_failure.pop_all()
-        except (OSError, ValueError) as error:
-            raise ProviderError(f"The virtual machine cannot be started: {error}") from error
+        super().__init__(launch)
 
-    def _start(self, launch: Launch, given_away: ExitStack, on_failure: ExitStack) -> None:
-        fds: dict[str, int] = {}
-
-        def give(name: str, descriptor: int) -> int:
-            given_away.callback(os.close, descriptor)
-            return fds.setdefault(name, descriptor)
-
-        def pair(name: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
-            ours, theirs = socket.socketpair(socket.AF_UNIX, kind)
-            give(name, theirs.detach())
-            return on_failure.enter_context(ours)
-
-        def pipe(name: str) -> int:
-            ours, theirs = os.pipe()
-            give(name, theirs)
-            on_failure.callback(os.close, ours)
-            return ours
-
+    def _start(self, launch: Launch, ends: Ends) -> None:
         self._scratch = PrivateFolders.create(None)
-        on_failure.callback(self._scratch.remove)
-        self.stdout, self.stderr, self.channel = pipe("stdout"), pipe("stderr"), pair("channel")
-        self.network = pair("network")
-        self._progress = pair("progress", socket.SOCK_SEQPACKET)
-        self._control, self._door = pair("control"), pair("door")
-        give("host", libc.pidfd_open(os.getpid()))
-        self._board = SharedUsage(give("board", libc.memfd_create("usage")))
-        on_failure.callback(self._board.close)
-        self._supervisor = _spawn_supervisor(launch, self._scratch, fds)
+        ends.on_failure(self._scratch.remove)
+        self._progress = ends.pair("progress", socket.SOCK_SEQPACKET)
+        ends.give("host", libc.pidfd_open(os.getpid()))
+        self._board = SharedUsage(ends.give("board", libc.memfd_create("usage")))
+        ends.on_failure(self._board.close)
+        self._supervisor = _spawn_supervisor(launch, self._scratch, ends.given)
 
     async def attach(self, on_refusal: OnRefusal, on_breach: OnBreach, on_exit: OnExit) -> None:
         import asyncio
@@ -113,7 +82,7 @@ class VmConfinement(Handle):
         self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
     ) -> None:
         hidden = protected and protected.to_json()
-        await self._ask("set_profile", profile=profile.to_json(), revoke=revoke, protected=hidden)
+        await self.ask("set_profile", profile=profile.to_json(), revoke=revoke, protected=hidden)
 
     async def open_channel(self) -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -122,12 +91,12 @@ class VmConfinement(Handle):
             on_failure.enter_context(ours)
             with suppress(OSError):  # Then the supervisor has gone, and asking says so.
                 socket.send_fds(self._door, [b"."], [theirs.fileno()])
-            await self._ask("open_channel", stream=stream)
+            await self.ask("open_channel", stream=stream)
             on_failure.pop_all()
         return ours
 
     async def claim(self, channel: socket.socket) -> int:
-        return int(await self._ask("claim", stream=self._streams.pop(channel)) or 0)
+        return int(await self.ask("claim", stream=self._streams.pop(channel)) or 0)
 
     async def finish_signalling(self) -> None:
         """The guest's agent holds the worker's channel back by itself."""

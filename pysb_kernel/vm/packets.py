@@ -53,7 +53,7 @@ class Packets:
     def _forward(self, frame: Frame) -> None:
         has_socket = self._in_guest and frame.message["op"] == "stream"
         number = next(self._numbers) if has_socket else None
-        self._streams.port.send({"packet": frame.message, "socket": number}, *frame.buffers)
+        self._streams.port.send({"packet": frame.message, "socket": number}, frame.buffers)
         if number is not None:
             self._streams.join(number, self._link.take_descriptor())
         self._untaken += 1

@@ -11,11 +11,13 @@ import socket
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from pysb_kernel.vm.port import Port
 from pysb_kernel.wire.frames import Frame, FrameError
+from pysb_kernel.wire.link import Link
 
 WINDOW = 2**19
+MAX_MESSAGE_BYTES = 2**20
 
+_MAX_UNSENT_BYTES = 256 * 2**20
 _CHUNK = 2**16  # what a pipe holds, so one read empties it
 _OVERHEAD = 256  # charged for each chunk, so that tiny ones cannot fill the receiver's memory
 
@@ -24,11 +26,19 @@ class Streams:
     """Joins descriptors at this end to those with the same number at the other."""
 
     def __init__(
-        self, descriptor: int, on_message: Callable[[Frame], None], on_end: Callable[[str], None]
+        self,
+        port: object,
+        on_message: Callable[[Frame], None],
+        on_end: Callable[[str | None], None],
+        max_frame: int | None = MAX_MESSAGE_BYTES,
     ) -> None:
-        self.port = Port(descriptor, self._on_frame, on_end)
+        loop = asyncio.get_running_loop()
+        self.port = Link(
+            port, loop, self._on_frame, on_end, max_frame=max_frame, max_unsent=_MAX_UNSENT_BYTES
+        )
+        self.port.resume()
         #: Called before the bytes of a stream that has leaders go, to let messages go first.
-        self.catch_up: Callable[[], None] = lambda: None
+        self.catch_up: Callable[[], object] = lambda: None
         self._on_message = on_message
         self._streams: dict[int, _Stream] = {}
         self._holds = 0
@@ -187,7 +197,7 @@ class _Stream:
     def _send(self, data: bytes) -> None:
         self._credit -= len(data) + _OVERHEAD if data else 0
         self._reading = bool(data)
-        self._owner.port.send({"stream": self._number}, data)
+        self._owner.port.send({"stream": self._number}, [data])
         self._settle()
 
     def _may_send(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from pysb_kernel.wire.frames import Buffer, Frame, FrameError, FrameReader, Message, encode
 
 _DRAIN_READS = 64
+_ONE_WRITE_BYTES = 2**17
 _MAX_WAITING_DESCRIPTORS = 2
 _DESCRIPTOR = struct.Struct("i")
 
@@ -92,18 +93,19 @@ class Link:
     def send(
         self, message: Message, buffers: Sequence[Buffer] = (), descriptor: int | None = None
     ) -> None:
-        """The peer gets a copy of `descriptor`, from `take_descriptor`. Buffers are not copied."""
+        """`take_descriptor` gives the peer a copy of `descriptor`. Long buffers are not copied."""
         if self.closed:
             return
         try:
-            first, *rest = [memoryview(piece) for piece in encode(message, buffers)]
+            pieces = encode(message, buffers)
         except (ValueError, RecursionError) as error:
             # Not all JSON that can be read can be written again: 1e999, for one.
             raise FrameError(f"This cannot be sent: {error}") from None
-        was_idle = not self._unsent
-        self._unsent.append((first, None if descriptor is None else os.dup(descriptor)))
-        self._unsent.extend((piece, None) for piece in rest)
-        self.unsent_bytes += len(first) + sum(map(len, rest))
+        size, was_idle = sum(map(len, pieces)), not self._unsent
+        first, *rest = [b"".join(pieces)] if size <= _ONE_WRITE_BYTES else pieces
+        self._unsent.append((memoryview(first), None if descriptor is None else os.dup(descriptor)))
+        self._unsent.extend((memoryview(piece), None) for piece in rest)
+        self.unsent_bytes += size
         if was_idle and not self._write():
             self._loop.add_writer(self._fd, self._write_more)
         if self._max_unsent is not None and self.unsent_bytes > self._max_unsent:

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from pysb_kernel.broker.loop import Loop
-from pysb_kernel.session.confinement.interface import start
+from pysb_kernel.session.launch import start
 from pysb_providers.errors import ProviderError
 from tests.support.confined import PATIENCE, Box, is_alive, launch
 from tests.support.users import REPOSITORY

@@ -343,7 +343,7 @@ def any_packets(data: bytes) -> None:
                 if "packet" in sent.message:
                     packets.receive(sent)
 
-            streams = stack.enter_context(closing(Streams(port.fileno(), on_message, str)))
+            streams = stack.enter_context(closing(Streams(port, on_message, str)))
             packets = stack.enter_context(closing(Packets(line, streams, in_guest=False)))
             guest.sendall(data)
             streams.port.poll()

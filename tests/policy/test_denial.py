@@ -17,7 +17,10 @@ def test_a_message_says_what_was_refused_and_what_to_do():
 
 def test_a_denial_has_the_fields_of_the_contract():
     fields = Denial.of(reading("/a"), id="x", profile="analysis").to_json()
-    assert " ".join(fields) == "id kind action target profile layer rule line message risk count notice"
+    assert (
+        " ".join(fields)
+        == "id kind action target profile layer rule line message risk count notice"
+    )
 
 
 def test_control_characters_and_direction_marks_are_spelled_out():

@@ -22,7 +22,7 @@ seccomp.install(rules, listen=False)
 _START = """
 from pysb_providers.errors import ProviderError
 try:
-    from pysb_kernel.session.confinement.interface import Launch, start
+    from pysb_kernel.session.launch import Launch, start
     start(Launch({!r}, None, [], {{}}, None, None))
 except ProviderError as error:
     print(error)

@@ -14,7 +14,8 @@ from textwrap import dedent
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
-from pysb_kernel.session.confinement.interface import Launch, start
+from pysb_kernel.session.confinement.interface import Launch
+from pysb_kernel.session.launch import start
 from pysb_providers.linux.numbers import native
 
 #: Set it to run the same tests under another provider.

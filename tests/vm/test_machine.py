@@ -13,8 +13,9 @@ import pytest
 
 from pysb_kernel.broker.folders import cache_root
 from pysb_kernel.policy.environment import worker_environment
-from pysb_kernel.session.confinement.interface import ProviderError, start
+from pysb_kernel.session.launch import start
 from pysb_kernel.vm import handle, protocol
+from pysb_providers.errors import ProviderError
 from pysb_providers.qemu.hardware import choose_hardware
 from tests.support import confined
 from tests.support.kernels import alive, make_project, wait_until

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from pysb_kernel.vm.port import MAX_MESSAGE_BYTES
-from pysb_kernel.vm.streams import WINDOW, Streams
+from pysb_kernel.vm.streams import MAX_MESSAGE_BYTES, WINDOW, Streams
 from pysb_kernel.wire import frames
 
 
@@ -31,7 +30,7 @@ class Link(NamedTuple):
 @contextlib.asynccontextmanager
 async def linked() -> AsyncIterator[Link]:
     ends = socket.socketpair()
-    link = Link(*(Streams(end.fileno(), print, pytest.fail) for end in ends))
+    link = Link(*(Streams(end, print, pytest.fail) for end in ends))
     async with asyncio.timeout(60):
         yield link
     for closable in (*link, *ends):
@@ -144,7 +143,7 @@ def frame(message: frames.Message, *buffers: bytes) -> bytes:
         (frame({"stream": 1, "credit": 1}), "more credit than it had used"),
         (frame({"stream": 1, "credit": -1}), "not a fitting whole number"),
         (frame({"stream": [1]}), "not a fitting whole number"),
-        (frame({}, bytes(2 * MAX_MESSAGE_BYTES)), "longer than 1 MiB"),
+        (frame({}, bytes(2 * MAX_MESSAGE_BYTES)), "the limit is 1,048,576"),
         (b"\0\0\0\1\0\0x", "not valid JSON"),
     ],
     ids=["flood", "crumbs", "after-end", "credit", "debit", "number", "long", "garbage"],
@@ -155,7 +154,7 @@ def test_a_peer_that_breaks_the_protocol_ends_the_link(sent: bytes, reason: str)
         ended: asyncio.Future[str] = loop.create_future()
         (ours, peer), (unread, joined) = socket.socketpair(), socket.socketpair()
         peer.setblocking(False)
-        streams = Streams(ours.fileno(), print, ended.set_result)
+        streams = Streams(ours, print, ended.set_result)
         streams.join(1, joined.detach())
         sending = asyncio.create_task(loop.sock_sendall(peer, sent))
         with ours, peer, unread:

@@ -3,15 +3,22 @@
 import asyncio
 import signal
 import socket
+from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import count
 from typing import Any
 
 from pysb_kernel.policy.denial import Refusal
-from pysb_kernel.session.confinement.interface import OnBreach, OnExit, OnRefusal
 from pysb_kernel.wire.frames import Frame, Message
 from pysb_kernel.wire.link import Link
 from pysb_providers.errors import ProviderError
+
+#: (refusal, may it be allowed?) -> allow it now? Its syscall waits for the answer.
+OnRefusal = Callable[[Refusal, bool], Awaitable[bool]]
+#: (the limit's key, a sentence). The running processes are frozen until `kill_running`.
+OnBreach = Callable[[str, str], None]
+#: (pid, status as `Popen.returncode` has it). Pid 0: the broker died, and all is killed.
+OnExit = Callable[[int, int], None]
 
 _GONE = "The broker has ended, and the worker with it."
 

@@ -1,33 +1,27 @@
-"""What the host sees of a confined worker. `start` imports little and returns at once."""
+"""What the host sees of a confined worker, on this machine or in a virtual one."""
 
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pysb_providers.errors import ProviderError
-from pysb_providers.provider import find_providers
 
 if TYPE_CHECKING:
-    import socket
     from pathlib import Path
 
-    from pysb_kernel.policy.denial import Refusal
     from pysb_kernel.policy.profile import Profile
     from pysb_kernel.policy.protected import Protected
+    from pysb_kernel.session.confinement.client import BrokerClient, OnBreach, OnExit, OnRefusal
     from pysb_kernel.session.confinement.fork_server import ForkServer
 
-__all__ = ["Confinement", "Launch", "OnBreach", "OnExit", "OnRefusal", "ProviderError", "start"]
-
-#: (refusal, may it be allowed?) -> allow it now? Its syscall waits for the answer.
-OnRefusal = Callable[["Refusal", bool], Awaitable[bool]]
-#: (the limit's key, a sentence). The running processes are frozen until `kill_running`.
-OnBreach = Callable[[str, str], None]
-#: (pid, status as `Popen.returncode` has it). Pid 0: the broker died, and all is killed.
-OnExit = Callable[[int, int], None]
+_CLOCK_TICK_NS = 20_000_000
 
 
 class Launch(NamedTuple):
@@ -50,26 +44,78 @@ class Launch(NamedTuple):
     search_paths: Mapping[str, str] = os.environ
 
 
-class Confinement(Protocol):
+class Ends(ExitStack):
+    """Descriptors for a new process. Its own are closed at the exit; ours too, on a failure."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.given: dict[str, int] = {}
+
+    def give(self, name: str, descriptor: int) -> int:
+        self.callback(os.close, descriptor)
+        return self.given.setdefault(name, descriptor)
+
+    def on_failure(self, undo: Callable[[], object]) -> None:
+        def at_exit(failure: object, *_: object) -> None:
+            if failure:
+                undo()
+
+        self.push(at_exit)
+
+    def pair(self, name: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, kind)
+        self.give(name, theirs.detach())
+        self.on_failure(ours.close)
+        return ours
+
+    def pipe(self, name: str) -> int:
+        ours, theirs = os.pipe()
+        self.give(name, theirs)
+        self.on_failure(lambda: os.close(ours))
+        return ours
+
+
+class Confinement(ABC):
     """A worker and all that it starts. Once the broker has died, requests raise ProviderError."""
 
     #: Where there is a choice, it is "auto" until `attach`.
     provider: str
-    #: As the worker sees them.
+    #: As the worker sees them, and known after `attach`.
     home: Path
     tmp: Path
-    #: The other ends of the worker's descriptors 3, 1 and 2. `kill` closes none of the three.
-    channel: socket.socket
-    stdout: int
-    stderr: int
-    #: The gateway's line to the broker.
-    network: socket.socket
-    #: The first worker. Known after `attach`.
-    pid: int
+    pid = 0
+    #: How many times longer than usual the worker may take, and how long it may take to start.
+    slowness = 1
+    boot_seconds: float | None = 60
+    #: Told of each step of a long start.
+    on_progress: Callable[[str], None] | None = None
+    _client: BrokerClient | None = None
+    _killed = False
 
+    def __init__(self, launch: Launch) -> None:
+        """Start the processes, and return at once."""
+        self._user = dict(launch.user)
+        self._viewed: object = None
+        try:
+            with Ends() as ends:
+                #: The other ends of the worker's descriptors 1, 2 and 3. `kill` leaves them open.
+                self.stdout, self.stderr = ends.pipe("stdout"), ends.pipe("stderr")
+                self.channel = ends.pair("channel")
+                #: The gateway's line to the broker.
+                self.network = ends.pair("network")
+                self._control, self._door = ends.pair("control"), ends.pair("door")
+                self._start(launch, ends)
+        except (OSError, ValueError) as error:
+            raise ProviderError(f"The worker cannot be started: {error}") from error
+
+    @abstractmethod
+    def _start(self, launch: Launch, ends: Ends) -> None: ...
+
+    @abstractmethod
     async def attach(self, on_refusal: OnRefusal, on_breach: OnBreach, on_exit: OnExit) -> None:
         """Join the running loop. Until then, refused calls wait."""
 
+    @abstractmethod
     async def set_profile(
         self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
     ) -> None:
@@ -80,49 +126,93 @@ class Confinement(Protocol):
 
         With `whole`, nothing is hidden, so that code which looks before it opens can be learned.
         """
+        wanted = (whole, self._mounted(), _last_change(self._user.get("home", "")))
+        if changed := wanted != self._viewed:
+            await self.ask("update_view", whole=whole, user=self._user)
+            self._viewed = wanted
+        return changed
 
+    def _mounted(self) -> object:
+        """The files that the worker sees by a mount, which does not follow a replacement."""
+        return None
+
+    @abstractmethod
     async def open_channel(self) -> socket.socket:
         """Make a socket pair, and send its other end to the worker's descriptor 4."""
 
+    @abstractmethod
     async def claim(self, channel: socket.socket) -> int:
         """Take one byte from the channel, and track the process that wrote it."""
 
     async def park(self, pids: Sequence[int] | None = None, *, spare: Sequence[int] = ()) -> int:
         """Stop those processes, or all but `spare`, and put them out of the others' reach."""
+        chosen = None if pids is None else list(pids)
+        # A guest is not trusted to answer with a number.
+        return int(await self.ask("park", pids=chosen, spare=list(spare)) or 0)
 
-    async def unpark(self, token: int) -> None: ...
+    async def unpark(self, token: int) -> None:
+        await self.ask("unpark", token=token)
 
-    async def discard(self, token: int) -> None: ...
+    async def discard(self, token: int) -> None:
+        await self.ask("discard", token=token)
 
     async def kill_running(self) -> None:
         """Kill every process that is not parked."""
+        await self.ask("kill_running")
 
     async def kill_started(self) -> None:
         """Kill the running, untracked processes that began since `begin_cell`."""
+        await self.ask("kill_started")
 
     def send_signal(self, signum: int, pid: int | None = None) -> None:
         """Without `pid`, signal the process groups of the running tracked processes."""
+        if self._client and self.pid:
+            self._client.tell("signal", signum=int(signum), pid=pid)
 
+    @abstractmethod
     async def finish_signalling(self) -> None:
         """After this, nothing written to the worker can overtake an earlier `send_signal`."""
 
+    @abstractmethod
     def begin_cell(self) -> None: ...
 
+    @abstractmethod
     def usage(self) -> tuple[float, int]:
         """CPU seconds and peak bytes of memory since `begin_cell`."""
 
+    @abstractmethod
     async def close(self) -> None: ...
 
+    @abstractmethod
     def kill(self) -> None:
         """End every process and remove the private folders. It may be called at any time."""
 
+    @abstractmethod
+    def _hang_up(self) -> None:
+        """Tell the other side to end every process."""
 
-def start(launch: Launch) -> Confinement:
-    if launch.provider == "qemu" and sys.platform == "linux":
-        from pysb_kernel.vm.handle import VmConfinement
+    async def _close(self, ending: socket.socket, patience: float) -> None:
+        """Hang up, let the loop run until the other side has closed `ending`, and tidy up."""
+        from pysb_kernel.session.confinement.client import readable
 
-        return VmConfinement(launch)
-    providers = find_providers(launch.provider, launch.options)
-    from pysb_kernel.session.confinement.local import LocalConfinement
+        try:
+            if not self._killed:
+                self._hang_up()
+                with ending.dup() as watched:  # `kill` may close the original meanwhile.
+                    await readable(watched.fileno(), timeout=patience)
+        finally:
+            self.kill()
 
-    return LocalConfinement(launch, *providers)
+    async def ask(self, operation: str, **arguments: object) -> Any:
+        if not self._client:
+            raise RuntimeError("attach() must come first")
+        return await self._client.ask(operation, **arguments)
+
+
+def _last_change(folder: str) -> int | None:
+    try:
+        changed, now = os.stat(folder).st_ctime_ns, time.time_ns()
+    except OSError:
+        return None
+    # A second change within one tick of the file system's clock would leave the same time.
+    return now if abs(now - changed) < _CLOCK_TICK_NS else changed

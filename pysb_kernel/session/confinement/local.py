@@ -6,14 +6,14 @@ import os
 import socket
 import struct
 import subprocess
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.folders import PrivateFolders, lasting_cache
 from pysb_kernel.broker.usage import UsageMeter
-from pysb_kernel.session.confinement.handle import Handle
+from pysb_kernel.session.confinement.interface import Confinement, Ends, Launch
 from pysb_kernel.session.confinement.spawn import describe, spawn_reaper
 from pysb_providers.errors import ProviderError
 from pysb_providers.linux import libc
@@ -22,72 +22,33 @@ if TYPE_CHECKING:
     from pysb_kernel.policy.denial import Refusal
     from pysb_kernel.policy.profile import Profile
     from pysb_kernel.policy.protected import Protected
-    from pysb_kernel.session.confinement.interface import Launch, OnBreach, OnExit, OnRefusal
+    from pysb_kernel.session.confinement.client import OnBreach, OnExit, OnRefusal
     from pysb_providers.provider import Provider
 
 _CREDENTIALS = struct.Struct("iII")
 _CLEAN_UP_SECONDS = 30
 
 
-class LocalConfinement(Handle):
-    """Implements `Confinement`, where each member is described."""
-
+class LocalConfinement(Confinement):
     def __init__(self, launch: Launch, *providers: Provider) -> None:
         self.provider = providers[0].name if len(providers) == 1 else "auto"
-        super().__init__(launch)
+        self._providers = providers
         self._hiding = {each.name for each in providers if each.hides and launch.private}
         self._exposed = launch.profile.files.exposed
-        try:
-            with ExitStack() as given_away, ExitStack() as on_failure:
-                self._start(launch, providers, given_away, on_failure)
-                on_failure.pop_all()
-        except (OSError, ValueError) as error:
-            raise ProviderError(f"The worker cannot be started: {error}") from error
+        super().__init__(launch)
 
-    def _start(
-        self,
-        launch: Launch,
-        providers: Sequence[Provider],
-        given_away: ExitStack,
-        on_failure: ExitStack,
-    ) -> None:
-        def pair() -> tuple[socket.socket, int]:
-            ours, theirs = socket.socketpair()
-            return on_failure.enter_context(ours), given_away.enter_context(theirs).fileno()
-
-        def pipe() -> tuple[int, int]:
-            ours, theirs = os.pipe()
-            on_failure.callback(os.close, ours)
-            given_away.callback(os.close, theirs)
-            return ours, theirs
-
-        cache = (
-            lasting_cache(str(launch.folder)) if launch.keeps_cache and not launch.private else None
-        )
+    def _start(self, launch: Launch, ends: Ends) -> None:
+        lasts = launch.keeps_cache and not launch.private
+        cache = lasting_cache(str(launch.folder)) if lasts else None
         self._folders = PrivateFolders.create(cache)
-        on_failure.callback(self._folders.remove)
+        ends.on_failure(self._folders.remove)
         self.home, self.tmp = Path(self._folders.home), Path(self._folders.tmp)
-        self.stdout, stdout = pipe()
-        self.stderr, stderr = pipe()
-        self.channel, channel = pair()
-        self._new_channels, new_channels = pair()
-        self._control, control = pair()
-        self.network, network = pair()
-        self._lifeline, lifeline = pair()
+        self._lifeline = ends.pair("lifeline")
         # A forked copy of the host would keep that socket open, so the process is watched too.
-        given_away.callback(os.close, host := libc.pidfd_open(os.getpid()))
-        given_away.callback(os.close, board := libc.memfd_create("usage"))
-        self._meter = UsageMeter(board)
-        on_failure.callback(self._meter.close)
-        self._reaper = spawn_reaper(
-            launch,
-            providers,
-            self._folders,
-            cache,
-            worker_fds=(stdout, stderr, channel, new_channels),
-            broker_fds={"control": control, "network": network, "board": board},
-            lifelines=(lifeline, host),
-        )
+        ends.give("host", libc.pidfd_open(os.getpid()))
+        self._meter = UsageMeter(ends.give("board", libc.memfd_create("usage")))
+        ends.on_failure(self._meter.close)
+        self._reaper = spawn_reaper(launch, self._providers, self._folders, cache, ends.given)
 
     async def attach(self, on_refusal: OnRefusal, on_breach: OnBreach, on_exit: OnExit) -> None:
         from pysb_kernel.session.confinement.client import BrokerClient
@@ -110,7 +71,7 @@ class LocalConfinement(Handle):
         self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
     ) -> None:
         self._exposed = profile.files.exposed
-        await self._ask(
+        await self.ask(
             "set_profile",
             profile=describe(profile),
             revoke=revoke,
@@ -126,7 +87,7 @@ class LocalConfinement(Handle):
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", theirs.fileno()))
         with theirs:
             try:
-                self._new_channels.sendmsg([b"."], [rights], socket.MSG_DONTWAIT)
+                self._door.sendmsg([b"."], [rights], socket.MSG_DONTWAIT)
             except OSError as error:
                 ours.close()
                 raise ProviderError(f"The worker takes no new channel: {error}") from None
@@ -145,12 +106,12 @@ class LocalConfinement(Handle):
             raise ProviderError("The forked process ended before it could be claimed.")
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
         pid: int = _CREDENTIALS.unpack(extras[0][2])[0]
-        await self._ask("track", pid=pid)
+        await self.ask("track", pid=pid)
         self._meter.watch(pid)
         return pid
 
     async def finish_signalling(self) -> None:
-        await self._ask("signal", signum=0, pid=self.pid)  # The broker obeys in order.
+        await self.ask("signal", signum=0, pid=self.pid)  # The broker obeys in order.
 
     def begin_cell(self) -> None:
         self._meter.begin_cell()
@@ -172,7 +133,7 @@ class LocalConfinement(Handle):
             self._lifeline.recv(1)
             if not self._reaper or self._reaper.wait(_CLEAN_UP_SECONDS):
                 self._folders.remove()  # The reaper may have been killed, and the broker too.
-        for end in (self._lifeline, self._control, self._new_channels, self.network):
+        for end in (self._lifeline, self._control, self._door, self.network):
             end.close()
         self._meter.close()
 

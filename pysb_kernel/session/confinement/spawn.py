@@ -52,11 +52,12 @@ def spawn_reaper(
     providers: Sequence[Provider],
     folders: PrivateFolders,
     cache: str | None,
-    worker_fds: Sequence[int],
-    broker_fds: Mapping[str, int],
-    lifelines: Sequence[int],
+    given: Mapping[str, int],
 ) -> "subprocess.Popen[bytes] | None":
-    """`worker_fds` become the worker's 1 to 4. All ends when one of `lifelines` is readable."""
+    # The first become the worker's 1 to 4. All ends when one of the lifelines is readable.
+    worker_fds = [given[name] for name in ("stdout", "stderr", "channel", "door")]
+    broker_fds = {name: given[name] for name in ("control", "network", "board")}
+    lifelines = [given["lifeline"], given["host"]]
     private = [folders.home, folders.tmp, *([cache] if cache else [])]
     hidden = [*launch.protected.unreadable, cache_root(), folders.root]
     floor = plan_floor(private, hidden, launch.search_paths)
@@ -75,14 +76,14 @@ def spawn_reaper(
         "protected": launch.protected.to_json(),
         "root": folders.root,
         "cache_root": cache_root(),
-        "worker_fds": list(worker_fds),
-        "broker_fds": dict(broker_fds),
-        "lifelines": list(lifelines),
+        "worker_fds": worker_fds,
+        "broker_fds": broker_fds,
+        "lifelines": lifelines,
     }
     with open(libc.memfd_create("settings"), "w+b", buffering=0) as file:
         file.write(marshal.dumps(settings))
         file.seek(0)
-        fds = [file.fileno(), *worker_fds, *broker_fds.values(), *lifelines]
+        fds = [file.fileno(), *given.values()]
         if launch.fork_server and launch.fork_server.fork_reaper(settings, file.fileno(), fds):
             return None  # The template reaps it.
         arguments = [str(file.fileno()), ":".join(site_folders()), *_packages(module)]

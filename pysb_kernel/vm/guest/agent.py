@@ -9,6 +9,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -22,29 +23,24 @@ from pysb_kernel.session.confinement.interface import Launch
 from pysb_kernel.session.confinement.local import LocalConfinement
 from pysb_kernel.vm import protocol
 from pysb_kernel.vm.guest.provider import GuestProvider
+from pysb_kernel.vm.guest.serial_port import SerialPort
 from pysb_kernel.vm.packets import Packets
 from pysb_kernel.vm.streams import Streams
 from pysb_kernel.wire.frames import Frame, Message
 from pysb_providers.errors import ProviderError
 from pysb_providers.qemu.guest_init import AGENT_FD
 
-_PASSED_ON = ("park", "unpark", "discard", "kill_running", "kill_started")
 _USAGE_SECONDS = 0.5
 
 
-class _Confinement(LocalConfinement):
-    async def deliver_signal(self, signum: int, pid: int | None) -> None:
-        """Like `send_signal`, but returns when the broker has sent it."""
-        await self._ask("signal", signum=signum, pid=pid)
-
-
 class Agent:
-    _confinement: _Confinement
+    _confinement: LocalConfinement
     _packets: Packets
 
     def __init__(self) -> None:
-        self._streams = Streams(AGENT_FD, self._receive, lambda reason: os._exit(1))
-        self._streams.port.trusts_peer = True
+        self._streams = Streams(
+            SerialPort(AGENT_FD, "r+"), self._receive, lambda _: os._exit(1), max_frame=None
+        )
         self._send = self._streams.port.send
         self._tasks: set[asyncio.Task[None]] = set()
         self._holds = count(1)
@@ -65,7 +61,6 @@ class Agent:
             "set_profile": self._set_profile,
             "open_channel": self._open_channel,
             "claim": self._claim,
-            "update_view": lambda **arguments: self._confinement._ask("update_view", **arguments),
         }
         self._send({"event": "listening"})
 
@@ -85,7 +80,7 @@ class Agent:
 
     async def _answer(self, request: Message) -> None:
         name = request["op"]
-        handler = getattr(self._confinement, name) if name in _PASSED_ON else self._requests[name]
+        handler = self._requests.get(name) or partial(self._confinement.ask, name)
         try:
             outcome = {"value": await handler(**request["arguments"])}
         except (ProviderError, OSError) as error:
@@ -128,7 +123,7 @@ class Agent:
         if (cache := lasting_cache(str(launch.folder))) not in (None, protocol.GUEST_CACHE):
             os.rmdir(str(cache))
             os.symlink(protocol.GUEST_CACHE, str(cache))
-        self._confinement = _Confinement(launch, GuestProvider({}))
+        self._confinement = LocalConfinement(launch, GuestProvider({}))
         await self._confinement.attach(self._on_refusal, self._on_breach, self._on_exit)
 
     def _serve(self) -> int:
@@ -173,7 +168,7 @@ class Agent:
         async def deliver() -> None:
             try:
                 with suppress(ProviderError):
-                    await self._confinement.deliver_signal(signum, pid)
+                    await self._confinement.ask("signal", signum=signum, pid=pid)
             finally:
                 self._streams.release()
 

@@ -40,7 +40,7 @@ class Guest:
         self._requests: Iterator[fuse.FuseRequest] = iter(())
         self._unsent = memoryview(b"")
         self._clock_byte = asyncio.Event()
-        self.streams = Streams(machine.agent.fileno(), self._receive, self.end)
+        self.streams = Streams(machine.agent, self._receive, self.end)
         machine.files.setblocking(False)
         self._loop.add_reader(machine.files, self._read_requests)
         self._loop.add_reader(machine.clock, self._read_clock)
@@ -89,7 +89,7 @@ class Guest:
         """No part of a file request or of its answer is on its way."""
         return self._reader.idle and not self._unsent and self.machine.has_quiet_ports()
 
-    def end(self, reason: str = "") -> None:
+    def end(self, reason: str | None = None) -> None:
         if self.ended.done():
             return
         self.streams.port.close()

@@ -24,12 +24,12 @@ from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.vm import protocol
 from pysb_kernel.vm.packets import Packets
-from pysb_kernel.vm.port import Port
 from pysb_kernel.vm.supervisor import claims, preparation
 from pysb_kernel.vm.supervisor.guest import Guest, GuestEnded
 from pysb_kernel.vm.supervisor.questions import Questions
 from pysb_kernel.vm.supervisor.view import Places, View
 from pysb_kernel.wire.frames import Frame, FrameError, Message
+from pysb_kernel.wire.link import Link
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import plan_floor
 from pysb_providers.linux import libc
@@ -55,8 +55,9 @@ class Supervisor:
         self._settings, self._fds = settings, settings["fds"]
         self._loop = asyncio.get_running_loop()
         self._life = asyncio.create_task(self._live())
-        self._link = Port(self._fds["control"], self._obey, lambda reason: self._stop())
-        self._link.trusts_peer = True
+        control = socket.socket(fileno=self._fds["control"])
+        self._link = Link(control, self._loop, self._obey, lambda fault: self._stop())
+        self._link.resume()
         self._loop.add_reader(self._fds["host"], self._stop)
         self._door = socket.socket(fileno=self._fds["door"])
         self._board = SharedUsage(self._fds["board"])
