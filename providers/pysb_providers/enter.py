@@ -14,7 +14,7 @@ from pysb_providers.linux import landlock, libc, seccomp
 from pysb_providers.provider import HANDOFF_FD, Program
 from pysb_providers.syscall_rules import worker_rules
 
-#: Commands whose code this process holds already, because it was forked from a template.
+#: Commands whose code this process holds already, because it was forked from a fork server.
 PRELOADED: dict[tuple[str, ...], Callable[[], NoReturn]] = {}
 
 

@@ -37,12 +37,12 @@ class LimitMonitor:
         access: Access,
         processes: Processes,
         disk_usage: DiskUsage,
-        board: SharedUsage,
+        shared: SharedUsage,
         cgroup: Cgroup | None,
         on_breach: Callable[[str, str], None],
     ) -> None:
         self._loop, self._access, self._processes = loop, access, processes
-        self._disk_usage, self._board, self._on_breach = disk_usage, board, on_breach
+        self._disk_usage, self._shared, self._on_breach = disk_usage, shared, on_breach
         self._cgroup = cgroup
         self._known: list[int] = []
         self._parked_memory = self._left_charged = 0
@@ -174,7 +174,7 @@ class LimitMonitor:
         return charged - self._left_charged
 
     def _publish(self, running: Mapping[int, Stat], memory: int) -> None:
-        cell = self._board.cell()
+        cell = self._shared.cell()
         if cell.number != self._cell:
             self._cell, self._cpu, self._peak = cell.number, 0.0, 0
             self._cpu_seen = {
@@ -186,10 +186,10 @@ class LimitMonitor:
             self._cpu += max(0.0, stat.own_cpu - self._cpu_seen.get(pid, 0.0))
             self._cpu_seen[pid] = stat.own_cpu
         self._peak = max(self._peak, memory)
-        self._board.publish(self._cell, self._cpu, self._peak)
+        self._shared.publish(self._cell, self._cpu, self._peak)
 
     def _breached(self, key: str, detail: str) -> None:
-        self._breach = (key, self._board.cell().number)
+        self._breach = (key, self._shared.cell().number)
         self._processes.freeze()
         self._on_breach(key, detail)
 

@@ -15,7 +15,6 @@ from pysb_kernel.broker.procfs import Stat
 from pysb_kernel.broker.tree import Tree, send_signal
 from pysb_providers.errors import ProviderError
 from pysb_providers.linux import libc
-from pysb_providers.linux.libc import syscall
 
 _STOP_PATIENCE = 2.0
 _PIDFD_GET_INFO, _INFO_EXIT = 0xC040FF0B, 8
@@ -39,9 +38,7 @@ class Processes:
         self.parked: dict[int, int] = {}
         self._track(worker)
         _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
-        mask = struct.pack("Q", 1 << (_signal.SIGCHLD - 1))
-        self._child_ended = syscall("signalfd4", -1, mask, len(mask), os.O_NONBLOCK | os.O_CLOEXEC)
-        loop.add_reader(self._child_ended, self._reap)
+        loop.add_reader(libc.signalfd(_signal.SIGCHLD), self._reap)
         loop.call_later(0, self._reap)  # A provider's helper may have ended already.
 
     def everyone(self) -> dict[int, Stat]:
@@ -176,8 +173,7 @@ class Processes:
             self._on_exit(pid, os.waitstatus_to_exitcode(wait_status))
 
     def _reap(self) -> None:
-        with suppress(BlockingIOError):
-            os.read(self._child_ended, 4096)
+        _signal.sigtimedwait([_signal.SIGCHLD], 0)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 self._launchers.discard(ended[0])
@@ -196,7 +192,7 @@ def _stop_threads(pids: Iterable[int]) -> bool:
         for tid in procfs.numbered(f"{pid}/task"):
             if (stat := procfs.stat(tid)) and stat.state not in "TZX":
                 with suppress(ProcessLookupError):
-                    syscall("tgkill", pid, tid, _signal.SIGSTOP)
+                    libc.syscall("tgkill", pid, tid, _signal.SIGSTOP)
                 stat = procfs.stat(tid)
                 any_ran |= stat is not None and stat.state in "RS"
     return any_ran

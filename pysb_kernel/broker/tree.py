@@ -1,5 +1,6 @@
 """Finds and kills the descendants of this process. As a subreaper, it cannot lose one."""
 
+import _signal  # type: ignore[import-not-found]
 import os
 import time
 from collections.abc import Callable
@@ -7,8 +8,6 @@ from contextlib import suppress
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.procfs import Stat
-
-SIGKILL = 9
 
 _PATIENCE = 10.0
 
@@ -47,9 +46,20 @@ class Tree:
             if not alive:
                 return
             for pid in alive:
-                send_signal(pid, SIGKILL)
+                send_signal(pid, _signal.SIGKILL)
             time.sleep(pause)
             pause = min(pause * 1.5, 0.02)
+
+
+def kill_and_reap_all() -> None:
+    # A PID namespace cannot end while one of its processes is a zombie here, so Linux reaps them.
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+    # With no child left there is no descendant either, whatever a scan of /proc has missed.
+    with suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                Tree().kill()
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
 
 
 def send_signal(pid: int, signum: int) -> None:

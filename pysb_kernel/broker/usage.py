@@ -58,10 +58,9 @@ class _Watch:
 
     def used(self) -> float:
         try:
-            values = os.pread(self._stat, 1024, 0).rpartition(b") ")[2].split(None, 22)
-            reaped = (int(values[13]) + int(values[14])) / procfs.TICKS_PER_SECOND
-            self._cpu = time.clock_gettime(self._clock) + reaped
-            self.resident = int(values[21]) * procfs.PAGE_BYTES
+            stat = procfs.Stat(os.pread(self._stat, 2048, 0))
+            self._cpu = time.clock_gettime(self._clock) + stat.reaped_cpu
+            self.resident = stat.resident
         except OSError:
             self.resident = 0
         return self._cpu - self._cpu_at_start
@@ -73,8 +72,8 @@ class _Watch:
 class UsageMeter:
     """The host's side."""
 
-    def __init__(self, board_fd: int) -> None:
-        self._board = SharedUsage(board_fd)
+    def __init__(self, shared_fd: int) -> None:
+        self._shared = SharedUsage(shared_fd)
         self._load = os.open("/proc/loadavg", os.O_RDONLY)
         self._watches: dict[int, _Watch] = {}
         self._cell_number = 0
@@ -97,14 +96,14 @@ class UsageMeter:
         self._cell_number += 1
         tick = int(time.clock_gettime(time.CLOCK_BOOTTIME) * procfs.TICKS_PER_SECOND)
         last_pid = int(os.pread(self._load, 128, 0).split()[-1])
-        self._board.announce(CellStart(self._cell_number, tick, last_pid))
+        self._shared.announce(CellStart(self._cell_number, tick, last_pid))
         for watch in self._watches.values():
             watch.restart()
 
     def usage(self) -> tuple[float, int]:
         if self._closed:
             return 0.0, 0
-        sampled_cpu, sampled_peak = self._board.sample(self._cell_number)
+        sampled_cpu, sampled_peak = self._shared.sample(self._cell_number)
         used = {watch: watch.used() for watch in self._watches.values()}
         # A parked process has used no time, and its memory is not this cell's.
         resident = max((watch.resident for watch, cpu in used.items() if cpu), default=0)
@@ -115,4 +114,4 @@ class UsageMeter:
         for pid in list(self._watches):
             self.forget(pid)
         os.close(self._load)
-        self._board.close()
+        self._shared.close()

@@ -1,4 +1,4 @@
-"""The template's own process. It imports, and then forks a reaper for each request."""
+"""The fork server's own process. It imports, and then forks a reaper for each request."""
 
 import ctypes
 import fcntl
@@ -22,6 +22,7 @@ _MAX_FDS = 32
 _BROKER_MODULES = (
     "pysb_kernel.broker.server",
     "pysb_kernel.policy.files",
+    "pysb_kernel.reaper.launch",
     "pysb_providers.landlock",
     "pysb_providers.bwrap",
     "pysb_providers.unshare",

@@ -1,19 +1,23 @@
 """The syscalls that Python's standard library does not offer."""
 
+from __future__ import annotations
+
 import ctypes
 import fcntl
 import os
 import struct
-from collections.abc import Iterable, Sequence
 
 from pysb_providers.linux.numbers import native
+
+TYPE_CHECKING = False  # The reaper imports this module, and little else.
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
 
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x1000
 
 CAP_DAC_OVERRIDE = 1
 
 PR_SET_PDEATHSIG = 1
-PR_CAPBSET_DROP = 24
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 

@@ -5,7 +5,7 @@ import os
 
 from pysb_providers.errors import ProviderError
 from pysb_providers.linux import landlock, seccomp
-from pysb_providers.linux.libc import AT_FDCWD, syscall
+from pysb_providers.linux.libc import AT_FDCWD, pidfd_open, syscall
 
 OLDEST_KERNEL = "5.19"
 
@@ -19,7 +19,7 @@ def check_kernel() -> None:
         ("Landlock", landlock.abi_version),
         ("seccomp user notification with killable waits", seccomp.check_support),
         ("openat2", lambda: os.close(syscall("openat2", AT_FDCWD, b"/", bytes(24), 24))),
-        ("pidfd_open", lambda: os.close(syscall("pidfd_open", os.getpid(), 0))),
+        ("pidfd_open", lambda: os.close(pidfd_open(os.getpid()))),
     ):
         try:
             probe()

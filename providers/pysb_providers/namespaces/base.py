@@ -33,10 +33,11 @@ class NamespaceProvider(Provider):
         return self._installed(self.name, self.package)
 
     def prepare(self, floor: Floor, program: Program) -> None:
-        from pysb_providers.namespaces.view import MountTree
-
         self.hides = program.wants_hiding
-        self._view = MountTree(floor, program)
+        if self.hides:
+            from pysb_providers.namespaces.view import MountTree
+
+            self._view = MountTree(floor, program)
 
     def launch(self, floor: Floor, program: Program) -> NoReturn:
         from pysb_providers.namespaces.joining import join_holder

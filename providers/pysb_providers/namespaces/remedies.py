@@ -1,9 +1,8 @@
 """Why namespaces are refused on this machine, and what mends it."""
 
+_KINDS = ("user", "mnt", "pid", "ipc", "net")
 _SYSCTLS = (
-    ("user.max_user_namespaces", "0", "Set the sysctl {} above 0"),
-    *((f"user.max_{kind}_namespaces", "0", "Set the sysctl {} above 0") for kind in ("mnt", "pid")),
-    *((f"user.max_{kind}_namespaces", "0", "Set the sysctl {} above 0") for kind in ("ipc", "net")),
+    *((f"user.max_{kind}_namespaces", "0", "Set the sysctl {} above 0") for kind in _KINDS),
     ("kernel.unprivileged_userns_clone", "0", "Set the sysctl {} to 1"),
     (
         "kernel.apparmor_restrict_unprivileged_userns",
@@ -25,10 +24,12 @@ _GENERAL = "Allow user namespaces and, in a container, leave /proc unmasked"
 def remedy_for(launcher: str, failure: str) -> str:
     if failure.startswith("[Errno 2]"):
         return ""  # The namespaces were made, and a file is missing.
-    return f'{_cure(launcher, failure)}; or use the provider "landlock", which needs no namespace.'
+    return (
+        f'{_advice(launcher, failure)}; or use the provider "landlock", which needs no namespace.'
+    )
 
 
-def _cure(launcher: str, failure: str) -> str:
+def _advice(launcher: str, failure: str) -> str:
     for name, refusing, advice in _SYSCTLS:
         if _read("/proc/sys/" + name.replace(".", "/")).strip() == refusing:
             return advice.format(name)

@@ -1,4 +1,4 @@
-"""The worker's root: empty folders on a tmpfs, with the host's files mounted at their own paths.
+"""A private worker's root: empty folders on a tmpfs, with the host's files mounted in place.
 
 No lookup here crosses a mount or a symlink, so nothing is ever made in a folder of the host's.
 """

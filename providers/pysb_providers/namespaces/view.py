@@ -1,4 +1,4 @@
-"""Which of the host's paths a worker sees, and how that changes while it runs."""
+"""Which of the host's paths a private worker sees, and how that changes while it runs."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -56,7 +56,7 @@ class MountTree:
             found = {path: shape_of(f".{path}", self._root) for path in wanted}
             self._shown = {path: shape for path, shape in found.items() if shape}
         if wanted != self._shown:
-            self._change_in_child(self._shown, wanted)
+            self._change_in_child(wanted)
             self._shown = wanted
 
     @cached_property
@@ -88,18 +88,15 @@ class MountTree:
         awaiting = {os.path.dirname(path) for path in granted - shapes.keys()} - {"/"}
         return dict.fromkeys(filter(os.path.isdir, awaiting), EMPTY_FOLDER) | shapes
 
-    def _change_in_child(self, shown: Mapping[str, Shape], wanted: Mapping[str, Shape]) -> None:
+    def _change_in_child(self, wanted: Mapping[str, Shape]) -> None:
         """There is no way back out of a user namespace."""
-        fixed = self._fixed
-        only_adds = shown.items() <= wanted.items()
-        due = wanted.keys() - fixed - (shown.keys() if only_adds else set())
+        fixed, lasting = self._fixed, self._lasting  # Here, so that they are worked out once.
         if not (child := os.fork()):
             status = 255
             try:
                 skeleton = self._enter()
-                if not only_adds:
-                    skeleton.prune(wanted, fixed, self._lasting)
-                _show_all(skeleton, {path: wanted[path] for path in due})
+                skeleton.prune(wanted, fixed, lasting)
+                _show_all(skeleton, {path: wanted[path] for path in wanted.keys() - fixed})
                 status = 0
             except OSError as error:
                 status = error.errno or status

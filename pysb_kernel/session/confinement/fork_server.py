@@ -1,6 +1,6 @@
-"""The host's handle on a template: a process that has done a worker's imports, and nothing else.
+"""The host's handle on a fork server: a process that has done only a worker's imports.
 
-    host -> template -> reaper -> broker -> worker
+    host -> fork server -> reaper -> broker -> worker
 
 Forking it saves most of a launch. It holds no notebook, no secret and no memory of the host's, and
 each worker is confined after the fork, exactly as one that starts cold.
