@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from pysb_kernel.batch.terms import BatchResolver
-from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.confinement.fork_server import ForkServer
 from pysb_kernel.session.engine import Engine

@@ -1,4 +1,7 @@
-"""The `pysb-kernel` command. Each subcommand is a module with `configure` and `run`."""
+"""The `pysb-kernel` command. Each subcommand is a module with `configure` and `run`.
+
+It runs in the host and is trusted. It may import any package but `worker`, and none imports it.
+"""
 
 import argparse
 import importlib

@@ -1,1 +1,5 @@
-"""Profiles and the decisions made from them. No processes, no sockets; imports only language."""
+"""Profiles as immutable data, and the decisions made from them. Start at `profile.py`.
+
+It is pure: it touches no disk, environment or clock, so any process may import it. It is trusted.
+Of ours it imports only the rule data in `language`.
+"""

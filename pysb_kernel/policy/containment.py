@@ -1,10 +1,12 @@
 """Whether one profile lies within another, and the widest profile that lies within two."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from functools import lru_cache
 
 from pysb_kernel.policy import network_containment as network
-from pysb_kernel.policy.profile import OUTPUTS, STATES, Limits, Profile
+from pysb_kernel.policy.profile import KEYS, Key, Profile
+
+_ORDERED = [key for key in KEYS.values() if key.beyond]
 
 
 def within(inner: Profile, outer: Profile) -> bool:
@@ -22,53 +24,37 @@ def breach(inner: Profile, outer: Profile) -> str | None:
         or network.secrets_breach(inner.secrets, outer.secrets)
         or inner.env.breach(outer.env)
         or (language and f"use {language}")
-        or _higher_limit(inner.limits, outer.limits)
-        or _wider_setting(inner, outer)
+        or next(filter(None, (_wider_value(key, inner, outer) for key in _ORDERED)), None)
+        or _other_provider(inner, outer)
     )
 
 
 def meet(profile: Profile, bound: Profile) -> Profile:
     """Cut `profile` to what `bound` allows too. It keeps its name and its `on-denial`."""
-    state = min(profile.state, bound.state, key=STATES.index)
-    return Profile(
-        name=profile.name,
+    met = profile
+    for key in _ORDERED:
+        if _wider_value(key, profile, bound):
+            met = key.set_in(met, key.value_in(bound))
+    return replace(
+        met,
         files=profile.files.meet(bound.files),
         env=profile.env.meet(bound.env),
         net=network.meet(profile.net, bound.net),
         secrets=network.secrets_meet(profile.secrets, bound.secrets),
         language=profile.language.meet(bound.language),
-        state=state,
         provider=bound.provider or profile.provider,
-        on_denial=profile.on_denial,
-        outputs=min(profile.outputs, bound.outputs, key=OUTPUTS.index),
-        checkpoint=any(one.checkpoint and one.state == state for one in (profile, bound)),
-        limits=_lower_limits(profile.limits, bound.limits),
+        checkpoint=any(one.checkpoint and one.state == met.state for one in (profile, bound)),
     )
 
 
-def _exceeds(value: int | None, limit: int | None) -> bool:
-    return limit is not None and (value is None or value > limit)
-
-
-def _higher_limit(inner: Limits, outer: Limits) -> str | None:
-    ours = asdict(inner.effective())
-    for name, limit in asdict(outer.effective()).items():
-        if _exceeds(ours[name], limit):
-            return f"go past max-{name}={limit:_}"
+def _wider_value(key: Key, inner: Profile, outer: Profile) -> str | None:
+    ours, theirs = (key.value_in(one, effective=True) for one in (inner, outer))
+    if key.rank(ours) > key.rank(theirs):
+        return str(key.beyond).format(inner=ours, outer=theirs)
     return None
 
 
-def _lower_limits(own: Limits, bound: Limits) -> Limits:
-    ours, theirs = asdict(own.effective()), asdict(bound.effective())
-    lowered = {name: getattr(bound, name) for name in ours if _exceeds(ours[name], theirs[name])}
-    return Limits(**asdict(own) | lowered)
-
-
-def _wider_setting(inner: Profile, outer: Profile) -> str | None:
-    if STATES.index(inner.state) > STATES.index(outer.state):
-        return f"run with state={inner.state}"
-    if OUTPUTS.index(inner.outputs) > OUTPUTS.index(outer.outputs):
-        return f"show what only outputs={inner.outputs} shows"
+def _other_provider(inner: Profile, outer: Profile) -> str | None:
     if outer.provider not in (None, inner.provider):
         return f"run outside the provider {outer.provider}"
     return None

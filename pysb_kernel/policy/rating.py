@@ -1,21 +1,18 @@
 """How much a rule of a profile gives away, and why, on the scale of a denial's card."""
 
-import os
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pysb_kernel.policy import network_hosts
+from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.network import parse_net_rule
 from pysb_kernel.policy.risk import is_broad_path, is_private_host, is_sensitive_path, rate
-from pysb_kernel.profiles.expansion import Context
-from pysb_kernel.profiles.keys import KEYS
-from pysb_kernel.profiles.values import PROVIDERS
+from pysb_kernel.policy.values import PROVIDERS
 
 #: The order in which a person is shown them.
 RISKS = ("high", "medium", "low")
 
-#: No value of these opens anything outside the sandbox.
-_HARMLESS = {"ignore", "unenv", "learn", "state", "on-denial", "checkpoint"}
 _OUTPUTS = {
     "high": "Output could run script that acts with your Jupyter login, outside the sandbox.",
     "medium": "Output could run script in your browser, and send out what the cell can read.",
@@ -27,6 +24,9 @@ class Rating(NamedTuple):
     reason: str = ""
 
 
+#: Rates a key's value, as a profile shows it.
+Rater = Callable[[str, Context], Rating]
+
 LOW = Rating("low")
 UNKNOWN = Rating("high", "What this opens cannot be told from the file.")
 
@@ -36,34 +36,28 @@ def variables_in(text: str) -> set[str]:
     return set(re.findall(r"\$\{([^}:]*)", text)) - {"HOME", "PWD"}
 
 
-def rate_rule(key: str, value: str | None, context: Context) -> Rating:
-    """`value` is as a profile shows it; None where a variable decides it."""
-    part = KEYS[key].part if key in KEYS else None
-    if key in _HARMLESS or part == "limits":
-        return LOW
-    if part == "language":
-        return _rate_name(key, value or "*")
-    if value is None:
-        return UNKNOWN
-    match key:
-        case "expose-ro" | "expose-rw":
-            return _rate_path(value, context, writing=key == "expose-rw")
-        case "net":
-            return _rate_net(value)
-        case "env":
-            return rate_variables({value})
-        case "secrets":
-            return Rating("high", "Code could use one of your secrets in requests to its hosts.")
-        case "outputs":
-            risk = rate("output", "render", value, f"outputs={value}")
-            return Rating(risk, _OUTPUTS.get(risk, ""))
-        case "provider" if value not in PROVIDERS:
-            return Rating("high", "Another package's provider would confine the worker.")
-        case "provider" if value != "auto":
-            return Rating("medium", "The file chooses what confines the worker.")
-        case "provider" | "default" | "extends":
-            return LOW
-    return UNKNOWN
+def rate_profile_name(name: str, context: Context) -> Rating:
+    """The rules of that profile are rated by themselves."""
+    return LOW
+
+
+def rate_secret(name: str, context: Context) -> Rating:
+    return Rating("high", "Code could use one of your secrets in requests to its hosts.")
+
+
+def rate_outputs(level: str, context: Context) -> Rating:
+    risk = rate("output", "render", level, f"outputs={level}")
+    return Rating(risk, _OUTPUTS.get(risk, ""))
+
+
+def rate_provider(name: str, context: Context) -> Rating:
+    if name not in PROVIDERS:
+        return Rating("high", "Another package's provider would confine the worker.")
+    return LOW if name == "auto" else Rating("medium", "The file chooses what confines the worker.")
+
+
+def rate_variable(name: str, context: Context) -> Rating:
+    return rate_variables({name})
 
 
 def rate_variables(names: set[str]) -> Rating:
@@ -97,14 +91,14 @@ def _holds_home(path: str, context: Context) -> bool:
     return f"{context.real(context.variables['HOME'])}/".startswith(f"{path.rstrip('/')}/")
 
 
-def _rate_path(path: str, context: Context, *, writing: bool) -> Rating:
-    is_file = os.path.isfile(path)
+def rate_path(path: str, context: Context, *, writing: bool = False) -> Rating:
+    is_file = context.is_file(path)
     verb = "read, change or delete" if writing else "read"
     could = f"Code could {verb} {'this file' if is_file else 'any file in this folder'}."
     own = _in_own_folder(path, context)
     if own is not None and not is_sensitive_path(own.lstrip("/")):
         return Rating("medium" if writing else "low", could)
-    if is_broad_path(path) or _holds_home(path, context):
+    if is_broad_path(path, context.variables["HOME"]) or _holds_home(path, context):
         return Rating("high", f"{could} It holds a whole home, or what the system shares.")
     risk = rate("file", "write" if writing else "read", path, f"expose-ro={path}")
     if risk == "high":
@@ -113,7 +107,7 @@ def _rate_path(path: str, context: Context, *, writing: bool) -> Rating:
     return Rating(risk if is_file else "medium", could)
 
 
-def _rate_net(text: str) -> Rating:
+def rate_net(text: str, context: Context) -> Rating:
     rule = parse_net_rule(text)
     if not rule.allow:
         return LOW
@@ -128,9 +122,9 @@ def _rate_net(text: str) -> Rating:
     return Rating("medium", "Code could send this host anything it can read, and fetch from it.")
 
 
-def _rate_name(key: str, name: str) -> Rating:
+def rate_name(key: str, name: str, context: Context) -> Rating:
     """Never high: a profile without such keys has all of Python, so they only narrow."""
-    if KEYS[key].shape == "one" or name.startswith("DENY:") or name == "[]":
+    if name.startswith("DENY:") or name == "[]":
         return LOW
     if rate("api" if key == "python-api" else "language", "use", name, f"{key}={name}") == "low":
         return LOW

@@ -34,10 +34,10 @@ def is_sensitive_path(path: str) -> bool:
     )
 
 
-def is_broad_path(path: str) -> bool:
+def is_broad_path(path: str, home: str | None) -> bool:
     """Tell whether `path` is a folder that the whole system shares, or somebody's whole home."""
     parts = components(path)
-    is_home = path == os.path.expanduser("~") or (len(parts) == 2 and parts[0] == "home")
+    is_home = path == home or (len(parts) == 2 and parts[0] == "home")
     return is_home or not parts or (len(parts) == 1 and parts[0] in _SHARED_FOLDERS)
 
 
@@ -74,7 +74,7 @@ def rate(kind: str, action: str, target: str, rule: str | None) -> str:
 
 
 def _rate_file(path: str, *, writing: bool, fixed: bool) -> str:
-    if fixed or is_sensitive_path(path) or is_broad_path(path):
+    if fixed or is_sensitive_path(path) or is_broad_path(path, os.path.expanduser("~")):
         return "high"
     system = is_system_path(path)
     if writing:

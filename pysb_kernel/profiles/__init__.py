@@ -1,1 +1,4 @@
-"""Reading and editing `sandbox.yaml` and `.py-sandboxes`. Both load into one `Document`."""
+"""Finds, reads and edits `sandbox.yaml` and `.py-sandboxes`. Start at `resolver.py`.
+
+It runs in the host and is trusted. It may import `store`, `policy` and `language`.
+"""

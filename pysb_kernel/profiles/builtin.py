@@ -2,11 +2,11 @@
 
 import os
 
+from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.errors import Location
+from pysb_kernel.policy.profile import KEYS
+from pysb_kernel.policy.values import ExposedPath
 from pysb_kernel.profiles.document import Declaration, Entry
-from pysb_kernel.profiles.expansion import Context
-from pysb_kernel.profiles.keys import KEYS
-from pysb_kernel.profiles.values import ExposedPath
 
 DEFAULT = "notebook"
 

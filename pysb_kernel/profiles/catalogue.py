@@ -8,16 +8,16 @@ from typing import Any
 
 from pysb_kernel.language.names import Patterns
 from pysb_kernel.language.rules import LanguageRules, NameRules
-from pysb_kernel.policy.environment import MINIMAL, RESERVED, EnvRules
+from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.globs import GlobSet, components
-from pysb_kernel.policy.profile import Limits, Profile
+from pysb_kernel.policy.profile import KEYS, Key, Limits, Profile
+from pysb_kernel.policy.values import ExposedPath
+from pysb_kernel.policy.variables import MINIMAL, RESERVED, EnvRules
 from pysb_kernel.policy.wording import quoted, suggestion
 from pysb_kernel.profiles import builtin
 from pysb_kernel.profiles.document import Declaration, Document, Entry, Problems, check_total
-from pysb_kernel.profiles.expansion import Context
-from pysb_kernel.profiles.keys import KEYS, Key
-from pysb_kernel.profiles.values import ExposedPath
+from pysb_kernel.store.trust import digest_of
 
 MAX_EXTENDS = 16
 
@@ -45,6 +45,13 @@ class Catalogue:
         """Each exposed path as the file names it, and where it leads."""
         return frozenset(entry.value for entry in self.document.entries("expose-ro", "expose-rw"))
 
+    @cached_property
+    def digest(self) -> str:
+        """What trusting the whole file binds."""
+        sources = self.document.sources
+        contents = {path: one.content_hash if one else None for path, one in sources.items()}
+        return digest_of(self.context.folder, contents, self.targets)
+
     def entries(self, name: str) -> list[Entry]:
         """Return the profile's entries, the inherited ones first."""
         return [entry for declaration in self._lineage(name) for entry in declaration.entries]
@@ -59,7 +66,7 @@ class Catalogue:
         """Find what is wrong between keys and between profiles."""
         default = self.document.settings.get("default")
         if default and self.default not in self.names:
-            problems.add(default.origin, f"default: {self.no_such_profile(self.default)}")
+            problems.add(default.origin, f"default: {no_such_profile(self.default, self.names)}")
         total = 0
         for name, declaration in self.document.profiles.items():
             try:
@@ -69,9 +76,6 @@ class Catalogue:
             except _BrokenLineage as broken:
                 if broken.declaration is declaration:
                     problems.add(broken.entry.origin, f"extends: {broken.message}")
-
-    def no_such_profile(self, name: str) -> str:
-        return f"There is no profile {quoted(name)}. {suggestion(name, self.names)}"
 
     @cached_property
     def _secrets(self) -> frozenset[str]:
@@ -116,9 +120,13 @@ class Catalogue:
         if name not in builtin.NAMES:
             itself = "A profile cannot extend itself. Name another."
             raise _BrokenLineage(
-                lineage[-1], itself if name in seen else self.no_such_profile(name)
+                lineage[-1], itself if name in seen else no_such_profile(name, self.names)
             )
         return [builtin.builtin(name, self.context), *lineage[::-1]]
+
+
+def no_such_profile(name: str, names: Iterable[str]) -> str:
+    return f"There is no profile {quoted(name)}. {suggestion(name, names)}"
 
 
 class _BrokenLineage(Exception):

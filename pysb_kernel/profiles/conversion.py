@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from pysb_kernel.policy.profile import KEYS, Key
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.document import Entry
-from pysb_kernel.profiles.keys import KEYS, Key
 from pysb_kernel.profiles.yaml_writer import Bare, block
 
 # Before `${`, a `$` is literal in `.py-sandboxes` but an escape in YAML.

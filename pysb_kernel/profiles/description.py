@@ -1,23 +1,20 @@
 """Profiles in words: their rules, where each came from, and what a file would grant."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pysb_kernel.policy import rating
 from pysb_kernel.policy.containment import breach
-from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.context import Context
+from pysb_kernel.policy.profile import FILE_KEYS, KEYS, Profile
 from pysb_kernel.policy.rating import Rating
+from pysb_kernel.policy.values import Name
+from pysb_kernel.policy.widening import parse_rules
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.discovery import Setup
 from pysb_kernel.profiles.document import Document, Entry
-from pysb_kernel.profiles.expansion import Context
-from pysb_kernel.profiles.keys import KEYS
-from pysb_kernel.profiles.values import Name
-from pysb_kernel.profiles.widening import parse_rules
-from pysb_kernel.store.trust import digest_of
 
 DOTFILES_OPEN = "dotfiles are open"
 MAX_SHOWN_LENGTH = 5000
@@ -51,9 +48,8 @@ def rules_of(profile: Profile) -> Iterator[str]:
         if key.part is None:
             yield from (f"{key.name}={text}" for text in lists.get(key.name, ()))
             continue
-        holder = profile if key.part == "settings" else getattr(profile, key.part)
-        value = getattr(holder, key.field)
-        if value is None or (key.part == "settings" and value == getattr(_PLAIN, key.field)):
+        value = key.value_in(profile)
+        if value is None or (key.part == "settings" and value == key.value_in(_PLAIN)):
             continue
         if key.shape == "one":
             yield f"{key.name}={key.type.show(value)}"
@@ -87,7 +83,7 @@ def rules_with_origins(
         origin, entry = origins.get(rule, ("implied", None))
         # Only the entry tells a value that the file sets from a variable that it passes on.
         from_entry = _rate_entry(entry, context) if entry and key == "env" else None
-        rated = from_entry or rating.rate_rule(key, value, context)
+        rated = from_entry or KEYS[key].rate(value, context)
         rules.append({"rule": rule, "origin": origin, **rated._asdict()})
     return sorted(rules, key=lambda rule: rating.RISKS.index(rule["risk"]))
 
@@ -110,7 +106,7 @@ def describe_file(setup: Setup) -> dict[str, Any]:
     return {
         "file": catalogue.document.path,
         "trusted": outer is None,
-        "digest": digest_of(catalogue) if catalogue.document.path else None,
+        "digest": catalogue.digest if catalogue.document.path else None,
         "would_grant": grants_of(catalogue) if outer else [],
         "review": review(catalogue, outer.document.path) if outer else [],
     }
@@ -154,7 +150,7 @@ def _grants(catalogue: Catalogue) -> Iterator[Grant]:
         # The line format has one default, which no file writes.
         if key != "version" and (key != "default" or document.is_yaml):
             value = None if _is_unknown(entry, context) else str(entry.value)
-            yield Grant(None, f"{key}={entry.written}", rating.rate_rule(key, value, context))
+            yield Grant(None, f"{key}={entry.written}", FILE_KEYS[key].rate(value, context))
     for key, value in document.provider_options.items():
         option = Rating("medium", "The file chooses how the worker is confined.")
         yield Grant(None, f"{key}={value}", option)
@@ -188,7 +184,7 @@ def _grants_to(name: str, catalogue: Catalogue) -> Iterator[Grant]:
 def _open_dotfiles(profile: Profile, context: Context) -> Rating | None:
     if profile.files.dotfiles_closed:
         return None
-    folders = [path for path in profile.files.exposed if not os.path.isfile(path)]
+    folders = [path for path in profile.files.exposed if not context.is_file(path)]
     return rating.rate_dotfiles(folders, context) if folders else None
 
 
@@ -203,7 +199,7 @@ def _rate_entry(entry: Entry, context: Context) -> Rating:
     if entry.key == "env":
         return rating.rate_variables(rating.variables_in(entry.written[1]))
     value = None if _is_unknown(entry, context) else entry.rule.partition("=")[2]
-    return rating.rate_rule(entry.key, value, context)
+    return KEYS[entry.key].rate(value, context)
 
 
 def _as_written(entry: Entry, context: Context) -> str:

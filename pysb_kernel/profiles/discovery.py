@@ -4,19 +4,17 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.errors import Location, ProfileError
 from pysb_kernel.policy.protected import is_profile_in
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.document import Document
-from pysb_kernel.profiles.expansion import Context
+from pysb_kernel.profiles.host import HostContext
 from pysb_kernel.profiles.loader import load, parse
 from pysb_kernel.profiles.source import Source, read_source
 from pysb_kernel.store.places import FILE_NAMES, SYSTEM_FOLDER, config_folder, state_folder
-
-if TYPE_CHECKING:
-    from pysb_kernel.store.trust import TrustRecord
+from pysb_kernel.store.trust import TrustRecord
 
 #: A file may change again within one tick of its clock and keep its times.
 _TICK_NS = 20_000_000
@@ -129,11 +127,9 @@ class Finder:
         return self.config or next(iter(found), None)
 
     def context(self, *, trusted: bool = True) -> Context:
-        return Context.of(self.folder, self.environ, trusted=trusted)
+        return HostContext.of(self.folder, self.environ, trusted=trusted)
 
-    def record(self, file: str) -> "TrustRecord":
-        from pysb_kernel.store.trust import TrustRecord
-
+    def record(self, file: str) -> TrustRecord:
         return TrustRecord(file, self.folder, self.environ)
 
     def _ceiling_paths(self, watch: Watch) -> list[str]:
@@ -164,7 +160,7 @@ class Finder:
 
     def _trusted_but_gone(self) -> list[str]:
         if not os.path.isdir(os.path.join(state_folder(self.environ), "trust")):
-            return []  # Most starts need not load what reads a record.
+            return []  # Most starts need not load what hashes a record's name.
         return [
             f"{Location(path)} was trusted, but is gone, so its rules do not apply. Put it back, "
             f"or run `pysb-kernel trust --revoke {name}` in its folder."
@@ -180,8 +176,6 @@ class Finder:
         self, path: str, watch: Watch
     ) -> tuple[Catalogue, Mapping[str, Sequence[str]], str | None]:
         """Return its profiles, the rules saved into it, and why it is not trusted if it is not."""
-        from pysb_kernel.store.trust import content_hash, digest_of
-
         real = os.path.realpath(path)
         record = self.record(real)
         watch.note(record.path)
@@ -190,10 +184,10 @@ class Finder:
             message = "This links to some other file. Remove it, or run `pysb-kernel trust`."
             raise ProfileError.at(path, None, message)
         source = read_source(real) or Source(real, "")
-        current = [approval for approval in approvals if approval.content == content_hash(source)]
+        current = [approval for approval in approvals if approval.content == source.content_hash]
         if digests := {approval.digest for approval in current} - {None}:
             catalogue = self._parse(source, watch, trusted=True)
-            if digest_of(catalogue) in digests:
+            if catalogue.digest in digests:
                 return catalogue, {}, None
             doubt = "has an include or an exposed path that changed since it was trusted"
         else:

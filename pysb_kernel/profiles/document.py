@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from pysb_kernel.policy.context import Context, Deferred
 from pysb_kernel.policy.errors import Location, Problem, ProfileError
-from pysb_kernel.profiles.expansion import Context, Deferred
-from pysb_kernel.profiles.keys import KEYS, Key
+from pysb_kernel.policy.profile import KEYS, Key
 from pysb_kernel.profiles.source import Source
 
 MAX_PROBLEMS = 100

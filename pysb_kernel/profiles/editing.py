@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from pysb_kernel.policy.containment import within
+from pysb_kernel.policy.context import literal
 from pysb_kernel.policy.errors import ProfileError, RuleRefused
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.widening import Rule, extend, parse_rules
 from pysb_kernel.policy.wording import printable, quoted
 from pysb_kernel.profiles import yaml_editor
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.document import Entry
-from pysb_kernel.profiles.expansion import literal
 from pysb_kernel.profiles.line_format import without_comment
 from pysb_kernel.profiles.loader import parse
 from pysb_kernel.profiles.source import Source, decode
-from pysb_kernel.profiles.widening import Rule, extend, parse_rules
 from pysb_kernel.profiles.yaml_writer import Bare
 from pysb_kernel.store.places import FILE_NAMES
 

@@ -10,19 +10,15 @@ from pysb_kernel.language import registry, vocabulary
 from pysb_kernel.language.rules import NameRules, name_set
 from pysb_kernel.policy import network_decisions, network_hosts
 from pysb_kernel.policy.denial import refusal
-from pysb_kernel.policy.environment import (
-    RESERVED,
-    passing_on,
-    why_never_passed,
-    worker_environment,
-)
+from pysb_kernel.policy.environment import passing_on, why_never_passed
 from pysb_kernel.policy.exposure import WRITE
 from pysb_kernel.policy.files import FileJudge
 from pysb_kernel.policy.network import DEFAULT_PORT
-from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.profile import KEYS, Profile
 from pysb_kernel.policy.protected import Protected, lies_in
+from pysb_kernel.policy.variables import RESERVED
 from pysb_kernel.policy.wording import printable, quoted, suggestion
-from pysb_kernel.profiles.keys import KEYS
+from pysb_kernel.profiles.host import worker_environment
 
 
 class Verdict(NamedTuple):

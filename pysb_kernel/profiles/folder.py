@@ -10,7 +10,8 @@ from pathlib import Path
 
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.policy.protected import Protected, parents_of
+from pysb_kernel.policy.protected import Protected
+from pysb_kernel.profiles.protected_paths import workspaces_among
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,7 @@ class Move:
         """What the host depends on, such as a `.venv` in the folder, is kept at both places."""
         both = Protected.from_json({k: self._both(v) for k, v in protected.to_json().items()})
         # This one field opens, so it holds for the new place alone, and not inside a package.
-        moved = frozenset(map(self.path, protected.workspaces))
-        in_package = any(os.path.exists(f"{one}/__init__.py") for one in parents_of(moved))
-        return replace(both, workspaces=frozenset() if in_package else moved)
+        return replace(both, workspaces=workspaces_among(map(self.path, protected.workspaces)))
 
     def _both(self, paths: Iterable[str]) -> frozenset[str]:
         return frozenset(one for path in paths for one in (path, self.path(path)))

@@ -5,50 +5,15 @@ A file that vanishes, an edit that nobody has trusted and a move of the folder a
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 
 from pysb_kernel.policy.containment import breach
 from pysb_kernel.policy.errors import Location, ProfileError
-from pysb_kernel.policy.profile import Profile
-from pysb_kernel.policy.wording import printable, quoted
+from pysb_kernel.policy.wording import printable
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.discovery import Setup
-from pysb_kernel.profiles.folder import Move
-from pysb_kernel.profiles.resolution import Resolution
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """The profiles as they were, and how the folder has moved since."""
-
-    resolver: Resolution
-    moves: tuple[Move, ...] = ()
-
-    def path(self, path: str) -> str:
-        for move in self.moves:
-            path = move.path(path)
-        return path
-
-    def bound(self, name: str | None = None) -> Profile:
-        """The profile of that name, or the default one if there was none."""
-        resolver = self.resolver
-        profile = resolver.profile(name) if name in resolver.names else resolver.default_profile
-        for move in self.moves:
-            profile = move.bound(profile)
-        return profile
-
-    def has_text_of(self, setup: Setup) -> bool:
-        before = self.resolver.setup.catalogue.document.sources.values()
-        now = setup.catalogue.document.sources.values()
-        return [one and one.text for one in before] == [one and one.text for one in now]
-
-    def excess_of(self, resolver: Resolution) -> str | None:
-        """Say what a profile of `resolver` allows that it did not."""
-        for name in resolver.names:
-            if beyond := breach(resolver.profile(name), self.bound(name)):
-                return f"the profile {quoted(name)} {printable(beyond)}"
-        return None
+from pysb_kernel.profiles.resolution import Earlier, Resolution
 
 
 def successor(last: Earlier, setup: Setup, pin: str | None) -> Resolution:
@@ -70,25 +35,25 @@ def loosening(last: Earlier, now: Resolution) -> str | None:
 
 def _with_those_held(last: Earlier) -> Iterator[Earlier]:
     yield last
-    if held := last.resolver.held:
-        yield from _with_those_held(Earlier(held.resolver, (*held.moves, *last.moves)))
+    if held := last.resolution.held:
+        yield from _with_those_held(Earlier(held.resolution, (*held.moves, *last.moves)))
 
 
 def _check_ceilings(last: Earlier, setup: Setup) -> None:
     # The system's comes first, and is the only one that may be absent.
-    for old, new in zip_longest(last.resolver.setup.ceilings[::-1], setup.ceilings[::-1]):
+    for old, new in zip_longest(last.resolution.setup.ceilings[::-1], setup.ceilings[::-1]):
         if old and (gone := _gone(last, old, new)):
             message = "This file of the ceiling is gone. Put it back, or restart the kernel."
             raise ProfileError.at(gone, None, message)
 
 
 def _reason_to_hold(earlier: Earlier, now: Resolution) -> str | None:
-    old, new = earlier.resolver.setup, now.setup
+    old, new = earlier.resolution.setup, now.setup
     if _is_trusted_in_folder(new) and not _was_passed_over(earlier, new.catalogue):
         return None
     pairs: Sequence[tuple[Catalogue | None, Catalogue | None]] = [
         (old.catalogue if old.in_folder else None, new.catalogue if new.in_folder else None),
-        (None if _is_trusted_in_folder(old) else earlier.resolver.trusted, now.trusted),
+        (None if _is_trusted_in_folder(old) else earlier.resolution.trusted, now.trusted),
     ]
     for before, after in pairs:
         if before and (gone := _gone(earlier, before, after)):
@@ -114,7 +79,7 @@ def _is_trusted_in_folder(setup: Setup) -> bool:
 
 
 def _was_passed_over(earlier: Earlier, catalogue: Catalogue) -> bool:
-    return catalogue.document.main.path in map(earlier.path, earlier.resolver.setup.passed_over)
+    return catalogue.document.main.path in map(earlier.path, earlier.resolution.setup.passed_over)
 
 
 def _gone(earlier: Earlier, old: Catalogue, new: Catalogue | None) -> str | None:

@@ -3,53 +3,42 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Protocol
 
+from pysb_kernel.policy.denial import Denial, Refusal
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.network_decisions import is_closed
 from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.policy.risk import is_broad_path, is_sensitive_path, is_system_path
-from pysb_kernel.profiles.expansion import Context
-from pysb_kernel.profiles.widening import SELECT, Rule, fewest, parse_rule, parse_rules
+from pysb_kernel.policy.widening import SELECT, Rule, fewest, parse_rule, parse_rules
+from pysb_kernel.profiles.host import HostContext
 
 #: From this many paths in one folder on, the folder is proposed instead.
 MANY_FILES = 3
 
 
-class RefusalLike(Protocol):
-    """A Refusal or a Denial."""
-
-    @property
-    def kind(self) -> str: ...
-    @property
-    def action(self) -> str: ...
-    @property
-    def rule(self) -> str | None: ...
-
-
-def learnable(refused: RefusalLike) -> bool:
+def learnable(refused: Refusal | Denial) -> bool:
     """Whether learning may allow this with no person watching."""
     # An output's script can send data away, and a budget stops a runaway cell.
     if refused.rule is None or refused.kind in ("profile", "budget", "env"):
         return False
     try:
-        rule = parse_rule(refused.rule, Context("/", {}))
+        rule = parse_rule(refused.rule, HostContext("/", {}))
     except RuleRefused:
         return False
     if rule.key.name.startswith("expose-"):
         changes_system = rule.key.name == "expose-rw" and is_system_path(rule.value)
-        return not (is_sensitive_path(rule.value) or is_broad_path(rule.value) or changes_system)
+        return not (is_sensitive_path(rule.value) or _is_broad(rule.value) or changes_system)
     if rule.key.name == "net":
         return not is_closed(rule.value) and rule.value.directions == {"OUT"}
     return refused.rule not in ("outputs=scripts", "outputs=trusted")
 
 
-def propose(refusals: Iterable[RefusalLike], folder: str | os.PathLike[str]) -> list[str]:
+def propose(refusals: Iterable[Refusal | Denial], folder: str | os.PathLike[str]) -> list[str]:
     """Return rules that allow all of these refusals, and little else."""
     real_folder = os.path.realpath(folder)
     by_key: dict[str, dict[str, Rule]] = defaultdict(dict)
     texts = dict.fromkeys(refused.rule for refused in refusals if refused.rule)
-    selected, parsed = parse_rules(texts, Context(real_folder, {}))
+    selected, parsed = parse_rules(texts, HostContext(real_folder, {}))
     for rule in parsed:
         by_key[rule.key.name][rule.text] = rule
     written = _fewest_paths(by_key.pop("expose-rw", {}), real_folder)
@@ -65,9 +54,13 @@ def folder_rule(rule: str) -> str | None:
     """Widen a file's rule to its folder. None for other rules, and for a home or system folder."""
     key, _, path = rule.partition("=")
     parent = os.path.dirname(path)
-    if key not in ("expose-ro", "expose-rw") or not os.path.isabs(path) or is_broad_path(parent):
+    if key not in ("expose-ro", "expose-rw") or not os.path.isabs(path) or _is_broad(parent):
         return None
     return f"{key}={parent}"
+
+
+def _is_broad(path: str) -> bool:
+    return is_broad_path(path, os.path.expanduser("~"))
 
 
 def _covered(path: str, paths: set[str]) -> bool:
@@ -97,7 +90,7 @@ def _fewest_paths(found: Iterable[str], notebook_folder: str) -> set[str]:
 
 def _may_stand_for_its_files(parent: str, notebook_folder: str) -> bool:
     above_notebook = parent != notebook_folder and lies_in(notebook_folder, {parent})
-    return not (above_notebook or is_broad_path(parent) or is_sensitive_path(parent))
+    return not (above_notebook or _is_broad(parent) or is_sensitive_path(parent))
 
 
 def _fewest(rules: list[Rule]) -> list[Rule]:

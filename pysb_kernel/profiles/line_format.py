@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from pysb_kernel.policy.context import Context, Deferred, literal
 from pysb_kernel.policy.errors import Location, ProfileError
-from pysb_kernel.policy.protected import is_profile_in, links_on_the_way
+from pysb_kernel.policy.profile import FILE_KEYS, KEYS, Key
+from pysb_kernel.policy.protected import is_profile_in
+from pysb_kernel.policy.values import PROVIDERS, profile_name
 from pysb_kernel.policy.wording import printable, quoted, suggestion
 from pysb_kernel.profiles.document import (
     MAX_PROFILES,
@@ -18,10 +21,8 @@ from pysb_kernel.profiles.document import (
     Problems,
     check_total,
 )
-from pysb_kernel.profiles.expansion import Context, Deferred, literal
-from pysb_kernel.profiles.keys import FILE_KEYS, KEYS, Key
+from pysb_kernel.profiles.protected_paths import links_on_the_way
 from pysb_kernel.profiles.source import MAX_BYTES, Source, read_source
-from pysb_kernel.profiles.values import PROVIDERS, profile_name
 
 MAX_INCLUDES = 32
 MAX_VALUES = 100_000
@@ -33,10 +34,6 @@ _RULE_KEYS = KEYS.keys() - {"extends", "provider", "secrets"}
 _SETTINGS = ("os-sandbox", "py-sandbox", "learn")
 _NO_MEANING = ("remote-result-guard", "remote-result-mode", "port")
 _ON, _OFF = ("", "true", "1"), ("false", "none", "0")
-
-
-def read_lines(source: Source, context: Context, problems: Problems) -> Document:
-    return _Reader(source, context, problems).read()
 
 
 def without_comment(line: str) -> str:
@@ -52,7 +49,7 @@ def without_comment(line: str) -> str:
     return line.strip()
 
 
-class _Reader:
+class LineReader:
     def __init__(self, source: Source, context: Context, problems: Problems) -> None:
         self._source = source
         self._context = context

@@ -3,10 +3,11 @@
 import os
 import re
 
+from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.errors import ProfileError
+from pysb_kernel.policy.variables import RESERVED
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.document import Document, Problems
-from pysb_kernel.profiles.expansion import Context
 from pysb_kernel.profiles.source import Source, read_source
 
 
@@ -25,7 +26,7 @@ def parse(source: Source, context: Context) -> Catalogue:
     catalogue.check(problems)
     problems.raise_any()
     for entry in document.entries("env"):
-        if entry.value.name in ("HOME", "TMPDIR"):
+        if entry.value.name in RESERVED:
             note = f"{entry.origin}: {entry.value.name} always names a private folder."
             document.warnings += [note] if note not in document.warnings else []
     return catalogue
@@ -33,12 +34,12 @@ def parse(source: Source, context: Context) -> Catalogue:
 
 def _read(source: Source, context: Context, problems: Problems) -> Document:
     if _is_yaml(source):
-        from pysb_kernel.profiles.yaml_format import read_yaml
+        from pysb_kernel.profiles.yaml_format import YamlReader
 
-        return read_yaml(source, context, problems)
-    from pysb_kernel.profiles.line_format import read_lines
+        return YamlReader(source, context, problems).read()
+    from pysb_kernel.profiles.line_format import LineReader
 
-    return read_lines(source, context, problems)
+    return LineReader(source, context, problems).read()
 
 
 def _is_yaml(source: Source) -> bool:

@@ -1,21 +1,18 @@
 """From declared profiles to bounded ones: what trust and the ceiling leave of each."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from pysb_kernel.policy.containment import breach, meet, within
 from pysb_kernel.policy.errors import UnknownProfile
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.policy.protected import links_on_the_way
-from pysb_kernel.policy.wording import quoted, suggestion
-from pysb_kernel.profiles.catalogue import Catalogue
+from pysb_kernel.policy.wording import printable, quoted
+from pysb_kernel.profiles.catalogue import Catalogue, no_such_profile
 from pysb_kernel.profiles.discovery import Setup
+from pysb_kernel.profiles.folder import Move
+from pysb_kernel.profiles.protected_paths import links_on_the_way
 from pysb_kernel.store.places import FILE_NAMES
-
-if TYPE_CHECKING:
-    from pysb_kernel.profiles.holding import Earlier
 
 
 class Resolution:
@@ -30,10 +27,10 @@ class Resolution:
         self.names: list[str] = list(dict.fromkeys([*setup.catalogue.names, *self.trusted.names]))
         self.catalogues: list[Catalogue] = setup.catalogues
         if held:
-            self.names = list(dict.fromkeys([*self.names, *held.resolver.names]))
-            self.catalogues += held.resolver.catalogues
+            self.names = list(dict.fromkeys([*self.names, *held.resolution.names]))
+            self.catalogues += held.resolution.catalogues
             if setup.outer is None:
-                self.default = held.resolver.default
+                self.default = held.resolution.default
         self._pin = pin
         self._profiles: dict[str, Profile] = {}
 
@@ -53,7 +50,7 @@ class Resolution:
     @property
     def providing(self) -> Catalogue:
         """The file whose provider, and options for it, apply."""
-        earlier = self.held and self.held.resolver.providing
+        earlier = self.held and self.held.resolution.providing
         return earlier if earlier and "provider" in earlier.document.settings else self.trusted
 
     def profile(self, name: str) -> Profile:
@@ -73,14 +70,11 @@ class Resolution:
 
     def check_known(self, name: str) -> None:
         if name not in self.names:
-            raise UnknownProfile(self.no_such_profile(name))
-
-    def no_such_profile(self, name: str) -> str:
-        return f"There is no profile {quoted(name)}. {suggestion(name, self.names)}"
+            raise UnknownProfile(no_such_profile(name, self.names))
 
     def is_declared(self, name: str) -> bool:
         """Whether a trusted file in force declares it, so that cell text may select it."""
-        if self.held and not self.held.resolver.is_declared(name):
+        if self.held and not self.held.resolution.is_declared(name):
             return False
         return self.setup.outer is None and name in self.setup.catalogue.document.profiles
 
@@ -132,6 +126,41 @@ class Resolution:
                 target, links_on_the_way(target.named) if target.named != target.real else ()
             )
         return frozenset(named)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The profiles as they were, and how the folder has moved since."""
+
+    resolution: Resolution
+    moves: tuple[Move, ...] = ()
+
+    def path(self, path: str) -> str:
+        for move in self.moves:
+            path = move.path(path)
+        return path
+
+    def bound(self, name: str | None = None) -> Profile:
+        """The profile of that name, or the default one if there was none."""
+        resolution = self.resolution
+        profile = (
+            resolution.profile(name) if name in resolution.names else resolution.default_profile
+        )
+        for move in self.moves:
+            profile = move.bound(profile)
+        return profile
+
+    def has_text_of(self, setup: Setup) -> bool:
+        before = self.resolution.setup.catalogue.document.sources.values()
+        now = setup.catalogue.document.sources.values()
+        return [one and one.text for one in before] == [one and one.text for one in now]
+
+    def excess_of(self, resolution: Resolution) -> str | None:
+        """Say what a profile of `resolution` allows that it did not."""
+        for name in resolution.names:
+            if beyond := breach(resolution.profile(name), self.bound(name)):
+                return f"the profile {quoted(name)} {printable(beyond)}"
+        return None
 
 
 def with_dotfiles_of(bound: Profile, profile: Profile) -> Profile:

@@ -9,18 +9,18 @@ from typing import Any
 
 from pysb_kernel.policy.containment import breach, meet, within
 from pysb_kernel.policy.denial import refusal
-from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused, UnknownProfile
+from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
+from pysb_kernel.policy.values import provider_name
+from pysb_kernel.policy.widening import SELECT, extend, parse_rules
 from pysb_kernel.policy.wording import printable, quoted
+from pysb_kernel.profiles.catalogue import no_such_profile
 from pysb_kernel.profiles.discovery import Finder, Setup, Watch
 from pysb_kernel.profiles.folder import Folder, Move
-from pysb_kernel.profiles.holding import Earlier, loosening, successor
-from pysb_kernel.profiles.resolution import Resolution, with_dotfiles_of
-from pysb_kernel.profiles.values import provider_name
-from pysb_kernel.profiles.widening import SELECT, parse_rules, widened
-
-__all__ = ["ProfileError", "ProfileResolver", "RuleRefused", "SelectionRefused", "UnknownProfile"]
+from pysb_kernel.profiles.holding import loosening, successor
+from pysb_kernel.profiles.protected_paths import find_protected
+from pysb_kernel.profiles.resolution import Earlier, Resolution, with_dotfiles_of
 
 
 class ProfileResolver:
@@ -106,8 +106,7 @@ class ProfileResolver:
     @cached_property
     def protected(self) -> Protected:
         named = (self._finder.config, self._environ.get("PYSB_CEILING"))
-        found = Protected.discover(self.folder, self._environ, filter(None, named))
-        return found.hiding(*self._hidden)
+        return find_protected(self.folder, self._environ, filter(None, named), self._hidden)
 
     @property
     def warnings(self) -> list[str]:
@@ -257,20 +256,22 @@ class ProfileResolver:
         watch = Watch()
         setup = self._finder.find(watch)
         last = Earlier(self._loaded, self._moves) if self._loaded else None
-        resolver = successor(last, setup, self._pin) if last else Resolution(setup, self._pin)
-        self._check_variables(resolver)
+        resolution = successor(last, setup, self._pin) if last else Resolution(setup, self._pin)
+        self._check_variables(resolution)
         self._watch, self._moves = watch, ()
         # Workers learn of a move, even to the same path, by being given new profiles.
-        if last is None or last.moves or not last.resolver.setup.same_as(resolver.setup):
-            self._loaded, self._changed = resolver, True
-            self._loosening = loosening(last, resolver) if last else None
+        if last is None or last.moves or not last.resolution.setup.same_as(resolution.setup):
+            self._loaded, self._changed = resolution, True
+            self._loosening = loosening(last, resolution) if last else None
             self._forget()
 
-    def _check_variables(self, resolver: Resolution) -> None:
-        if self._pin and self._pin not in resolver.names:
-            raise ProfileError.at("The pinned profile", None, resolver.no_such_profile(self._pin))
+    def _check_variables(self, resolution: Resolution) -> None:
+        if self._pin and self._pin not in resolution.names:
+            raise ProfileError.at(
+                "The pinned profile", None, no_such_profile(self._pin, resolution.names)
+            )
         try:
-            provider_name(self._environ.get("PYSB_PROVIDER") or "auto")
+            provider_name(self._environ.get("PYSB_PROVIDER") or "auto", resolution.trusted.context)
         except ValueError as error:
             raise ProfileError.at("PYSB_PROVIDER", None, str(error)) from None
 
@@ -280,7 +281,7 @@ class ProfileResolver:
 
     def _check_known(self, name: str) -> None:
         if name not in self.names():
-            raise RuleRefused(self._resolver.no_such_profile(name))
+            raise RuleRefused(no_such_profile(name, self.names()))
 
     def _named(self, name: str) -> Profile:
         self._check_known(name)
@@ -310,7 +311,7 @@ class ProfileResolver:
         selected, rules = parse_rules(texts, self._finder.context())
         for name in selected:
             self._check_known(name)
-        wider = widened(profile, *rules)
+        wider, _ = extend(profile, rules)
         if wider is profile:
             return profile
         for ceiling in self._resolver.ceilings:
@@ -330,18 +331,20 @@ class ProfileResolver:
         return None
 
     def _select(self, name: str, pin: Profile | None, accepted: bool) -> Profile:
-        resolver = self._resolver
+        resolution = self._resolver
         pinned = pin is not None or self.pinned
         bound = pin or self.default()
-        if name == bound.name and (pinned or name in resolver.setup.catalogue.document.profiles):
+        if name == bound.name and (pinned or name in resolution.setup.catalogue.document.profiles):
             return bound
         profile = self.choose(name)
         obstacle = self._why_no_rules(pinned)
         holders = [bound.name] if pinned else [*self._grants, *self._setup.saved]
         granted = any(SELECT + name in self._granted(holder) for holder in holders)
-        if ((accepted or granted) and not obstacle) or (not pinned and resolver.is_declared(name)):
+        if ((accepted or granted) and not obstacle) or (
+            not pinned and resolution.is_declared(name)
+        ):
             return profile
-        beyond = resolver.breach_of_selection(name, bound, pinned=pinned)
+        beyond = resolution.breach_of_selection(name, bound, pinned=pinned)
         if beyond is None:
             closed = with_dotfiles_of(bound, profile)
             # A pin holds against what was granted to another profile, too.
@@ -351,7 +354,7 @@ class ProfileResolver:
                 else closed
             )
         detail = (
-            f"It would let the cell {beyond}. {obstacle or resolver.way_to_select(name, pinned)}"
+            f"It would let the cell {beyond}. {obstacle or resolution.way_to_select(name, pinned)}"
         )
         rule = None if obstacle else SELECT + name
         raise SelectionRefused(

@@ -12,13 +12,12 @@ from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.discovery import Finder, Setup, Watch
 from pysb_kernel.profiles.editing import new_file, with_rules
 from pysb_kernel.profiles.folder import Move
-from pysb_kernel.profiles.holding import Earlier
 from pysb_kernel.profiles.loader import load, parse
-from pysb_kernel.profiles.resolution import Resolution
+from pysb_kernel.profiles.resolution import Earlier, Resolution
 from pysb_kernel.profiles.source import Source, read_source
 from pysb_kernel.store.atomic import locked, write_whole
 from pysb_kernel.store.places import state_folder
-from pysb_kernel.store.trust import Approval, content_hash, digest_of
+from pysb_kernel.store.trust import Approval
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def trust_folder_file(finder: Finder, digest: str | None) -> None:
         if shown.document.path is None:
             raise RuleRefused(f"There is no profile file in {printable(finder.folder)}.")
         changed = RuleRefused("The file has changed since it was shown. Read it again.")
-        if digest is not None and digest != digest_of(shown):
+        if digest is not None and digest != shown.digest:
             raise changed
         if setup.outer is not None:
             whole = load(shown.document.path, finder.context())
@@ -72,7 +71,7 @@ def trust_folder_file(finder: Finder, digest: str | None) -> None:
 def record_trust(finder: Finder, catalogue: Catalogue) -> None:
     """Trust just what `catalogue` was read from, whatever the file holds by now."""
     source = catalogue.document.main
-    finder.record(source.path).write([Approval(content_hash(source), digest_of(catalogue), {})])
+    finder.record(source.path).write([Approval(source.content_hash, catalogue.digest, {})])
 
 
 def carry_trust(old: Setup, was: Finder, finder: Finder, move: Move) -> None:
@@ -82,8 +81,8 @@ def carry_trust(old: Setup, was: Finder, finder: Finder, move: Move) -> None:
     if source is None:
         return
     record = was.record(before.document.main.path)
-    approvals = [one for one in record.read() if one.content == content_hash(source)]
-    if digest_of(before) in {one.digest for one in approvals}:
+    approvals = [one for one in record.read() if one.content == source.content_hash]
+    if before.digest in {one.digest for one in approvals}:
         after = parse(source, finder.context())
         earlier = Earlier(Resolution(Setup(before), None), (move,))
         if earlier.has_text_of(now := Setup(after)) and not earlier.excess_of(
@@ -115,9 +114,9 @@ def _plan(finder: Finder, name: str, rules: Sequence[str]) -> _Edit:
 
 
 def _approval(edit: _Edit, name: str, rules: Sequence[str]) -> Approval:
-    content = content_hash(edit.after)
+    content = edit.after.content_hash
     if edit.setup.outer is None:
-        return Approval(content, digest_of(edit.catalogue), {})
+        return Approval(content, edit.catalogue.digest, {})
     saved = dict(edit.setup.saved)
     saved[name] = list(dict.fromkeys([*saved.get(name, ()), *rules]))
     return Approval(content, None, saved)
@@ -126,7 +125,7 @@ def _approval(edit: _Edit, name: str, rules: Sequence[str]) -> Approval:
 def _write_with_approval(finder: Finder, edit: _Edit, approval: Approval) -> None:
     """The record holds for the old text and the new, so no kernel sees either as untrusted."""
     record = finder.record(edit.after.path)
-    old_content = content_hash(edit.before)
+    old_content = edit.before.content_hash
     earlier = [one for one in record.read() if one.content == old_content]
     record.write([approval, *earlier])
     try:

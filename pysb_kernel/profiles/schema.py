@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pysb_kernel.profiles.keys import FILE_KEYS, KEYS, Key
+from pysb_kernel.policy.profile import FILE_KEYS, KEYS, Key
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 

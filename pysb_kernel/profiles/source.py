@@ -7,15 +7,11 @@ import stat
 from dataclasses import dataclass
 
 from pysb_kernel.policy.errors import ProfileError
+from pysb_kernel.store.trust import sha256
 
 MAX_BYTES = 2_000_000
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (b"", "utf-8"),
-)
+_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 # These would make a file read differently by a person than by the parser.
 _HIDDEN = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ufffe\uffff]"
 
@@ -26,12 +22,16 @@ class Source:
 
     path: str
     text: str
-    mark: bytes = b""
+    mark: str = ""
     encoding: str = "utf-8"
     newline: str = "\n"
 
     def encode(self) -> bytes:
-        return self.mark + self.text.replace("\n", self.newline).encode(self.encoding)
+        return (self.mark + self.text.replace("\n", self.newline)).encode(self.encoding)
+
+    @property
+    def content_hash(self) -> str:
+        return sha256(self.encode())
 
 
 def read_source(path: str) -> Source | None:
@@ -56,15 +56,15 @@ def decode(path: str, data: bytes) -> Source:
     if len(data) > MAX_BYTES:
         message = f"A profile file may hold {MAX_BYTES:,} bytes. Expose folders, not single files."
         raise ProfileError.at(path, None, message)
-    mark, encoding = next(pair for pair in _MARKS if data.startswith(pair[0]))
-    body = data[len(mark) :]
+    encoding = _UTF16.get(data[:2], "utf-8")
     try:
-        text = body.decode(encoding)
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = body.count(b"\n", 0, error.start) + 1
+        line = data.count(b"\n", 0, error.start) + 1
         raise ProfileError.at(path, line, "This is not UTF-8. Save the file as UTF-8.") from None
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
     first_end = re.search(r"\r\n?|\n", text)
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix(mark).replace("\r\n", "\n").replace("\r", "\n")
     if hidden := re.search(_HIDDEN, text):
         fix = "Save the file as UTF-8." if hidden[0] == "\0" else "Remove it."
         message = f"The invisible character U+{ord(hidden[0]):04X} is not allowed. {fix}"

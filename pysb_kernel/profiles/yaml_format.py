@@ -4,23 +4,19 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.errors import Location
+from pysb_kernel.policy.profile import FILE_KEYS, KEYS, Key
+from pysb_kernel.policy.values import profile_name
 from pysb_kernel.policy.wording import quoted, suggestion
 from pysb_kernel.profiles.document import MAX_PROFILES, Declaration, Document, Entry, Problems
-from pysb_kernel.profiles.expansion import Context
-from pysb_kernel.profiles.keys import FILE_KEYS, KEYS, Key
 from pysb_kernel.profiles.source import Source
 from pysb_kernel.profiles.tree import YamlNode, parse_tree
-from pysb_kernel.profiles.values import profile_name
 
-_NOT_TEXT = r"(?i:true|false)|[-+]?[0-9][0-9_]*(\.[0-9]*)?"
-
-
-def read_yaml(source: Source, context: Context, problems: Problems) -> Document:
-    return _Reader(source, context, problems).read()
+NOT_TEXT = r"(?i:true|false)|[-+]?[0-9][0-9_]*(\.[0-9]*)?"
 
 
-class _Reader:
+class YamlReader:
     def __init__(self, source: Source, context: Context, problems: Problems) -> None:
         self._source = source
         self._context = context
@@ -133,7 +129,7 @@ def _wrong_type(key: Key, node: YamlNode) -> str | None:
             ", or [] for none." if key.shape == "list" else "."
         )
     if node.kind == "text":
-        if key.type.wants_text and node.bare and re.fullmatch(_NOT_TEXT, node.text):
+        if key.type.wants_text and node.bare and re.fullmatch(NOT_TEXT, node.text):
             return f"This takes {key.type.form}. If {node.text} is one, put it in quotes."
         return None
     if node.kind == "mapping" and key.type.takes_mapping:

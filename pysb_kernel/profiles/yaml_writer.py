@@ -1,44 +1,47 @@
 """Writes values as YAML that reads back as the same texts."""
 
 import re
+import sys
 from typing import Any
 
-_PLAIN = r"[\w/.][\w/.+@-]*(:[\w/.+@-]+)*|~/[\w/.+@-]*"
-_OTHER_TYPE = r"(?i:null|true|false|yes|no|on|off|y|n|\.inf|\.nan)|[0-9._:+eE-]+|0[xob]\w+"
+import yaml
+
+from pysb_kernel.profiles.yaml_format import NOT_TEXT
 
 
 class Bare(str):
     """A number or a switch, which takes no quotes."""
 
 
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)  # People indent a list below its key.
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        if isinstance(text, Bare):
+            return self.represent_scalar(self.resolve(yaml.ScalarNode, text, (True, False)), text)  # type: ignore[no-untyped-call]
+        if not text.isprintable():
+            self.allow_unicode = False  # Only then does PyYAML escape a direction mark.
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", text, None if text.isprintable() else '"'
+        )
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Bare, _Dumper.represent_text)
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(f"({NOT_TEXT})$"), None)
+
+
 def flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(flow, value)) + "]"
-    is_plain = re.fullmatch(_PLAIN, value) and not re.fullmatch(_OTHER_TYPE, value)
-    if is_plain or isinstance(value, Bare):
-        return str(value)
-    return '"' + "".join(map(_escaped, value)) + '"'
-
-
-def _escaped(char: str) -> str:
-    if char in '"\\':
-        return f"\\{char}"
-    if char.isprintable():
-        return char
-    return f"\\u{ord(char):04x}" if ord(char) <= 0xFFFF else f"\\U{ord(char):08x}"
+    """Return one line."""
+    return _dump([value], brackets=True).strip()[1:-1]
 
 
 def block(value: dict[str, Any] | list[Any], indent: int = 0) -> list[str]:
     """Return lines with one key or one item on each."""
-    margin = " " * indent
-    if isinstance(value, list):
-        return [f"{margin}- {flow(item)}" for item in value]
-    lines = []
-    for key, item in value.items():
-        if item and isinstance(item, dict | list):
-            lines += [f"{margin}{flow(key)}:", *block(item, indent + 2)]
-        else:
-            lines.append(f"{margin}{flow(key)}: {flow(item)}")
-    return lines
+    return [" " * indent + line for line in _dump(value, brackets=False).splitlines()]
+
+
+def _dump(value: Any, *, brackets: bool) -> str:
+    options: dict[str, Any] = {"allow_unicode": True, "sort_keys": False, "width": sys.maxsize}
+    return str(yaml.dump(value, Dumper=_Dumper, default_flow_style=brackets, **options))

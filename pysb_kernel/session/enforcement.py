@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pysb_kernel.policy.containment import within
-from pysb_kernel.policy.environment import withheld_variables, worker_environment
+from pysb_kernel.policy.environment import withheld_variables
 from pysb_kernel.policy.exposure import READ
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.session.confinement.client import OnRefusal
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from importlib import _bootstrap
 from importlib.machinery import ModuleSpec
 
-from pysb_kernel.policy.protected import Protected, lies_in, links_on_the_way
+from pysb_kernel.policy.protected import Protected, lies_in
+from pysb_kernel.profiles.protected_paths import links_on_the_way
 
 #: What workers were allowed to write, under what stayed protected from them.
 _writable: dict[Protected, set[str]] = {}

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.confinement.interface import Confinement, Launch
 from pysb_kernel.session.import_guard import distrust

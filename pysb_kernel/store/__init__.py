@@ -1,4 +1,4 @@
-"""What lasts on disk: trust records, the decision log and snapshots. It runs in the host.
+"""What lasts on disk: trust records, the decision log and snapshots.
 
-It may import `policy` and `wire`.
+It runs in the host and is trusted. It may import `policy` and `wire`.
 """

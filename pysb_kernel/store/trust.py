@@ -1,13 +1,10 @@
 """Trust records: what a person has agreed to in the profile file of one folder."""
 
-import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from pysb_kernel.profiles.catalogue import Catalogue
-from pysb_kernel.profiles.source import Source
 from pysb_kernel.store.atomic import write_whole
 from pysb_kernel.store.places import state_folder
 
@@ -26,19 +23,21 @@ class Approval(NamedTuple):
     rules: Mapping[str, Sequence[str]]
 
 
-def content_hash(source: Source) -> str:
-    return hashlib.sha256(source.encode()).hexdigest()
-
-
-def digest_of(catalogue: Catalogue) -> str:
-    """Bind the file's real path, its content and includes, and where its exposed paths lead."""
-    sources = catalogue.document.sources
-    contents = [[path, source and content_hash(source)] for path, source in sources.items()]
-    return _hash([catalogue.context.folder, contents, sorted(catalogue.targets)])
+def digest_of(
+    folder: str, contents: Mapping[str, str | None], targets: Iterable[tuple[str, str]]
+) -> str:
+    """Bind the content hash of a file and of each include, and where its exposed paths lead."""
+    return _hash([folder, list(contents.items()), sorted(targets)])
 
 
 def _hash(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+    return sha256(json.dumps(value).encode())
+
+
+def sha256(data: bytes) -> str:
+    import hashlib  # It loads OpenSSL, which a start with no profile file does without.
+
+    return hashlib.sha256(data).hexdigest()
 
 
 class TrustRecord:

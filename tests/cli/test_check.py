@@ -1,11 +1,6 @@
 import pytest
 
-from tests.support.policy import Project, one_profile
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+from tests.support.policy import one_profile
 
 
 def test_a_valid_file_passes_with_a_warning_for_a_missing_path(project, capsys):

@@ -1,12 +1,5 @@
 import pytest
 
-from tests.support.policy import Project
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
-
 
 def test_it_writes_a_new_file_and_keeps_variables(project, capsys):
     project.environ["TOKEN"] = "hunter2"
@@ -14,7 +7,7 @@ def test_it_writes_a_new_file_and_keeps_variables(project, capsys):
     status, _, err = project.command(capsys, "convert", "-o", "sandbox.yaml")
     assert status == 0 and "not used here: port" in err
     text = (project.folder / "sandbox.yaml").read_text()
-    assert 'TOKEN: "${TOKEN}"' in text and "- data" in text
+    assert "TOKEN: ${TOKEN}" in text and "- data" in text
     assert project.command(capsys, "convert")[1] == text
 
 

@@ -1,14 +1,6 @@
 import json
 
-import pytest
-
 from pysb_kernel.store.log import DecisionLog
-from tests.support.policy import Project
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
 
 
 def test_it_shows_the_folders_records_as_plain_text_or_json(project, capsys):

@@ -6,12 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.policy import Project, one_profile
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+from tests.support.policy import one_profile
 
 
 @pytest.mark.parametrize("words", [[], ["sandbox.yaml"], ["../project"]])

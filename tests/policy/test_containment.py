@@ -10,15 +10,14 @@ from hypothesis import strategies as st
 from pysb_kernel.language import registry
 from pysb_kernel.language.rules import BUDGETS, LISTS, name_set
 from pysb_kernel.policy.containment import breach, meet, within
-from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.files import FileJudge, Protected
 from pysb_kernel.policy.network_decisions import Destination, admitting, judge, judge_request
 from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.profile import OUTPUTS, STATES, Profile
-from pysb_kernel.profiles.expansion import Context
-from pysb_kernel.profiles.widening import parse_rule, widened
+from pysb_kernel.policy.widening import extend, parse_rule
+from pysb_kernel.profiles.host import HostContext, worker_environment
 from tests.support.policy import FOLDER, profile_of
 
 HOST = {"A_KEY": "a", "B_KEY": "b", "TZ": "UTC", "K": "k"}
@@ -203,13 +202,13 @@ def test_the_rule_of_a_refusal_allows_that_access_and_loses_none(files, action, 
     profile = Profile("p", files)
     refused = FileJudge(profile, Protected(), ()).judge(action, path)
     if refused and refused.rule:
-        wider = widened(profile, parse_rule(refused.rule, Context(FOLDER, {})))
+        wider, _ = extend(profile, [parse_rule(refused.rule, HostContext(FOLDER, {}))])
         assert (action, path) in file_accesses(wider.files)
         # Exposing a parent brings the folders in between under `ignore`.
         assert files.ignore or file_accesses(wider.files) >= file_accesses(files)
     elif refused:
         with pytest.raises(RuleRefused):
-            widened(profile, parse_rule(f"expose-rw={path}", Context(FOLDER, {})))
+            extend(profile, [parse_rule(f"expose-rw={path}", HostContext(FOLDER, {}))])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from pysb_kernel.policy.environment import worker_environment
+from pysb_kernel.profiles.host import worker_environment
 from tests.support.policy import one_profile, problems_of, profile_of
 
 HOST = {"PATH": "/bin", "A_KEY": "a", "B_KEY": "b", "EMPTY": "", "JPY_API_TOKEN": "t", "HOME": "/h"}

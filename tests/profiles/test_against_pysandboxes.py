@@ -15,7 +15,7 @@ from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.network_decisions import Destination, judge
 from pysb_kernel.profiles.conversion import to_yaml
-from pysb_kernel.profiles.expansion import Context
+from pysb_kernel.profiles.host import HostContext
 from pysb_kernel.profiles.loader import load
 from tests import support
 from tests.support.policy import Project, allows, catalogue_of
@@ -220,7 +220,7 @@ class Comparison:
 
     def load(self, text):
         try:
-            return load(self.files[text], Context.of(str(self.project.folder), ENVIRON))
+            return load(self.files[text], HostContext.of(str(self.project.folder), ENVIRON))
         except ProfileError:
             return None
 

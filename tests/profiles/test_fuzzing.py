@@ -7,7 +7,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pysb_kernel.profiles.keys import KEYS
+from pysb_kernel.policy.profile import KEYS
 from pysb_kernel.profiles.schema import json_schema
 from pysb_kernel.profiles.yaml_writer import flow
 from tests.support.policy import loads

@@ -13,7 +13,7 @@ from textwrap import dedent
 
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.profile import Profile
-from pysb_kernel.policy.protected import Protected
+from pysb_kernel.profiles.protected_paths import find_protected
 from pysb_kernel.session.confinement.interface import Launch
 from pysb_kernel.session.launch import start
 from pysb_providers.linux.numbers import native
@@ -90,7 +90,7 @@ def launch(folder: Path, rules: Profile | None = None, **changes) -> Launch:
         argv=[sys.executable, "-P", "-c", _WORKER, json.dumps(native().numbers)],
         environ={"PATH": os.environ["PATH"], "LANG": "C.UTF-8"},
         profile=rules or profile(),
-        protected=Protected.discover(folder, os.environ),
+        protected=find_protected(folder, os.environ),
     )._replace(**changes)
 
 

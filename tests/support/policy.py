@@ -13,7 +13,7 @@ from pysb_kernel.policy.files import FileJudge
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.profiles.description import grants_of, rules_of
-from pysb_kernel.profiles.expansion import Context
+from pysb_kernel.profiles.host import HostContext
 from pysb_kernel.profiles.loader import parse
 from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.profiles.source import decode
@@ -73,7 +73,7 @@ def one_profile(keys: dict) -> str:
 
 def catalogue_of(text: str | bytes, name="sandbox.yaml", environ=(), folder=FOLDER):
     data = textwrap.dedent(text).lstrip("\n").encode() if isinstance(text, str) else text
-    context = Context.of(str(folder), {"HOME": "/nowhere/home", **dict(environ)})
+    context = HostContext.of(str(folder), {"HOME": "/nowhere/home", **dict(environ)})
     return parse(decode(f"{folder}/{name}", data), context)
 
 
@@ -81,7 +81,7 @@ def loads(name: str, data: bytes) -> bool:
     """Whether the file is valid. It gives profiles that work, or a printable ProfileError."""
     outcomes = []
     for trusted in (False, True):
-        context = Context.of(FOLDER, {"HOME": "/nowhere", "A": "a"}, trusted=trusted)
+        context = HostContext.of(FOLDER, {"HOME": "/nowhere", "A": "a"}, trusted=trusted)
         try:
             catalogue = parse(decode(f"{FOLDER}/{name}", data), context)
         except ProfileError as error:

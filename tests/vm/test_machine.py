@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from pysb_kernel.broker.folders import cache_root
-from pysb_kernel.policy.environment import worker_environment
+from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.session.launch import start
 from pysb_kernel.vm import handle, protocol
 from pysb_providers.errors import ProviderError

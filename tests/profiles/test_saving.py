@@ -30,7 +30,7 @@ HEAD = "# mine\nprofiles:\n  p:  # why\n"
             "    expose-ro: [\n      a, /d,  # x\n    ]\n",
         ),
         ("    expose-ro: []\n", "    expose-ro: [/d]\n"),
-        ("    expose-ro: ${A:-a}  # x\n", '    expose-ro: ["${A:-a}", /d]  # x\n'),
+        ("    expose-ro: ${A:-a}  # x\n", "    expose-ro: ['${A:-a}', /d]  # x\n"),
         (
             "    expose-ro: >-\n      a\n    state: fork\n",
             "    expose-ro: [a, /d]\n    state: fork\n",
@@ -59,7 +59,7 @@ def test_a_rule_is_added_to_yaml_in_place(project, before, after):
         ),
         (
             HEAD + "    net: {  # x\n      host: a.org}\n",
-            HEAD + "    net: [{  # x\n      host: a.org}, b.org:80]\n",
+            HEAD + "    net: [{  # x\n      host: a.org}, 'b.org:80']\n",
         ),
         (
             "null  # x\n...\n",
@@ -251,8 +251,8 @@ def test_a_full_disk_leaves_the_old_file_whole_and_trusted(project, room):
 
 def test_kernels_that_save_at_once_lose_nothing(project):
     code = (
-        "import os, sys; from pysb_kernel.profiles.resolver import Authority\n"
-        "authority = Authority('.', os.environ); print(flush=True); sys.stdin.read()\n"
+        "import os, sys; from pysb_kernel.profiles.resolver import ProfileResolver\n"
+        "authority = ProfileResolver('.', os.environ); print(flush=True); sys.stdin.read()\n"
         "for n in range(10): authority.save('notebook', [f'expose-ro=/d/{os.getpid()}/{n}'])"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

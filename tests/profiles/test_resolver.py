@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from pysb_kernel.policy.environment import worker_environment
 from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused, UnknownProfile
 from pysb_kernel.profiles import discovery
+from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.profiles.resolver import ProfileResolver
 from tests.support.policy import allows, one_profile
 
@@ -87,8 +87,8 @@ class TestFinding:
 
     def test_start_up_without_a_file_loads_no_heavy_module(self, project):
         code = (
-            "import sys; from pysb_kernel.profiles.resolver import Authority\n"
-            "Authority('.', {'HOME': '/nowhere'}).default()\n"
+            "import sys; from pysb_kernel.profiles.resolver import ProfileResolver\n"
+            "ProfileResolver('.', {'HOME': '/nowhere'}).default()\n"
             "print(sorted({'yaml', 'difflib', 'hashlib', 'asyncio'} & set(sys.modules)))"
         )
         assert subprocess.check_output([sys.executable, "-c", code], cwd=project.folder) == b"[]\n"

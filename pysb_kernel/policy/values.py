@@ -1,7 +1,7 @@
 """The types of value that keys take. A ValueError from `parse` says how to mend the value."""
 
 import glob
-import os
+import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from pysb_kernel.language import vocabulary
 from pysb_kernel.language.names import matches
-from pysb_kernel.policy.environment import is_jupyters_secret
+from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.globs import components
-from pysb_kernel.policy.network import Secret, parse_net_rule, parse_secret
+from pysb_kernel.policy.network import parse_net_rule, parse_secret
+from pysb_kernel.policy.variables import is_jupyters_secret
 from pysb_kernel.policy.wording import quoted, suggestion
-from pysb_kernel.profiles.expansion import Context
 
 MAX_PATH = 4096
 MAX_NUMBER = 2**62
@@ -69,6 +69,11 @@ def _expand(value: Any, context: Context) -> Any:
     return [_expand(item, context) for item in value]
 
 
+def normal_path(absolute: str) -> str:
+    """Unlike `normpath`, this does not keep two leading slashes."""
+    return "/" + posixpath.normpath(absolute).lstrip("/")
+
+
 def _check_path(text: str) -> None:
     if not text:
         raise ValueError("The path is empty. If it comes from a variable, write ${NAME:-default}.")
@@ -79,8 +84,7 @@ def _check_path(text: str) -> None:
 def _path(text: str, context: Context) -> ExposedPath:
     _check_path(text)
     absolute = context.absolute(text)
-    named = "/" + "/".join(components(os.path.normpath(absolute)))
-    return ExposedPath(named, context.real(absolute))
+    return ExposedPath(normal_path(absolute), context.real(absolute))
 
 
 def _glob(text: str, context: Context) -> str:
@@ -116,10 +120,6 @@ def _env(written: Sequence[Any], context: Context) -> EnvSetting:
 def _forwards(pattern: str, name: str) -> bool:
     closed = is_jupyters_secret(name)
     return matches(pattern, name) and not closed and re.fullmatch(r"\w+", name) is not None
-
-
-def _secret(written: Sequence[Any], context: Context) -> Secret:
-    return parse_secret(*written)
 
 
 def _count(text: str, context: Context) -> int:
@@ -182,15 +182,13 @@ def _switch(text: str, context: Context) -> bool:
     return text.lower() in ("true", "yes", "on")
 
 
-def provider_name(text: str) -> str:
+def provider_name(text: str, context: Context) -> str:
     name = text.lower()
     if name in ("none", "subprocess"):
         raise ValueError(f'The provider "{name}" confines nothing. Write "auto" or "landlock".')
     if name in PROVIDERS:
         return name
-    from importlib.metadata import entry_points
-
-    installed = entry_points(group="pysb_kernel.providers").names
+    installed = context.installed_providers()
     if text not in installed:
         hint = suggestion(text, {*PROVIDERS, *installed})
         raise ValueError(f"There is no provider {quoted(text)}. {hint}")
@@ -262,7 +260,9 @@ ENV = ValueType(
 NET = ValueType(
     "hosts", {"anyOf": [_TEXT, _HTTP]}, lambda entry, _: parse_net_rule(entry), takes_mapping=True
 )
-SECRET = ValueType("names and mappings", _SECRET, _secret, lambda secret: secret.name)
+SECRET = ValueType(
+    "names and mappings", _SECRET, lambda pair, _: parse_secret(*pair), lambda secret: secret.name
+)
 COUNT = ValueType("number", _WHOLE, _count, "{:_}".format)
 POSITIVE_COUNT = ValueType("number", _WHOLE, _positive(_count), "{:_}".format)
 SIZE = ValueType("size", _BYTES, _positive(_size), _show_size)
@@ -270,7 +270,5 @@ DURATION = ValueType(
     "duration", _numeric("[0-9._]+ ?(ms|s|m)?", "number"), _positive(_duration), _show_duration
 )
 SWITCH = ValueType("`true`, `false`", {"type": "boolean"}, _switch, lambda on: str(on).lower())
-PROVIDER = ValueType(
-    "name", {**_TEXT, "examples": list(PROVIDERS)}, lambda text, _: provider_name(text)
-)
+PROVIDER = ValueType("name", {**_TEXT, "examples": list(PROVIDERS)}, provider_name)
 PROFILE = ValueType("name", {"type": ["string", "integer"]}, lambda text, _: profile_name(text))

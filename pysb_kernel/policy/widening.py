@@ -1,27 +1,25 @@
 """Adding an accepted rule to a profile. Nothing in it is expanded, but an `env` rule's name."""
 
-import os
+import posixpath
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pysb_kernel.language import registry
 from pysb_kernel.language.rules import NameRules, name_set
+from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.environment import passing_on, why_never_passed
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.exposure import READ, WRITE
-from pysb_kernel.policy.globs import components
 from pysb_kernel.policy.network import NetRule, NetRules
-from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.network_decisions import Destination, ban_on
+from pysb_kernel.policy.profile import KEYS, Key, Profile
+from pysb_kernel.policy.values import MAX_PATH, normal_path
 from pysb_kernel.policy.wording import quoted, suggestion
-from pysb_kernel.profiles.expansion import Context
-from pysb_kernel.profiles.keys import KEYS, Key
-from pysb_kernel.profiles.values import MAX_PATH
 
 SELECT = "profile="
 
-_ACCEPTABLE = ["expose-ro", "expose-rw", "env", "net", "outputs"]
-_ACCEPTABLE += [key.name for key in KEYS.values() if key.part in ("language", "limits")]
+_ACCEPTABLE = [key.name for key in KEYS.values() if key.acceptable]
 
 
 class Rule(NamedTuple):
@@ -56,7 +54,7 @@ def parse_rule(rule: str, context: Context) -> Rule:
     if name.startswith("expose-"):
         if not text or "\0" in text or len(text) > MAX_PATH:
             raise RuleRefused(f"{quoted(rule)} does not name a path.")
-        path = "/" + "/".join(components(os.path.normpath(os.path.join(context.folder, text))))
+        path = normal_path(posixpath.join(context.folder, text))
         return Rule(key, path, path)
     if name == "env":
         variable = text.partition("=")[0]
@@ -64,7 +62,7 @@ def parse_rule(rule: str, context: Context) -> Rule:
             raise RuleRefused(f"{quoted(rule)} cannot be accepted. Write env=NAME=${{NAME}}.")
         return Rule(key, (variable, context.variables.get(variable)), text)
     try:
-        value = key.type.convert(text, Context(context.folder, {}))
+        value = key.type.convert(text, context)
     except ValueError as error:
         raise RuleRefused(f"{quoted(rule)} is not a valid rule: {error}") from None
     if getattr(value, "denied", False) or (isinstance(value, NetRule) and not value.allow):
@@ -72,13 +70,11 @@ def parse_rule(rule: str, context: Context) -> Rule:
     return Rule(key, value, key.type.show(value))
 
 
-def widened(profile: Profile, *rules: Rule) -> Profile:
-    """Never narrows: rules that the profile covers already return the profile itself."""
-    return extend(profile, rules)[0]
-
-
 def extend(profile: Profile, rules: Sequence[Rule]) -> tuple[Profile, list[Rule]]:
-    """Return the profile with the rules, and those of them that added something."""
+    """Return the profile with the rules, and those of them that added something.
+
+    It never narrows. If the profile covers all of them already, it is itself returned.
+    """
     # Writable paths go first, or a read-only path inside one would narrow it.
     by_key: dict[str, list[Rule]] = {"expose-rw": [], "expose-ro": []}
     for rule in {str(rule): rule for rule in rules}.values():
@@ -95,7 +91,7 @@ def extend(profile: Profile, rules: Sequence[Rule]) -> tuple[Profile, list[Rule]
 def fewest(rules: list[Rule]) -> list[Rule]:
     """Of several values for a budget, a limit or a choice, only the widest counts."""
     if rules and rules[0].key.shape == "one":
-        return [max(rules, key=lambda rule: _rank(rule.key, rule.value))]
+        return [max(rules, key=lambda rule: rule.key.rank(rule.value))]
     return rules
 
 
@@ -135,8 +131,6 @@ def _with_variables(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profil
 
 
 def _lacks_host(profile: Profile, rule: Rule) -> bool:
-    from pysb_kernel.policy.network_decisions import Destination, ban_on
-
     net: NetRule = rule.value
     first = Destination(net.host, net.ports[0][0], min(net.protocols), min(net.directions))
     if ban := ban_on(profile.net, first):
@@ -149,7 +143,7 @@ def _with_hosts(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
 
 
 def _lacks_name(profile: Profile, rule: Rule) -> bool:
-    current: NameRules | None = getattr(profile.language.effective(), rule.key.field)
+    current: NameRules | None = rule.key.value_in(profile, effective=True)
     name = rule.value.text
     if current is None or (name in current.allow and not current.deny):
         return False
@@ -160,12 +154,12 @@ def _lacks_name(profile: Profile, rule: Rule) -> bool:
 
 
 def _with_names(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
-    current = getattr(profile.language.effective(), key.field)
+    current = key.value_in(profile, effective=True)
     wider = replace(current, allow=current.allow | {rule.value.text for rule in rules})
     for rule in rules:
         if _is_denied(key, wider, rule.value.text):
             raise RuleRefused(f"A DENY: entry of {key.name} beats {quoted(str(rule))}.")
-    return replace(profile, language=replace(profile.language, **{key.field: wider}))
+    return key.set_in(profile, wider)
 
 
 def _is_denied(key: Key, rules: NameRules, name: str) -> bool:
@@ -178,26 +172,15 @@ def _is_denied(key: Key, rules: NameRules, name: str) -> bool:
 
 def _is_higher(profile: Profile, rule: Rule) -> bool:
     key = rule.key
-    holder = profile if key.part == "settings" else getattr(profile, str(key.part)).effective()
-    current = getattr(holder, key.field)
     if key.name == "eval-namespace":
         return not replace(profile.language, namespace=rule.value).within(profile.language)
-    if current is None or key.name == "eval-max-leaked-threads":
+    if key.name == "eval-max-leaked-threads":
         return False
-    return _rank(key, rule.value) > _rank(key, current)
+    return key.rank(rule.value) > key.rank(key.value_in(profile, effective=True))
 
 
 def _with_value(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
-    change = {key.field: rules[0].value}
-    if key.part != "settings":
-        change = {str(key.part): replace(getattr(profile, str(key.part)), **change)}
-    return replace(profile, **change)
-
-
-def _rank(key: Key, value: Any) -> float:
-    choices = key.type.schema.get("enum")
-    rank: float = choices.index(value) if choices else value
-    return rank
+    return key.set_in(profile, rules[0].value)
 
 
 #: By key, or else by its shape: whether a profile lacks a rule, and how such rules are added.

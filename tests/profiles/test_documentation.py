@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from pysb_kernel.profiles.keys import FILE_KEYS, KEYS
+from pysb_kernel.policy.profile import FILE_KEYS, KEYS
 from pysb_kernel.profiles.schema import json_schema, reference_table
 from tests.support.manual import DOCS, blocks
 from tests.support.policy import catalogue_of

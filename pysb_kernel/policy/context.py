@@ -1,12 +1,11 @@
-"""`${NAME}`, `${NAME:-default}` and `~`, and what a file may learn of the host through them."""
+"""What a profile file is read against, and the expansion of `${NAME}` and `${NAME:-default}`."""
 
-import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
 
 from pysb_kernel.policy.wording import quoted
-from pysb_kernel.store.places import home
 
 MAX_NESTING = 16
 MAX_LENGTH = 32_768
@@ -20,37 +19,28 @@ class Deferred(Exception):
 
 
 @dataclass(frozen=True)
-class Context:
-    """What a file is read against. `folder` is the real path of the notebook's folder."""
+class Context(ABC):
+    """`folder` is the real path of the notebook's folder. A subclass answers for the machine."""
 
     folder: str
     variables: Mapping[str, str]
     trusted: bool = True
     #: Whether `$${` stands for a literal `${`, as it does in sandbox.yaml.
     escapes: bool = True
-    _real_folders: dict[str, str] = field(default_factory=dict, compare=False)
 
-    @classmethod
-    def of(cls, folder: str, environ: Mapping[str, str], *, trusted: bool = True) -> "Context":
-        harmless = {"HOME": home(environ), "PWD": folder}
-        return cls(folder, {**environ, **harmless} if trusted else harmless, trusted)
-
+    @abstractmethod
     def absolute(self, path: str) -> str:
         """Expand `~` and start from the notebook's folder. Symlinks and `..` stay."""
-        if path == "~" or path.startswith("~/"):
-            path = self.variables["HOME"] + path[1:]
-        elif path.startswith("~"):
-            path = os.path.expanduser(path)
-        return os.path.join(self.folder, path)
 
+    @abstractmethod
     def real(self, absolute: str) -> str:
-        """As `os.path.realpath`, but thousands of files in one folder resolve it once."""
-        folder, name = os.path.split(absolute)
-        if name in ("", ".", "..") or os.path.islink(absolute):
-            return os.path.realpath(absolute)
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
-        return os.path.join(self._real_folders[folder], name)
+        """Resolve the symlinks in a path."""
+
+    @abstractmethod
+    def is_file(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def installed_providers(self) -> Set[str]: ...
 
     def expand(self, text: str) -> str:
         if "${" not in text:

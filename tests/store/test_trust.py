@@ -6,7 +6,7 @@ import pytest
 
 from pysb_kernel.policy.errors import ProfileError, RuleRefused
 from pysb_kernel.profiles.resolver import ProfileResolver
-from pysb_kernel.store.trust import Approval, TrustRecord, content_hash, digest_of
+from pysb_kernel.store.trust import Approval, TrustRecord
 from tests.support.policy import FOLDER, allows, catalogue_of, one_profile
 
 STORED = Path(__file__).parent / "stored"
@@ -87,6 +87,6 @@ def test_a_record_of_version_1_is_still_found_and_honoured(tmp_path):
     (source,) = catalogue.document.sources.values()
     record = TrustRecord(source.path, FOLDER, {"XDG_STATE_HOME": str(tmp_path)})
     assert record.read() == [
-        Approval(content_hash(source), digest_of(catalogue), {}),
+        Approval(source.content_hash, catalogue.digest, {}),
         Approval("0" * 64, None, {"p": ["net=pypi.org:443"]}),
     ]
