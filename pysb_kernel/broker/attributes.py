@@ -5,81 +5,80 @@ Landlock covers none of these on every kernel, so the broker performs each and c
 
 import errno
 import os
-import stat
 import struct
 from collections.abc import Callable
 
 from pysb_kernel.broker.access import Access
-from pysb_kernel.broker.opening import PLAIN_MODE, Handlers
+from pysb_kernel.broker.opening import Handlers
 from pysb_kernel.broker.paths import Paths, Place, is_folder
 from pysb_kernel.broker.rules import error
-from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, syscall
+from pysb_kernel.policy.operations import Operation
+from pysb_providers.linux.libc import AT_FDCWD, syscall
 from pysb_providers.linux.notify import Call, as_int
 
 _IN_DONT_FOLLOW = 0x02000000
 _MAX_ATTRIBUTE_BYTES = 65536
 _SETTABLE_ATTRIBUTES = ("user.", "system.posix_acl_")
 
-Operation = Callable[..., int | None]
+#: It gets the call, the file, and the arguments that follow those that name the file. It returns
+#: the change that they ask for or, if they only ask a question, the call's result.
+Reader = Callable[..., Operation | int]
 
 
 class AttributeCalls:
-    """An operation gets the call, the file, and the arguments that follow those that name it."""
-
     def __init__(self, paths: Paths, access: Access) -> None:
         self._paths, self._access = paths, access
 
     def handlers(self) -> Handlers:
         table: Handlers = {
-            "truncate": self._by_path(self._truncate),
-            "chmod": self._by_path(self._change_mode),
-            "fchmod": self._by_descriptor(self._change_mode),
-            "fchmodat": self._in_folder(self._change_mode),
-            "fchownat": self._in_folder(self._change_owner, flags_at=2),
-            "utime": self._by_path(self._times("qq", lambda a, m: (a, 0, m, 0))),
-            "utimes": self._by_path(self._times("qqqq", _from_microseconds)),
-            "futimesat": self._times_at(self._times("qqqq", _from_microseconds)),
-            "utimensat": self._times_at(self._times("qqqq", lambda *all: all), flags_at=1),
+            "truncate": self._by_path(_truncate),
+            "chmod": self._by_path(_change_mode),
+            "fchmod": self._by_descriptor(_change_mode),
+            "fchmodat": self._in_folder(_change_mode),
+            "fchownat": self._in_folder(_change_owner, flags_at=2),
+            "utime": self._by_path(_times("qq", lambda a, m: (a, 0, m, 0))),
+            "utimes": self._by_path(_times("qqqq", _from_microseconds)),
+            "futimesat": self._times_at(_times("qqqq", _from_microseconds)),
+            "utimensat": self._times_at(_times("qqqq", lambda *all: all), flags_at=1),
             "inotify_add_watch": self._watch,
         }
-        for name, operation in (
-            ("chown", self._change_owner),
-            ("setxattr", self._set_attribute),
-            ("removexattr", self._remove_attribute),
-            ("getxattr", self._get_attribute),
-            ("listxattr", self._list_attributes),
-        ):
-            table[name] = self._by_path(operation)
-            table[f"l{name}"] = self._by_path(operation, follow=False)
-            table[f"f{name}"] = self._by_descriptor(operation)
+        readers: dict[str, Reader] = {
+            "chown": _change_owner,
+            "setxattr": _set_attribute,
+            "removexattr": _remove_attribute,
+            "getxattr": self._get_attribute,
+            "listxattr": self._list_attributes,
+        }
+        for name, reader in readers.items():
+            table[name] = self._by_path(reader)
+            table[f"l{name}"] = self._by_path(reader, follow=False)
+            table[f"f{name}"] = self._by_descriptor(reader)
         return table
 
-    def _by_path(self, operation: Operation, *, follow: bool = True) -> Callable[..., None]:
+    def _by_path(self, reader: Reader, *, follow: bool = True) -> Callable[..., None]:
         def handle(call: Call, address: int, *rest: int) -> None:
-            _perform(
-                call, self._paths.named(call, AT_FDCWD, address, follow=follow), operation, rest
-            )
+            self._run(call, self._paths.named(call, AT_FDCWD, address, follow=follow), reader, rest)
 
         return handle
 
-    def _by_descriptor(self, operation: Operation) -> Callable[..., None]:
+    def _by_descriptor(self, reader: Reader) -> Callable[..., None]:
         def handle(call: Call, fd: int, *rest: int) -> None:
             if as_int(fd) < 0:
                 raise error(errno.EBADF)
-            _perform(call, self._paths.of_descriptor(call, fd), operation, rest)
+            self._run(call, self._paths.of_descriptor(call, fd), reader, rest)
 
         return handle
 
-    def _in_folder(self, operation: Operation, flags_at: int | None = None) -> Callable[..., None]:
+    def _in_folder(self, reader: Reader, flags_at: int | None = None) -> Callable[..., None]:
         def handle(call: Call, folder: int, address: int, *rest: int) -> None:
             flags = 0 if flags_at is None else rest[flags_at]
-            _perform(call, self._paths.at(call, folder, address, flags), operation, rest)
+            self._run(call, self._paths.at(call, folder, address, flags), reader, rest)
 
         return handle
 
-    def _times_at(self, operation: Operation, flags_at: int | None = None) -> Callable[..., None]:
+    def _times_at(self, reader: Reader, flags_at: int | None = None) -> Callable[..., None]:
         """With no path, these two calls act on the descriptor."""
-        named, held = self._in_folder(operation, flags_at), self._by_descriptor(operation)
+        named, held = self._in_folder(reader, flags_at), self._by_descriptor(reader)
 
         def handle(call: Call, folder: int, address: int, *rest: int) -> None:
             if address or as_int(folder) == AT_FDCWD:
@@ -89,54 +88,15 @@ class AttributeCalls:
 
         return handle
 
-    def _require_change(self, call: Call, place: Place, action: str = "metadata") -> None:
-        if place.held_mode is None:
-            self._access.require(call, action, place.path)
-        elif place.held_mode == os.O_RDONLY or (
-            # A file that has lost this name may still have another.
-            place.path.startswith("/") and os.fstat(place.existing()).st_nlink
-        ):
-            raise error(errno.EACCES)
-
-    def _truncate(self, call: Call, place: Place, length: int, *_: int) -> None:
-        if is_folder(place.existing()):
-            raise error(errno.EISDIR)
-        self._require_change(call, place, "write")
-        syscall("truncate", place.handle.encode(), length)
-
-    def _change_mode(self, call: Call, place: Place, mode: int, *_: int) -> None:
-        self._require_change(call, place)
-        allowed = PLAIN_MODE | (stat.S_ISGID if is_folder(place.existing()) else 0)
-        os.chmod(place.handle, mode & allowed)
-
-    def _change_owner(self, call: Call, place: Place, user: int, group: int, *_: int) -> None:
-        self._require_change(call, place)
-        syscall("fchownat", place.existing(), b"", as_int(user), as_int(group), AT_EMPTY_PATH)
-
-    def _times(self, layout: str, convert: Callable[..., tuple[int, ...]]) -> Operation:
-        def change(call: Call, place: Place, address: int, *_: int) -> None:
-            times = None
-            if address:
-                given = struct.unpack(layout, call.read(address, struct.calcsize(layout)))
-                times = struct.pack("qqqq", *convert(*given))
-            self._require_change(call, place)
-            syscall("utimensat", AT_FDCWD, place.handle.encode(), times, 0)
-
-        return change
-
-    def _set_attribute(
-        self, call: Call, place: Place, name: int, value: int, size: int, flags: int, *_: int
-    ) -> None:
-        if size > _MAX_ATTRIBUTE_BYTES:
-            raise error(errno.E2BIG)
-        settable = _settable(call.read_text(name))
-        self._require_change(call, place)
-        os.setxattr(place.handle, settable, call.read(value, size), as_int(flags))
-
-    def _remove_attribute(self, call: Call, place: Place, name: int, *_: int) -> None:
-        settable = _settable(call.read_text(name))
-        self._require_change(call, place)
-        os.removexattr(place.handle, settable)
+    def _run(self, call: Call, place: Place, reader: Reader, rest: tuple[int, ...]) -> None:
+        with place:
+            place.existing()
+            asked = reader(call, place, *rest)
+            if isinstance(asked, Operation):
+                operation = self._access.permit(asked, place, waived=call.waived)
+                call.succeed(self._access.perform(operation, place))
+            else:
+                call.succeed(asked)
 
     def _get_attribute(
         self, call: Call, place: Place, name: int, buffer: int, size: int, *_: int
@@ -166,16 +126,45 @@ class AttributeCalls:
                 os.close(borrowed)
 
 
-def _perform(call: Call, place: Place, operation: Operation, rest: tuple[int, ...]) -> None:
-    with place:
-        place.existing()
-        call.succeed(operation(call, place, *rest) or 0)
+def _truncate(call: Call, place: Place, size: int, *_: int) -> Operation:
+    return Operation("truncate", size=size)
+
+
+def _change_mode(call: Call, place: Place, mode: int, *_: int) -> Operation:
+    return Operation("chmod", mode=mode)
+
+
+def _change_owner(call: Call, place: Place, user: int, group: int, *_: int) -> Operation:
+    return Operation("chown", owner=(as_int(user), as_int(group)))
+
+
+def _times(layout: str, convert: Callable[..., tuple[int, ...]]) -> Reader:
+    def read(call: Call, place: Place, address: int, *_: int) -> Operation:
+        if not address:
+            return Operation("utime")
+        given = struct.unpack(layout, call.read(address, struct.calcsize(layout)))
+        return Operation("utime", times=convert(*given))
+
+    return read
 
 
 def _from_microseconds(read: int, read_part: int, changed: int, part: int) -> tuple[int, ...]:
     if not (0 <= read_part < 10**6 and 0 <= part < 10**6):
         raise error(errno.EINVAL)
     return read, read_part * 1000, changed, part * 1000
+
+
+def _set_attribute(
+    call: Call, place: Place, name: int, value: int, size: int, flags: int, *_: int
+) -> Operation:
+    if size > _MAX_ATTRIBUTE_BYTES:
+        raise error(errno.E2BIG)
+    text = _settable(call.read_text(name))
+    return Operation("setxattr", as_int(flags), text=text, value=call.read(value, size))
+
+
+def _remove_attribute(call: Call, place: Place, name: int, *_: int) -> Operation:
+    return Operation("removexattr", text=_settable(call.read_text(name)))
 
 
 def _settable(name: str) -> str:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.folders import SHARED_MEMORY
 from pysb_kernel.broker.paths import Place
+from pysb_kernel.policy.operations import Operation
 from pysb_providers.linux.libc import memfd_create
 
 #: Even an empty file uses up an inode, so each new name counts as this much at least.
@@ -52,8 +53,26 @@ class DiskUsage:
                 self._volumes[device] = folder
                 self._free_then += _free_bytes([folder])
 
-    def note(self, path: str, fd: int | None, *, is_new: bool) -> None:
-        """Record a new name, or a file that has been opened for writing."""
+    def follow(self, operation: Operation, fd: int | None = None) -> None:
+        """The operation has been performed. `fd` is the file that it opened for writing."""
+        file, last = operation.files[0], operation.files[-1]
+        if operation.action == "delete":
+            self._entries.pop(file.path, None)
+        elif operation.verb not in ("rename", "exchange"):
+            self._note(last.path, fd, is_new=not last.kind)
+        elif file.identity != last.identity:
+            arrivals = {}
+            for source, destination in operation.moves:
+                below = f"{source.path}/"
+                inner = (
+                    [p for p in self._entries if p.startswith(below)] if source.is_folder else []
+                )
+                for path in (source.path, *inner):
+                    if entry := self._entries.pop(path, None):
+                        arrivals[destination.path + path[len(source.path) :]] = entry
+            self._entries |= arrivals
+
+    def _note(self, path: str, fd: int | None, *, is_new: bool) -> None:
         size = 0
         if fd is not None:
             status = os.fstat(fd)
@@ -66,20 +85,6 @@ class DiskUsage:
             known.start = min(known.start, size)
         else:
             self._entries[path] = _Entry(0 if is_new else size, self._cell(), is_new)
-
-    def removed(self, path: str) -> None:
-        self._entries.pop(path, None)
-
-    def moved(self, moves: Iterable[tuple[str, str, bool]]) -> None:
-        """Each is a source, a destination, and whether it is a folder. An exchange is two."""
-        arrivals = {}
-        for source, destination, is_folder in moves:
-            below = f"{source}/"
-            inner = [path for path in self._entries if path.startswith(below)] if is_folder else []
-            for path in (source, *inner):
-                if entry := self._entries.pop(path, None):
-                    arrivals[destination + path[len(source) :]] = entry
-        self._entries |= arrivals
 
     def used(self, pids: Iterable[int], limit: int) -> int:
         """Return the count, or an estimate if that is within the limit."""

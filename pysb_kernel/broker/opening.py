@@ -1,4 +1,4 @@
-"""open and its kin."""
+"""Turns `open` and its kin into operations, and hands the worker the descriptor."""
 
 import errno
 import os
@@ -6,21 +6,20 @@ import stat
 from collections.abc import Callable, Mapping
 
 from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.apply import apply
 from pysb_kernel.broker.disk import DiskUsage
 from pysb_kernel.broker.paths import Paths, Place, pin, process_in
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.terminals import Terminals
 from pysb_kernel.broker.waiting import Waiting
+from pysb_kernel.policy.operations import Operation
 from pysb_providers.floor import DEVICES
 from pysb_providers.linux import libc
 from pysb_providers.linux.libc import AT_FDCWD, syscall
 from pysb_providers.linux.notify import Call, as_int
 
 Handlers = dict[str, Callable[..., object]]
-
-#: The mode bits that a cell may set. A set-id program would outlive the sandbox.
-PLAIN_MODE = 0o1777
 
 _UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | _UNNAMED
@@ -65,7 +64,7 @@ class OpenCalls:
     def _read_quickly(self, call: Call, path: str, flags: int) -> bool:
         """Serve the usual case, a regular file in a folder that is readable throughout."""
         folder, _, name = path.rpartition("/")
-        in_floor = self._access.open_folders[folder]
+        in_floor = self._access.open_folder(folder)
         if in_floor is None or not name or name[0] == ".":
             return False
         try:
@@ -111,7 +110,7 @@ class OpenCalls:
             if place.fd is None:
                 self._create(call, place, flags, mode)
             elif not (changes or is_astray or self._processes.parked) and (
-                place.path in self._access.floor
+                place.path in self._access.areas.floor
             ):
                 # Landlock refuses whatever else the path is changed to, but for a pipe by its
                 # link in /proc. That matters only while the pipe may be a parked process's.
@@ -133,18 +132,17 @@ class OpenCalls:
     def _create(self, call: Call, place: Place, flags: int, mode: int) -> None:
         if not flags & os.O_CREAT:
             raise error(errno.ENOENT)
-        place.vacant()
-        self._access.require(call, "create", place.path)
+        asked = Operation("create", flags, mode)
+        operation = self._access.permit(asked, place, waived=call.waived)
         adopt_umask(call)
         try:
-            fd = os.open(place.name, flags | os.O_EXCL, mode & PLAIN_MODE, dir_fd=place.parent())
+            fd = self._access.perform(operation, place)
         except FileExistsError:
             if flags & os.O_EXCL:
                 raise
             self._retry(call, place, flags)
             return
-        self._access.note_created(place.path)
-        self._disk_usage.note(place.path, fd, is_new=True)
+        self._disk_usage.follow(operation, fd)
         _give(call, fd, flags)
 
     def _retry(self, call: Call, place: Place, flags: int) -> None:
@@ -153,11 +151,9 @@ class OpenCalls:
             self._open_existing(call, found, flags, 0)
 
     def _open_existing(self, call: Call, place: Place, flags: int, mode: int) -> None:
-        status = os.fstat(place.existing())
-        kind = stat.S_IFMT(status.st_mode)
+        kind = stat.S_IFMT(place.status().st_mode)
         writes = flags & (os.O_ACCMODE | os.O_TRUNC)
-        if kind != stat.S_IFREG or flags & (os.O_CREAT | os.O_DIRECTORY):
-            _check_kind(kind, flags)
+        _check_kind(kind, flags)
         if flags & _UNNAMED:
             self._create_unnamed(call, place, flags, mode)
             return
@@ -165,17 +161,11 @@ class OpenCalls:
         if kind in (stat.S_IFCHR, stat.S_IFBLK):
             _give(call, self._open_device(call, place, own_flags), flags)
             return
-        if place.held_mode is not None:
-            if place.held_mode not in (flags & os.O_ACCMODE, os.O_RDWR) or writes == os.O_TRUNC:
-                raise error(errno.EACCES)
-        else:
-            action = "write" if writes else "list" if kind == stat.S_IFDIR else "read"
-            self._access.require(call, action, place.path)
+        verb = "write" if writes else "list" if kind == stat.S_IFDIR else "read"
+        operation = self._access.permit(Operation(verb, own_flags), place, waived=call.waived)
         if kind == stat.S_IFIFO and not flags & os.O_NONBLOCK:
             self._open_fifo(call, os.dup(place.existing()), own_flags)
             return
-        if writes and kind == stat.S_IFREG and status.st_mode & (stat.S_ISUID | stat.S_ISGID):
-            _drop_set_id(place, status.st_mode)
         visible = self._access.visible
         if visible.hides:
             visible.notice(place.path)
@@ -186,16 +176,16 @@ class OpenCalls:
         ):
             fd = visible.open(place, own_flags)
         else:
-            fd = os.open(str(place.fd), own_flags, dir_fd=self._own_descriptors)
+            fd = self._access.perform(operation, place)
         if writes and kind == stat.S_IFREG and place.held_mode is None:
-            self._disk_usage.note(place.path, fd, is_new=False)
+            self._disk_usage.follow(operation, fd)
         _give(call, fd, flags)
 
     def _create_unnamed(self, call: Call, folder: Place, flags: int, mode: int) -> None:
         if not self._access.allows("create", f"{folder.path}/unnamed"):
             self._access.require(call, "write", folder.path)
         adopt_umask(call)
-        _give(call, os.open(".", flags, mode & PLAIN_MODE, dir_fd=folder.fd), flags)
+        _give(call, apply(Operation("tmpfile", flags, mode), folder), flags)
 
     def _open_device(self, call: Call, place: Place, flags: int) -> int:
         if place.path in DEVICES:
@@ -225,12 +215,6 @@ def _check_kind(kind: int, flags: int) -> None:
         raise error(errno.ELOOP)
     if kind == stat.S_IFDIR and flags & _CHANGES and not flags & _UNNAMED:
         raise error(errno.EISDIR)
-
-
-def _drop_set_id(place: Place, mode: int) -> None:
-    """Linux does so at a write, but not at a change through a memory map."""
-    if mode & stat.S_ISUID or mode & stat.S_IXGRP:
-        os.chmod(place.handle, mode & PLAIN_MODE)
 
 
 def _file_of(content: bytes) -> int:

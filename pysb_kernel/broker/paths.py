@@ -9,6 +9,7 @@ import errno
 import os
 import stat
 import struct
+import sys
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.home import Home
@@ -25,13 +26,14 @@ _HOW = {
     for follow, flag in ((True, 0), (False, os.O_NOFOLLOW))
 }
 _HOW_SIZE = ctypes.c_size_t(24)
+_ENCODING = sys.getfilesystemencoding()
 _OPENAT2 = native().numbers["openat2"]
 _syscall = ctypes.PyDLL(None, use_errno=True).syscall
 
 
 def pin(real_path: str, follow: bool = True) -> int | None:
     """Open with O_PATH; None if it is missing. With `follow`, a symlink at the end is ELOOP too."""
-    name = real_path.encode("utf-8", "surrogateescape")
+    name = real_path.encode(_ENCODING, "surrogateescape")
     fd: int = _syscall(_OPENAT2, AT_FDCWD, name, _HOW[follow], _HOW_SIZE)
     if fd >= 0:
         return fd
@@ -43,10 +45,12 @@ def pin(real_path: str, follow: bool = True) -> int | None:
 class Place:
     """A real path and, if there is a file, a pin on it. Use it in a `with`."""
 
-    __slots__ = ("_parent", "fd", "final_dots", "held_mode", "path", "wants_folder")
+    __slots__ = ("_parent", "fd", "final_dots", "held_mode", "known_as", "path", "wants_folder")
 
     def __init__(self, path: str, fd: int | None) -> None:
         self.path, self.fd = path, fd
+        #: The path as the sandbox knows it. It differs only for a virtual machine's own folders.
+        self.known_as = path
         self.wants_folder = False
         #: "." or "..", if the path as given ended so.
         self.final_dots = ""
@@ -79,6 +83,9 @@ class Place:
             raise error(errno.ENOTDIR)
         return self.fd
 
+    def status(self) -> os.stat_result:
+        return os.fstat(self.existing())
+
     def parent(self) -> int:
         if self._parent is None:
             self._parent = pin(os.path.dirname(self.path))
@@ -86,11 +93,13 @@ class Place:
             raise error(errno.ENOENT)
         return self._parent
 
-    def vacant(self) -> None:
+    def vacant(self, *, for_folder: bool = False) -> None:
         """Fail as the kernel would, unless a file can be made here."""
         if self.fd is not None:
             raise error(errno.EEXIST)
         self.parent()
+        if self.wants_folder and not for_folder:
+            raise error(errno.ENOENT)
 
 
 class Paths:
@@ -231,7 +240,7 @@ def _is_number(name: str) -> bool:
 def _behind_link(link: str) -> Place:
     """Pin the file that a link in /proc stands for, and only then ask for its path."""
     with Place(link, os.open(link, os.O_PATH)) as pinned:
-        status = os.fstat(pinned.existing())
+        status = pinned.status()
         path = os.readlink(pinned.handle)
         # A deleted file is not at its path, and nor is one on a mount that has been detached.
         if path.startswith("/") and is_at(path, status):
@@ -251,6 +260,6 @@ def _behind_link(link: str) -> Place:
 def is_at(path: str, status: os.stat_result) -> bool:
     try:
         with Place(path, pin(path, follow=False)) as place:
-            return os.path.samestat(os.fstat(place.existing()), status)
+            return os.path.samestat(place.status(), status)
     except OSError:
         return False

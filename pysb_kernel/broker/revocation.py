@@ -60,7 +60,7 @@ class Revocation:
                 self._review(call, fd, file, locked)
 
     def _review(self, call: Call, fd: int, file: Place, locked: Callable[[], set[int]]) -> None:
-        status = os.fstat(file.existing())
+        status = file.status()
         if not stat.S_ISREG(status.st_mode):
             return
         info = procfs.fields(f"{call.tid}/fdinfo/{fd}")
@@ -109,7 +109,7 @@ def _copy(call: Call, fd: int, file: Place, flags: int, position: int) -> int:
     try:
         return call.borrow(fd)
     except PermissionError:
-        if not is_at(os.readlink(file.handle), os.fstat(file.existing())):
+        if not is_at(os.readlink(file.handle), file.status()):
             raise
         copy = os.open(file.handle, flags & ~os.O_NOFOLLOW)
         os.lseek(copy, position, os.SEEK_SET)

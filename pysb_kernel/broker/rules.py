@@ -1,13 +1,12 @@
 """The running cell's profile, as the broker holds it."""
 
 import errno
-from collections.abc import Container
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pysb_kernel.policy.denial import Refusal
-    from pysb_kernel.policy.files import FileJudge
+    from pysb_kernel.policy.files import FilePolicy
     from pysb_kernel.policy.profile import Profile
 
 
@@ -27,9 +26,7 @@ def error(code: int) -> OSError:
 class Rules:
     """The policy package is imported on first use, which a worker's start-up does not reach."""
 
-    def __init__(
-        self, described: dict[str, Any], protected: dict[str, Any], created: Container[str]
-    ) -> None:
+    def __init__(self, described: dict[str, Any], protected: dict[str, Any]) -> None:
         self.name: str = described["name"]
         self.may_exec: bool = described["may_exec"]
         self.limits: dict[str, Any] = described["limits"]
@@ -37,7 +34,6 @@ class Rules:
         self.named: list[str] = described["named"]
         self.protected = protected
         self._whole = described["whole"]
-        self._created = created
 
     @cached_property
     def profile(self) -> "Profile":
@@ -46,10 +42,11 @@ class Rules:
         return Profile.from_json(self._whole)
 
     @cached_property
-    def files(self) -> "FileJudge":
-        from pysb_kernel.policy.files import FileJudge, Protected
+    def files(self) -> "FilePolicy":
+        from pysb_kernel.policy.files import FilePolicy
+        from pysb_kernel.policy.protected import Protected
 
-        return FileJudge(self.profile, Protected.from_json(self.protected), self._created)
+        return FilePolicy(self.name, self.profile.files, Protected.from_json(self.protected))
 
     def refusal(
         self, kind: str, action: str, target: str, rule: str | None = None, detail: str = ""

@@ -105,7 +105,7 @@ class Broker:
         home, program = Home(folders.home), Program(*settings["program"])
         self._visible = visible = VisiblePaths(loop, provider, worker, home, program.wants_hiding)
         self._access = access = Access(floor, folders, settings["cache_root"], processes, visible)
-        access.rules = Rules(settings["profile"], settings["protected"], access.created)
+        access.rules = Rules(settings["profile"], settings["protected"])
         visible.grant(access.rules.exposed, access.rules.named)
         home.is_open = access.is_exposed
         disk_usage = DiskUsage(access.is_private, lambda: board.cell().number)
@@ -210,7 +210,7 @@ class Broker:
         self, profile: dict[str, Any], revoke: bool, protected: dict[str, Any] | None
     ) -> None:
         access = self._access
-        access.rules = Rules(profile, protected or access.rules.protected, access.created)
+        access.rules = Rules(profile, protected or access.rules.protected)
         self._inet.profile_changed()
         self._revocation.profile_changed(revoke=revoke)
         self._limits.changed()

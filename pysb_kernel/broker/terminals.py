@@ -30,7 +30,7 @@ class Terminals:
                 raise error(errno.ENXIO)
             return fd
         if place.path.startswith("/dev/pts/"):
-            return self._open_own(os.fstat(place.existing()).st_rdev, flags)
+            return self._open_own(place.status().st_rdev, flags)
         return None
 
     def _open_master(self, flags: int) -> int:

@@ -1,11 +1,15 @@
-"""The decision on one file access. The broker asks for it on every call that the floor refuses."""
+"""The one decision on a file operation, for the broker and the VM's file service alike."""
 
 import os
+import stat
 from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pysb_kernel.policy.denial import Refusal, refusal
-from pysb_kernel.policy.exposure import READ, WRITE, Openness
-from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.exposure import READ, WRITE, FileRules
+from pysb_kernel.policy.operations import MAX_MOVED_ENTRIES, READING, File, Operation
 from pysb_kernel.policy.protected import (
     Protected,
     is_notebook,
@@ -15,120 +19,157 @@ from pysb_kernel.policy.protected import (
     parents_of,
 )
 
-__all__ = ["ACTIONS", "FileJudge", "Protected"]
+if TYPE_CHECKING:
+    from pysb_kernel.policy.profile import Profile
 
-ACTIONS = ("read", "list", "write", "create", "symlink", "delete", "rename", "metadata")
-MAX_MOVED_ENTRIES = 200_000
+__all__ = ["FileJudge", "FilePolicy", "Protected", "decide", "originals_named", "reads_all_in"]
+
+_CLOSED_AREAS = {
+    "fixed": "the sandbox's own folders depend on it",
+    "foreign": "it belongs to the host or to another worker",
+}
+
+
+@dataclass(frozen=True)
+class FilePolicy:
+    """All that `decide` needs of a profile."""
+
+    name: str
+    rules: FileRules
+    protected: Protected
+
+    @cached_property
+    def source_parents(self) -> frozenset[str]:
+        return parents_of(self.rules.sources)
+
+    @cached_property
+    def named_parents(self) -> frozenset[str]:
+        return parents_of(self.rules.named) | self.source_parents
+
+
+def decide(policy: FilePolicy, operation: Operation) -> Refusal | None:
+    """Return the first refusal, or None if the operation is allowed."""
+    for action, file in _rights_needed(operation):
+        refused = _judge(policy, operation, action, file)
+        if refused and not (refused.rule and (refused.action, file.path) in operation.waived):
+            return refused
+    for source, destination in operation.moves:
+        if refused := _judge_contents(policy, operation, source, destination):
+            return refused
+    return None
+
+
+def originals_named(operation: Operation) -> Iterator[str]:
+    """The files of which the operation's paths, by their names, are Jupyter's copies."""
+    if operation.action in READING:
+        return
+    names = ["", *(entry.name for file in operation.files for entry in file.contents)]
+    for file in operation.files:
+        for name in names:
+            path: str | None = file.path + name
+            while path and (path := jupyter_original(path)):
+                yield path
+
+
+def reads_all_in(policy: FilePolicy, folder: str) -> bool:
+    """Whether `decide` lets each name there without a leading dot be read. Unsure means no."""
+    return not (
+        policy.rules.ignore
+        or any(os.path.dirname(path) == folder for path in policy.protected.unreadable)
+        or decide(policy, Operation("list", files=(File(folder),)))
+    )
+
+
+def _rights_needed(operation: Operation) -> Iterator[tuple[str, File]]:
+    if not operation.moves:
+        yield operation.action, operation.files[0]
+    for source, destination in operation.moves:
+        # A new name gives every right to the file, so a hard link needs what a rename needs.
+        yield "rename", source
+        if destination.kind:
+            yield "delete", destination
+        yield _making(source.kind), destination
+
+
+def _making(kind: int) -> str:
+    return "symlink" if kind == stat.S_IFLNK else "create"
+
+
+def _judge_contents(
+    policy: FilePolicy, operation: Operation, source: File, destination: File
+) -> Refusal | None:
+    """A moved folder must not take closed files out of the rules' reach, nor bring a `.git` or
+    a symlink into place."""
+    if len(source.contents) > MAX_MOVED_ENTRIES:
+        detail = f"It holds more than {MAX_MOVED_ENTRIES:,} entries: move it in parts"
+        return _refuse(policy, "rename", source.path, None, detail)
+    for name, kind, _ in source.contents:
+        leaving = File(source.path + name, kind, source.area)
+        if refused := _judge(policy, operation, "rename", leaving):
+            return refused
+        arriving = File(destination.path + name, 0, destination.area)
+        refused = _judge(policy, operation, _making(kind), arriving)
+        if refused and refused.rule is None:
+            return refused
+    return None
+
+
+def _judge(policy: FilePolicy, operation: Operation, action: str, file: File) -> Refusal | None:
+    """Judge one action on one file: by its area, then by what no rule opens, then by the rules."""
+    if file.area in ("floor", "private"):
+        return None
+    path, writing = file.path, action not in READING
+    reason = _CLOSED_AREAS.get(file.area) or policy.protected.why_unreadable(path)
+    if writing and not reason:
+        reason = _why_unwritable(policy, operation, action, file)
+    if reason:
+        return _refuse(policy, action, path, None, f"No rule can allow it: {reason}")
+    access = policy.rules.access(path, operation.created)
+    if action in ("create", "symlink") and access.dotfile == path and not file.kind:
+        access = policy.rules.access(os.path.dirname(path), operation.created)
+    if access.level >= (WRITE if writing else READ):
+        return None
+    if access.ignored_by:
+        detail = f'No rule can allow it while the profile ignores "{access.ignored_by}"'
+        return _refuse(policy, action, path, None, detail)
+    return _refuse(policy, action, path, f"{'expose-rw' if writing else 'expose-ro'}={path}", "")
+
+
+def _why_unwritable(
+    policy: FilePolicy, operation: Operation, action: str, file: File
+) -> str | None:
+    path, protected = file.path, policy.protected
+    if reason := protected.why_unwritable(path):
+        return reason
+    if lies_in(path, policy.rules.sources):
+        return "it is a profile file"
+    if file.kind and is_notebook(path) and path not in operation.created:
+        return "it is a notebook that the sandbox did not create"
+    original = File(jupyter_original(path) or "", stat.S_IFREG)
+    if original.path in operation.originals and _judge(policy, operation, "write", original):
+        return "Jupyter keeps a copy there of a file that is not writable"
+    if action == "symlink" and jupyter_writes_to(path):
+        return "Jupyter would write through a link there"
+    if action in ("rename", "delete") and (
+        path in protected.parents or path in policy.source_parents
+    ):
+        return "it holds files that the host depends on"
+    if action == "symlink" and (path in policy.named_parents or protected.refuses_link(path)):
+        return "a link there would redirect a rule or the host"
+    return None
+
+
+def _refuse(policy: FilePolicy, action: str, path: str, rule: str | None, detail: str) -> Refusal:
+    shown = "create" if action == "symlink" else action
+    return refusal(policy.name, "file", shown, path, rule, layer="os", detail=detail)
 
 
 class FileJudge:
-    """`created` holds the real paths that the sandbox itself made; it may grow at any time."""
+    """Asks `decide` about a path alone. It is taken to name a file, unless it is to be made."""
 
-    def __init__(self, profile: Profile, protected: Protected, created: Container[str]) -> None:
-        self._name = profile.name
-        self._rules = profile.files
-        self._protected = protected
-        self._created = created
-        self._source_parents = parents_of(profile.files.sources)
-        self._named = parents_of(profile.files.named)
+    def __init__(self, profile: "Profile", protected: Protected, created: Container[str]) -> None:
+        self._policy, self._created = FilePolicy(profile.name, profile.files, protected), created
 
-    def judge(self, action: str, real_path: str) -> Refusal | None:
-        """Judge one of ACTIONS. `create` is for a new name, `metadata` for a change of it."""
-        writing = action not in ("read", "list")
-        reason = self._protected.why_unreadable(real_path)
-        if writing and not reason:
-            reason = self._why_unwritable(action, real_path)
-        if reason:
-            return self._refuse(action, real_path, None, f"No rule can allow it: {reason}")
-        access = self._rules.access(real_path, self._created)
-        if action in ("create", "symlink") and access.dotfile == real_path:
-            access = self._access_to_new_dotfile(real_path, access)
-        if access.level >= (WRITE if writing else READ):
-            return None
-        if access.ignored_by:
-            detail = f'No rule can allow it while the profile ignores "{access.ignored_by}"'
-            return self._refuse(action, real_path, None, detail)
-        rule = f"{'expose-rw' if writing else 'expose-ro'}={real_path}"
-        return self._refuse(action, real_path, rule, "")
-
-    def reads_all_in(self, folder: str) -> bool:
-        """Whether each name there without a leading dot may be read. Unsure means no."""
-        return not (
-            self._rules.ignore
-            or any(os.path.dirname(path) == folder for path in self._protected.unreadable)
-            or self.judge("list", folder)
-        )
-
-    def judge_move(
-        self, source: str, destination: str, *, exempt: bool = False, to_private: bool = False
-    ) -> Refusal | None:
-        """Judge what a rename or hard link carries along, after its two ends have been allowed.
-
-        A folder must not take closed files out of the rules' reach, nor bring a `.git` or a
-        symlink into place. `exempt`: the source is in the private HOME or tmp. `to_private`: the
-        destination is.
-        """
-        if os.path.islink(source) and not to_private:
-            refused = self.judge("symlink", destination)
-            return refused if refused and refused.rule is None else None
-        for count, (path, is_link) in enumerate(_descendants(source)):
-            if count >= MAX_MOVED_ENTRIES:
-                detail = f"It holds more than {MAX_MOVED_ENTRIES:,} entries: move it in parts"
-                return self._refuse("rename", source, None, detail)
-            if not exempt and (refused := self.judge("rename", path)):
-                return refused
-            arrival = destination + path[len(source) :]
-            refused = self.judge("symlink" if is_link else "create", arrival)
-            if refused and refused.rule is None and not to_private:
-                return refused
-        return None
-
-    def _is_pivotal(self, path: str) -> bool:
-        is_named = path in self._named or path in self._source_parents
-        return is_named or self._protected.refuses_link(path)
-
-    def _holds_protected(self, path: str) -> bool:
-        return path in self._protected.parents or path in self._source_parents
-
-    def _why_unwritable(self, action: str, path: str) -> str | None:
-        if reason := self._protected.why_unwritable(path):
-            return reason
-        if lies_in(path, self._rules.sources):
-            return "it is a profile file"
-        if self._is_users_notebook(path):
-            return "it is a notebook that the sandbox did not create"
-        if (original := jupyter_original(path)) and self._is_kept_from_change(original):
-            return "Jupyter keeps a copy there of a file that is not writable"
-        if action == "symlink" and jupyter_writes_to(path):
-            return "Jupyter would write through a link there"
-        if action in ("rename", "delete") and self._holds_protected(path):
-            return "it holds files that the host depends on"
-        if action == "symlink" and self._is_pivotal(path):
-            return "a link there would redirect a rule or the host"
-        return None
-
-    def _is_users_notebook(self, path: str) -> bool:
-        return is_notebook(path) and path not in self._created and os.path.lexists(path)
-
-    def _is_kept_from_change(self, path: str) -> bool:
-        return os.path.isfile(path) and self.judge("write", path) is not None
-
-    def _access_to_new_dotfile(self, path: str, closed: Openness) -> Openness:
-        if os.path.lexists(path):
-            return closed
-        return self._rules.access(os.path.dirname(path), self._created)
-
-    def _refuse(self, action: str, path: str, rule: str | None, detail: str) -> Refusal:
-        shown = "create" if action == "symlink" else action
-        return refusal(self._name, "file", shown, path, rule, layer="os", detail=detail)
-
-
-def _descendants(folder: str) -> Iterator[tuple[str, bool]]:
-    """Yield each path below `folder`, and whether it is a symlink. An unlistable one raises."""
-    pending = [folder] if os.path.isdir(folder) and not os.path.islink(folder) else []
-    while pending:
-        with os.scandir(pending.pop()) as entries:
-            for entry in entries:
-                yield entry.path, entry.is_symlink()
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(entry.path)
+    def judge(self, action: str, path: str) -> Refusal | None:
+        file = File(path, 0 if action in ("create", "symlink") else stat.S_IFREG)
+        return decide(self._policy, Operation(action, files=(file,), created=self._created))

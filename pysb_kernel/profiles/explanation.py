@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,8 +13,9 @@ from pysb_kernel.policy import network_decisions, network_hosts
 from pysb_kernel.policy.denial import refusal
 from pysb_kernel.policy.environment import passing_on, why_never_passed
 from pysb_kernel.policy.exposure import WRITE
-from pysb_kernel.policy.files import FileJudge
+from pysb_kernel.policy.files import FilePolicy, decide, originals_named
 from pysb_kernel.policy.network import DEFAULT_PORT
+from pysb_kernel.policy.operations import File, Operation
 from pysb_kernel.policy.profile import KEYS, Profile
 from pysb_kernel.policy.protected import Protected, lies_in
 from pysb_kernel.policy.variables import RESERVED
@@ -55,7 +57,8 @@ class Explainer:
 
     def _file(self, action: str, target: str) -> Verdict:
         path = os.path.realpath(os.path.expanduser(target))
-        if action == "write" and not os.path.lexists(path):
+        file = File(path, stat.S_IFMT(os.lstat(path).st_mode) if os.path.lexists(path) else 0)
+        if action == "write" and not file.kind:
             action = "create"
         if action == "read" and lies_in(path, self.floor):
             return self._allows(f"read {path}, as every profile does")
@@ -67,7 +70,10 @@ class Explainer:
         elif access.exposed:
             key = "expose-rw" if files.exposed[access.exposed] == WRITE else "expose-ro"
             rules = (f"{key}={access.exposed}",)
-        refused = FileJudge(self.profile, self.protected, ()).judge(action, path)
+        operation = Operation(action, files=(file,))
+        originals = set(filter(os.path.isfile, originals_named(operation)))
+        policy = FilePolicy(self.profile.name, files, self.protected)
+        refused = decide(policy, operation._replace(originals=originals))
         if refused is None:
             return self._allows(f"{action} {path}", *rules)
         if access.dotfile and refused.rule:

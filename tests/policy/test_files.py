@@ -1,4 +1,5 @@
 import os
+import stat
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -7,10 +8,38 @@ from types import ModuleType
 import pytest
 
 import pysb_kernel
+from pysb_kernel.broker.file_access import FileAccess
+from pysb_kernel.broker.paths import Place, pin
+from pysb_kernel.broker.rules import Refused
 from pysb_kernel.policy.exposure import FileRules
-from pysb_kernel.policy.files import FileJudge, Protected
+from pysb_kernel.policy.files import FilePolicy, decide, originals_named
+from pysb_kernel.policy.operations import MAX_MOVED_ENTRIES, Areas, Entry, File, Operation
 from pysb_kernel.policy.profile import Profile
-from tests.support.policy import FOLDER, allows, one_profile, profile_of
+from pysb_kernel.policy.protected import Protected
+from tests.support.policy import FOLDER, one_profile, profile_of
+
+
+class Judge(FileAccess):
+    """Gathers the facts for `decide` as the broker and the file service do."""
+
+    policy = None
+
+    def __init__(self, profile, protected, created, private=()):
+        super().__init__(Areas((), (), private, ()))
+        self.policy = FilePolicy(profile.name, profile.files, protected)
+        self.created = set(created)
+
+    def judge_move(self, source, destination):
+        with Place(source, pin(source, follow=False)) as old, Place(destination, None) as new:
+            try:
+                self.permit(Operation("rename"), old, new)
+            except Refused as refused:
+                return refused.refusal
+        return None
+
+
+def allows(profile, action, path, created=()):
+    return Judge(profile, Protected(), created).judge(action, str(path)) is None
 
 
 @pytest.mark.parametrize(
@@ -55,7 +84,7 @@ def test_rules_decide_an_access(keys, action, path, allowed):
 
 
 def test_a_refusal_names_the_narrowest_rule_or_none():
-    judge = FileJudge(profile_of(expose_ro="/d", ignore="*.pem"), Protected(), ())
+    judge = Judge(profile_of(expose_ro="/d", ignore="*.pem"), Protected(), ())
     assert judge.judge("read", "/e/a").rule == "expose-ro=/e/a"
     assert judge.judge("create", "/d/a").rule == "expose-rw=/d/a"
     assert judge.judge("read", "/d/a.pem").rule is None
@@ -74,7 +103,7 @@ def test_only_dotfiles_that_the_sandbox_created_are_usable(project):
 
 def everything(project):
     resolver = project.trusted(one_profile({"expose_rw": "/"}), hidden=[project.root / "key.json"])
-    return FileJudge(resolver.default(), resolver.protected, {f"{project.folder}/mine.ipynb"})
+    return Judge(resolver.default(), resolver.protected, {f"{project.folder}/mine.ipynb"})
 
 
 @pytest.mark.parametrize(
@@ -200,7 +229,7 @@ def test_code_that_the_host_finds_off_its_path_is_not_writable(
 @pytest.mark.parametrize("variable", ["PATH", "LD_LIBRARY_PATH"])
 def test_no_program_or_library_is_planted_where_the_host_looks(project, variable):
     environ = {**project.environ, variable: f".:{project.folder}:{project.folder}/tools"}
-    judge = FileJudge(profile_of(expose_rw="/"), Protected.discover(project.folder, environ), ())
+    judge = Judge(profile_of(expose_rw="/"), Protected.discover(project.folder, environ), ())
     assert judge.judge("create", f"{project.folder}/tools/bwrap")
     assert judge.judge("create", f"{project.folder}/a.csv") is None
 
@@ -237,7 +266,7 @@ def test_no_symlink_can_redirect_a_rule(project):
     assert not allows(profile, "symlink", project.folder / "a/out")
     assert allows(profile, "symlink", project.folder / "b")
     (project.folder / "b").symlink_to(project.home)
-    judge = FileJudge(profile, Protected(), ())
+    judge = Judge(profile, Protected(), ())
     for name in ("a", ".~notes.txt"):
         assert judge.judge_move(f"{project.folder}/b", f"{project.folder}/{name}")
 
@@ -255,14 +284,61 @@ def test_no_symlink_can_redirect_a_rule(project):
 )
 def test_a_moved_folder_is_judged_with_its_content(project, inside, leaves, arrives):
     profile = project.trusted(one_profile({"extends": "workspace", "ignore": "*.pem"})).default()
-    judge = FileJudge(profile, Protected(), ())
+    judge = Judge(profile, Protected(), (), private=[str(project.outside)])
     for folder in (project.folder, project.outside):
         project.write("", folder / "moved" / inside)
     destination = f"{project.folder}/new"
     assert (judge.judge_move(f"{project.folder}/moved", destination) is None) == leaves
-    assert (
-        judge.judge_move(f"{project.outside}/moved", destination, exempt=True) is None
-    ) == arrives
+    assert (judge.judge_move(f"{project.outside}/moved", destination) is None) == arrives
+
+
+WRITABLE = FilePolicy("p", FileRules(writable=frozenset({"/d"}), dotfiles_closed=True), Protected())
+REGULAR, FOLDER_KIND = stat.S_IFREG, stat.S_IFDIR
+
+
+def folder_with(name, count=1):
+    return File("/d/a", FOLDER_KIND, contents=(Entry(name, REGULAR),) * count)
+
+
+@pytest.mark.parametrize(
+    ("verb", "files", "facts", "refused"),
+    [
+        ("create", [File("/d/.env")], {}, None),
+        ("write", [File("/d/.env", REGULAR)], {}, ("write", "/d/.env")),
+        ("write", [File("/d/.env", REGULAR)], {"created": {"/d/.env"}}, None),
+        ("chmod", [File("/d/a.IPYNB", REGULAR)], {}, ("metadata", "/d/a.IPYNB")),
+        ("unlink", [File("/e/a", REGULAR)], {"waived": {("delete", "/e/a")}}, None),
+        ("mkdir", [File("/d/.git")], {"waived": {("create", "/d/.git")}}, ("create", "/d/.git")),
+        ("create", [File("/d/.~a.ipynb")], {}, None),
+        (
+            "create",
+            [File("/d/.~a.ipynb")],
+            {"originals": {"/d/a.ipynb"}},
+            ("create", "/d/.~a.ipynb"),
+        ),
+        ("read", [File("/d/a", REGULAR, "foreign")], {}, ("read", "/d/a")),
+        ("rmdir", [File("/d/a", FOLDER_KIND, "fixed")], {}, ("delete", "/d/a")),
+        ("rename", [File("/t/a", REGULAR, "private"), File("/d/a")], {}, None),
+        ("rename", [File("/d/a", REGULAR), File("/e/a", REGULAR)], {}, ("delete", "/e/a")),
+        ("link", [File("/e/a", REGULAR), File("/d/a")], {}, ("rename", "/e/a")),
+        ("rename", [folder_with("/.env"), File("/d/b")], {}, ("rename", "/d/a/.env")),
+        ("exchange", [File("/d/b", REGULAR), folder_with("/.env")], {}, ("rename", "/d/a/.env")),
+        (
+            "rename",
+            [folder_with("/x", MAX_MOVED_ENTRIES + 1), File("/d/b")],
+            {},
+            ("rename", "/d/a"),
+        ),
+    ],
+)
+def test_the_decision_follows_from_the_operation_alone(verb, files, facts, refused):
+    refusal = decide(WRITABLE, Operation(verb, files=tuple(files), **facts))
+    assert (refusal and (refusal.action, refusal.target)) == refused
+
+
+def test_the_originals_of_what_a_folder_brings_are_asked_for():
+    files = (folder_with("/n-checkpoint.ipynb"), File("/d/.ipynb_checkpoints"))
+    assert list(originals_named(Operation("rename", files=files))) == ["/d/n.ipynb"]
 
 
 def test_a_decision_does_not_look_at_every_rule():
@@ -271,7 +347,7 @@ def test_a_decision_does_not_look_at_every_rule():
         ignore = frozenset(
             glob for n in range(count) for glob in (f"*.x{n}", f"k{n}", f"/d/k/{n}", f"/d/k{n}/*.x")
         )
-        judge = FileJudge(Profile("p", FileRules(paths, ignore=ignore)), Protected(), ())
+        judge = Judge(Profile("p", FileRules(paths, ignore=ignore)), Protected(), ())
         assert judge.judge("read", "/d/7/a.csv") is None
         events, previous = [], sys.gettrace()
 

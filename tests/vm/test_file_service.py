@@ -195,6 +195,36 @@ def test_granted_files_are_read_and_written(guest: Guest) -> None:
     assert (guest.root / "home/b").read_bytes() == b"cache"
 
 
+@pytest.mark.parametrize("name", ["new.IPYNB", "new.ipynb", ".new"])
+def test_what_the_sandbox_made_stays_usable_when_it_is_saved_over_or_moved(
+    guest: Guest, name: str
+) -> None:
+    guest.at(Op.MKDIR, "rw/made", struct.pack("<I4x", 0o700))
+    guest.create(f"rw/made/{name}")
+    guest.move("rw/a", f"rw/made/{name}")
+    guest.move("rw/made", "rw/moved")
+    guest.write(guest.open(f"rw/moved/{name}", os.O_WRONLY), b"mine")
+    assert (guest.root / "rw/moved" / name).read_text() == "mine"
+
+
+def test_a_request_that_is_bound_to_fail_shows_no_denial(guest: Guest) -> None:
+    for attempt, expected in (
+        (lambda: guest.at(Op.UNLINK, "out/missing"), FileNotFoundError),
+        (lambda: guest.at(Op.UNLINK, "out/empty"), IsADirectoryError),
+        (lambda: guest.at(Op.MKDIR, "out/empty", bytes(8)), FileExistsError),
+    ):
+        with pytest.raises(expected):
+            attempt()
+    assert guest.refusals == []
+
+
+def test_one_time_is_set_and_the_other_is_kept(guest: Guest) -> None:
+    os.utime(guest.root / "rw/a", (5, 7))
+    guest.change("rw/a", Change.MTIME)
+    status = (guest.root / "rw/a").stat()
+    assert (status.st_atime, status.st_mtime) == (5, 0)
+
+
 @pytest.mark.parametrize("name", ["..", ".", "", "../out/a", "keys/a.pem"])
 def test_a_name_is_one_step_down(guest: Guest, name: str) -> None:
     with pytest.raises(OSError, match="Invalid argument"):
@@ -295,7 +325,10 @@ def test_appending_goes_to_the_end_that_the_host_sees(guest: Guest) -> None:
 def test_no_file_becomes_set_user_id(guest: Guest) -> None:
     guest.create("rw/b", 0o6755)
     guest.change("rw/a", Change.MODE, 0o6755)
-    assert not any((guest.root / f"rw/{name}").stat().st_mode & 0o6000 for name in "ab")
+    (guest.root / "rw/c").touch()
+    (guest.root / "rw/c").chmod(0o6755)
+    guest.open("rw/c", os.O_WRONLY)
+    assert not any((guest.root / f"rw/{name}").stat().st_mode & 0o6000 for name in "abc")
 
 
 def test_writes_stop_past_max_disk_until_the_next_cell(guest: Guest) -> None:

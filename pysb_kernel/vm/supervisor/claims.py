@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from pysb_kernel.policy.denial import Refusal, refusal
-from pysb_kernel.policy.files import ACTIONS
+from pysb_kernel.policy.operations import ACTIONS
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.vm.supervisor.view import View
 from pysb_kernel.wire.frames import FrameError

@@ -7,22 +7,19 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from pysb_kernel.broker.apply import RENAME_NOREPLACE
+from pysb_kernel.broker.paths import Place
+from pysb_kernel.policy.operations import Operation
 from pysb_kernel.vm.supervisor import fuse
 from pysb_kernel.vm.supervisor.fuse import Change, FuseRequest, Op, failure
-from pysb_kernel.vm.supervisor.host_files import (
-    FILE_MODES,
-    FOLDER_MODES,
-    Pins,
-    bare,
-    by_name,
-    change_status,
-    list_folder,
-)
+from pysb_kernel.vm.supervisor.host_files import at_name, at_path, bare, list_folder, of_node
 from pysb_kernel.vm.supervisor.nodes import Node, Nodes, OpenFile
 from pysb_kernel.vm.supervisor.view import View
+from pysb_providers.linux.notify import as_int
 from pysb_providers.qemu.guest_init import MAX_TRANSFER
 
 _OPEN_FLAGS = os.O_ACCMODE | os.O_TRUNC
+_UTIME_NOW, _UTIME_OMIT = 2**30 - 1, 2**30 - 2
 _NAME_BYTES = 4096  # what even an empty file counts towards max-disk
 
 
@@ -30,7 +27,7 @@ class FileService:
     """Bytes in, bytes out. The process's umask must be 0: the guest has applied its own."""
 
     def __init__(self, view: View, nodes: Nodes) -> None:
-        self._view, self._nodes, self._pins = view, nodes, Pins(view)
+        self._view, self._nodes = view, nodes
         self._handlers: dict[int, Callable[[FuseRequest], bytes]] = {
             op: getattr(self, f"_{op.name.lower()}") for op in Op
         }
@@ -48,8 +45,8 @@ class FileService:
 
     def reopen(self, node: Node, number: int) -> None:
         """Give a restored guest back a file that it had open for reading."""
-        with self._pins.node(node) as pin:
-            self._nodes.open(node, os.open(by_name(pin), os.O_RDONLY), number)
+        with of_node(self._view, node) as place:
+            self._nodes.open(node, os.open(place.handle, os.O_RDONLY), number)
 
     # Looking
 
@@ -68,8 +65,8 @@ class FileService:
         seen = self._view.shows(path)
         if not (seen or in_use or self._view.is_broker(request)):
             raise failure(errno.ENOENT)
-        with self._pins.path(path) as pin:
-            return self._entry(path, os.fstat(pin) if seen else bare(os.fstat(pin)))
+        with at_path(self._view, path) as place:
+            return self._entry(path, place.status() if seen else bare(place.status()))
 
     def _forget(self, request: FuseRequest) -> bytes:
         self._nodes.forget(request.node, *request.fields("Q"))
@@ -86,41 +83,41 @@ class FileService:
         if node.handles and not node.is_folder:
             status = os.fstat(next(iter(node.handles)).descriptor)
         else:
-            seen = self._require_sight(request, node)
-            with self._pins.node(node) as pin:
-                status = os.fstat(pin) if seen else bare(os.fstat(pin))
+            seen = self._require_visible(request, node)
+            with of_node(self._view, node) as place:
+                status = place.status() if seen else bare(place.status())
         return fuse.attributes(status, self._view.lifetimes(node)[1])
 
     def _access(self, request: FuseRequest) -> bytes:
         node, (mode,) = self._nodes[request.node], request.fields("I")
-        if not self._require_sight(request, node):
+        if not self._require_visible(request, node):
             return b""
-        with self._pins.node(node) as pin:
-            if not os.access(by_name(pin), mode & 7):
+        with of_node(self._view, node) as place:
+            if not os.access(place.handle, mode & 7):
                 raise failure(errno.EACCES)
         return b""
 
     def _readlink(self, request: FuseRequest) -> bytes:
         node = self._nodes[request.node]
-        self._require_sight(request, node)
-        with self._pins.node(node) as pin:
-            return os.readlink(b"", dir_fd=pin)
+        self._require_visible(request, node)
+        with of_node(self._view, node) as place:
+            return os.readlink(b"", dir_fd=place.existing())
 
     def _statfs(self, request: FuseRequest) -> bytes:
         node = self._nodes[request.node]
-        shown = node if self._require_sight(request, node) else self._nodes[fuse.ROOT_ID]
-        with self._pins.node(shown) as pin:
-            return fuse.disk_status(os.fstatvfs(pin))
+        shown = node if self._require_visible(request, node) else self._nodes[fuse.ROOT_ID]
+        with of_node(self._view, shown) as place:
+            return fuse.disk_status(os.fstatvfs(place.existing()))
 
     # Open files and folders
 
     def _open(self, request: FuseRequest) -> bytes:
-        node, (flags,) = self._nodes[request.node], request.fields("I")
-        self._view.require("write" if flags & _OPEN_FLAGS else "read", node.path)
+        node, flags = self._nodes[request.node], request.fields("I")[0] & _OPEN_FLAGS
         if node.identity[0] != stat.S_IFREG:
             raise failure(errno.EACCES)
-        with self._pins.node(node) as pin, self._counting(pin):
-            descriptor = os.open(by_name(pin), flags & _OPEN_FLAGS | os.O_NONBLOCK)
+        asked = Operation("write" if flags else "read", flags | os.O_NONBLOCK)
+        with of_node(self._view, node) as place, self._counting(place.existing()):
+            descriptor = self._run(asked, place)
         handle = self._nodes.open(node, descriptor)
         return fuse.opened(handle.number, fuse.KEEP_CACHE if self._view.is_floor(node.path) else 0)
 
@@ -154,9 +151,8 @@ class FileService:
 
     def _opendir(self, request: FuseRequest) -> bytes:
         node = self._nodes[request.node]
-        self._view.require("list", node.path)
-        with self._pins.node(node) as pin:
-            descriptor = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=pin)
+        with of_node(self._view, node) as place:
+            descriptor = self._run(Operation("list", os.O_RDONLY | os.O_DIRECTORY), place)
         return fuse.opened(self._nodes.open(node, descriptor).number)
 
     def _readdir(self, request: FuseRequest) -> bytes:
@@ -178,31 +174,21 @@ class FileService:
         node = self._nodes[request.node]
         valid, number, size, *times, mode, uid, gid = request.fields("I4xQq8xqq8xII4xI4xII")
         changes = Change(valid & sum(Change))  # The class keeps each value that it is given.
-        if Change.SIZE in changes:
-            self._truncate(node, size, number if Change.HANDLE in changes else None)
-        elif changes & (Change.MODE | Change.UID | Change.GID | Change.ATIME | Change.MTIME):
-            self._view.require("metadata", node.path)
-            with self._pins.node(node) as pin:
-                change_status(pin, changes, mode, (uid, gid), times)
-        return self._getattr(request)
-
-    def _truncate(self, node: Node, size: int, handle: int | None) -> None:
-        if handle is not None:
-            descriptor = self._nodes.handle(handle).descriptor
+        if Change.SIZE in changes and Change.HANDLE in changes:
+            descriptor = self._nodes.handle(number).descriptor
             with self._counting(descriptor):
                 os.ftruncate(descriptor, size)
-            return
-        self._view.require("write", node.path)
-        with self._pins.node(node) as pin, self._counting(pin):
-            os.truncate(by_name(pin), size)
+        else:
+            for asked in _status_changes(changes, size, mode, (uid, gid), times):
+                with of_node(self._view, node) as place, self._counting(place.existing()):
+                    self._run(asked, place)
+        return self._getattr(request)
 
     def _create(self, request: FuseRequest) -> bytes:
         flags, mode = request.fields("II8x")
         path = self._child(request.node, *request.texts(16, 1))
         try:
-            with self._creating("create", path) as (folder, name):
-                new = flags & _OPEN_FLAGS | os.O_CREAT | os.O_EXCL
-                descriptor = os.open(name, new, mode & FILE_MODES, dir_fd=folder)
+            descriptor = self._make(Operation("create", flags & _OPEN_FLAGS, mode), path)
         except FileExistsError:
             # If the host made it just now, the guest looks again and opens it as what it is.
             raise failure(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
@@ -217,50 +203,36 @@ class FileService:
 
     def _mknod(self, request: FuseRequest) -> bytes:
         (mode,) = request.fields("I12x")
-        path = self._child(request.node, *request.texts(16, 1))
         if not stat.S_ISREG(mode):
             raise failure(errno.EPERM)
-        with self._creating("create", path) as (folder, name):
-            os.mknod(name, stat.S_IFREG | mode & FILE_MODES, dir_fd=folder)
-            return self._entry(path, os.lstat(name, dir_fd=folder))
+        return self._make_entry(request, Operation("mknod", mode=mode), request.texts(16, 1)[0])
 
     def _mkdir(self, request: FuseRequest) -> bytes:
         (mode,) = request.fields("I4x")
-        path = self._child(request.node, *request.texts(8, 1))
-        with self._creating("create", path) as (folder, name):
-            os.mkdir(name, mode & FOLDER_MODES, dir_fd=folder)
-            return self._entry(path, os.lstat(name, dir_fd=folder))
+        return self._make_entry(request, Operation("mkdir", mode=mode), request.texts(8, 1)[0])
 
     def _symlink(self, request: FuseRequest) -> bytes:
-        link, target = request.texts(0, 2)
-        path = self._child(request.node, link)
-        with self._creating("symlink", path) as (folder, name):
-            os.symlink(target, name, dir_fd=folder)
-            return self._entry(path, os.lstat(name, dir_fd=folder))
+        name, target = request.texts(0, 2)
+        return self._make_entry(request, Operation("symlink", text=target), name)
 
     def _link(self, request: FuseRequest) -> bytes:
-        source = self._nodes[request.fields("Q")[0]]
-        path = self._child(request.node, *request.texts(8, 1))
-        self._view.require_move(source.path, path, replacing=False)
-        with self._pins.node(source) as pin, self._creating("create", path) as (folder, name):
-            os.link(by_name(pin), name, dst_dir_fd=folder, follow_symlinks=True)
-            return self._entry(path, os.fstat(pin))
+        (name,) = request.texts(8, 1)
+        with of_node(self._view, self._nodes[request.fields("Q")[0]]) as source:
+            return self._make_entry(request, Operation("link"), name, source)
 
     def _unlink(self, request: FuseRequest) -> bytes:
-        return self._remove(request, os.unlink)
+        return self._remove(request, Operation("unlink"))
 
     def _rmdir(self, request: FuseRequest) -> bytes:
-        return self._remove(request, os.rmdir)
+        return self._remove(request, Operation("rmdir"))
 
-    def _remove(self, request: FuseRequest, remove: Callable[..., None]) -> bytes:
+    def _remove(self, request: FuseRequest, asked: Operation) -> bytes:
         path = self._child(request.node, *request.texts(0, 1))
-        self._view.require("delete", path)
-        with self._pins.parent(path) as (folder, name):
-            status = os.lstat(name, dir_fd=folder)
-            remove(name, dir_fd=folder)
+        with at_name(self._view, path) as place:
+            status = place.status()
+            self._run(asked, place)
         self._count_unlinked(status)
         self._nodes.unlink(path)
-        self._view.note_removed(path)
         return b""
 
     def _rename(self, request: FuseRequest) -> bytes:
@@ -268,29 +240,38 @@ class FileService:
 
     def _rename2(self, request: FuseRequest) -> bytes:
         folder, flags = request.fields("QI4x")
-        if flags & ~fuse.RENAME_NOREPLACE:
+        if flags & ~RENAME_NOREPLACE:
             raise failure(errno.EINVAL)
         return self._move(request, folder, flags, request.texts(16, 2))
 
     def _move(self, request: FuseRequest, to_folder: int, flags: int, names: list[str]) -> bytes:
         source, destination = self._child(request.node, names[0]), self._child(to_folder, names[1])
-        with (
-            self._pins.parent(source) as (old_folder, old_name),
-            self._pins.parent(destination) as (new_folder, new_name),
-        ):
-            replacing = os.access(new_name, os.F_OK, dir_fd=new_folder, follow_symlinks=False)
-            self._view.require_move(source, destination, replacing=replacing)
-            if replacing and flags:
-                raise failure(errno.EEXIST)
-            moved = os.lstat(old_name, dir_fd=old_folder)
-            replaced = os.lstat(new_name, dir_fd=new_folder) if replacing else None
-            os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+        with at_name(self._view, source) as old, at_name(self._view, destination) as new:
+            moved, replaced = old.status(), None if new.fd is None else new.status()
+            self._run(Operation("rename", flags), old, new)
         if replaced and not os.path.samestat(moved, replaced):
             self._count_unlinked(replaced)
         if source != destination:
             self._nodes.move(source, destination, is_folder=stat.S_ISDIR(moved.st_mode))
-            self._view.note_moved(source, destination, replacing=replacing)
         return b""
+
+    def _make_entry(
+        self, request: FuseRequest, asked: Operation, name: str, *source: Place
+    ) -> bytes:
+        path = self._child(request.node, name)
+        self._make(asked, path, *source)
+        with at_path(self._view, path) as made:
+            return self._entry(path, made.status())
+
+    def _make(self, asked: Operation, path: str, *source: Place) -> int:
+        self._view.require_room()
+        with at_name(self._view, path) as place:
+            result = self._run(asked, *source, place)
+        self._view.count_growth(_NAME_BYTES)
+        return result
+
+    def _run(self, asked: Operation, *places: Place) -> int:
+        return self._view.perform(self._view.permit(asked, *places), *places)
 
     # Counting towards max-disk
 
@@ -321,7 +302,7 @@ class FileService:
         node = self._nodes.look_up(path, status)
         return fuse.entry(node.number, status, *self._view.lifetimes(node))
 
-    def _require_sight(self, request: FuseRequest, node: Node) -> bool:
+    def _require_visible(self, request: FuseRequest, node: Node) -> bool:
         """False: the guest's broker may learn only what kind of file it is."""
         if self._view.shows(node.path) or node.handles:
             return True
@@ -329,11 +310,23 @@ class FileService:
             raise failure(errno.ENOENT)
         return False
 
-    @contextmanager
-    def _creating(self, action: str, path: str) -> Iterator[tuple[int, str]]:
-        self._view.require(action, path)
-        self._view.require_room()
-        with self._pins.parent(path) as place:
-            yield place
-        self._view.note_created(path)
-        self._view.count_growth(_NAME_BYTES)
+
+def _status_changes(
+    changes: Change, size: int, mode: int, owner: tuple[int, int], times: list[int]
+) -> Iterator[Operation]:
+    if Change.SIZE in changes:
+        yield Operation("truncate", size=size)
+        return
+    if changes & (Change.UID | Change.GID):
+        uid = as_int(owner[0]) if Change.UID in changes else -1
+        gid = as_int(owner[1]) if Change.GID in changes else -1
+        yield Operation("chown", owner=(uid, gid))
+    if Change.MODE in changes:
+        yield Operation("chmod", mode=mode)
+    if changes & (Change.ATIME | Change.MTIME):
+        atime, mtime, atime_ns, mtime_ns = times
+        if Change.ATIME not in changes or Change.ATIME_NOW in changes:
+            atime_ns = _UTIME_NOW if Change.ATIME in changes else _UTIME_OMIT
+        if Change.MTIME not in changes or Change.MTIME_NOW in changes:
+            mtime_ns = _UTIME_NOW if Change.MTIME in changes else _UTIME_OMIT
+        yield Operation("utime", times=(atime, atime_ns, mtime, mtime_ns))

@@ -11,7 +11,6 @@ from pysb_providers.qemu.guest_init import MAX_TRANSFER
 
 ROOT_ID = 1
 KEEP_CACHE = 2
-RENAME_NOREPLACE = 1
 
 _IN_HEADER = struct.Struct("<IIQQIII4x")
 _OUT_HEADER = struct.Struct("<IiQ")

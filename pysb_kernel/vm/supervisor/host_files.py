@@ -7,59 +7,44 @@ one step that refuses symlinks, and all further work is done on that descriptor:
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 
+from pysb_kernel.broker.paths import Place, pin
 from pysb_kernel.vm.supervisor import fuse
-from pysb_kernel.vm.supervisor.fuse import Change, failure
+from pysb_kernel.vm.supervisor.fuse import failure
 from pysb_kernel.vm.supervisor.nodes import Node, identity_of
-from pysb_kernel.vm.supervisor.view import View
-from pysb_providers.linux.libc import AT_FDCWD
-from pysb_providers.linux.mounts import open_below
-
-FILE_MODES, FOLDER_MODES = 0o1777, 0o3777  # no program is made to run as its owner
-
-_RESOLVE_NO_SYMLINKS = 4
+from pysb_kernel.vm.supervisor.view import MOUNT_POINTS, View
 
 
-class Pins:
-    """Each method gives a descriptor for the length of a `with` block."""
-
-    def __init__(self, view: View) -> None:
-        self._view = view
-
-    @contextmanager
-    def path(self, path: str) -> Iterator[int]:
-        name, flags = self._view.host_path(path), os.O_PATH | os.O_NOFOLLOW
-        try:
-            pin = open_below(AT_FDCWD, name, flags, _RESOLVE_NO_SYMLINKS)
-        except OSError as error:
-            raise failure(errno.ESTALE) if error.errno == errno.ELOOP else error from None
-        try:
-            yield pin
-        finally:
-            os.close(pin)
-
-    @contextmanager
-    def node(self, node: Node) -> Iterator[int]:
-        for handle in node.handles:
-            if os.fstat(handle.descriptor).st_nlink == 0:
-                yield handle.descriptor
-                return
-        with self.path(node.path) as pin:
-            if identity_of(node.path, os.fstat(pin)) != node.identity:
-                raise failure(errno.ESTALE)
-            yield pin
-
-    @contextmanager
-    def parent(self, path: str) -> Iterator[tuple[int, str]]:
-        folder, name = self._view.split(path)
-        with self.path(folder) as pin:
-            yield pin, name
+def at_path(view: View, path: str) -> Place:
+    """Pin what the guest knows by this path, if it is there."""
+    real = view.host_path(path)
+    try:
+        place = Place(real, pin(real, follow=False))
+    except OSError as error:
+        raise failure(errno.ESTALE) if error.errno == errno.ELOOP else error from None
+    place.known_as = path
+    return place
 
 
-def by_name(descriptor: int) -> str:
-    return f"/proc/self/fd/{descriptor}"
+def at_name(view: View, path: str) -> Place:
+    """The same, for a name that is to be made, moved or removed."""
+    if os.path.dirname(path) in MOUNT_POINTS:  # The host's root stands in for that folder.
+        raise failure(errno.EACCES)
+    return at_path(view, path)
+
+
+def of_node(view: View, node: Node) -> Place:
+    """Pin a node's own file, and no other that has taken its name."""
+    for handle in node.handles:
+        if os.fstat(handle.descriptor).st_nlink == 0:
+            return Place(node.path, os.dup(handle.descriptor))
+    with ExitStack() as unless_returned:
+        place = unless_returned.enter_context(at_path(view, node.path))
+        if identity_of(node.path, place.status()) != node.identity:
+            raise failure(errno.ESTALE)
+        unless_returned.pop_all()
+    return place
 
 
 def bare(status: os.stat_result) -> os.stat_result:
@@ -83,26 +68,3 @@ def _kind(entry: os.DirEntry[str]) -> int:
     if entry.is_symlink():
         return stat.S_IFLNK
     return stat.S_IFDIR if entry.is_dir() else stat.S_IFREG if entry.is_file() else 0
-
-
-def change_status(
-    pin: int, changes: Change, mode: int, owner: tuple[int, int], times: list[int]
-) -> None:
-    status = os.fstat(pin)
-    if changes & (Change.UID | Change.GID):
-        uid, gid = owner
-        os.chown(
-            by_name(pin),
-            uid if Change.UID in changes else -1,
-            gid if Change.GID in changes else -1,
-        )
-    if Change.MODE in changes:
-        allowed = FOLDER_MODES if stat.S_ISDIR(status.st_mode) else FILE_MODES
-        os.chmod(by_name(pin), mode & allowed)
-    if Change.ATIME_NOW in changes and Change.MTIME_NOW in changes:
-        os.utime(by_name(pin))
-    elif changes & (Change.ATIME | Change.MTIME):
-        atime, mtime, atime_ns, mtime_ns = times
-        accessed = atime * 10**9 + atime_ns if Change.ATIME in changes else status.st_atime_ns
-        modified = mtime * 10**9 + mtime_ns if Change.MTIME in changes else status.st_mtime_ns
-        os.utime(by_name(pin), ns=(accessed, modified))
