@@ -139,8 +139,10 @@ def _find(submissions: Sequence[Path], skip: Collection[str]) -> list[Input]:
 
 
 def _check_arguments(tests: Path, data: Sequence[Path], options: Options) -> None:
-    if not options.scheduler and not importlib.util.find_spec("pytest"):
-        raise BatchError('Grading needs pytest: pip install "pysb-kernel[grade]"')
+    # On a cluster, pytest runs on the Dask workers.
+    for package in ["jinja2"] if options.scheduler else ["jinja2", "pytest"]:
+        if not importlib.util.find_spec(package):
+            raise BatchError(f'Grading needs {package}: pip install "pysb-kernel[grade]"')
     for path in (tests, *data):
         if not path.exists():
             raise BatchError(f"{path} does not exist.")

@@ -1,10 +1,8 @@
 """The marks as CSV, JSON and a page. What a student wrote stays text in each."""
 
 import csv
-import html
 import io
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.resources import files
 
 from pysb_kernel.batch.job import Row
 from pysb_kernel.batch.result_store import ResultStore, json_report
@@ -47,40 +45,27 @@ def _inert(text: str) -> str:
 
 
 def page(rows: Rows, head: Row, questions: Questions) -> Iterator[str]:
-    style = files(__package__).joinpath("report.css").read_text()
-    counts = ", ".join(f"{count} {status}" for status, count in head["counts"].items())
-    yield (
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-        '<meta http-equiv="Content-Security-Policy" '
-        "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-        '<meta name="viewport" content="width=device-width">\n'
-        f"<title>Marks</title>\n<style>\n{style}</style>\n<h1>Marks</h1>\n"
-        f"<p>{counts or 'Nothing marked'}, under the profile <b>{_text(head['profile'])}</b>.</p>\n"
+    import jinja2  # It comes with the `grade` extra, whose absence the command explains.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        finalize=_spell_out_controls,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    if not head["complete"]:
-        yield '<p class="failed">The batch was interrupted: some submissions are missing.</p>\n'
-    headings = "".join(f'<th class="question"><span>{_text(q)}</span></th>' for q in questions)
-    yield f'<table class="marks">\n<thead><tr><th>Submission</th><th>Total</th>{headings}</thead>\n'
-    yield from (_summary(index, row, questions) for index, row in enumerate(rows()))
-    yield "</table>\n"
-    for index, row in enumerate(rows()):
-        yield from _details(index, row)
-    yield "</html>\n"
+    template = environment.get_template("report.html.jinja")
+    return template.generate(head, rows=rows, questions=questions, remarks_on=_remarks_on)
 
 
-def _summary(index: int, row: Row, questions: Questions) -> str:
-    cells = "".join(f'<td class="{t["outcome"]}">{t["points"]:g}</td>' for t in row["tests"])
-    cells = cells or f'<td colspan="{len(questions)}" class="skipped">not marked</td>'
-    link = f'<a href="#s{index}">{_text(row["name"])}</a>'
-    return f'<tr><th scope="row">{link}</th><td>{_total(row)}</td>{cells}</tr>\n'
+def _spell_out_controls(value: object) -> object:
+    """Applied to all that the template prints, before it is escaped."""
+    return printable(value, _NO_LIMIT) if type(value) is str else value
 
 
-def _total(row: Row) -> str:
-    is_marked = row["points"] is not None
-    return f"{row['points']:g} / {row['possible']:g}" if is_marked else str(row["status"])
-
-
-def _details(index: int, row: Row) -> Iterator[str]:
+def _remarks_on(row: Row) -> list[tuple[str, str]]:
+    """Why each point was lost: a heading and a text for each remark."""
     entries = [("Not marked", row["message"])] if row["message"] else []
     entries += [("Note", note) for note in row["notes"]]
     entries += [(_place(e), f"{e['ename']}: {e['evalue']}") for e in row["errors"]]
@@ -91,18 +76,8 @@ def _details(index: int, row: Row) -> Iterator[str]:
     entries += [(f"{_place(d)}: denial", d["message"]) for d in row["denials"]]
     if row["unlisted"]:
         entries.append(("Not listed", f"{row['unlisted']:,} more errors and denials"))
-    yield f'<section id="s{index}">\n<h2>{_text(row["name"])} <small>{_total(row)}</small></h2>\n'
-    items = "".join(f"<dt>{_text(k)}</dt><dd><pre>{_lines(v)}</pre></dd>\n" for k, v in entries)
-    yield f"<dl>\n{items}</dl>\n</section>\n" if items else "<p>All passed.</p>\n</section>\n"
+    return entries
 
 
 def _place(entry: Row) -> str:
     return f"Cell {entry['cell']}" if "cell" in entry else str(entry["test"])
-
-
-def _text(text: str) -> str:
-    return html.escape(printable(text, _NO_LIMIT))
-
-
-def _lines(text: str) -> str:
-    return "\n".join(_text(line.expandtabs()) for line in text.split("\n"))
