@@ -63,14 +63,14 @@ def make_server(session: AsyncSession) -> MCPServer[Any]:
 
 
 def _add_proposing(server: MCPServer[Any], session: AsyncSession) -> None:
-    def case_for(rule: str) -> DenialRecord:
+    def record_for(rule: str) -> DenialRecord:
         try:
             return session.engine.approvals.propose(rule)
         except ApprovalError as error:
             raise ToolError(str(error)) from None
 
     async def ask_person(rule: str, reason: str, ctx: Context[Any, Any]) -> Elicit[Decision] | None:
-        denial, client = case_for(rule).denial, ctx.client_capabilities
+        denial, client = record_for(rule).denial, ctx.client_capabilities
         if client is None or client.elicitation is None:
             return None
         question = (
@@ -85,7 +85,7 @@ def _add_proposing(server: MCPServer[Any], session: AsyncSession) -> None:
         rule: str, reason: str, answer: Annotated[ElicitationResult[Decision], Resolve(ask_person)]
     ) -> dict[str, str]:
         """Ask a person to add a rule, such as a denial's `expose-ro=/data/a.csv`. Say why."""
-        denial = case_for(rule).denial
+        denial = record_for(rule).denial
         if answer.action == "accept" and answer.data is None:
             command = f"pysb-kernel accept {denial.id}"
             return {"status": "pending", "message": f"Ask a person to run: {command}"}

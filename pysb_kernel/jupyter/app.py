@@ -1,7 +1,6 @@
 """The host's life, from its sockets to its last process."""
 
 import asyncio
-import logging
 import os
 import signal
 from collections.abc import Mapping
@@ -31,7 +30,7 @@ async def _run(
 ) -> None:
     loop = asyncio.get_running_loop()
     engine = Engine(resolver, environ, first)
-    kernel = Kernel(engine, sockets, logging.getLogger("pysb-kernel"))
+    kernel = Kernel(engine, sockets)
     loop.add_signal_handler(signal.SIGINT, engine.interrupt)
     loop.add_signal_handler(signal.SIGTERM, kernel.stopped.set)
     watching = asyncio.ensure_future(_watch_parent(kernel))

@@ -30,7 +30,7 @@ def describe(engine: Engine) -> Message:
             for profile, rules in resolver.grants.items()
             for rule in rules
         ],
-        "held": [case.denial.id for case in approvals.pending() if case.status == "held"],
+        "held": [record.denial.id for record in approvals.pending() if record.status == "held"],
         "may_learn": False,
         "learning": approvals.learning,
         "proposals": [],
@@ -73,42 +73,42 @@ def denials(engine: Engine, ids: Iterable[object]) -> list[Message]:
     for denial_id in ids:
         with suppress(ApprovalError):
             known.append(engine.approvals.case(denial_id))
-    return [_denial(engine.resolver, case) for case in known]
+    return [_denial(engine.resolver, record) for record in known]
 
 
-def _denial(resolver: ProfileResolver, case: DenialRecord) -> Message:
-    accepted = {"scope": case.scope, "rule": case.accepted_rule} if case.scope else None
-    view = case.denial.to_json() | {
-        "status": case.status,
+def _denial(resolver: ProfileResolver, record: DenialRecord) -> Message:
+    accepted = {"scope": record.scope, "rule": record.accepted_rule} if record.scope else None
+    view = record.denial.to_json() | {
+        "status": record.status,
         "accepted": accepted,
-        "continued": case.let_through,
+        "continued": record.let_through,
         "folder": None,
         "obstacle": None,
     }
-    granted = resolver.grants.get(case.profile.name, ())
-    if case.scope == "session" and case.accepted_rule not in granted:
+    granted = resolver.grants.get(record.profile.name, ())
+    if record.scope == "session" and record.accepted_rule not in granted:
         return view | {"status": "revoked"}
-    if case.scope or case.denial.rule is None:
+    if record.scope or record.denial.rule is None:
         return view
     try:
-        return view | _prospects(resolver, case, case.denial.rule)
+        return view | _prospects(resolver, record, record.denial.rule)
     except _CANNOT_ACCEPT as error:
         return view | {"obstacle": str(error)}
 
 
-def _prospects(resolver: ProfileResolver, case: DenialRecord, rule: str) -> Message:
+def _prospects(resolver: ProfileResolver, record: DenialRecord, rule: str) -> Message:
     """What accepting would come to, so that a card offers only what will work."""
-    was_missing = resolver.widen(case.profile, [rule]) is not case.profile
-    if case.status == "open":
-        now = _as_it_stands(resolver, case.profile.name)
-        if case.let_through or (was_missing and resolver.widen(now, [rule]) is now):
+    was_missing = resolver.widen(record.profile, [rule]) is not record.profile
+    if record.status == "open":
+        now = _as_it_stands(resolver, record.profile.name)
+        if record.let_through or (was_missing and resolver.widen(now, [rule]) is now):
             return {"status": "allowed"}
     with suppress(RuleRefused):
         if wider := folder_rule(rule):
-            resolver.widen(case.profile, [wider])
+            resolver.widen(record.profile, [wider])
             risks = (
-                rate("file", case.denial.action, wider.partition("=")[2], wider),
-                case.denial.risk,
+                rate("file", record.denial.action, wider.partition("=")[2], wider),
+                record.denial.risk,
             )
             # A folder holds more than the one file that was asked for, so it is never low.
             return {"folder": {"rule": wider, "risk": "high" if "high" in risks else "medium"}}

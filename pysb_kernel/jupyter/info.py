@@ -1,8 +1,7 @@
 """What the kernel says of itself, and its answers when no worker can give one."""
 
-import functools
-from importlib.util import find_spec
-from pathlib import Path
+import subprocess
+import sys
 
 from pysb_kernel import __version__
 from pysb_kernel.jupyter.signing import PROTOCOL_VERSION
@@ -10,7 +9,6 @@ from pysb_kernel.session.language_info import LANGUAGE_INFO
 from pysb_kernel.wire.frames import Message
 
 
-@functools.cache
 def kernel_info() -> Message:
     python = LANGUAGE_INFO["version"]
     return {
@@ -28,10 +26,10 @@ def kernel_info() -> Message:
 
 
 def _ipython_version() -> str:
-    """From its folder's name: importlib.metadata would add a tenth to the host's memory."""
-    spec = find_spec("IPython")
-    beside = Path(str(spec and spec.origin)).parent.parent.glob("ipython-*.dist-info")
-    return next((folder.stem.partition("-")[2] for folder in beside), "unknown")
+    """In a process of its own: the host would keep importlib.metadata's 2 MB for its whole life."""
+    script = "from importlib.metadata import version; print(version('ipython'))"
+    asked = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
+    return asked.stdout.strip() or "unknown"
 
 
 def empty_reply(kind: str, request: Message) -> Message:

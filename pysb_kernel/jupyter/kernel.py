@@ -23,13 +23,15 @@ Handler = Callable[[Request], Awaitable[None]]
 _ECHO_SECONDS, _MAX_ECHO_WAITS = 0.1, 20
 _HEADER_FIELDS = ("msg_id", "msg_type", "version")
 
+log = logging.getLogger(__name__)
+
 
 class Kernel:
-    def __init__(self, engine: Engine, sockets: Sockets, log: logging.Logger) -> None:
+    def __init__(self, engine: Engine, sockets: Sockets) -> None:
         self.stopped = asyncio.Event()
         self._engine = engine
         self._sockets = sockets
-        self._log = log
+        self._info = kernel_info()  # now, while the worker boots
         self._prompts = Prompts(sockets.stdin)
         self._comm = ControlComm(engine, self._publish)
         self._queue: collections.deque[Request] = collections.deque()
@@ -66,7 +68,7 @@ class Kernel:
     def _on_shell(self, request: Request) -> None:
         comm_id = request.content.get("comm_id")
         if request.kind in ("comm_open", "comm_msg", "comm_close") and not isinstance(comm_id, str):
-            self._log.warning("A comm message with no id was dropped")
+            log.warning("A comm message with no id was dropped")
         elif request.kind != "comm_info_request" and self._comm.claims(request):
             self._tasks.start(self._serve_aside(request, self._comm.handle))
         elif request.kind == "kernel_info_request" and self._is_waiting_for_a_person():
@@ -79,7 +81,7 @@ class Kernel:
                 self._tasks.start(self._serve_queue())
 
     def _is_waiting_for_a_person(self) -> bool:
-        return any(case.status == "held" for case in self._engine.approvals.pending())
+        return any(record.status == "held" for record in self._engine.approvals.pending())
 
     def _on_control(self, request: Request) -> None:
         # No cell runs from here: two at once would race the profile switch.
@@ -104,7 +106,7 @@ class Kernel:
             await handler(request)
         except Exception as error:
             if not self.stopped.is_set():
-                self._log.exception("A %s failed", request.kind)
+                log.exception("A %s failed", request.kind)
             self._reply_error(request, type(error).__name__, str(error))
         self._status("idle", request.header)
 
@@ -143,7 +145,7 @@ class Kernel:
                 content["execution_count"] = self._engine.execution_count
             self._reply(request, content)
 
-    def _origin(self, request: Request) -> Requester:
+    def _requester(self, request: Request) -> Requester:
         def publish(kind: str, content: Message, metadata: Message, buffers: Any) -> None:
             if kind == "comm_msg" and _captures_output(content):
                 self._capturing = request
@@ -173,7 +175,7 @@ class Kernel:
         if not cell.silent:
             content = {"code": cell.source, "execution_count": self._engine.execution_count + 1}
             self._publish("execute_input", content, request.header)
-        reply = await self._engine.execute(cell, self._origin(request))
+        reply = await self._engine.execute(cell, self._requester(request))
         if self._capturing is request and not request.content.get("allow_stdin"):
             await self._let_the_client_finish_sending()
         status = reply.content["status"]
@@ -197,7 +199,9 @@ class Kernel:
         self._aborted = {id(r) for r in self._queue if r.kind == "execute_request"}
 
     async def _introspect(self, request: Request) -> None:
-        reply = await self._engine.introspect(request.kind, request.content, self._origin(request))
+        reply = await self._engine.introspect(
+            request.kind, request.content, self._requester(request)
+        )
         self._reply(request, reply or empty_reply(request.kind, request.content))
 
     async def _to_worker_comm(self, request: Request) -> None:
@@ -205,15 +209,15 @@ class Kernel:
             # Its comm was opened while this message stood in the queue.
             await self._comm.handle(request)
             return
-        origin = self._origin(request)
+        requester = self._requester(request)
         message = {
-            "header": origin.header,
+            "header": requester.header,
             "parent_header": {},
             "metadata": request.message["metadata"],
             "content": request.content,
-            **{field: origin.header[field] for field in ("msg_id", "msg_type")},
+            **{field: requester.header[field] for field in ("msg_id", "msg_type")},
         }
-        await self._engine.send_to_comm(message, request.message["buffers"], origin)
+        await self._engine.send_to_comm(message, request.message["buffers"], requester)
 
     async def _comm_info(self, request: Request) -> None:
         wanted = request.content.get("target_name")
@@ -225,7 +229,7 @@ class Kernel:
         self._reply(request, {"status": "ok", "comms": comms})
 
     async def _kernel_info(self, request: Request) -> None:
-        self._reply(request, kernel_info())
+        self._reply(request, self._info)
 
     async def _connect(self, request: Request) -> None:
         self._reply(request, {"status": "ok", **self._sockets.ports})

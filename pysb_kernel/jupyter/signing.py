@@ -1,15 +1,15 @@
 """Jupyter's wire format: signed JSON parts.
 
-jupyter_client's `Session` does this too, but importing that package costs the host a third of
-its memory and half of its start-up.
+jupyter_client's `Session` does this too, but importing that package adds half again to the
+host's memory and to the time of its imports.
 """
 
 import hmac
 import itertools
 import json
 import os
+import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from pysb_kernel.wire.frames import Message
 
@@ -22,7 +22,9 @@ _to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 
 
 def timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    """Without `datetime`, which nothing else in the host needs, and which takes 0.3 MB."""
+    seconds, microseconds = divmod(time.time_ns() // 1000, 10**6)
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{microseconds:06}Z", time.gmtime(seconds))
 
 
 class Signer:

@@ -98,6 +98,7 @@ def test_the_host_imports_nothing_from_the_folder_and_holds_no_ipython(project):
     modules = "import sys, pysb_kernel.jupyter.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", modules], text=True).split()
     assert not {"IPython", "ipykernel", "cloudpickle", "pysb_kernel.worker"} & set(loaded)
+    assert not {"importlib.metadata", "jupyter_client"} & set(loaded)  # Each takes megabytes.
 
 
 def test_the_worker_has_neither_the_connection_file_nor_the_hosts_environment(project):

@@ -1,5 +1,7 @@
 """Our wire format agrees with jupyter_client's, and drops what that would drop."""
 
+from datetime import UTC, datetime
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,13 +19,14 @@ def from_client(key=b"key", scheme="hmac-sha256"):
     ("key", "scheme"), [(b"k", "hmac-sha256"), (b"k", "hmac-sha512"), (b"", "hmac-sha256")]
 )
 def test_each_side_reads_the_other(key, scheme):
+    before = datetime.now(UTC)
     signer, client = Signer(key, scheme), Session(key=key, signature_scheme=scheme)
     idents, request = signer.unpack(from_client(key, scheme))
     assert (idents, request["content"], request["buffers"]) == ([b"who"], {"é": 1}, [b"buffer"])
     packed = signer.pack([signer.header("a_reply"), request["header"], {}, {"é": 2}])
     reply = client.deserialize(client.feed_identities(packed)[1])
     assert (reply["content"], reply["parent_header"]["msg_type"]) == ({"é": 2}, "a_request")
-    assert reply["header"]["date"].tzinfo
+    assert before <= reply["header"]["date"] <= datetime.now(UTC)
 
 
 @pytest.mark.parametrize("key", [b"other", b""])
