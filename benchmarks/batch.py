@@ -78,13 +78,14 @@ def _run(folder: Path, out: Path) -> Cost:
 
 
 def _lasting_memory(pid: int) -> int:
-    """The command, its runners and their templates. All other processes end with their notebook."""
+    """The command, its runners and their fork servers. All others end with their notebook."""
     try:
         command = psutil.Process(pid)
         runners = command.children()
         children = [child for runner in runners for child in runner.children()]
-        templates = [child for child in children if "template_main" in " ".join(child.cmdline())]
-        return sum(process.memory_info().rss for process in (command, *runners, *templates))
+        servers = [one for one in children if "pysb_kernel.reaper.fork_server" in one.cmdline()]
+
+        return sum(process.memory_info().rss for process in (command, *runners, *servers))
     except psutil.Error:
         return 0
 

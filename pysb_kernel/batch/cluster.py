@@ -1,8 +1,8 @@
 """The pool on a Dask cluster. Jobs carry all their files, and Dask repeats a lost worker's."""
 
-import logging
 import os
 import pickle
+import sys
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -20,8 +20,6 @@ _KEPT_BUNDLES = 4
 # In a Dask worker: each batch's runners, which stay warm from one task to the next.
 _RUNNERS: dict[str, Runners] = {}
 
-_log = logging.getLogger(__name__)
-
 
 class ClusterPool:
     def __init__(self, address: str, jobs: int | None) -> None:
@@ -38,7 +36,7 @@ class ClusterPool:
         self._batch = os.urandom(8).hex()
         self._bundles: dict[str, Any] = {}
         if not self._client.nthreads():
-            _log.warning("The scheduler has no worker yet. Waiting for one.")
+            print("The scheduler has no worker yet. Waiting for one.", file=sys.stderr)
 
     def perform(self, orders: Iterable[Order]) -> Iterator[tuple[str, Outcome]]:
         names: dict[str, str] = {}

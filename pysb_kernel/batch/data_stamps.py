@@ -23,15 +23,15 @@ class DataStamps:
         self._own = own
         self._digest = functools.cache(self._digest_of)
 
-    def of(self, terms: BatchSettings, started: int) -> str:
+    def of(self, settings: BatchSettings, started: int) -> str:
         """What has changed in a writable place since `started` is left out, as the batch's work.
 
         An input that is edited there drops out of the stamp, which changes the stamp too.
         """
-        roots = {path for profile in terms.profiles for path in profile.files.exposed}
+        roots = {path for profile in settings.profiles for path in profile.files.exposed}
         stamp = ""
         for root in sorted(roots - self._own):
-            is_writable = any(one.files.access(root).level == WRITE for one in terms.profiles)
+            is_writable = any(one.files.access(root).level == WRITE for one in settings.profiles)
             inner = frozenset(path for path in roots if lies_in(path, {root}))
             stamp += self._digest(root, inner, started if is_writable else math.inf)
         return hashlib.sha256(stamp.encode()).hexdigest()

@@ -18,6 +18,11 @@ class Input:
     path: str  # its folder is real; the file itself may be a link
     name: str  # a relative path that no other input has
 
+    @property
+    def result_name(self) -> str:
+        """Where it goes in the output folder, once it has been executed."""
+        return self.name if self.name.endswith(".ipynb") else f"{self.name}.ipynb"
+
 
 def find(
     arguments: Iterable[Path], is_input: Callable[[Path], bool], skip: Collection[str]

@@ -1,14 +1,17 @@
-"""One notebook's or submission's work, as a value that can be sent to another process."""
+"""One notebook's or submission's work, as data that can be sent to another process."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from pysb_kernel.batch.bundle import Bundle
+from pysb_kernel.batch.terms import BatchResolver, BatchSettings
 
 Row = dict[str, Any]
 
+TESTS, DATA = "tests", "data"  # the two folders in a grading job's files
 WRITTEN_SUFFIX = ".files"  # after a result's name, for the folder of `Outcome.written`
 
 
@@ -30,15 +33,46 @@ class Scratch:
     open: Path  # may stand in for the notebook's folder
     closed: Path  # its parent holds every job's, and is to be hidden from the sandbox
 
+    def resolver(self, settings: BatchSettings, *, is_staged: bool) -> BatchResolver:
+        """`is_staged`: the open folder stands in for the notebook's."""
+        settings = replace(settings, hidden=settings.hidden | {str(self.closed.parent)})
+        if is_staged:
+            settings = settings.moved_to(self.open)
+        return BatchResolver(settings, os.environ, is_staged=is_staged)
 
-class Job(ABC):
-    @abstractmethod
-    def preload(self) -> None:
-        """Import what `perform` needs. Each job's process is forked from the one that did this."""
 
-    @abstractmethod
-    def perform(self, files: Bundle | None, scratch: Scratch) -> Outcome:
-        """Runs in a process of its own. Raises BadInput."""
+class Job:
+    #: `function(job, files, scratch)` gives the Outcome, or raises BadInput. It is named and not
+    #: imported, since only a runner needs the engine, nbformat and pytest, which load slowly.
+    function: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class NotebookJob(Job):
+    """With files, it runs in a copy of the notebook's folder; with none, in the folder itself."""
+
+    function = "pysb_kernel.batch.notebooks.execution:run_notebook"
+    content: bytes
+    settings: BatchSettings
+    timeout: float
+    allow_errors: bool
+
+
+@dataclass(frozen=True)
+class CheckJob(Job):
+    function = "pysb_kernel.batch.grading.marking:check_tests"
+    target: str  # what pytest is given, below TESTS
+    timeout: float
+
+
+@dataclass(frozen=True)
+class GradeJob(CheckJob):
+    function = "pysb_kernel.batch.grading.marking:mark_submission"
+    content: bytes
+    is_notebook: bool
+    settings: BatchSettings
+    load_timeout: float
+    questions: Mapping[str, float]
 
 
 class Order(NamedTuple):

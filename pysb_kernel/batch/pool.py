@@ -1,11 +1,9 @@
 """Where jobs are done: what a pool is, and the pool on this machine."""
 
-import os
 import queue
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from typing import Protocol
 
 from pysb_kernel.batch.bundle import Bundle
@@ -18,21 +16,6 @@ class RunnerPool(Protocol):
         """Yield each order's name and outcome once, as it finishes. Few are taken ahead."""
 
     def close(self) -> None: ...
-
-
-@contextmanager
-def open_pool(scheduler: str | None, jobs: int | None) -> Iterator[RunnerPool]:
-    pool: RunnerPool
-    if scheduler:
-        from pysb_kernel.batch.cluster import ClusterPool
-
-        pool = ClusterPool(scheduler, jobs)
-    else:
-        pool = LocalPool(jobs or len(os.sched_getaffinity(0)))
-    try:
-        yield pool
-    finally:
-        pool.close()
 
 
 class Runners:

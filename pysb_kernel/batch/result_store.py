@@ -48,9 +48,14 @@ class ResultStore:
             offset += len(line)
         self._journal.truncate(offset)
 
-    def has(self, name: str, fingerprint: Callable[[int], str]) -> bool:
+    def current_row(self, name: str, fingerprint: Callable[[int], str]) -> Row | None:
+        """An earlier batch's row, if nothing that it depends on has changed or gone."""
         entry = self._entries.get(name)
-        return entry is not None and entry.fingerprint == fingerprint(entry.started)
+        if entry is None or entry.fingerprint != fingerprint(entry.started):
+            return None
+        (row,) = self.rows([name])
+        output = row.get("output")
+        return row if output is None or (self.folder / output).is_file() else None
 
     def add(self, row: Row, fingerprint: str | None) -> None:
         """A row with no fingerprint is done again when the batch resumes."""

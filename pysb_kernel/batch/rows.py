@@ -1,5 +1,6 @@
 """The parts of a row that come from a sandbox, each within a limit."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -19,6 +20,12 @@ def excerpt(text: str, limit: int = MAX_TEXT) -> str:
             f"{text[: limit // 2]}\n[{len(text) - limit:,} characters cut]\n{text[-limit // 2 :]}"
         )
     return _COLOUR.sub("", text)
+
+
+def total(points: Iterable[float]) -> float:
+    """0.1 and 0.2 make 0.3, and whole marks are written as such."""
+    exact = round(math.fsum(points), 9)
+    return int(exact) if exact.is_integer() else exact
 
 
 class Tally:

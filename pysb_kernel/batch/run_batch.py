@@ -1,24 +1,25 @@
 """Takes a batch from its inputs to its reports, whichever kind it is."""
 
 import hashlib
-import logging
+import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from pysb_kernel.batch.cluster import ClusterPool
 from pysb_kernel.batch.errors import BadInput
 from pysb_kernel.batch.inputs import Input
 from pysb_kernel.batch.job import WRITTEN_SUFFIX, Order, Outcome, Row
-from pysb_kernel.batch.pool import RunnerPool, open_pool
+from pysb_kernel.batch.pool import LocalPool, RunnerPool
 from pysb_kernel.batch.result_store import OWN_FOLDER, ResultStore, is_disk_full, open_results
 from pysb_kernel.policy.protected import lies_in
 
 Rows = Callable[[], Iterable[Row]]
 Fingerprint = Callable[[int], str]  # takes the time at which the row's batch began
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,17 +42,15 @@ class Plan(Protocol):
     def order(self, one: Input) -> tuple[Order, Fingerprint]:
         """Return the work, and a fingerprint of all that its row depends on. Raises BadInput."""
 
-    def output_name(self, one: Input) -> str | None: ...
-
     def blank_row(self) -> Row:
         """Every field but the name, the path and the status, as if nothing had run."""
 
     def write_reports(self, results: ResultStore, rows: Rows, head: Row) -> None: ...
 
 
-def conduct(plan: Plan, options: Options, on_row: Callable[[Row], None]) -> Counter[str]:
+def run_batch(plan: Plan, options: Options, on_row: Callable[[Row], None]) -> Counter[str]:
     """Return how many rows have each status. An interrupted batch still writes its reports."""
-    with open_pool(options.scheduler, options.jobs) as pool:
+    with closing(_open_pool(options)) as pool:
         plan.prepare(pool)
         with open_results(options.out, plan.kind, resume=options.resume) as results:
             progress = _Progress(plan, results, on_row)
@@ -64,6 +63,12 @@ def conduct(plan: Plan, options: Options, on_row: Callable[[Row], None]) -> Coun
                 raise
             progress.report()
     return progress.counts
+
+
+def _open_pool(options: Options) -> RunnerPool:
+    if options.scheduler:
+        return ClusterPool(options.scheduler, options.jobs)
+    return LocalPool(options.jobs or len(os.sched_getaffinity(0)))
 
 
 class _Progress:
@@ -82,23 +87,16 @@ class _Progress:
             except BadInput as problem:
                 self._record(one, Outcome.unfinished("invalid", str(problem)).row, None)
                 continue
-            if row := self._earlier_row(one, fingerprint):
+            if row := self._results.current_row(one.name, fingerprint):
                 self._count(row)
             else:
                 self._running[one.name] = one, fingerprint(self._results.started)
                 yield order
 
-    def _earlier_row(self, one: Input, fingerprint: Fingerprint) -> Row | None:
-        if not self._results.has(one.name, fingerprint):
-            return None
-        (row,) = self._results.rows([one.name])
-        output = row.get("output")
-        return row if output is None or (self._results.folder / output).is_file() else None
-
     def finish(self, name: str, outcome: Outcome) -> None:
         one, fingerprint = self._running.pop(name)
-        row = outcome.row
-        if outcome.document is not None and (output := self._plan.output_name(one)):
+        row, output = outcome.row, one.result_name
+        if outcome.document is not None:
             try:
                 for path, content in outcome.written.files.items():
                     self._results.write(f"{output}{WRITTEN_SUFFIX}/{path}", [content])
@@ -140,4 +138,4 @@ def output_paths(out: Path, folders: Iterable[str], names: Iterable[str]) -> fro
 
 def warn(warnings: Iterable[str]) -> None:
     for warning in dict.fromkeys(warnings):
-        _log.warning("%s", warning)
+        print(warning, file=sys.stderr)

@@ -1,21 +1,23 @@
 """The runner's own process. It forks a host for each job, so that no job leaves anything behind."""
 
+import functools
 import gc
 import os
 import pickle
+import pkgutil
 import signal
 import stat
+import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import NoReturn
 
-from pysb_kernel.batch.bundle import Bundle
+from pysb_kernel.batch import hosting
 from pysb_kernel.batch.errors import BadInput
-from pysb_kernel.batch.job import Job, Outcome, Scratch
+from pysb_kernel.batch.job import Outcome, Scratch
 from pysb_kernel.policy.errors import ProfileError
 
 
@@ -23,22 +25,20 @@ def main() -> None:
     owner = Connection(os.dup(0))
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    signal.signal(signal.SIGTERM, lambda *_: _leave())
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with suppress(EOFError, ConnectionError):
         while True:
             owner.send_bytes(_answer(owner, owner.recv_bytes()))
 
 
-def _leave() -> NoReturn:
-    raise SystemExit(1)
-
-
 def _answer(owner: Connection, request: bytes) -> bytes:
     try:
         job, files = pickle.loads(request)
-        job.preload()
+        # Before the fork, so that each module is imported only once.
+        hosting.preload()
+        function = pkgutil.resolve_name(job.function)
         with _scratch() as scratch:
-            return _perform_in_child(owner, job, files, scratch)
+            return _perform_in_child(owner, functools.partial(function, job, files, scratch))
     except (ImportError, OSError) as error:
         return pickle.dumps(Outcome.unfinished("error", f"It could not be started: {error}"))
 
@@ -62,7 +62,7 @@ def _closed_root() -> Path:
     return root
 
 
-def _perform_in_child(owner: Connection, job: Job, files: Bundle | None, scratch: Scratch) -> bytes:
+def _perform_in_child(owner: Connection, work: Callable[[], Outcome]) -> bytes:
     reader, writer = Pipe(duplex=False)
     if (pid := os.fork()) == 0:
         try:
@@ -70,7 +70,7 @@ def _perform_in_child(owner: Connection, job: Job, files: Bundle | None, scratch
             owner.close()
             reader.close()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            writer.send(_perform(job, files, scratch))
+            writer.send(_perform(work))
         finally:
             os._exit(0)
     writer.close()
@@ -88,9 +88,9 @@ def _perform_in_child(owner: Connection, job: Job, files: Bundle | None, scratch
     return answer or pickle.dumps(Outcome.unfinished("error", message))
 
 
-def _perform(job: Job, files: Bundle | None, scratch: Scratch) -> Outcome:
+def _perform(work: Callable[[], Outcome]) -> Outcome:
     try:
-        return job.perform(files, scratch)
+        return work()
     except BadInput as problem:
         return Outcome.unfinished("invalid", str(problem))
     except (OSError, ProfileError) as error:

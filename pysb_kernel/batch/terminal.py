@@ -1,7 +1,6 @@
 """What `run` and `grade` share on the command line: options, the progress bar and the summary."""
 
 import argparse
-import logging
 import math
 import signal
 import sys
@@ -13,7 +12,7 @@ from tqdm import tqdm
 
 from pysb_kernel.batch.errors import BatchError
 from pysb_kernel.batch.job import Row
-from pysb_kernel.batch.run_batch import Options, Plan, conduct
+from pysb_kernel.batch.run_batch import Options, Plan, run_batch
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.wording import printable
 
@@ -54,7 +53,6 @@ def _jobs(text: str) -> int:
 
 def status_of(command: Callable[[], int]) -> int:
     """Run a command, and turn what stops a whole batch into a message and an exit status."""
-    logging.getLogger("pysb_kernel.batch").addHandler(logging.StreamHandler())
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return command()
@@ -69,21 +67,15 @@ def status_of(command: Callable[[], int]) -> int:
 
 
 def show(plan: Plan, options: Options, unit: str, report: str) -> Counter[str]:
-    """Conduct the batch, with one line for each row that has a message."""
+    """Run the batch, with one line for each row that has a message."""
     with tqdm(total=len(plan.inputs), unit=unit, disable=None, leave=False) as bar:
 
         def on_row(row: Row) -> None:
             if row["message"]:
-                bar.write(_line(f"{row['status']:<8}{row['name']}: {row['message']}"))
+                bar.write(printable(f"{row['status']:<8}{row['name']}: {row['message']}", 600))
             bar.update()
 
-        counts = conduct(plan, options, on_row)
+        counts = run_batch(plan, options, on_row)
     summary = ", ".join(f"{count} {status}" for status, count in counts.most_common())
-    print(_line(f"{summary}. See {options.out / report}"))
+    print(printable(f"{summary}. See {options.out / report}", 600))
     return counts
-
-
-def _line(text: str) -> str:
-    """One line that the terminal can encode, and will not act on."""
-    encoding = sys.stdout.encoding or "ascii"
-    return printable(text, 600).encode(encoding, "backslashreplace").decode(encoding)

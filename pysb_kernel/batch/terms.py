@@ -62,7 +62,7 @@ class BatchSettings:
         return replace(self, default=change(self.default), selections=selections)
 
     def moved_to(self, folder: Path) -> "BatchSettings":
-        """The same terms, with `folder` in the place of the notebook's folder."""
+        """The same settings, with `folder` in the place of the notebook's folder."""
         moved = self.each(lambda p: replace(p, files=_moved(p.files, self.folder, str(folder))))
         return replace(moved, folder=str(folder))
 
@@ -100,7 +100,7 @@ class BatchResolver(ProfileResolver):
     def __init__(
         self, terms: BatchSettings, environ: Mapping[str, str], *, is_staged: bool
     ) -> None:
-        """`is_staged`: the folder is a stand-in, so the terms have yet to meet the ceiling."""
+        """`is_staged`: the folder is a stand-in, so the settings have yet to meet the ceiling."""
         own = {k: v for k, v in environ.items() if k not in ("PYSB_CONFIG", "PYSB_PROFILE")}
         super().__init__(Path(terms.folder), own)
         self._own_provider = environ.get("PYSB_PROVIDER")

@@ -269,3 +269,14 @@ def test_faulty_tests_are_status_2_before_anyone_is_marked(tmp_path, tests, said
     assert result.returncode == 2
     assert said in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_missing_jinja2_is_named_before_anyone_is_marked(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['jinja2'] = None")
+    (tmp_path / "test_it.py").write_text(ONE_TEST)
+    (tmp_path / "a.py").write_text("1")
+    environ = {"PYTHONPATH": str(tmp_path)}
+    result = command("grade", "test_it.py", "a.py", "--out=out", cwd=tmp_path, environ=environ)
+    assert result.returncode == 2
+    assert result.stderr == 'Grading needs jinja2: pip install "pysb-kernel[grade]"\n'
+    assert not (tmp_path / "out").exists()

@@ -10,12 +10,11 @@ from pysb_kernel.batch import inputs
 from pysb_kernel.batch.bundle import Bundle
 from pysb_kernel.batch.errors import BadInput, BatchError
 from pysb_kernel.batch.grading import reports
-from pysb_kernel.batch.grading.job import DATA, TESTS, CheckJob, GradeJob, total
 from pysb_kernel.batch.inputs import Input
-from pysb_kernel.batch.job import Order, Row
+from pysb_kernel.batch.job import DATA, TESTS, CheckJob, GradeJob, Order, Row
 from pysb_kernel.batch.pool import RunnerPool
 from pysb_kernel.batch.result_store import ResultStore
-from pysb_kernel.batch.rows import Tally
+from pysb_kernel.batch.rows import Tally, total
 from pysb_kernel.batch.run_batch import (
     Fingerprint,
     Options,
@@ -67,8 +66,8 @@ class GradePlan:
                 )
         hidden = self._hidden(submissions, options.out)
         self._files = _pack(tests, data, hidden)
-        self._terms = _resolve(tests if tests.is_dir() else tests.parent, options, hidden)
-        seconds = self._terms.default.language.effective().timeout or DEFAULT_SECONDS
+        self._settings = _resolve(tests if tests.is_dir() else tests.parent, options, hidden)
+        seconds = self._settings.default.language.effective().timeout or DEFAULT_SECONDS
         self._target = "." if tests.is_dir() else tests.name
         self._timeout, self._load_timeout = timeout or seconds, load_timeout or seconds
         self._questions: dict[str, float] = {}
@@ -95,9 +94,6 @@ class GradePlan:
             raise BatchError(f"The tests in {self._tests} cannot be used.\n{message}")
         self._questions = outcome.row["questions"]
 
-    def output_name(self, one: Input) -> None:
-        return None
-
     def order(self, one: Input) -> tuple[Order, Fingerprint]:
         content = inputs.read(one.path, follow_link=False)
         if not one.name.lower().endswith(_SUFFIXES):
@@ -107,11 +103,17 @@ class GradePlan:
             timeout=self._timeout,
             content=content,
             is_notebook=one.name.lower().endswith(".ipynb"),
-            terms=self._terms,
+            settings=self._settings,
             load_timeout=self._load_timeout,
             questions=self._questions,
         )
-        facts = one.path, self._files.digest, self._terms.digest, self._timeout, self._load_timeout
+        facts = (
+            one.path,
+            self._files.digest,
+            self._settings.digest,
+            self._timeout,
+            self._load_timeout,
+        )
         return Order(one.name, job, self._files), lambda _: fingerprint_of(content, *facts)
 
     def blank_row(self) -> Row:
@@ -119,7 +121,9 @@ class GradePlan:
         return row | {"tests": [], "provider": None, "notes": []} | Tally().to_json()
 
     def write_reports(self, results: ResultStore, rows: Rows, head: Row) -> None:
-        reports.write(results, rows, head | {"profile": self._terms.default.name}, self._questions)
+        reports.write(
+            results, rows, head | {"profile": self._settings.default.name}, self._questions
+        )
 
 
 def _find(submissions: Sequence[Path], skip: Collection[str]) -> list[Input]:
@@ -153,20 +157,20 @@ def _check_arguments(tests: Path, data: Sequence[Path], options: Options) -> Non
 def _resolve(folder: Path, options: Options, hidden: frozenset[str]) -> BatchSettings:
     """The profile file is the teacher's: one beside a submission is never read."""
     pin = options.profile or os.environ.get("PYSB_PROFILE") or DEFAULT_PROFILE
-    terms = BatchSettings.of(
+    settings = BatchSettings.of(
         ProfileResolver(folder, os.environ, config=options.config, pin=pin), hidden
     )
-    warn(terms.warnings)
+    warn(settings.warnings)
 
     def for_grading(profile: Profile) -> Profile:
         # Each job puts a folder that holds only the data in the place of this one.
         files = profile.files
-        if not files.access(terms.folder).level:
-            files = replace(files, read_only=files.read_only | {terms.folder})
+        if not files.access(settings.folder).level:
+            files = replace(files, read_only=files.read_only | {settings.folder})
         limits = replace(profile.limits, memory=profile.limits.memory or DEFAULT_MEMORY)
         return replace(profile, files=files, limits=limits)
 
-    return terms.each(for_grading)
+    return settings.each(for_grading)
 
 
 def _pack(tests: Path, data: Sequence[Path], hidden: Collection[str]) -> Bundle:

@@ -34,7 +34,7 @@ class Question(NamedTuple):
     budget: Budget
 
 
-class Examiner:
+class PytestRunner:
     """A pytest plug-in. With no sandbox it only checks the tests, and lists the questions."""
 
     def __init__(self, sandbox: Sandbox | None, seconds: float) -> None:
@@ -44,7 +44,7 @@ class Examiner:
         self._sandbox = sandbox
         self._seconds = seconds
 
-    def examine(self, folder: Path, target: str) -> None:
+    def run(self, folder: Path, target: str) -> None:
         """`folder` is a copy of the tests. It changes this process for good."""
         for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "CI", "BUILD_NUMBER"):
             os.environ.pop(name, None)

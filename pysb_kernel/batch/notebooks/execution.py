@@ -3,12 +3,16 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from pysb_kernel.api.outputs import Area
+from pysb_kernel.batch import inputs
+from pysb_kernel.batch.bundle import Bundle
+from pysb_kernel.batch.errors import BadInput
 from pysb_kernel.batch.hosting import close_engine, open_engine
-from pysb_kernel.batch.job import Outcome
-from pysb_kernel.batch.notebook_file import Notebook, has_tag
+from pysb_kernel.batch.job import WRITTEN_SUFFIX, NotebookJob, Outcome, Scratch
+from pysb_kernel.batch.notebook_file import has_tag, parse
 from pysb_kernel.batch.notebooks.outputs import Collector
 from pysb_kernel.batch.rows import Tally, excerpt
 from pysb_kernel.batch.terms import BatchResolver
@@ -21,11 +25,19 @@ from pysb_kernel.wire.frames import Buffer, Message
 MAX_OUTPUT_BYTES = 256 * 10**6
 
 
+def run_notebook(job: NotebookJob, files: Bundle | None, scratch: Scratch) -> Outcome:
+    execution = Execution(job)
+    if files is not None:
+        files.unpack(scratch.open)
+    resolver = scratch.resolver(job.settings, is_staged=files is not None)
+    outcome = asyncio.run(execution.perform(resolver))
+    return outcome if files is None else _with_written(outcome, scratch.open, files)
+
+
 class Execution:
-    def __init__(self, notebook: Notebook, *, timeout: float, allow_errors: bool) -> None:
-        self._notebook = notebook
-        self._timeout = timeout
-        self._allow_errors = allow_errors
+    def __init__(self, job: NotebookJob) -> None:
+        self._job = job
+        self._notebook = parse(job.content)
         self._collector = Collector()
         self._areas: dict[int, Area] = {}
         self._tally = Tally()
@@ -36,10 +48,10 @@ class Execution:
     async def perform(self, resolver: BatchResolver) -> Outcome:
         engine = open_engine(resolver)
         try:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(self._job.timeout):
                 await self._run_cells(engine)
         except TimeoutError:
-            message = f"The notebook did not finish in {self._timeout:g} s. Raise --timeout."
+            message = f"The notebook did not finish in {self._job.timeout:g} s. Raise --timeout."
             self._stop(CellError("TimeoutError", message))
         finally:
             await close_engine(engine)
@@ -55,7 +67,7 @@ class Execution:
 
     async def _run_cells(self, engine: Engine) -> None:
         for number, cell in self._notebook.code_cells():
-            reply = await engine.execute(Cell(cell["source"]), self._origin(number))
+            reply = await engine.execute(Cell(cell["source"]), self._requester(number))
             cell["execution_count"] = reply.content["execution_count"]
             self._provider = self._provider or reply.provider
             self._tally.add(reply.denials, reply.usage, cell=number)
@@ -71,7 +83,7 @@ class Execution:
                 return False
             if not has_tag(cell, "raises-exception"):
                 self._fail(number, content["ename"], content["evalue"])
-                if not self._allow_errors:
+                if not self._job.allow_errors:
                     return False
         if self._tally.usage["output"] > MAX_OUTPUT_BYTES:
             message = f"The notebook's output passed {MAX_OUTPUT_BYTES:,} bytes. Print less."
@@ -79,7 +91,7 @@ class Execution:
             return False
         return True
 
-    def _origin(self, number: int) -> Requester:
+    def _requester(self, number: int) -> Requester:
         area = self._areas[number] = Area(self._collector.displays)
         request_id = os.urandom(16).hex()
 
@@ -107,3 +119,21 @@ class Execution:
         self._collector.save_widgets(metadata)
         metadata["language_info"] = LANGUAGE_INFO
         return self._notebook.to_bytes()
+
+
+def _with_written(outcome: Outcome, folder: Path, given: Bundle) -> Outcome:
+    """Save what would go with the copy. The worker has ended, so no link can appear meanwhile."""
+    try:
+        paths = (p for p in inputs.walk(folder, ()) if not p.is_symlink() and p.is_file())
+        named = {str(path.relative_to(folder)): path for path in paths}
+        written = Bundle.pack({n: p for n, p in named.items() if _differs(p, given.files.get(n))})
+    except (BadInput, OSError) as problem:
+        message = f"The files that it wrote cannot come back: {problem}. Run it with no cluster."
+        return outcome._replace(row=outcome.row | {"status": "failed", "message": excerpt(message)})
+    if written.files:
+        outcome.row["notes"].append(f"What it wrote is beside its result, in *{WRITTEN_SUFFIX}.")
+    return outcome._replace(written=written)
+
+
+def _differs(path: Path, given: bytes | None) -> bool:
+    return given is None or path.stat().st_size != len(given) or path.read_bytes() != given

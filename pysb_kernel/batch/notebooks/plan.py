@@ -11,8 +11,7 @@ from pysb_kernel.batch.bundle import Bundle
 from pysb_kernel.batch.data_stamps import DataStamps
 from pysb_kernel.batch.errors import BadInput, BatchError
 from pysb_kernel.batch.inputs import Input
-from pysb_kernel.batch.job import WRITTEN_SUFFIX, Order, Row
-from pysb_kernel.batch.notebooks.job import NotebookJob
+from pysb_kernel.batch.job import WRITTEN_SUFFIX, NotebookJob, Order, Row
 from pysb_kernel.batch.pool import RunnerPool
 from pysb_kernel.batch.result_store import ResultStore, json_report
 from pysb_kernel.batch.rows import Tally
@@ -43,16 +42,16 @@ class RunPlan:
         if not self.inputs:
             raise BatchError("There is no .ipynb file in the folders that you named.")
         self._options = options
-        self._settings = timeout, allow_errors
+        self._job_options = timeout, allow_errors
         self._real_inputs = inputs.real_paths(self.inputs)
         self._taken = self._real_inputs | {one.path for one in self.inputs}
         if str(options.out / REPORT) in self._taken:
             raise BatchError(f"{REPORT} would overwrite an input. Name another --out.")
         folders = dict.fromkeys(os.path.dirname(one.path) for one in self.inputs)
-        names = [self.output_name(one) + end for one in self.inputs for end in ("", WRITTEN_SUFFIX)]
+        names = [one.result_name + end for one in self.inputs for end in ("", WRITTEN_SUFFIX)]
         outputs = output_paths(options.out, folders, [REPORT, *names])
         self._hidden = self._real_inputs | outputs
-        self._terms = {folder: self._resolve(folder) for folder in folders}
+        self._settings = {folder: self._resolve(folder) for folder in folders}
         self._check_profiles()
         self._files = functools.lru_cache(maxsize=1)(self._pack)
         self._stamps = DataStamps(self._hidden | self._taken)
@@ -68,54 +67,49 @@ class RunPlan:
             return error
 
     def _valid(self, folder: str) -> BatchSettings:
-        if isinstance(terms := self._terms[folder], ProfileError):
-            raise BadInput(f"Its profile file is invalid.\n{terms}")
-        return terms
+        if isinstance(settings := self._settings[folder], ProfileError):
+            raise BadInput(f"Its profile file is invalid.\n{settings}")
+        return settings
 
     def _check_profiles(self) -> None:
         """One folder's invalid file costs only its own notebooks."""
-        terms = [one for one in self._terms.values() if isinstance(one, BatchSettings)]
-        if not terms:
-            raise next(one for one in self._terms.values() if isinstance(one, ProfileError))
-        warn(warning for one in terms for warning in one.warnings)
+        settings = [one for one in self._settings.values() if isinstance(one, BatchSettings)]
+        if not settings:
+            raise next(one for one in self._settings.values() if isinstance(one, ProfileError))
+        warn(warning for one in settings for warning in one.warnings)
 
     @property
     def has_invalid_profile(self) -> bool:
-        return any(isinstance(one, ProfileError) for one in self._terms.values())
+        return any(isinstance(one, ProfileError) for one in self._settings.values())
 
     def prepare(self, pool: RunnerPool) -> None:
         pass
 
-    def output_name(self, one: Input) -> str:
-        return one.name if one.name.endswith(".ipynb") else f"{one.name}.ipynb"
-
     def order(self, one: Input) -> tuple[Order, Fingerprint]:
         content = inputs.read(one.path, follow_link=True)
         self._check_destination(one)
-        terms = self._valid(os.path.dirname(one.path))
-        files = self._files(terms.folder) if self._options.scheduler else None
+        settings = self._valid(os.path.dirname(one.path))
+        files = self._files(settings.folder) if self._options.scheduler else None
         if isinstance(files, BadInput):
             raise BadInput(str(files))
-        own = replace(terms, hidden=terms.hidden - {os.path.realpath(one.path)})
-        job = NotebookJob(content, own, *self._settings)
-        fixed = fingerprint_of(content, one.path, terms.digest, self._settings)
-        return Order(one.name, job, files), lambda time: fixed + self._stamps.of(terms, time)
+        own = replace(settings, hidden=settings.hidden - {os.path.realpath(one.path)})
+        job = NotebookJob(content, own, *self._job_options)
+        fixed = fingerprint_of(content, one.path, settings.digest, self._job_options)
+        return Order(one.name, job, files), lambda time: fixed + self._stamps.of(settings, time)
 
     def _check_destination(self, one: Input) -> None:
-        destination = self._options.out / self.output_name(one)
+        destination = self._options.out / one.result_name
         if str(destination) in self._taken:
             raise BadInput(f"Its result would overwrite the input {destination}. Change --out.")
-        if not one.name.endswith(".ipynb") and any(
-            other.name == self.output_name(one) for other in self.inputs
-        ):
+        if one.result_name != one.name and any(one.result_name == o.name for o in self.inputs):
             raise BadInput(f"Its result would overwrite another's, {destination}. Rename it.")
 
     def _pack(self, folder: str) -> Bundle | BadInput:
         """The files below `folder` that some cell of its notebooks may read."""
-        terms = self._valid(folder)
+        settings = self._valid(folder)
         protected = Protected.discover(folder, os.environ)
-        protected = replace(protected, unreadable=protected.unreadable | terms.hidden)
-        judges = [FileJudge(profile, protected, ()) for profile in terms.profiles]
+        protected = replace(protected, unreadable=protected.unreadable | settings.hidden)
+        judges = [FileJudge(profile, protected, ()) for profile in settings.profiles]
 
         def is_readable(path: Path) -> bool:
             real = os.path.realpath(path)
@@ -123,7 +117,7 @@ class RunPlan:
             return is_open and path.is_file() and not is_profile_name(path.name)
 
         try:
-            paths = (p for root in _exposed_in(terms) for p in _files_in(root, terms.hidden))
+            paths = (p for root in _exposed_in(settings) for p in _files_in(root, settings.hidden))
             return Bundle.pack({str(p.relative_to(folder)): p for p in paths if is_readable(p)})
         except (BadInput, OSError) as problem:
             return BadInput(
@@ -143,10 +137,12 @@ def _is_notebook(path: Path) -> bool:
     return path.suffix.lower() == ".ipynb"
 
 
-def _exposed_in(terms: BatchSettings) -> list[Path]:
-    exposed = {path for profile in terms.profiles for path in profile.files.exposed}
-    inside = {path for path in exposed if lies_in(path, {terms.folder})}
-    return sorted(map(Path, inside | ({terms.folder} if lies_in(terms.folder, exposed) else set())))
+def _exposed_in(settings: BatchSettings) -> list[Path]:
+    exposed = {path for profile in settings.profiles for path in profile.files.exposed}
+    inside = {path for path in exposed if lies_in(path, {settings.folder})}
+    return sorted(
+        map(Path, inside | ({settings.folder} if lies_in(settings.folder, exposed) else set()))
+    )
 
 
 def _files_in(root: Path, hidden: frozenset[str]) -> list[Path]:

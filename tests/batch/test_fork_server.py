@@ -1,4 +1,4 @@
-"""A worker that is forked from the template is as confined as, and behaves like, a cold one."""
+"""A worker that is forked from the fork server is as confined as, and behaves like, a cold one."""
 
 import ast
 
@@ -36,7 +36,7 @@ profiles:
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    root = tmp_path_factory.mktemp("template")
+    root = tmp_path_factory.mktemp("fork-server")
     (root / "c.yaml").write_text(PROFILES)
     for name in "ab":
         write_notebook(root / f"in/{name}.ipynb", FACTS, AT_EXIT)
