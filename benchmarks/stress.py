@@ -62,6 +62,14 @@ def _rules() -> Iterator[Ratio]:
                 samplers = [functools.partial(sample, kernel) for kernel in (large, small)]
                 interleave(*samplers, rounds=1)
                 yield Ratio(f"  {name}", *interleave(*samplers, rounds=3), TARGET)
+            yield _against_no_rules(large)
+
+
+def _against_no_rules(large: Kernel) -> Ratio:
+    with scratch() as (folder, environ), started(OURS, folder, **environ) as plain:
+        samplers = [functools.partial(round_trip, kernel) for kernel in (large, plain)]
+        interleave(*samplers, rounds=1)
+        return Ratio("10,000 rules / none: 1+1", *interleave(*samplers, rounds=5), 2)
 
 
 _UNDER_RULES: dict[str, Callable[[Kernel], float]] = {

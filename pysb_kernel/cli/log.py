@@ -22,11 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
-        records = DecisionLog(arguments.folder, os.environ).read(arguments.text, arguments.limit)
-    except OSError as error:
-        print(f"The log cannot be read: {error}", file=sys.stderr)
-        return 1
+    records = DecisionLog(arguments.folder, os.environ).read(arguments.text, arguments.limit)
     for record in records:
         print(json.dumps(record) if arguments.json else _line(record))
     if not records:

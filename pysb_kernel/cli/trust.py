@@ -10,7 +10,6 @@ from pysb_kernel.profiles.description import review
 from pysb_kernel.profiles.discovery import Finder
 from pysb_kernel.profiles.loader import load
 from pysb_kernel.profiles.saving import record_trust
-from pysb_kernel.store.places import FILE_NAMES, config_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"{printable(path)} is no longer trusted.")
             return 0
         catalogue = load(path, finder.context())
-        rules = review(catalogue, _own_file(environ, but=path))
+        own = finder.users_file()
+        rules = review(catalogue, None if own and os.path.samefile(own, path) else own)
         person_is_there = all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
         if person_is_there and not arguments.yes and not _confirm(rules):
             print("Nothing was trusted.", file=sys.stderr)
@@ -44,12 +44,6 @@ def run(arguments: argparse.Namespace) -> int:
     if os.path.realpath(finder.file_in_force() or "") != os.path.realpath(path):
         print("note: a kernel reads this file only if PYSB_CONFIG names it.", file=sys.stderr)
     return 0
-
-
-def _own_file(environ: dict[str, str], but: str) -> str | None:
-    paths = (os.path.join(config_folder(environ), name) for name in FILE_NAMES)
-    own = next(filter(os.path.exists, paths), None)
-    return None if own and os.path.samefile(own, but) else own
 
 
 def _confirm(rules: list[dict[str, Any]]) -> bool:

@@ -8,8 +8,8 @@ list also needs a class that compares two such lists, as `FileRules` does.
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from pysb_kernel.language.rules import DEFAULTS, LanguageRules
@@ -22,6 +22,8 @@ from pysb_kernel.policy.network import NetRule, NetRules, Secret
 from pysb_kernel.policy.rating import Rater, Rating
 from pysb_kernel.policy.values import ValueType, choice
 from pysb_kernel.policy.variables import EnvRules
+
+Shape = Literal["one", "list", "mapping"]
 
 #: Each from the narrowest to the widest.
 STATES = ("private", "fork", "shared")
@@ -64,6 +66,14 @@ class Profile:
     def __post_init__(self) -> None:
         object.__setattr__(self, "net", NetRules.of(self.net))
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Each cell looks its profile up in caches, and hashing visits every net rule."""
+        return hash(tuple(getattr(self, one.name) for one in fields(self)))
+
     def to_json(self) -> dict[str, Any]:
         return {
             **{name: getattr(self, name) for name in _PLAIN},
@@ -97,7 +107,7 @@ class Key:
     left_out: str
     #: None if no value opens anything outside the sandbox.
     rater: Rater | None
-    shape: Literal["one", "list", "mapping"] = "one"
+    shape: Shape = "one"
     #: Where in a Profile a language key, a limit or a setting goes.
     part: Literal["language", "limits", "settings"] | None = None
     field: str = ""
@@ -138,17 +148,17 @@ class Key:
 _LANGUAGE_FIELDS = {key: field for field, key in LANGUAGE_KEYS.items()}
 
 
-def _rules(name: str, kind: ValueType, meaning: str, left_out: str, rater: Rater) -> Key:
-    shape: Literal["list", "mapping"] = "mapping" if kind is values.ENV else "list"
+def _rules(
+    name: str, kind: ValueType, meaning: str, left_out: str, rater: Rater, shape: Shape = "list"
+) -> Key:
     return Key(name, kind, meaning, left_out, rater, shape, acceptable=True)
 
 
 def _names(name: str, form: str, meaning: str) -> Key:
     left_out = "no restriction" if name.startswith("python-") else "all, or none if another is set"
     kind, rater = values.names(name, form), partial(rating.rate_name, name)
-    return Key(
-        name, kind, meaning, left_out, rater, "list", "language", _LANGUAGE_FIELDS[name], True
-    )
+    field = _LANGUAGE_FIELDS[name]
+    return Key(name, kind, meaning, left_out, rater, "list", "language", field, acceptable=True)
 
 
 def _budget(name: str, kind: ValueType, meaning: str) -> Key:
@@ -161,11 +171,13 @@ def _limit(field: str, kind: ValueType, meaning: str) -> Key:
     name, default = f"max-{field}", getattr(DEFAULT_LIMITS, field)
     left_out = f"`{kind.show(default)}`" if default else "what the machine has"
     beyond = f"go past {name}={{outer:_}}"
-    return Key(name, kind, meaning, left_out, None, "one", "limits", field, True, beyond)
+    return Key(
+        name, kind, meaning, left_out, None, "one", "limits", field, acceptable=True, beyond=beyond
+    )
 
 
 def _setting(
-    name: str, kind: ValueType, meaning: str, left_out: str, rater: Rater | None = None, **more: Any
+    name: str, kind: ValueType, meaning: str, left_out: str, rater: Rater | None, **more: Any
 ) -> Key:
     field = name.replace("-", "_")
     return Key(name, kind, meaning, left_out, rater, part="settings", field=field, **more)
@@ -188,7 +200,14 @@ _PROFILE_KEYS = (
         partial(rating.rate_path, writing=True),
     ),
     Key("ignore", values.GLOB, "What stays closed inside exposed folders", "none", None, "list"),
-    _rules("env", values.ENV, "The worker's variables", "a minimal set", rating.rate_variable),
+    _rules(
+        "env",
+        values.ENV,
+        "The worker's variables",
+        "a minimal set",
+        rating.rate_variable,
+        "mapping",
+    ),
     Key("unenv", values.VARIABLE, "Variables to remove", "none", None, "list"),
     _rules(
         "net", values.NET, "Where the cell may connect or listen", "no network", rating.rate_net
@@ -221,6 +240,7 @@ _PROFILE_KEYS = (
         choice(*STATES),
         "Whose variables the cell sees and changes",
         "`shared`",
+        None,
         beyond="run with state={inner}",
     ),
     _setting(
@@ -230,7 +250,9 @@ _PROFILE_KEYS = (
         "the file's",
         rating.rate_provider,
     ),
-    _setting("on-denial", choice("fail", "ask"), "`ask` holds the call for a person", "`fail`"),
+    _setting(
+        "on-denial", choice("fail", "ask"), "`ask` holds the call for a person", "`fail`", None
+    ),
     _limit("memory", values.SIZE, "Memory of all the cell's processes"),
     _limit("processes", values.POSITIVE_COUNT, "Processes at one time"),
     _limit("output", values.SIZE, "Output of one cell"),
@@ -240,6 +262,7 @@ _PROFILE_KEYS = (
         values.SWITCH,
         "Keep the variables safe from a kill or a crash in this cell",
         "on if `shared`, with a time or memory limit",
+        None,
     ),
     _setting(
         "outputs",

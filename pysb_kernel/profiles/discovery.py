@@ -122,9 +122,10 @@ class Finder:
         return setup
 
     def file_in_force(self) -> str | None:
-        watch = Watch()
-        found = _present(self.folder, watch) or _present(config_folder(self.environ), watch)
-        return self.config or next(iter(found), None)
+        return self.config or next(iter(_present(self.folder, Watch())), self.users_file())
+
+    def users_file(self) -> str | None:
+        return next(iter(_present(config_folder(self.environ), Watch())), None)
 
     def context(self, *, trusted: bool = True) -> Context:
         return HostContext.of(self.folder, self.environ, trusted=trusted)

@@ -5,10 +5,10 @@ import fcntl
 import hashlib
 import json
 import os
-import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,8 @@ class DecisionLog:
                     old.unlink()
 
     def write(self, event: str, /, **fields: Any) -> None:
-        head = {"version": VERSION, "time": _now(), "pid": os.getpid(), "event": event}
+        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        head = {"version": VERSION, "time": now, "pid": os.getpid(), "event": event}
         shortened = {name: _short(value) for name, value in fields.items() if name not in head}
         line = json.dumps(head | shortened, default=str)
         if len(line) > MAX_RECORD_BYTES:
@@ -110,11 +111,6 @@ class DecisionLog:
 
 def _name_for(folder: Path) -> str:
     return f"{hashlib.sha256(os.fsencode(os.path.realpath(folder))).hexdigest()[:32]}.jsonl"
-
-
-def _now() -> str:
-    seconds, fraction = divmod(time.time(), 1)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{int(fraction * 1000):03}Z"
 
 
 def _short(value: Any) -> Any:

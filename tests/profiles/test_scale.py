@@ -137,3 +137,23 @@ def test_work_grows_no_faster_than_the_rules(tmp_path, kind, name):
     few, many = (calls(Project(tmp_path / f"{n:04}"), KINDS[kind], n, name) for n in (25, 250))
     most = {step: count * (3 if step == "decide" else 13) for step, count in few.items()}
     assert {step: (few[step], many[step]) for step in few if many[step] > most[step]} == {}
+
+
+def calls_to_choose(project: Project, count: int) -> int:
+    """What the host asks of the resolver for one more pinned cell with a `%%sandbox` line."""
+    texts = [text for kind in KINDS.values() for text in rules(kind, kind.narrow, count)]
+    resolver = project.resolver(config=project.write(as_yaml(texts)))
+
+    def choose():
+        pin = resolver.default()
+        assert within(resolver.select("default", pin=pin), pin)
+
+    choose()
+    with cProfile.Profile() as profiler:
+        choose()
+    return sum(entry.callcount for entry in profiler.getstats())
+
+
+def test_choosing_a_cells_profile_does_no_work_for_each_rule(tmp_path):
+    few, many = (calls_to_choose(Project(tmp_path / f"{n:04}"), n) for n in (5, 100))
+    assert many < few + 100
