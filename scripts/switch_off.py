@@ -1,13 +1,17 @@
 """Shows that the tests can fail: switches off each protection in turn, and expects a red test.
 
+The same tests must first pass with the protection on, or their failure would show nothing.
+
 It edits the checkout and puts each file back, so run it in a spare clone, after `scripts/test`
 and with that environment's Python. Each chosen test touches only what it has made itself.
 """
 
 import ast
+import builtins
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,8 +28,8 @@ revocation | broker/revocation.py | apply | return | broker/test_files.py | narr
 memory and disk | broker/limits.py | _breached | return | session/test_limits.py | runaway and child
 output limit | session/quota.py | _cut | return | session/test_limits.py | is_cut_with
 deadline | session/deadline.py | set | return | session/test_limits.py | runaway and sleep
-clean environment | policy/environment.py | worker_environment | return dict(host_environ) | session/test_profiles.py | environment
-trust | store/trust.py | _hash | return "same" | policy/test_trust.py |
+clean environment | profiles/host.py | worker_environment | return dict(host_environ) | session/test_profiles.py | environment
+trust | store/trust.py | _hash | return "same" | store/test_trust.py |
 containment | policy/containment.py | breach | return | policy/test_containment.py |
 pinned in= and out= | session/choice.py | _check_crossing | return | session/test_states.py | pinned
 frame limits | wire/frames.py | _check_sizes | return | wire/test_frames.py |
@@ -43,38 +47,77 @@ budgets | language/meter.py | _exceed | return | language/test_meter.py | alloc
 """  # noqa: E501
 
 
+PASSED, FAILED = 0, 1  # pytest has other statuses for an error of its own, and for no tests.
+
+
+class Switch(NamedTuple):
+    protection: str
+    file: str
+    function: str
+    statement: str
+    tests: str
+    which: str
+
+    @property
+    def path(self) -> Path:
+        package = "providers/pysb_providers" if self.file.startswith("linux/") else "pysb_kernel"
+        return ROOT / package / self.file
+
+
+SWITCHES = [Switch(*map(str.strip, line.split("|"))) for line in TABLE.strip().splitlines()]
+
+
 def switched_off(source: str, function: str, statement: str) -> str:
-    """Put the statement first in the first function of that name."""
-    nodes = [n for n in ast.walk(ast.parse(source)) if getattr(n, "name", None) == function]
-    first = min(nodes, key=lambda node: node.lineno).body[0]
-    lines = source.splitlines(keepends=True)
+    """Put the statement first in the function, which may be named as `Class.method`."""
+    module = node = ast.parse(source)
+    for name in function.split("."):
+        kinds = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+        found = [one for one in ast.walk(node) if isinstance(one, kinds) and one.name == name]
+        if len(found) != 1:
+            raise LookupError(f"the file defines {name} {len(found)} times")
+        (node,) = found
+    # A NameError would turn the tests red too, with the protection still on.
+    if unknown := _names_in(ast.parse(statement)) - _names_in(module) - vars(builtins).keys():
+        raise LookupError(f"the file does not use the name {min(unknown)}")
+    first, lines = node.body[0], source.splitlines(keepends=True)
     lines.insert(first.lineno - 1, f"{' ' * first.col_offset}{statement}\n")
     return "".join(lines)
 
 
-def goes_red(file: str, function: str, statement: str, tests: str, which: str) -> bool:
-    package = "providers/pysb_providers" if file.startswith("linux/") else "pysb_kernel"
-    path = ROOT / package / file
-    source = path.read_text()
-    path.write_text(switched_off(source, function, statement))
+def _names_in(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def status_of_tests(switch: Switch) -> int:
+    command = [sys.executable, "-m", "pytest", "-qx", "--timeout=30", f"tests/{switch.tests}"]
+    return subprocess.run([*command, "-k", switch.which], cwd=ROOT, capture_output=True).returncode
+
+
+def problem_with(switch: Switch) -> str | None:
     try:
-        command = [sys.executable, "-m", "pytest", "-qx", "--timeout=30", f"tests/{tests}"]
-        return (
-            subprocess.run([*command, "-k", which], cwd=ROOT, capture_output=True).returncode == 1
-        )
+        source = switch.path.read_text()
+        patched = switched_off(source, switch.function, switch.statement)
+    except (OSError, LookupError) as error:
+        return f"THE PATCH DOES NOT APPLY: {error}"
+    if status_of_tests(switch) != PASSED:
+        return "THE TESTS DO NOT PASS WITH IT ON"
+    try:
+        switch.path.write_text(patched)
+        return None if status_of_tests(switch) == FAILED else "NO TEST FAILS"
     finally:
-        path.write_text(source)
+        switch.path.write_text(source)
 
 
 def main(chosen: list[str]) -> int:
-    unnoticed = 0
-    for line in TABLE.strip().splitlines():
-        name, *details = (part.strip() for part in line.split("|"))
-        if not chosen or name in chosen:
-            is_red = goes_red(*details)
-            print(f"{name:<24}{'a test fails' if is_red else 'NO TEST FAILS'}", flush=True)
-            unnoticed += not is_red
-    return 1 if unnoticed else 0
+    switches = {switch.protection: switch for switch in SWITCHES}
+    if unknown := set(chosen) - switches.keys():
+        print(f"{min(unknown)} is not one of: {', '.join(switches)}", file=sys.stderr)
+        return 2
+    problems = []
+    for name in chosen or switches:
+        problems.append(problem_with(switches[name]))
+        print(f"{name:<24}{problems[-1] or 'tests pass with it, and fail without'}", flush=True)
+    return 1 if any(problems) else 0
 
 
 if __name__ == "__main__":
