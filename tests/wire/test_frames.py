@@ -1,5 +1,5 @@
+import json
 import struct
-from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -32,18 +32,23 @@ def test_frames_survive_any_split(sent, cuts):
     assert [(f.message, [bytes(b) for b in f.buffers]) for f in received] == sent
 
 
-@given(st.binary(max_size=40) | st.builds(raw, st.binary(max_size=20)))
-def test_any_bytes_give_objects_or_a_frame_error(data):
-    with suppress(FrameError):
-        assert all(isinstance(frame.message, dict) for frame in FrameReader().feed(data))
+def outcome_of(stream) -> str:
+    try:
+        found = list(FrameReader().feed(stream))
+    except FrameError:
+        return "refused"
+    if not found:
+        return "unfinished"
+    length, count = struct.unpack_from("!IH", stream)
+    assert found[0].message == json.loads(stream[6 + 4 * count :][:length])
+    return "read"
 
 
-@given(MESSAGES, st.data())
-def test_a_changed_byte_gives_objects_or_a_frame_error(message, data):
-    stream = bytearray(b"".join(frames.encode(message, [b"abc"])))
-    stream[data.draw(st.integers(0, len(stream) - 1))] = data.draw(st.integers(0, 255))
-    with suppress(FrameError):
-        assert all(isinstance(frame.message, dict) for frame in FrameReader().feed(stream))
+def test_a_changed_byte_gives_the_frame_that_it_now_spells_or_none():
+    stream = b"".join(frames.encode({"a": [1.5, None, "b"]}, [b"abc"]))
+    changes = [(at, bytes([byte])) for at in range(len(stream)) for byte in range(256)]
+    outcomes = {outcome_of(stream[:at] + byte + stream[at + 1 :]) for at, byte in changes}
+    assert outcomes == {"read", "refused", "unfinished"}
 
 
 BAD = {
