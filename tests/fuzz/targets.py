@@ -1,6 +1,7 @@
 """Each parser of hostile input, with its seeds and the property that any bytes must keep.
 
-Any error that a check does not expect is a fault. No check opens a connection or writes a file.
+A check returns whether its input got past the parser, as far as the property. Any error that it
+does not expect is a fault. No check opens a connection or writes a file.
 """
 
 import asyncio
@@ -12,13 +13,14 @@ import re
 import socket
 import ssl
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import h11
+import yaml
 
 from pysb_kernel.broker.inet import address as inet_address
 from pysb_kernel.broker.inet import names as inet_names
@@ -47,7 +49,7 @@ from tests.wire import test_values, test_values_numpy, test_values_pandas
 
 
 class Target(NamedTuple):
-    check: Callable[[bytes], object]
+    check: Callable[[bytes], bool]
     seeds: list[bytes]
 
 
@@ -55,16 +57,16 @@ def as_json(*seeds: object) -> list[bytes]:
     return [json.dumps(seed).encode() for seed in seeds]
 
 
-def from_json(check: Callable[[object], None]) -> Callable[[bytes], None]:
+def from_json(check: Callable[[object], bool]) -> Callable[[bytes], bool]:
     """For what arrives inside a frame."""
 
-    def parsed(data: bytes) -> None:
+    def parsed(data: bytes) -> bool:
         text = b'{"value":%s}' % data
         try:
             [frame] = frames.FrameReader().feed(struct.pack("!IH", len(text), 0) + text)
         except frames.FrameError:
-            return
-        check(frame.message["value"])
+            return False
+        return check(frame.message["value"])
 
     return parsed
 
@@ -78,7 +80,7 @@ def frame(message: frames.Message, *buffers: bytes) -> bytes:
     return b"".join(frames.encode(message, buffers))
 
 
-def any_frames(data: bytes) -> None:
+def any_frames(data: bytes) -> bool:
     """A split changes nothing, and a frame that was read can be sent on."""
 
     def read(*pieces: bytes) -> list[bytes] | None:
@@ -92,6 +94,7 @@ def any_frames(data: bytes) -> None:
     whole = read(data)
     assert whole == read(*halves(data))
     assert whole is None or read(*whole) == whole
+    return bool(whole)
 
 
 def encoded(*examples: object) -> list[bytes]:
@@ -100,16 +103,17 @@ def encoded(*examples: object) -> list[bytes]:
 
 
 @from_json
-def any_value(sent: object) -> None:
+def any_value(sent: object) -> bool:
     """What was decoded crosses again, and keeps its type."""
     match sent:
         case [node, str(digits)] if re.fullmatch("([0-9a-f]{2})*", digits):
             try:
                 value = decode_node(node, *filter(None, [bytes.fromhex(digits)]))
             except values.MalformedValue:
-                return
-            with suppress(values.Unencodable):
-                assert type(cross(value)) is type(value)
+                return False
+            assert type(cross(value)) is type(value)
+            return True
+    return False
 
 
 YAML = [
@@ -185,39 +189,47 @@ SAVED = [
 ]
 
 
-def any_edit(name: str, data: bytes) -> None:
+def any_edit(name: str, data: bytes) -> bool:
     """A rule is refused for a stated reason, or is added with every comment kept."""
     try:
         old = catalogue_of(data, name)
     except ProfileError:
-        return
+        return False
     try:
         source, _ = with_rules(old, "p" if "p" in old.names else old.default, SAVED[len(data) % 3])
     except RuleRefused as refused:
         assert not re.search("would not mean|cannot be written", str(refused))
-    else:
-        before = old.document.main.text
-        if not re.search(r"[|>]|[\"'].*# kept|\S# kept", before):  # It would be a value there.
-            assert source.text.count("# kept") == before.count("# kept")
+        return False
+    assert _comments(name, source.text) == _comments(name, old.document.main.text)
+    return True
 
 
-def any_selector(data: bytes) -> None:
+def _comments(name: str, text: str) -> int:
+    """How often `# kept` stands outside a YAML value."""
+    tokens = yaml.scan(text) if name.endswith(".yaml") else ()
+    spans = [text[token.start_mark.index : token.end_mark.index] for token in tokens]
+    return text.count("# kept") - sum(span.count("# kept") for span in spans)
+
+
+def any_selector(data: bytes) -> bool:
     """The body is the cell's own end, and the line can be written again."""
     source = data.decode(errors="surrogateescape")
     try:
         read = selector.parse(source)
     except selector.SelectorError:
-        return
+        return False
     assert source.endswith(read.body) and (read.name or read.body == source)
     if read.name:
         lists = {"in": read.inputs, "out": read.outputs}
         options = " ".join(f"{key}={','.join(names)}" for key, names in lists.items() if names)
         again = selector.parse(f"%%sandbox {read.name} {options}\n{read.body}")
         assert vars(again) | {"skipped_lines": read.skipped_lines} == vars(read)
+    return bool(read.name)
 
 
-def any_inet_address(data: bytes) -> None:
+def any_inet_address(data: bytes) -> bool:
     """An error is one of Linux's, and an address packs to itself."""
+    found = []
     for family in (socket.AF_INET, socket.AF_INET6):
         try:
             endpoint = inet_address.unpack(data, family)
@@ -225,9 +237,11 @@ def any_inet_address(data: bytes) -> None:
             assert error.errno in (errno.EINVAL, errno.EAFNOSUPPORT)
         else:
             assert not endpoint or inet_address.unpack(endpoint.pack(family), family) == endpoint
+            found.append(endpoint)
+    return any(found)
 
 
-def any_unix_address(data: bytes) -> None:
+def any_unix_address(data: bytes) -> bool:
     """A path is just the bytes before the first NUL. An abstract name is refused."""
     call = SimpleNamespace(args=(0, 0, len(data)), read=lambda _, size: data[:size])
     sockets = SimpleNamespace(_refused=lambda *_: LookupError())
@@ -239,12 +253,14 @@ def any_unix_address(data: bytes) -> None:
         assert error.errno == errno.EINVAL
     else:
         assert path and os.fsencode(path) == data[2:].split(b"\0")[0]
+        return True
+    return False
 
 
 _SERVER = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
 
-def any_hello(data: bytes) -> None:
+def any_hello(data: bytes) -> bool:
     """A split changes nothing, and OpenSSL finds no other name than the one that is judged."""
 
     def read(*pieces: bytes) -> list[str | None]:
@@ -263,14 +279,16 @@ def any_hello(data: bytes) -> None:
         with suppress(ssl.SSLError):
             _SERVER.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True).do_handshake()
         assert theirs[:1] in ([], ours)
+    return bool(theirs)
 
 
-def any_query(data: bytes) -> None:
+def any_query(data: bytes) -> bool:
     """A question names only a host, and its answer repeats it."""
     if question := inet_names.read_question(data):
         assert question.name is None or parse_name(question.name) == question.name
         answer = inet_names.Names().answer(question)
         assert answer[:2] == data[:2] and answer[12:].startswith(question.packet[12:])
+    return bool(question)
 
 
 REQUESTS = [
@@ -287,14 +305,17 @@ REPLIES = [
     b"1\r\na\r\n0\r\nB: KEY\r\n\r\n",
     b"HTTP/1.0 304 OK\r\nContent-Encoding: gzip\r\n\r\nKEY",
     b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\n\r\n\x81\x02hi\x01\x7e\x00\x30KEY",
+    b"HTTP/1.1 101 KEY\r\nUpgrade: websocket\r\n\r\n\x89%cKEY\x01\x05%s\x89\0\x80%c%s"
+    % (len(SECRET), SECRET[:5].encode(), len(SECRET) - 5, SECRET[5:].encode()),
 ]
 
 
-def any_request(data: bytes) -> None:
+def any_request(data: bytes) -> bool:
     """Read anew, all that reaches the server is for the allowed host and paths."""
     test_stages.Wire(size=7).up(data)
     wire = test_stages.Wire(test_stages.V1_ONLY, secret=True)
     passed = b"".join(map(wire.up, halves(data.replace(b"KEY", wire.placeholder))))
+    has_passed = bool(passed)
     while passed:
         server = h11.Connection(h11.SERVER)
         server.receive_data(passed)
@@ -307,17 +328,55 @@ def any_request(data: bytes) -> None:
         while isinstance(event := server.next_event(), h11.Data):
             pass
         passed = b"" if event is h11.NEED_DATA else server.trailing_data[0]
+    return has_passed
 
 
-def any_reply(data: bytes) -> None:
-    """The secret never comes back whole, unless a WebSocket frame's own header cuts into it."""
+def any_reply(data: bytes) -> bool:
+    """The secret is nowhere in the HTTP that comes back, nor in a WebSocket message."""
     wire = test_stages.Wire(secret=True)
     wire.up((test_stages.GET + REQUESTS[-1])[len(data) % 2 * len(test_stages.GET) :])
     passed = b"".join(map(wire.down, halves(data.replace(b"KEY", SECRET.encode()))))
-    assert SECRET.encode() not in passed + wire.lanes.inbound.finish() or b" 101" in passed
+    passed += wire.lanes.inbound.finish()
+    upgraded = _after_upgrade(passed)
+    for text in (passed.removesuffix(upgraded), *_websocket_messages(upgraded)):
+        assert SECRET.encode() not in text
+    return bool(passed)
 
 
-def any_file_request(data: bytes) -> None:
+def _after_upgrade(replies: bytes) -> bytes:
+    """What a client would take for WebSocket frames."""
+    while replies:
+        client = h11.Connection(h11.CLIENT)
+        client.send(h11.Request(method="GET", target="/", headers=[("Host", ""), ("Upgrade", "a")]))
+        client.receive_data(replies)
+        try:
+            while (event := client.next_event()) not in (h11.NEED_DATA, h11.PAUSED):
+                if isinstance(event, h11.EndOfMessage):
+                    break
+        except h11.RemoteProtocolError:
+            break
+        if client.their_state is h11.SWITCHED_PROTOCOL:
+            return client.trailing_data[0]
+        replies = b"" if event is h11.NEED_DATA else client.trailing_data[0]
+    return b""
+
+
+def _websocket_messages(data: bytes) -> Iterator[bytes]:
+    """Each control frame's payload, and each message with its fragments joined (RFC 6455)."""
+    message = b""
+    while len(data) >= 2:
+        first, length = data[0], data[1] & 0x7F
+        start = {126: 4, 127: 10}.get(length, 2)
+        end = start + (int.from_bytes(data[2:start]) if start > 2 else length)
+        payload, data = data[start:end], data[end:]
+        if first & 0x08:
+            yield payload
+        else:
+            yield (message := message + payload)
+            message = b"" if first & 0x80 else message
+
+
+def any_file_request(data: bytes) -> bool:
     """The requests are the stream's own bytes, and a short body is EINVAL."""
     reader, size = fuse.RequestReader(), 0
     with suppress(fuse.ProtocolError):
@@ -329,10 +388,13 @@ def any_file_request(data: bytes) -> None:
                 assert "\0" not in "".join(request.texts(8, 2))
             except OSError as error:
                 assert error.errno == errno.EINVAL
+    return size > 0
 
 
-def any_packets(data: bytes) -> None:
+def any_packets(data: bytes) -> bool:
     """What a guest sends is carried, or ends its link. No descriptor is left open."""
+
+    heard = []
 
     async def carry() -> None:
         with ExitStack() as stack:
@@ -342,6 +404,7 @@ def any_packets(data: bytes) -> None:
             def on_message(sent: frames.Frame) -> None:
                 if "packet" in sent.message:
                     packets.receive(sent)
+                    heard.append(sent)
 
             streams = stack.enter_context(closing(Streams(port, on_message, str)))
             packets = stack.enter_context(closing(Packets(line, streams, in_guest=False)))
@@ -351,34 +414,42 @@ def any_packets(data: bytes) -> None:
     before = len(os.listdir("/proc/self/fd"))
     asyncio.run(carry())
     assert len(os.listdir("/proc/self/fd")) <= before
+    return bool(heard)
 
 
 @from_json
-def any_claim(claimed: object) -> None:
+def any_claim(claimed: object) -> bool:
     """A guest's refusal is shown only in the host's own, printable words."""
     with suppress(frames.FrameError):
         message = claims.reworded(test_claims.closed_view(), claimed).message
         assert message.isprintable() and message.startswith('Profile "p" does not let this cell ')
+        return True
+    return False
 
 
-def any_markup(data: bytes) -> None:
+def any_markup(data: bytes) -> bool:
     """Another parser finds nothing in the result that would run or load."""
+    pages = []
     for mime in ("text/html", "text/markdown", "image/svg+xml", "text/latex"):
         shown, _ = filtering.display({mime: data.decode(errors="replace")})
-        assert not filtering.hazards(shown.get("text/html", ""))
+        pages.append(shown.get("text/html", ""))
+        assert not filtering.hazards(pages[-1])
+    return any(pages)
 
 
 @from_json
-def any_output(sent: object) -> None:
+def any_output(sent: object) -> bool:
     """A message is filtered or refused, and never edited."""
+    passed = []
     match copy.deepcopy(sent):
         case [str(kind), content]:
             for level in ("text", "safe", "scripts", "trusted"):
                 outputs = OutputFilter()
                 check = outputs.reply if kind.endswith("_reply") else outputs.message
                 with suppress(MalformedOutput):
-                    json.dumps(check(level, kind, content).content, allow_nan=False)
+                    passed.append(json.dumps(check(level, kind, content).content, allow_nan=False))
             assert content == sent[1]
+    return bool(passed)
 
 
 _WIDGET = {"_model_module": "@jupyter-widgets/controls", "_model_name": "HTMLModel", "value": "<b>"}
@@ -387,7 +458,8 @@ _PANDAS = [*test_values_pandas.SEEDS, *test_values_pandas.FRAMES.values()]
 _PLACES = [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6), ("0.0.0.0", socket.AF_INET6)]
 _UNIX = struct.pack("H", socket.AF_UNIX)
 _STREAM = [
-    frame({"packet": "new", "socket": FIRST_GUEST_STREAM}, b"a"),
+    frame({"packet": {"op": "stream"}, "socket": FIRST_GUEST_STREAM}),
+    frame({"packet": {"op": "datagram"}}, b"a"),
     frame({"stream": FIRST_GUEST_STREAM}, b"a"),
     frame({"stream": FIRST_GUEST_STREAM, "credit": 1}),
     frame({"packet": "taken"}),
@@ -419,7 +491,7 @@ TARGETS = {
     "http-request": Target(any_request, REQUESTS),
     "http-reply": Target(any_reply, REPLIES),
     "fuse": Target(any_file_request, [struct.pack("<II40x4s", 52, fuse.Op.RENAME, b"a\0b\0") * 2]),
-    "packets": Target(any_packets, [b"".join(_STREAM), _STREAM[0] * 2]),
+    "packets": Target(any_packets, [b"".join(_STREAM), _STREAM[0] * 2, _STREAM[1] * 2]),
     "claims": Target(any_claim, as_json(*map(vars, test_claims.HONEST))),
     "markup": Target(any_markup, [text.encode() for text in hostile_outputs.MARKUP.values()]),
     "outputs": Target(any_output, as_json(*test_filter.SEEDS, ("comm_open", _COMM))),

@@ -13,7 +13,7 @@ from tests.fuzz.targets import TARGETS
 def test_the_seeds_and_their_mutations_keep_the_property(name):
     check, seeds = TARGETS[name]
     random = Random(name)
-    for seed in seeds:
-        check(seed)
-    for _ in range(200):
-        check(mutated(random.choice(seeds), random.choice(seeds), random))
+    mutants = [mutated(random.choice(seeds), random.choice(seeds), random) for _ in range(200)]
+    # An input that is refused at once shows little, so enough of them must get further.
+    assert sum(map(check, seeds)) >= len(seeds) / 3
+    assert sum(map(check, mutants)) >= 10

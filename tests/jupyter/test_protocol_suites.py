@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from typing import ClassVar
@@ -13,7 +14,7 @@ from pysb_kernel.cli.install import kernel_spec
 from tests.support.sources import source_of
 
 # Both demand subshells, which would let cells overlap and so race the switch of profile.
-LEFT_OUT = "not test_subshell and not test_kernel_info_request"
+LEFT_OUT = {"test_subshell", "test_kernel_info_request"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -82,11 +83,16 @@ def test_ipykernels_message_spec_tests_pass(tmp_path):
         "    assert reply['content']['implementation'] == 'pysb-ipython'\n"
     )
     environ = {"JUPYTER_PATH": str(tmp_path), "PYSB_CONFIG": str(config)}
+    options = ["-q", "-rp", "-p", "no:cacheprovider"]
+    options += [f"--deselect=suite/test_message_spec.py::{name}" for name in LEFT_OUT]
     ran = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", LEFT_OUT, "suite"],
+        [sys.executable, "-m", "pytest", *options, "suite"],
         cwd=tmp_path,
         env=os.environ | environ,
         capture_output=True,
         text=True,
     )
-    assert "23 passed, 2 deselected" in ran.stdout, ran.stdout
+    assert ran.returncode == 0, ran.stdout
+    defined = re.findall(r"^def (test_\w+)", (suite / "test_message_spec.py").read_text(), re.M)
+    passed = re.findall(r"^PASSED \S+::(\w+)", ran.stdout, re.M)
+    assert set(passed) == set(defined) - LEFT_OUT | {"test_ours"}

@@ -105,6 +105,7 @@ def test_without_the_tools_the_kernel_ships_with_a_warning_and_no_stale_bundle(
     project: Project, tool: str, script: str | None, reason: str
 ) -> None:
     project.build()
+    assert project.shipped_bundle() == "first"
     project.edit("second")
     project.provide(tool, script)
     result = project.build()

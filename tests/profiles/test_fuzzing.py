@@ -3,6 +3,7 @@
 import json
 
 import jsonschema
+import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -54,30 +55,48 @@ profiles:
 """
 
 
-@settings(max_examples=400)
-@given(st.sampled_from(list(KEYS)), VALUES)
-def test_any_value_of_any_key(key, value):
-    loads("sandbox.yaml", json.dumps({"profiles": {"p": {key: value}}}).encode())
-
-
-@settings(max_examples=300)
-@given(st.lists(st.tuples(st.integers(0, len(VALID)), st.integers(0, 8), WORDS), max_size=3))
-def test_damaged_yaml(edits):
+def damaged(edits):
     data = VALID
     for start, length, word in edits:
         data = data[:start] + word.encode() + data[start + length :]
-    assert loads("sandbox.yaml", data) or edits
+    return data
 
 
-@settings(max_examples=400)
-@given(st.lists(LINES, max_size=2))
-def test_any_lines(lines):
-    assert loads(".py-sandboxes", "\n".join(lines).encode()) or lines
+def with_one_key(key, value):
+    return json.dumps({"profiles": {"p": {key: value}}}).encode()
 
 
-@given(st.sampled_from(["sandbox.yaml", ".py-sandboxes", "other"]), st.binary(max_size=40))
-def test_any_bytes(name, data):
-    assert loads(name, data) or data
+EDITS = st.lists(
+    st.tuples(st.sampled_from(range(len(VALID))), st.sampled_from([0, 0, 1, 8]), WORDS), max_size=2
+)
+FILES = {
+    "any value of any key": (
+        "sandbox.yaml",
+        st.builds(with_one_key, st.sampled_from(list(KEYS)), VALUES),
+    ),
+    "damaged YAML": ("sandbox.yaml", EDITS.map(damaged)),
+    "any lines": (".py-sandboxes", st.lists(LINES, max_size=2).map("\n".join).map(str.encode)),
+}
+
+
+@pytest.mark.parametrize(("name", "files"), FILES.values(), ids=FILES)
+def test_some_files_give_profiles_that_work_and_the_others_an_error(name, files):
+    valid, invalid = set(), set()
+
+    @settings(max_examples=400)
+    @given(files)
+    def check(data):
+        (valid if loads(name, data) else invalid).add(data)
+
+    check()
+    assert min(len(valid), len(invalid)) >= 3
+
+
+@pytest.mark.parametrize("name", ["sandbox.yaml", ".py-sandboxes", "other"])
+@given(st.binary(max_size=20), st.binary(max_size=20))
+def test_any_bytes_are_read_or_refused_and_a_control_character_is_refused(name, start, end):
+    loads(name, start + end)
+    assert not loads(name, b"# " + start + b"\x1b" + end)
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"])) | WORDS)
@@ -85,25 +104,36 @@ def test_any_text_that_is_written_reads_back(text):
     assert yaml.safe_load(f"[{flow(text)}]") == [text]
 
 
-@given(
-    st.sampled_from(list(KEYS)),
-    st.sampled_from(
-        [
-            "5",
-            "5s",
-            "2GiB",
-            "private",
-            "true",
-            "[math]",
-            "{A: 1}",
-            "{K: {hosts: a.org}}",
-            "{host: a.org}",
-            "notebook",
-            "[]",
-        ]
-    ),
-)
-def test_the_schema_accepts_what_the_loader_accepts(key, value):
-    text = f"version: 1\nprofiles: {{p: {{{key}: {value}}}}}"
-    if loads("sandbox.yaml", text.encode()) and value != "true":
-        SCHEMA.validate(yaml.safe_load(text))
+SAMPLES = [
+    "5",
+    "5s",
+    "2GiB",
+    "private",
+    "text",
+    "ask",
+    "closed",
+    "true",
+    "notebook",
+    "[]",
+    "[math]",
+]
+SAMPLES += [
+    "qemu",
+    "[loop]",
+    "[threads]",
+    "[__a__]",
+    "{A: 1}",
+    "{K: {hosts: a.org}}",
+    "{host: a.org}",
+]
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_the_schema_accepts_what_the_loader_accepts(key):
+    state = "" if key == "state" else "state: private, "  # Only such a profile takes a provider.
+    texts = {value: f"profiles: {{p: {{{state}{key}: {value}}}}}" for value in SAMPLES}
+    accepted = [value for value, text in texts.items() if loads("sandbox.yaml", text.encode())]
+    assert accepted
+    flagged = [value for value in accepted if not SCHEMA.is_valid(yaml.safe_load(texts[value]))]
+    # To the loader this is a host's name. An editor does well to ask for quotes.
+    assert flagged == (["true"] if key == "net" else [])

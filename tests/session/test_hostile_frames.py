@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support.kernels import DENIAL, kernel_in, make_project, wait_until
+from tests.support.kernels import DENIAL, alive, kernel_in, make_project, wait_until
 
 SEND = """
 import json, os, struct, sys, time
@@ -74,8 +75,7 @@ ODD_REPLIES = [
 def test_a_reply_of_the_workers_own_making_still_has_the_protocols_shape(kernel, content):
     reply = f"send(op='reply', id=request_id(), content={content})"
     ran = kernel.run(f"{SEND}{reply}\nos._exit(0)")
-    while not kernel.run("1").ok:
-        pass
+    wait_until(lambda: kernel.run("1").ok, "a new worker")
     said = ran.content
     assert (said["status"], ran.pysb["profile"]) == ("error", "notebook")
     assert {type(text) for text in (said["ename"], said["evalue"], *said["traceback"])} == {str}
@@ -100,10 +100,13 @@ def test_a_cell_that_closes_the_channel_gets_an_error(kernel):
 
 
 def test_a_death_between_cells_is_told_to_the_next_cell(kernel):
-    kernel.run("x = 1\nexit()")
-    while "Between cells" not in (ran := kernel.run("x")).text("stderr"):
-        if ran.content["ename"] == "WorkerDied":
-            return
+    assert kernel.run("x = 1\nwith open('/proc/self/comm', 'w') as name: name.write('leaving')").ok
+    family = psutil.Process(kernel.process.pid).children(recursive=True)
+    (worker,) = [process for process in alive(family) if process.name() == "leaving"]
+    assert kernel.run("exit()").ok
+    wait_until(lambda: not worker.is_running(), "the worker to end")
+    ran = kernel.run("x")
+    assert "Between cells" in ran.text("stderr")
     assert ran.content["ename"] == "NameError"
 
 
@@ -121,8 +124,9 @@ def test_a_replaced_worker_leaves_no_descriptor_in_the_host(kernel):
     descriptors = Path(f"/proc/{kernel.process.pid}/fd")
     kernel.run("1")
     before = pipes()
-    kernel.run("import os; os._exit(1)")
-    kernel.run("1")
+    assert before
+    assert kernel.run("import os; os._exit(1)").content["ename"] == "WorkerDied"
+    assert kernel.run("1").ok
     wait_until(lambda: pipes() <= before, "the old worker's pipes to be closed")
 
 
@@ -139,6 +143,7 @@ def test_cell_code_can_use_neither_the_hosts_comm_nor_its_mime_type(kernel):
         f"publish('comm_close', comm_id={control.comm_id!r}, data={{}})\n"
         f"display({{{DENIAL!r}: {{'id': 'forged'}}, 'text/plain': 'forged'}}, raw=True)"
     )
+    assert ran.ok
     assert not [m for m in ran.messages if m["msg_type"].startswith("comm_")]
     assert "forged" not in [d["data"].get(DENIAL, {}).get("id") for d in ran.of("display_data")]
     assert not kernel.run("open('../outside/notes.txt')").ok
