@@ -117,8 +117,8 @@ class AsyncSession:
     async def submit(self, cell: Cell, on_output: OnOutput | None = None) -> Result:
         """For this package's own adapters; not part of the public API."""
         recorder = Recorder(on_output)
-        origin = Requester(recorder.publish, ask=self._ask if self._asker else None)
-        return recorder.result(await self._perform(lambda engine: engine.execute(cell, origin)))
+        requester = Requester(recorder.publish, ask=self._ask if self._asker else None)
+        return recorder.result(await self._perform(lambda engine: engine.execute(cell, requester)))
 
     async def _perform(self, work: Callable[[Engine], Awaitable[T]]) -> T:
         """Cancelling interrupts: the engine must still get its reply, and put the worker back."""

@@ -15,7 +15,7 @@ from pysb_kernel.api import shipping
 from pysb_kernel.api.async_session import AsyncSession, StrPath
 from pysb_kernel.api.results import Result
 from pysb_kernel.api.session import Session
-from pysb_kernel.session.calls import NeedsSource, needs_source
+from pysb_kernel.session.plan import NeedsSource, needs_source
 from pysb_kernel.session.requests import Cell, EncodedVariables, FunctionCall
 from pysb_kernel.wire import values
 
@@ -54,12 +54,11 @@ def sandbox(
 
     def decorate(function: F) -> F:
         _check(function)
-        shipment = shipping.Shipment(function)
 
         def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             call = FunctionCall(function.__name__, *values.encode((args, kwargs)))
             session = _warm_session(profile, config, cwd, fork)
-            return session.begin(lambda inner: _call(inner, shipment, call, fork))
+            return session.begin(lambda inner: _call(inner, function, call, fork))
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return _relay(Session.finish(start(args, kwargs)))
@@ -99,13 +98,14 @@ def _check(function: object) -> None:
 
 
 async def _call(
-    session: AsyncSession, shipment: shipping.Shipment, call: FunctionCall, fork: bool
+    session: AsyncSession, function: Callable[..., Any], call: FunctionCall, fork: bool
 ) -> Result:
-    resolver, function = session.engine.resolver, shipment.function
+    resolver = session.engine.resolver
     if needs_source(resolver.default().language):
         resolver.refresh()  # The rules may have gone. If they have come, the engine says so.
     if not needs_source(resolver.default().language):
-        carried = FunctionCall(call.name, call.arguments, [*call.buffers, shipment.pickled()], True)
+        body = shipping.pickled(function, function.__module__)
+        carried = FunctionCall(call.name, call.arguments, [*call.buffers, body], is_carried=True)
         with suppress(NeedsSource):
             return await session.submit(Cell("", call=carried, fork=fork, want_value=True))
     source, variables = shipping.as_source(function)

@@ -13,7 +13,7 @@ import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, get_args, get_origin
+from typing import Any
 
 import cloudpickle
 
@@ -23,87 +23,6 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 _registry = threading.Lock()
 _shadowed: set[str] = set()  # builtins whose names some call has bound in a warm worker
-_CONSTANTS = frozenset({type(None), bool, int, float, complex, str, bytes})
-
-
-class Shipment:
-    """Pickles a function again only if something that goes with it may have changed."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self._last: tuple[list[object], int, bytes] | None = None
-
-    def pickled(self) -> bytes:
-        parts, last = self._parts(), self._last
-        modules = len(sys.modules)  # A package's imported submodules go along.
-        if last and last[1] == modules and _are_identical(last[0], parts):
-            return last[2]
-        body = pickled(self.function, self.function.__module__)
-        # Another thread may have changed something meanwhile, and may change it back.
-        if parts and _are_identical(parts, self._parts()):
-            self._last = parts, modules, body
-        return body
-
-    def _parts(self) -> list[object]:
-        """Empty if no pickle may be kept."""
-        parts: list[object] = []
-        if cloudpickle.list_registry_pickle_by_value():
-            return parts
-        return parts if _collect(self.function, self.function.__module__, parts) else []
-
-
-def _are_identical(these: list[object], those: list[object]) -> bool:
-    return len(these) == len(those) and all(map(operator.is_, these, those))
-
-
-def _collect(value: object, home: str, parts: list[object]) -> bool:
-    """List all that a pickle of the value holds. Return False if any could change in place."""
-    value = _unwrapped(value)
-    is_known = inspect.isfunction(value) and any(value is part for part in parts)
-    parts.append(value)
-    if is_known or type(value) in _CONSTANTS or _goes_by_name(value, home):
-        return True
-    if type(value) is tuple or type(value) is frozenset:
-        # Walking nested ones here would take longer than pickling them.
-        return _CONSTANTS.issuperset(map(type, value))
-    if not inspect.isfunction(value) or vars(value):
-        return False
-    parts += value.__code__, value.__name__, value.__doc__, value.__defaults__
-    try:
-        used = [cell.cell_contents for cell in value.__closure__ or ()]
-    except ValueError:  # One is not bound yet.
-        return False
-    scope = value.__globals__
-    for name in _globals_in(value.__code__):
-        if name in scope:
-            used += name, scope[name]
-    for pair in (value.__kwdefaults__ or {}).items():
-        used += pair
-    for name, annotation in value.__annotations__.items():
-        parts += name, annotation
-        used += _types_in(annotation)
-    return all(_collect(item, home, parts) for item in (*(value.__defaults__ or ()), *used))
-
-
-def _goes_by_name(value: Any, home: str) -> bool:
-    if inspect.ismodule(value):
-        module, found = value.__name__, sys.modules.get(value.__name__)
-    elif inspect.isroutine(value) or inspect.isclass(value):
-        module = getattr(value, "__module__", "")
-        found = getattr(sys.modules.get(module), getattr(value, "__qualname__", ""), None)
-    else:
-        return False
-    return found is value and not f"{module}.".startswith((f"{home}.", "__main__."))
-
-
-def _types_in(annotation: object) -> Iterator[object]:
-    if (origin := get_origin(annotation)) is None:
-        yield annotation
-    elif inspect.isclass(origin):
-        yield origin
-    for argument in get_args(annotation):
-        if argument is not ...:
-            yield from _types_in(argument)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -14,12 +14,12 @@ from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.learning import Learning
-from pysb_kernel.session.withheld import GONE, KeptDisplays
+from pysb_kernel.session.withheld import GONE, DisplayStatus, KeptDisplays
 from pysb_kernel.store.log import DecisionLog
 from pysb_kernel.wire.frames import Message
 
 SCOPES = ("once", "session", "saved")
-MAX_CASES = 2000
+MAX_RECORDS = 2000
 
 Ask = Callable[[Denial], Awaitable[str | None]]
 
@@ -40,8 +40,8 @@ class CellKey(NamedTuple):
         return self.digest == other.digest
 
 
-@dataclass
-class DenialRecord:
+@dataclass(eq=False)
+class DenialRecord(DisplayStatus):
     denial: Denial
     profile: Profile
     cell: CellKey | None
@@ -50,10 +50,7 @@ class DenialRecord:
     verdict: asyncio.Future[bool] | None = None  # while its call is held
     asked: bool = False
     let_through: bool = False
-    has_display: bool = False  # It stands for displays that were kept, to be shown on accepting.
-    was_shown: bool = False
     settled_by_another: bool = False  # Whoever accepts a list of denials may still come to it.
-    lost_display: bool = False  # One of them gave way to newer ones.
 
     @property
     def status(self) -> str:
@@ -75,52 +72,51 @@ class Approvals:
         self._log = log
         self._notify = notify
         self._reapply = reapply
-        self._cases: dict[str, DenialRecord] = {}
+        self._records: dict[str, DenialRecord] = {}
         self._once: list[tuple[CellKey, str, str]] = []
         self._learning = Learning(resolver)
         self.displays = KeptDisplays()
 
     def case(self, denial_id: object) -> DenialRecord:
-        case = self._cases.get(denial_id) if isinstance(denial_id, str) else None
-        if case is None:
+        record = self._records.get(denial_id) if isinstance(denial_id, str) else None
+        if record is None:
             raise ApprovalError("This kernel knows no such denial. Run the cell again.")
-        return case
-
-    def get(self, denial_id: object) -> Denial:
-        return self.case(denial_id).denial
+        return record
 
     def is_held(self, denial_id: object) -> bool:
         return self.case(denial_id).verdict is not None
 
     def pending(self) -> list[DenialRecord]:
         """The denials that a person could still accept, oldest first."""
-        return [case for case in self._cases.values() if case.denial.rule and not case.scope]
+        return [
+            record for record in self._records.values() if record.denial.rule and not record.scope
+        ]
 
     async def accept(self, denial_id: object, scope: object, folder: bool = False) -> None:
         """Accept a denial's rule. `folder` widens a file's rule to the folder that holds it."""
-        case = self.case(denial_id)
+        record = self.case(denial_id)
         if scope not in SCOPES:
             raise ApprovalError(f"The scope must be one of {', '.join(SCOPES)}.")
-        if case.scope and not case.settled_by_another:
+        if record.scope and not record.settled_by_another:
             raise ApprovalError("That denial has been accepted already.")
-        rule, name = self._rule_for(case, folder), case.profile.name
-        if scope == "once" and self.displays.state(case) == "gone":
+        rule, name = self._rule_for(record, folder), record.profile.name
+        if scope == "once" and self.displays.state(record) == "gone":
             raise ApprovalError(GONE)
         with _as_approval_error():
             self._resolver.refresh()
-            widened = self._resolver.widen(case.profile, [rule])
+            widened = self._resolver.widen(record.profile, [rule])
             if scope != "once":
                 self._keep(name, [rule], str(scope))
-            elif case.verdict is None and not case.has_display:
-                self._keep_for_next_run(case, rule)
-        case.scope, case.accepted_rule, case.settled_by_another = str(scope), rule, False
-        self._log.write("accepted", id=case.denial.id, profile=name, rule=rule, scope=scope)
-        if case.has_display:
-            self._show_displays(case, widened.outputs)
+            elif record.verdict is None and not record.has_display:
+                self._keep_for_next_run(record, rule)
+        record.scope, record.accepted_rule, record.settled_by_another = str(scope), rule, False
+        self._log.write("accepted", id=record.denial.id, profile=name, rule=rule, scope=scope)
+        if record.has_display:
+            self._show_displays(record, widened.outputs)
         if scope != "once":
             await self._reapply()
-            self._release_covered(case.profile, rule)
-        self.release(case, allowed=True)
+            self._release_covered(record.profile, rule)
+        self.release(record, allowed=True)
         self._notify({"event": "changed"})
 
     def propose(self, rule: str) -> DenialRecord:
@@ -129,22 +125,22 @@ class Approvals:
             self._resolver.refresh()
             profile = self._resolver.default()
             self._resolver.widen(profile, [rule])
-        for case in reversed(self.pending()):
-            if (case.denial.profile, case.denial.rule) == (profile.name, rule):
-                return case
+        for record in reversed(self.pending()):
+            if (record.denial.profile, record.denial.rule) == (profile.name, rule):
+                return record
         # No refusal stands behind it to say how much it opens, so it is rated at the worst.
         message = f'An agent proposes {printable(rule)} for the profile "{profile.name}"'
-        case = self.open(
+        record = self.open(
             Refusal("profile", "propose", rule, rule, message, "high", "os"), profile, None
         )
-        self._log.write("proposed", **case.denial.to_json())
-        return case
+        self._log.write("proposed", **record.denial.to_json())
+        return record
 
     def refuse(self, denial_id: object) -> None:
-        case = self.case(denial_id)
-        if case.verdict is not None:
-            self._log.write("refused", id=case.denial.id, profile=case.profile.name)
-        self.release(case, allowed=False)
+        record = self.case(denial_id)
+        if record.verdict is not None:
+            self._log.write("refused", id=record.denial.id, profile=record.profile.name)
+        self.release(record, allowed=False)
 
     async def revoke(self, profile: str, rule: str) -> None:
         with _as_approval_error():
@@ -205,14 +201,14 @@ class Approvals:
 
     def open(self, refused: Refusal, profile: Profile, cell: CellKey | None) -> DenialRecord:
         denial = Denial.of(refused, id=os.urandom(12).hex(), profile=profile.name)
-        case = self._cases[denial.id] = DenialRecord(denial, profile, cell)
-        if len(self._cases) > MAX_CASES:
-            del self._cases[next(key for key, old in self._cases.items() if not old.verdict)]
-        return case
+        record = self._records[denial.id] = DenialRecord(denial, profile, cell)
+        if len(self._records) > MAX_RECORDS:
+            del self._records[next(key for key, old in self._records.items() if not old.verdict)]
+        return record
 
-    def announce(self, case: DenialRecord) -> None:
-        self._log.write("denied", **case.denial.to_json())
-        self._notify({"event": "held" if case.verdict else "denial", "id": case.denial.id})
+    def announce(self, record: DenialRecord) -> None:
+        self._log.write("denied", **record.denial.to_json())
+        self._notify({"event": "held" if record.verdict else "denial", "id": record.denial.id})
 
     def learn(self, profile: Profile, refusals: Sequence[Refusal]) -> bool:
         new = self._learning.admit(profile, refusals)
@@ -222,34 +218,32 @@ class Approvals:
             )
         return new is not None
 
-    def hold(self, case: DenialRecord, profile: Profile) -> None:
-        """Make the case wait for a person, unless nobody could accept it anyway."""
-        if case.denial.rule and case.denial.kind != "budget":
+    def hold(self, record: DenialRecord, profile: Profile) -> None:
+        """Make the call wait for a person, unless nobody could accept it anyway."""
+        if record.denial.rule and record.denial.kind != "budget":
             try:
-                self._resolver.widen(profile, [case.denial.rule])
+                self._resolver.widen(profile, [record.denial.rule])
             except RuleRefused:
                 return
-            case.verdict = asyncio.get_running_loop().create_future()
+            record.verdict = asyncio.get_running_loop().create_future()
 
-    async def decide(self, case: DenialRecord, ask: Ask | None, say: Callable[[str], None]) -> bool:
+    async def decide(
+        self, record: DenialRecord, ask: Ask | None, say: Callable[[str], None]
+    ) -> bool:
         """Wait for the answer, from `ask` or from any other way of accepting."""
-        if (verdict := case.verdict) is None:
-            return case.let_through
-        if ask and not case.asked:
-            case.asked = True
-            asking = asyncio.ensure_future(self._ask(case, ask, say))
+        if (verdict := record.verdict) is None:
+            return record.let_through
+        if ask and not record.asked:
+            record.asked = True
+            asking = asyncio.ensure_future(self._ask(record, ask, say))
             verdict.add_done_callback(lambda _: asking.cancel())
         return await asyncio.shield(verdict)
 
-    def release(self, case: DenialRecord, *, allowed: bool) -> None:
-        if (verdict := case.verdict) is not None:
-            case.verdict, case.let_through = None, allowed
+    def release(self, record: DenialRecord, *, allowed: bool) -> None:
+        if (verdict := record.verdict) is not None:
+            record.verdict, record.let_through = None, allowed
             verdict.set_result(allowed)
-            self._notify({"event": "released", "id": case.denial.id})
-
-    @property
-    def has_single_grants(self) -> bool:
-        return bool(self._once)
+            self._notify({"event": "released", "id": record.denial.id})
 
     def take_once(self, cell: CellKey, profile: str) -> list[str]:
         """Remove and return the rules that were accepted for this one run."""
@@ -257,22 +251,23 @@ class Approvals:
         self._once = [grant for grant in self._once if grant not in taken]
         return [rule for _, _, rule in taken]
 
-    async def _ask(self, case: DenialRecord, ask: Ask, say: Callable[[str], None]) -> None:
+    async def _ask(self, record: DenialRecord, ask: Ask, say: Callable[[str], None]) -> None:
         try:
-            if scope := await ask(case.denial):
-                await self.accept(case.denial.id, scope)
+            if scope := await ask(record.denial):
+                await self.accept(record.denial.id, scope)
         except ApprovalError as error:
             say(f"The rule was not accepted. {error}")
         finally:
-            self.release(case, allowed=False)
+            self.release(record, allowed=False)
 
-    def _show_displays(self, case: DenialRecord, level: str) -> None:
-        for settled in self.displays.show(case, level, whole_cell=case.scope != "once"):
-            settled.scope, settled.accepted_rule = case.scope, case.accepted_rule
-            settled.settled_by_another = settled is not case
+    def _show_displays(self, record: DenialRecord, level: str) -> None:
+        shown = set(self.displays.show(record, level, whole_cell=record.scope != "once"))
+        for settled in [each for each in self._records.values() if each in shown]:
+            settled.scope, settled.accepted_rule = record.scope, record.accepted_rule
+            settled.settled_by_another = settled is not record
 
-    def _rule_for(self, case: DenialRecord, folder: bool) -> str:
-        rule = case.denial.rule
+    def _rule_for(self, record: DenialRecord, folder: bool) -> str:
+        rule = record.denial.rule
         if rule is None:
             raise ApprovalError("No rule can allow that.")
         if folder:
@@ -290,23 +285,23 @@ class Approvals:
             for rule in rules:
                 self._resolver.grant(profile, rule)
 
-    def _keep_for_next_run(self, case: DenialRecord, rule: str) -> None:
-        if case.cell is None:
+    def _keep_for_next_run(self, record: DenialRecord, rule: str) -> None:
+        if record.cell is None:
             raise ApprovalError("That did not happen in a cell, so there is no next run.")
-        self._once = [*self._once[-MAX_CASES:], (case.cell, case.profile.name, rule)]
+        self._once = [*self._once[-MAX_RECORDS:], (record.cell, record.profile.name, rule)]
 
     def _release_covered(self, profile: Profile, rule: str) -> None:
         """Other held calls that the new rule allows need no answer of their own."""
-        held = [c for c in self._cases.values() if c.verdict and c.profile.name == profile.name]
-        for case in held:
-            wanted = case.denial.rule
-            if wanted == rule or self._covers(profile, rule, case):
-                self.release(case, allowed=True)
+        held = [c for c in self._records.values() if c.verdict and c.profile.name == profile.name]
+        for record in held:
+            wanted = record.denial.rule
+            if wanted == rule or self._covers(profile, rule, record):
+                self.release(record, allowed=True)
 
-    def _covers(self, profile: Profile, rule: str, case: DenialRecord) -> bool:
+    def _covers(self, profile: Profile, rule: str, record: DenialRecord) -> bool:
         widen = self._resolver.widen
-        return case.denial.kind == "file" and within(
-            widen(profile, [str(case.denial.rule)]), widen(profile, [rule])
+        return record.denial.kind == "file" and within(
+            widen(profile, [str(record.denial.rule)]), widen(profile, [rule])
         )
 
     async def _changed(self) -> None:

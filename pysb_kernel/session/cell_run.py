@@ -1,18 +1,17 @@
-"""One cell, from its first line to its reply."""
+"""The one path that runs a cell: plan it, carry out the plan, and build the reply."""
 
 import time
 
 from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.denial import Denial
-from pysb_kernel.session import choice, selector
-from pysb_kernel.session.budgets import limits_of, raised_limit
 from pysb_kernel.session.failures import EXPECTED, as_cell_error, error_content
+from pysb_kernel.session.limits import raised_limit
+from pysb_kernel.session.plan import NeedsSource, Plan, key_of, make_plan, needs_source
 from pysb_kernel.session.pool import WorkerKey
-from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import Cell, CellError, CellReply, EncodedVariables, Requester
-from pysb_kernel.session.scope import ProfileScope
+from pysb_kernel.session.scope import ProfileScope, Purpose, Resolve
 from pysb_kernel.session.services import Services
-from pysb_kernel.session.turn import Turn
+from pysb_kernel.session.turn import Copy, Turn
 from pysb_kernel.session.worker import Worker
 from pysb_kernel.wire.frames import Frame, Message
 from pysb_kernel.wire.messages import text_of
@@ -21,14 +20,15 @@ BUDGET_ERROR = "BudgetExceeded"
 
 
 class CellRun:
-    def __init__(self, services: Services, turn: Turn, cell: Cell, origin: Requester, count: int):
+    def __init__(
+        self, services: Services, turn: Turn, cell: Cell, requester: Requester, count: int
+    ):
         self.next_count: object = None  # as the worker has it, after cells that ran other cells
         self._services = services
         self._turn = turn
         self._cell = cell
-        self._origin = origin
+        self._requester = requester
         self._count = count
-        self._selector = selector.Selector(cell.source)
         self._scopes: list[ProfileScope] = []
         self._reply = CellReply({}, None, None, [], {})
 
@@ -42,7 +42,7 @@ class CellRun:
         for scope in self._scopes:
             scope.finish()
             scope.report_losses()
-            reply.denials += scope.denials
+            reply.denials += scope.denials.standing
         if self._services.log.failure and self._scopes:
             self._warn(self._scopes[-1])
         self._conclude(failure)
@@ -52,13 +52,13 @@ class CellRun:
             "cpu_time": None,
             "peak_memory": None,
             "iterations": None,
-            "output": sum(a.quota.shown + a.quota.cut for a in self._scopes),
+            "output": sum(scope.quota.shown + scope.quota.cut for scope in self._scopes),
             "limits": {},
         } | reply.usage
         return reply
 
-    def _scope(self, resolve: choice.Resolve) -> ProfileScope:
-        scope = ProfileScope(self._services, self._origin, resolve, choice.key_of(self._cell))
+    def _scope(self, resolve: Resolve, purpose: Purpose) -> ProfileScope:
+        scope = ProfileScope(self._services, self._requester, resolve, purpose)
         self._scopes.append(scope)
         return scope
 
@@ -67,72 +67,54 @@ class CellRun:
             scope.say(warning)
 
     async def _run(self) -> None:
+        cell, turn, reply = self._cell, self._turn, self._reply
         self._services.resolver.refresh()
-        own = choice.base_of(self._services, self._cell.profile)
-        base = self._scope(own)
-        self._reply.profile = base.profile.name
+        base = self._scope(self._services.base_profile(cell.profile), Purpose(key_of(cell)))
+        if cell.carries_function and needs_source(base.profile.language):
+            raise NeedsSource
+        reply.profile = base.profile.name
         self._warn(base)
-        self._selector = chosen = selector.parse(self._cell.source)
-        picked = await choice.choose(self._turn, base, self._cell, chosen)
-        scope = self._scope(picked.running)
-        scope.count, scope.pin = self._count, picked.pin
-        scope.line_offset = 0 if chosen.name else selector.leading_blank_lines(chosen.body)
-        self._reply.profile = scope.profile.name
-        self._reply.usage["limits"] = limits_of(scope.profile)
+        plan = await make_plan(turn, base, cell, self._count)
+        scope = self._scope(plan.profile, plan.purpose)
+        reply.profile, reply.usage["limits"] = scope.profile.name, plan.limits
 
-        # The variables that in= and out= name live where a cell with no first line would run.
-        source = WorkerKey.of(base.profile)
-        crosses = source != picked.home
-        inputs = None
-        if chosen.inputs and crosses:
-            inputs = await self._fetch_inputs(source, own, scope)
-        worker = await self._turn.pool.get(picked.home, scope, picked.selected)
-        self._reply.provider = worker.confinement.provider
-        returns = (crosses or scope.profile.state == "fork") and not self._cell.fork
-        outputs = await self._run_in(worker, scope, inputs, returns)
-        if outputs:
-            receiving = self._scope(own)
-            worker = await self._turn.pool.get(source, receiving, own)
-            async with self._turn.visit(worker, receiving):
-                await self._turn.absorb(worker, outputs, "out=")
+        inputs = await self._fetch_inputs(plan, base, scope) if plan.inputs else None
+        worker = await turn.pool.get(plan.worker, scope, plan.resting_profile)
+        reply.provider = worker.confinement.provider
+        worker.copies.wanted = plan.copy is not Copy.NONE
+        async with turn.visit(worker, scope, plan.copy):
+            await self._bind_tools(worker, scope)
+            for variables in filter(None, (cell.given, inputs)):
+                await turn.absorb(worker, variables, "in=")
+            await self._execute(plan, worker, scope)
+            if not plan.outputs or reply.content["status"] != "ok" or scope.denials.spent_budget:
+                return
+            outputs, _ = await turn.export(worker, plan.outputs, "data", "out=")
+        worker, receiving = await self._base_worker(base)
+        async with turn.visit(worker, receiving, Copy.NONE):
+            await turn.absorb(worker, outputs, "out=")
+
+    async def _base_worker(self, base: ProfileScope) -> tuple[Worker, ProfileScope]:
+        """The other end of in= and out=. Each crossing has a scope, and so a budget, of its own."""
+        scope = self._scope(base.resolve, base.purpose)
+        return await self._turn.pool.get(WorkerKey.of(base.profile), scope, base.resolve), scope
 
     async def _fetch_inputs(
-        self, source: WorkerKey, own: choice.Resolve, receiver: ProfileScope
+        self, plan: Plan, base: ProfileScope, receiver: ProfileScope
     ) -> EncodedVariables:
-        sending = self._scope(own)
-        worker = await self._turn.pool.get(source, sending, own)
+        worker, sending = await self._base_worker(base)
         codec = "pickle" if within(receiver.profile, sending.profile) else "data"
-        async with self._turn.visit(worker, sending, changes=False):
-            return (await self._turn.export(worker, self._selector.inputs, codec, "in="))[0]
-
-    async def _run_in(
-        self, worker: Worker, scope: ProfileScope, inputs: EncodedVariables | None, returns: bool
-    ) -> EncodedVariables | None:
-        turn, profile = self._turn, scope.profile
-        is_fork = profile.state == "fork" or self._cell.fork
-        worker.wants_copy = is_fork or profile.checkpoint
-        async with (
-            turn.visit_fork(worker, scope)
-            if is_fork
-            else turn.visit(worker, scope, checkpoint=profile.checkpoint)
-        ):
-            await self._bind_tools(worker, scope)
-            for variables in filter(None, (self._cell.given, inputs)):
-                await turn.absorb(worker, variables, "in=")
-            await self._execute(worker, scope, is_fork)
-            is_ok = self._reply.content["status"] == "ok" and not scope.spent_budget
-            if self._selector.outputs and returns and is_ok:
-                return (await turn.export(worker, self._selector.outputs, "data", "out="))[0]
-        return None
+        async with self._turn.visit(worker, sending, Copy.KEEP):
+            return (await self._turn.export(worker, plan.inputs, codec, "in="))[0]
 
     async def _bind_tools(self, worker: Worker, scope: ProfileScope) -> None:
-        tools = self._services.tools.open_to(scope.profile.name, scope.pin)
+        tools = self._services.tools.open_to(scope.profile.name, scope.purpose.pin)
         if tools and tools != worker.process.tools:
             await self._turn.request(worker, {"op": "tools", "tools": tools})
             worker.process.tools = tools
 
-    async def _execute(self, worker: Worker, scope: ProfileScope, is_fork: bool) -> None:
-        call, request = self._cell.call, self._request() | {"is_fork": is_fork}
+    async def _execute(self, plan: Plan, worker: Worker, scope: ProfileScope) -> None:
+        call, request = self._cell.call, self._request(plan)
         worker.confinement.begin_cell()
         try:
             reply = await self._turn.request(worker, request, call.buffers if call else ())
@@ -140,18 +122,15 @@ class CellRun:
             usage = self._reply.usage
             usage["cpu_time"], usage["peak_memory"] = worker.confinement.usage()
         self._take_reply(worker, scope, reply)
-        if worker.timed_out and reply.message["content"].get("left_threads"):
-            worker.lose("was killed, because the cell's threads outlived its time")
-            raise worker.process.lost or WorkerLost()
-        if (spent := scope.spent_budget) and spent.target != "max-output":
+        if (spent := scope.denials.spent_budget) and spent.target != "max-output":
             await worker.confinement.kill_started()
 
-    def _request(self) -> Message:
-        cell, call, chosen = self._cell, self._cell.call, self._selector
+    def _request(self, plan: Plan) -> Message:
+        cell, call, chosen = self._cell, self._cell.call, plan.selector
         given = cell.given.names or () if cell.given else ()
         return {
             "op": "execute",
-            "message": {"header": self._origin.header, "content": {"code": cell.source}},
+            "message": {"header": self._requester.header, "content": {"code": cell.source}},
             "source": cell.source,
             "body": None if chosen.name is None else chosen.body,
             "skipped_lines": chosen.skipped_lines,
@@ -161,9 +140,10 @@ class CellRun:
             "silent": cell.silent,
             "store_history": cell.store_history and not cell.silent,
             "user_expressions": dict(cell.user_expressions),
-            "allow_stdin": self._origin.read_line is not None,
+            "allow_stdin": self._requester.read_line is not None,
             "cell_id": cell.cell_id,
             "call": call and {k: getattr(call, k) for k in ("name", "arguments", "is_carried")},
+            "is_fork": plan.copy is Copy.FORK,
             "want_value": cell.want_value,
         }
 
@@ -200,7 +180,7 @@ class CellRun:
             failure = CellError(BUDGET_ERROR, message)
         if failure:
             shown = error_content(failure)
-            self._origin.publish("error", shown, {}, ())
+            self._requester.publish("error", shown, {}, ())
             self._reply.value, self._reply.bases = None, ()
             self._reply.content = {
                 "status": "error",
@@ -210,13 +190,13 @@ class CellRun:
             }
 
     def _spent_budget(self) -> Denial | None:
-        return next(filter(None, (a.spent_budget for a in self._scopes)), None)
+        return next(filter(None, (scope.denials.spent_budget for scope in self._scopes)), None)
 
     def _has_shown(self, spent: Denial, failure: CellError | None) -> bool:
         """Whether the worker's own error says enough about the budget."""
         content = self._reply.content
         ename = content.get("ename")
-        if failure or not any(ename and a.shown_error == ename for a in self._scopes):
+        if failure or not any(ename and scope.shown_error == ename for scope in self._scopes):
             return False
         return spent.target == "max-output" or spent.target in content["evalue"]
 

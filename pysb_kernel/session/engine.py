@@ -1,34 +1,38 @@
 """The one engine behind the kernel, the Python API, the command and the MCP server."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.approvals import Approvals
-from pysb_kernel.session.calls import CallRun
 from pysb_kernel.session.cell_run import CellRun
 from pysb_kernel.session.failures import EXPECTED
 from pysb_kernel.session.launch import Launched, Launcher, start_worker
-from pysb_kernel.session.pool import Pool, WorkerKey
+from pysb_kernel.session.lifecycle import State
+from pysb_kernel.session.pool import NOBODY, Pool, WorkerKey
 from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import Cell, CellError, CellReply, Requester
-from pysb_kernel.session.scope import ProfileScope
+from pysb_kernel.session.scope import ProfileScope, Purpose
 from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.session.tools import Tools
-from pysb_kernel.session.turn import Turn
+from pysb_kernel.session.turn import Copy, Turn
 from pysb_kernel.session.worker import Worker
 from pysb_kernel.store.log import DecisionLog
 from pysb_kernel.wire.frames import Buffer, Message
 
 # With no request for this long, the copy that the next cell will need is made ahead.
 IDLE_SECONDS = 0.02
+# A worker that stayed awake for the next call is suspended if none comes within this time.
+AWAKE_SECONDS = 0.005
 CLOSING_SECONDS = 1.0
 # How soon a running cell's rules follow a move of the folder.
 FOLLOW_SECONDS = 0.2
 _MAX_NESTED_CELLS = 10_000
+
+Execute = Callable[[Cell, Requester], Awaitable[CellReply]]
 
 
 class Engine:
@@ -80,25 +84,43 @@ class Engine:
         """Events are `denial`, `held` and `released` with an `id`, `usage`, and `changed`."""
         self._subscribers.append(callback)
 
-    async def execute(self, cell: Cell, origin: Requester) -> CellReply:
+    async def execute(self, cell: Cell, requester: Requester) -> CellReply:
         async with self.turn() as turn:
-            count = self.execution_count + 1
-            kind = CallRun if cell.call and cell.call.is_carried else CellRun
-            run = kind(self.services, turn, cell, origin, count)
-            reply = await run.perform()
-            if cell.store_history and not cell.silent and cell.source.strip():
-                self.execution_count = count
-            if type(run.next_count) is int and count < run.next_count < count + _MAX_NESTED_CELLS:
-                self.execution_count = run.next_count - 1
-            reply.content["execution_count"] = self.execution_count
+            return await self._run(turn, cell, requester)
+
+    @asynccontextmanager
+    async def fork(self, name: str) -> AsyncIterator[Execute]:
+        """Run several cells in one throw-away copy of the default profile's worker.
+
+        Errors call the copy `name`. Raises `CellError` if it cannot be made, or has died.
+        """
+        async with self.turn() as turn, self.visit(turn, NOBODY, Copy.FORK) as worker:
+            turn.forks[worker] = name
+
+            async def execute(cell: Cell, requester: Requester) -> CellReply:
+                if worker.loss:
+                    raise CellError("WorkerDied", f"{name} {worker.loss}.")
+                return await self._run(turn, cell, requester)
+
+            yield execute
+
+    async def _run(self, turn: Turn, cell: Cell, requester: Requester) -> CellReply:
+        count = self.execution_count + 1
+        run = CellRun(self.services, turn, cell, requester, count)
+        reply = await run.perform()
+        if cell.store_history and not cell.silent and cell.source.strip():
+            self.execution_count = count
+        if type(run.next_count) is int and count < run.next_count < count + _MAX_NESTED_CELLS:
+            self.execution_count = run.next_count - 1
+        reply.content["execution_count"] = self.execution_count
         self._notify({"event": "usage", "profile": reply.profile, "usage": reply.usage})
         return reply
 
-    async def introspect(self, kind: str, content: Message, origin: Requester) -> Message | None:
+    async def introspect(self, kind: str, content: Message, requester: Requester) -> Message | None:
         """Answer a completion, inspection, history or is_complete request, if a worker can."""
         with self._outside_cells():
-            async with self.turn() as turn, self.at_home(turn, origin, read_only=True) as worker:
-                message = {"header": origin.header | {"msg_type": kind}, "content": content}
+            async with self.turn() as turn, self.visit(turn, requester, Copy.KEEP) as worker:
+                message = {"header": requester.header | {"msg_type": kind}, "content": content}
                 reply = await turn.request(worker, {"op": "introspect", "request": message})
                 said = reply.message["content"]
                 if said.get("status") != "error":
@@ -106,7 +128,7 @@ class Engine:
         return None
 
     async def send_to_comm(
-        self, message: Message, buffers: Sequence[Buffer], origin: Requester
+        self, message: Message, buffers: Sequence[Buffer], requester: Requester
     ) -> None:
         """Pass a client's comm message to the worker that has that comm."""
         kind, content = message["header"]["msg_type"], message["content"]
@@ -114,13 +136,13 @@ class Engine:
             async with self.turn() as turn:
                 owners = (w for w in self._pool if content["comm_id"] in w.output.comms)
                 if owner := next(owners, None):
-                    scope = self._pool.resting(owner, origin)
-                    scope.origin = origin
-                    async with turn.visit(owner, scope, checkpoint=scope.profile.checkpoint):
+                    scope = self._pool.resting(owner, requester)
+                    scope.requester = requester
+                    async with turn.visit(owner, scope, Copy.in_place(scope.profile)):
                         owner.output.track_comm(kind, content)
                         await turn.request(owner, {"op": "comm", "message": message}, buffers)
                 elif kind == "comm_open":
-                    async with self.at_home(turn, origin) as worker:
+                    async with self.visit(turn, requester) as worker:
                         worker.output.track_comm(kind, content)
                         await turn.request(worker, {"op": "comm", "message": message}, buffers)
 
@@ -164,17 +186,15 @@ class Engine:
             self._plan_idle_work()
 
     @asynccontextmanager
-    async def at_home(
-        self, turn: Turn, origin: Requester, *, read_only: bool = False, profile: str | None = None
+    async def visit(
+        self, turn: Turn, requester: Requester, copy: Copy | None = None, profile: str | None = None
     ) -> AsyncIterator[Worker]:
-        """Visit the worker of the named profile, or of the default one."""
-        resolver = self.resolver
-        resolver.refresh()
-        resolve = resolver.default if profile is None else lambda: resolver.choose(profile)
-        scope = ProfileScope(self.services, origin, resolve, quiet=read_only)
+        """For what is not a cell: visit the worker of the named profile, or of the default one."""
+        self.resolver.refresh()
+        resolve = self.services.base_profile(profile)
+        scope = ProfileScope(self.services, requester, resolve, Purpose(is_quiet=copy is Copy.KEEP))
         worker = await self._pool.get(WorkerKey.of(scope.profile), scope, resolve)
-        checkpoint = scope.profile.checkpoint and not read_only
-        async with turn.visit(worker, scope, changes=not read_only, checkpoint=checkpoint):
+        async with turn.visit(worker, scope, copy or Copy.in_place(scope.profile)):
             yield worker
 
     @contextmanager
@@ -213,20 +233,23 @@ class Engine:
 
     async def _reapply(self) -> None:
         for worker in self._pool:
-            if worker.is_running and worker in self._pool:
+            if worker.state is not State.STARTING and not worker.loss and worker in self._pool:
                 with suppress(*EXPECTED):
                     profile = worker.scope.resolve()
-                    home = self._pool.home_of(worker)
-                    if profile is worker.scope.profile or home.admits(profile):
+                    key = self._pool.key_of(worker)
+                    if profile is worker.scope.profile or key.admits(profile):
                         worker.scope.profile = profile
                         await worker.enforce()
                         continue
                 worker.lose("was ended, because its profile is no longer allowed")
 
     def _plan_idle_work(self) -> None:
-        if not self._closed and not self._queue and any(worker.wants_copy for worker in self._pool):
+        is_awake = any(worker.must_be_suspended(worker.scope) for worker in self._pool)
+        has_work = is_awake or any(worker.copies.wanted for worker in self._pool)
+        if has_work and not self._closed and not self._queue:
             self._idle_timer = asyncio.get_running_loop().call_later(
-                IDLE_SECONDS, lambda: self._background.start(self._copy_ahead())
+                AWAKE_SECONDS if is_awake else IDLE_SECONDS,
+                lambda: self._background.start(self._do_idle_work()),
             )
 
     def _cancel_idle_work(self) -> None:
@@ -234,12 +257,12 @@ class Engine:
             self._idle_timer.cancel()
             self._idle_timer = None
 
-    async def _copy_ahead(self) -> None:
+    async def _do_idle_work(self) -> None:
         if self._turns.locked():
             return
         async with self._turns:
             for worker in self._pool:
-                if worker.wants_copy and worker.is_idle:
-                    with suppress(WorkerLost, *EXPECTED):
-                        await worker.copies.park(worker.process)
-                        worker.warm_up()
+                with suppress(WorkerLost, *EXPECTED):
+                    if worker.must_be_suspended(worker.scope):
+                        await worker.suspend()
+                    await worker.copy_ahead()

@@ -1,24 +1,19 @@
 """The one exit for a worker's output: counted, filtered, and coalesced as ipykernel does."""
 
-from __future__ import annotations
-
 import asyncio
 import codecs
 import json
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from pysb_kernel.output.bundles import HOST_ID_PREFIX, WIDGET_VIEW, display_id_of
 from pysb_kernel.output.filter import Filtered, OutputFilter
 from pysb_kernel.output.review import is_shallow
 from pysb_kernel.session.requests import Requester
+from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.session.withheld import KeptDisplay
 from pysb_kernel.wire import bundles
 from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
-
-if TYPE_CHECKING:
-    from pysb_kernel.session.scope import ProfileScope
 
 STREAMS = ("stdout", "stderr")
 MAX_COMMS = 100_000
@@ -27,7 +22,7 @@ _DISPLAYS = {*_BUNDLES, "error", "clear_output"}
 _COMM_MESSAGES = {"comm_open", "comm_msg", "comm_close"}
 _FLUSH_SECONDS = 0.2
 _FLUSH_CHARACTERS = 2**20
-_REMEMBERED_ORIGINS = 256
+_REMEMBERED_REQUESTERS = 256
 _PIPE_BYTES = 2**20
 _MAX_NAME = 256
 
@@ -38,7 +33,7 @@ class OutputStream:
         self.comms: dict[str, str] = {}  # id to target, for the comms that this worker may use
         self._loop = asyncio.get_running_loop()
         self._filter = OutputFilter()
-        self._origins: dict[str, Requester] = {}
+        self._requesters: dict[str, Requester] = {}
         self._captures: dict[str, str] = {}  # Output widget to the request whose output it takes
         self._held: dict[str, tuple[Requester, list[str]]] = {}
         self._held_characters = 0
@@ -65,10 +60,10 @@ class OutputStream:
         self.drain()
         self.scope = scope
         scope.flush_text = self.flush
-        if scope.origin.outlives_reply:
-            self._origins[scope.origin.header["msg_id"]] = scope.origin
-            if len(self._origins) > _REMEMBERED_ORIGINS:
-                del self._origins[next(iter(self._origins))]
+        if scope.requester.outlives_reply:
+            self._requesters[scope.requester.header["msg_id"]] = scope.requester
+            if len(self._requesters) > _REMEMBERED_REQUESTERS:
+                del self._requesters[next(iter(self._requesters))]
 
     def drain(self) -> None:
         """Publish all text that has been written so far."""
@@ -87,7 +82,7 @@ class OutputStream:
     def stream(self, message: Message) -> None:
         if message["name"] not in STREAMS:
             raise FrameError("a stream is neither stdout nor stderr")
-        self._hold(self._origin(message), message["name"], message["text"])
+        self._hold(self._requester(message), message["name"], message["text"])
         if message["flush"]:
             self._flush_stream(message["name"])
 
@@ -113,7 +108,7 @@ class OutputStream:
                 content = content | {key: None}
         filtered = self._filter.reply(self.scope.profile.outputs, kind, content)
         for shown in filtered.shown:
-            self.scope.origin.publish("display_data", shown, {}, ())
+            self.scope.requester.publish("display_data", shown, {}, ())
         self._report(filtered)
         return filtered.content or {}
 
@@ -123,21 +118,21 @@ class OutputStream:
         if is_comm and not self._may_use_comm(kind, message["content"]):
             return
         filtered = self._filter.message(scope.profile.outputs, kind, message["content"], buffers)
-        origin, displays = self._origin(message), scope.services.approvals.displays
-        if kind in _BUNDLES and self._emit_and_keep(kind, message["content"], filtered, origin):
+        requester, displays = self._requester(message), scope.services.approvals.displays
+        if kind in _BUNDLES and self._emit_and_keep(kind, message["content"], filtered, requester):
             return
-        if kind == "clear_output" and not self._is_captured(origin):
+        if kind == "clear_output" and not self._is_captured(requester):
             displays.forget_cleared(scope)
         if (content := filtered.content) is not None:
             if is_comm:
                 self.track_comm(kind, content)
             version = message["metadata"].get("version")
             metadata = {"version": version} if is_comm and isinstance(version, str) else {}
-            self._send(origin, kind, content, metadata, filtered.buffers)
+            self._send(requester, kind, content, metadata, filtered.buffers)
         self._report(filtered)
 
     def _emit_and_keep(
-        self, kind: str, sent: Message, filtered: Filtered, origin: Requester
+        self, kind: str, sent: Message, filtered: Filtered, requester: Requester
     ) -> bool:
         """Emit a display that accepting could complete in place. False for any other."""
         scope, own_id = self.scope, display_id_of(sent)
@@ -148,16 +143,16 @@ class OutputStream:
         if (
             not any(part.rule for part in filtered.withheld)
             or (kind == "update_display_data" and own_id is None)
-            or self._is_captured(origin)  # An Output widget takes no updates.
+            or self._is_captured(requester)  # An Output widget takes no updates.
             or WIDGET_VIEW in (sent.get("data") or ())  # Its comm's messages are not kept.
             or not is_shallow(sent)
         ):
             return False
-        display = KeptDisplay.of(sent, own_id, origin.publish, scope)
+        display = KeptDisplay.of(sent, own_id, requester.publish, scope)
         content = display.marked(filtered.content)
         if kind == "execute_result":
             content.setdefault("execution_count", None)
-        self._send(origin, kind, content, {}, ())
+        self._send(requester, kind, content, {}, ())
         scope.deny_parts(display, filtered.withheld, replaced)
         displays.add(display)
         return True
@@ -174,8 +169,8 @@ class OutputStream:
         self.scope.note_output(kind, content)
         to.publish(kind, content, metadata, buffers)
 
-    def _is_captured(self, origin: Requester) -> bool:
-        return origin.header["msg_id"] in self._captures.values()
+    def _is_captured(self, requester: Requester) -> bool:
+        return requester.header["msg_id"] in self._captures.values()
 
     def _may_use_comm(self, kind: str, content: Message) -> bool:
         comm_id, target = content.get("comm_id"), content.get("target_name", "")
@@ -207,8 +202,8 @@ class OutputStream:
         for part in filtered.withheld:
             self.scope.deny("output", "display", part.target, part.rule, part.detail)
 
-    def _origin(self, message: Message) -> Requester:
-        return self._origins.get(message["parent"], self.scope.origin)
+    def _requester(self, message: Message) -> Requester:
+        return self._requesters.get(message["parent"], self.scope.requester)
 
     def _read_pipe(self, name: str) -> None:
         try:
@@ -216,17 +211,17 @@ class OutputStream:
         except BlockingIOError:
             return
         if data:
-            self._hold(self.scope.origin, name, self._decoders[name].decode(data))
+            self._hold(self.scope.requester, name, self._decoders[name].decode(data))
         else:
             self._close_pipe(name)
 
-    def _hold(self, origin: Requester, name: str, text: str) -> None:
-        self.scope.quota.admit_text(text, lambda fits: self._keep(origin, name, fits))
+    def _hold(self, requester: Requester, name: str, text: str) -> None:
+        self.scope.quota.admit_text(text, lambda fits: self._keep(requester, name, fits))
 
-    def _keep(self, origin: Requester, name: str, text: str) -> None:
-        if name in self._held and self._held[name][0] is not origin:
+    def _keep(self, requester: Requester, name: str, text: str) -> None:
+        if name in self._held and self._held[name][0] is not requester:
             self._flush_stream(name)
-        self._held.setdefault(name, (origin, []))[1].append(text)
+        self._held.setdefault(name, (requester, []))[1].append(text)
         self._held_characters += len(text)
         if self._held_characters >= _FLUSH_CHARACTERS:
             self.flush()
@@ -235,10 +230,10 @@ class OutputStream:
 
     def _flush_stream(self, name: str) -> None:
         if name in self._held:
-            origin, texts = self._held.pop(name)
+            requester, texts = self._held.pop(name)
             content = {"name": name, "text": "".join(texts)}
             filtered = self._filter.message(self.scope.profile.outputs, "stream", content, ())
             if filtered.content is not None:
-                origin.publish("stream", filtered.content, {}, ())
+                requester.publish("stream", filtered.content, {}, ())
             self._report(filtered)
             self.scope.quota.count_text_message()

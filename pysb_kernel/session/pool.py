@@ -11,12 +11,11 @@ from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.launch import Launched, Launcher, provider_for
 from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import CellError, Requester
-from pysb_kernel.session.scope import ProfileScope
+from pysb_kernel.session.scope import ProfileScope, Purpose
 from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.session.worker import Worker
 from pysb_providers.errors import ProviderError
 
-BOOT_SECONDS = 60
 _LAST_LINES = 5
 NOBODY = Requester(publish=lambda *_: None)
 ROLLED_BACK = (
@@ -67,8 +66,8 @@ class Pool:
     def __iter__(self) -> Iterator[Worker]:
         return (member.worker for member in list(self._members.values()))
 
-    def home_of(self, worker: Worker) -> WorkerKey:
-        return next(home for home, member in self._members.items() if member.worker is worker)
+    def key_of(self, worker: Worker) -> WorkerKey:
+        return next(key for key, member in self._members.items() if member.worker is worker)
 
     def adopt(self, launched: Launched) -> None:
         """Take on the default profile's worker, which was launched ahead of the engine."""
@@ -76,66 +75,65 @@ class Pool:
         member.resting_profile = self._services.resolver.default
         self._members[WorkerKey.of(launched.launch.profile)] = member
 
-    async def get(self, home: WorkerKey, scope: ProfileScope, own: Callable[[], Profile]) -> Worker:
+    async def get(self, key: WorkerKey, scope: ProfileScope, own: Callable[[], Profile]) -> Worker:
         """Return a live worker. A private one rests under `own`; the shared one, the default."""
-        resting = own if home.private_profile else self._services.resolver.default
-        if (member := self._members.get(home)) and member.booted.done():
+        resting = own if key.private_profile else self._services.resolver.default
+        if (member := self._members.get(key)) and member.booted.done():
             await self._recover_from_rest(member.worker)
-        while self.news and scope.cell:
+        while self.news and scope.purpose.cell:
             scope.say(f"Between cells {self.news.pop(0).replace('The next cell', 'This cell')}")
-        if home not in self._members:
-            self._members[home] = self._new_member(home, resting())
-        member = self._members[home]
+        if key not in self._members:
+            self._members[key] = self._new_member(key, resting())
+        member = self._members[key]
         member.resting_profile = resting
         if not member.booted.done():
-            member.worker.on_progress = scope.say
+            member.worker.confinement.on_progress = scope.say
         try:
             await asyncio.shield(member.booted)
         except Exception:
-            self._remove(home)
+            self._remove(key)
             raise
-        self._check_provider(home, member.worker, scope.profile)
+        self._check_provider(key, member.worker, scope.profile)
         return member.worker
 
-    def resting(self, worker: Worker, origin: Requester) -> ProfileScope:
-        """The activity that covers the worker's threads and tasks until its next request."""
-        home = self.home_of(worker)
-        own = self._members[home].resting_profile
+    def resting(self, worker: Worker, requester: Requester) -> ProfileScope:
+        """The scope that covers the worker's threads and tasks until its next request."""
+        key = self.key_of(worker)
+        own = self._members[key].resting_profile
 
         def resolve() -> Profile:
             with suppress(ProfileError, SelectionRefused, UnknownProfile):
-                if home.admits(profile := own()):
+                if key.admits(profile := own()):
                     return profile
             # Its profile has gone. It keeps its variables and its limits, and no access.
             last = worker.scope.profile
             closed = Profile(last.name, state=last.state, outputs="text")
             return replace(closed, language=last.language, limits=last.limits)
 
-        scope = ProfileScope(self._services, origin.afterwards(), resolve)
-        scope.pin, scope.is_rest = home.pin, True
-        return scope
+        purpose = Purpose(pin=key.pin, is_rest=True)
+        return ProfileScope(self._services, requester.afterwards(), resolve, purpose)
 
     async def recover(self, worker: Worker, when: str) -> str:
         """Go on after the worker's process was lost, and say what that cost."""
-        home = self.home_of(worker)
+        key = self.key_of(worker)
         with suppress(ProviderError):
             if await worker.roll_back():
                 return ROLLED_BACK.format(when=when)
-        self._remove(home)
-        return f"{home.lost_variables} The next cell gets a new worker."
+        self._remove(key)
+        return f"{key.lost_variables} The next cell gets a new worker."
 
     async def close(self) -> None:
-        for home in list(self._members):
-            self._remove(home)
+        for key in list(self._members):
+            self._remove(key)
         self._drop_spare()
         await self._closing.finish()
 
     async def _recover_from_rest(self, worker: Worker) -> None:
-        if loss := worker.process.lost:
+        if loss := worker.loss:
             self.news.append(f"the worker {loss}. {await self.recover(worker, 'that')}")
 
-    def _new_member(self, home: WorkerKey, profile: Profile) -> Member:
-        if not home.private_profile:
+    def _new_member(self, key: WorkerKey, profile: Profile) -> Member:
+        if not key.private_profile:
             return self._launch(profile, private=False)
         is_first = not self._has_launched
         blank = Profile("spare", env=profile.env, state="private", provider=profile.provider)
@@ -146,7 +144,7 @@ class Pool:
 
     def _take_spare(self, blank: Profile) -> Member | None:
         spare = self._spare
-        if spare and not spare.worker.process.lost:
+        if spare and not spare.worker.loss:
             launch = spare.worker.launch
             if (launch.profile, launch.provider) == (blank, self._provider_for(blank)):
                 self._spare = None
@@ -176,22 +174,23 @@ class Pool:
     def _boot(self, launched: Launched) -> Member:
         self._has_launched = True
         profile = launched.launch.profile
-        booting = ProfileScope(self._services, NOBODY, lambda: profile, quiet=True)
-        worker = Worker(self._services, launched, booting)
+        booting = ProfileScope(self._services, NOBODY, lambda: profile, Purpose(is_quiet=True))
+        launched.confinement.on_progress = booting.say
+        worker = Worker(launched, booting)
         booted = asyncio.ensure_future(_boot_or_explain(worker))
         # Whoever needs the worker is told of a failure; nobody else has to be.
         booted.add_done_callback(lambda done: done.cancelled() or done.exception())
         return Member(worker, booted, lambda: profile)
 
-    def _remove(self, home: WorkerKey) -> None:
-        self._closing.start(_close(self._members.pop(home)))
+    def _remove(self, key: WorkerKey) -> None:
+        self._closing.start(_close(self._members.pop(key)))
 
     def _provider_for(self, profile: Profile) -> str:
         return provider_for(self._services.resolver, profile)
 
-    def _check_provider(self, home: WorkerKey, worker: Worker, profile: Profile) -> None:
+    def _check_provider(self, key: WorkerKey, worker: Worker, profile: Profile) -> None:
         resolver = self._services.resolver
-        wanted = self._provider_for(profile) if home.private_profile else resolver.provider
+        wanted = self._provider_for(profile) if key.private_profile else resolver.provider
         running = worker.confinement.provider
         if wanted not in ("auto", running, worker.launch.provider):
             raise CellError(
@@ -204,20 +203,19 @@ class Pool:
 async def _boot_or_explain(worker: Worker) -> None:
     said: list[str] = []
     listener = Requester(publish=lambda _, content, *__: said.append(content.get("text", "")))
-    worker.scope.origin = listener
+    worker.scope.requester = listener
     try:
-        # A virtual machine's first start takes minutes, and shows its progress.
-        async with asyncio.timeout(None if worker.launch.provider == "qemu" else BOOT_SECONDS):
+        async with asyncio.timeout(seconds := worker.confinement.boot_seconds):
             await worker.boot()
     except TimeoutError:
-        message = f"The worker did not start within {BOOT_SECONDS} s. Run the cell again."
+        message = f"The worker did not start within {seconds:g} s. Run the cell again."
         raise CellError("WorkerDied", message) from None
     except WorkerLost as loss:
         worker.output.drain()
         last_words = "\n".join("".join(said)[-2000:].splitlines()[-_LAST_LINES:])
         raise CellError("WorkerDied", f"The worker {loss} as it started.\n{last_words}") from None
     finally:
-        worker.scope.origin = NOBODY
+        worker.scope.requester = NOBODY
 
 
 async def _close(member: Member) -> None:

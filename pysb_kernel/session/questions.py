@@ -23,7 +23,7 @@ def receive(op: str, question: Frame, size: int, scope: ProfileScope, link: Link
     if len(scope.questions.running) + link.backlog > MAX_OPEN_QUESTIONS:
         raise FrameError(f"more than {MAX_OPEN_QUESTIONS:,} questions are open")
     kept = size if op == "tool" else 0  # Of the others, only a bounded part is kept.
-    if scope.question_bytes + kept > MAX_FRAME_BYTES:
+    if scope.questions.held_bytes + kept > MAX_FRAME_BYTES:
         raise FrameError("its open tool calls hold more than 1 GiB")
     question_id = question.message["id"]
 
@@ -35,20 +35,20 @@ def receive(op: str, question: Frame, size: int, scope: ProfileScope, link: Link
             link.send(_UNANSWERED.message | address | {"error": str(error)})
 
     def conclude(task: asyncio.Task[Frame]) -> None:
-        scope.question_bytes -= kept
+        scope.questions.held_bytes -= kept
         if task.cancelled() or task.exception():
             task.get_loop().call_later(_SIGNAL_SECONDS, send, _UNANSWERED)
         else:
             send(task.result())
 
     scope.questions.start(_answering(op, question, scope)).add_done_callback(conclude)
-    scope.question_bytes += kept
+    scope.questions.held_bytes += kept
 
 
 def _answering(op: str, question: Frame, scope: ProfileScope) -> Coroutine[Any, Any, Frame]:
     message = question.message
     if op == "tool":
-        return scope.services.tools.call(scope.profile.name, scope.pin, question)
+        return scope.services.tools.call(scope.profile.name, scope.purpose.pin, question)
     if op == "input":
         return _read_line(scope, message["prompt"][:MAX_PROMPT_LENGTH], message["password"])
     if op == "variable":
@@ -97,7 +97,7 @@ async def _pass_variable(scope: ProfileScope, name: str, line: int | None) -> Fr
 
 
 async def _read_line(scope: ProfileScope, prompt: str, password: bool) -> Frame:
-    if scope.origin.read_line is None:
+    if scope.requester.read_line is None:
         return _UNANSWERED
     with scope.deadline.paused():
-        return Frame({"value": await scope.origin.read_line(prompt, password)})
+        return Frame({"value": await scope.requester.read_line(prompt, password)})

@@ -39,7 +39,7 @@ class EncodedVariables:
     """Encoded variables on their way to a worker. The host passes them on unopened."""
 
     codec: str  # "data" or "pickle"
-    names: Sequence[str] | None  # None binds whatever the parcel holds
+    names: Sequence[str] | None  # None binds all that were encoded
     value: Any
     buffers: Sequence[Buffer]
 
@@ -67,6 +67,10 @@ class Cell:
     fork: bool = False  # run in a throw-away copy, whatever the profile's state
     want_value: bool = False
     pinned: bool = False  # to the default profile, as it applies here, if `profile` names none
+
+    @property
+    def carries_function(self) -> bool:
+        return self.call is not None and self.call.is_carried
 
 
 @dataclass

@@ -1,16 +1,14 @@
 """A stretch of a worker's time under one profile: a request, or the wait between two."""
 
 import asyncio
-import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from pysb_kernel.output.filter import Withheld
 from pysb_kernel.policy.denial import Denial, Refusal, refusal
 from pysb_kernel.policy.profile import DEFAULT_LIMITS, Profile
 from pysb_kernel.session.approvals import CellKey, DenialRecord
-from pysb_kernel.session.budgets import doubled
-from pysb_kernel.session.deadline import Deadline
-from pysb_kernel.session.quota import Quota
+from pysb_kernel.session.limits import Deadline, Quota
 from pysb_kernel.session.requests import DENIAL_MIME_TYPE, Requester
 from pysb_kernel.session.services import Services, Tasks
 from pysb_kernel.session.withheld import KeptDisplay
@@ -20,71 +18,83 @@ MAX_DENIALS = 200
 MAX_SCRIPT_DENIALS = 10  # The last of them stands for all further outputs with script.
 
 Locate = Callable[[], Awaitable[int | None]]
+#: Gives a profile as it stands now, which an acceptance or an edit of the file changes.
+Resolve = Callable[[], Profile]
+
+
+@dataclass(frozen=True)
+class Purpose:
+    cell: CellKey | None = None
+    count: int | None = None  # the cell's number, if its own code runs in this scope
+    line_offset: int = 0
+    pin: str | None = None  # the profile that the cell's text narrowed
+    stays_awake: bool = False  # A worker that is due to be suspended afterwards may wait a moment.
+    is_rest: bool = False  # the wait between two requests
+    is_quiet: bool = False  # It shows no denial, and asks nobody.
+
+
+@dataclass
+class Denials:
+    records: dict[tuple[object, ...], DenialRecord] = field(default_factory=dict)
+    unlisted: int = 0  # those beyond `MAX_DENIALS`
+    cleared: set[str] = field(default_factory=set)  # ids whose output the cell has cleared
+    scripts: int = 0  # outputs with script since it last did so
+
+    @property
+    def standing(self) -> list[Denial]:
+        return [record.denial for record in self.records.values() if not record.let_through]
+
+    @property
+    def spent_budget(self) -> Denial | None:
+        spent = [denial for denial in self.standing if denial.kind == "budget"]
+        # Cut output is the lesser news: the cell went on.
+        return min(spent, key=lambda denial: denial.target == "max-output", default=None)
+
+
+class Questions(Tasks):
+    """The tasks that answer what the worker has asked."""
+
+    held_bytes = 0
 
 
 class ProfileScope:
     def __init__(
-        self,
-        services: Services,
-        origin: Requester,
-        resolve: Callable[[], Profile],
-        cell: CellKey | None = None,
-        *,
-        quiet: bool = False,
+        self, services: Services, requester: Requester, resolve: Resolve, purpose: Purpose
     ) -> None:
-        """`resolve` gives the profile, anew after each acceptance. `quiet` shows no denial."""
         self.services = services
-        self.origin = origin
+        self.requester = requester
+        self.resolve = resolve
+        self.purpose = purpose
         self.profile = resolve()
         self.deadline = Deadline()
-        self._output_limit = self.profile.limits.output or DEFAULT_LIMITS.output or 0
-        self.quota = Quota(self._output_limit, self._output_was_cut)
+        self.quota = Quota(self.profile.limits.output or DEFAULT_LIMITS.output or 0, self._on_cut)
+        self.denials = Denials()
+        self.questions = Questions()
         self.flush_text: Callable[[], None] = lambda: None  # keeps our words in their place
-        self.questions = Tasks()
-        self.question_bytes = 0
-        self.cell = cell
-        self.pin: str | None = None  # the profile that the cell's text narrowed
-        self.count: int | None = None  # the cell's number
-        self.is_rest = False  # the wait between two requests
-        self.line_offset = 0
         self.shown_error: str | None = None
-        self.unlisted = 0
-        self.resolve = resolve
-        self._quiet = quiet
         self._finished = False
-        self._cases: dict[tuple[object, ...], DenialRecord] = {}
-        self._cleared: set[str] = set()
-        self._scripts = 0  # outputs with script since the cell's output was last cleared
         self._waiting: set[asyncio.Task[object]] = set()
-
-    @property
-    def denials(self) -> list[Denial]:
-        return [case.denial for case in self._cases.values() if not case.let_through]
-
-    @property
-    def spent_budget(self) -> Denial | None:
-        spent = [denial for denial in self.denials if denial.kind == "budget"]
-        # Cut output is the lesser news: the cell went on.
-        return min(spent, key=lambda denial: denial.target == "max-output", default=None)
 
     def deny(self, kind: str, action: str, target: str, rule: str | None, detail: str = "") -> None:
         """Record a refusal of the host's own, which nobody can lift in mid-cell."""
         refused = refusal(self.profile.name, kind, action, target, rule, layer="os", detail=detail)
-        if _key(refused) not in self._cases and (case := self._open(refused)):
-            self._show(case)
+        if _key(refused) not in self.denials.records and (record := self._open(refused)):
+            self._show(record)
 
     def deny_parts(
         self, display: KeptDisplay, parts: Sequence[Withheld], replaced: KeptDisplay | None = None
     ) -> None:
         """Record what a display lacks, so that accepting any of these denials shows it."""
-        earlier = replaced.cases if replaced and replaced.scope is self else {}
+        earlier = replaced.records if replaced and replaced.scope is self else {}
         for part in parts:
             if part.rule is None:
                 self.deny("output", "display", part.target, None, part.detail)
-            elif case := display.cases.get(part) or earlier.get(part) or self._case_of(part):
-                display.cases[part] = case
+            elif (
+                record := display.records.get(part) or earlier.get(part) or self._record_part(part)
+            ):
+                display.records[part] = record
 
-    def _case_of(self, part: Withheld) -> DenialRecord | None:
+    def _record_part(self, part: Withheld) -> DenialRecord | None:
         """Each output with script has a denial of its own. Other repeats share one."""
         target, rule, detail = part
         refused = refusal(
@@ -92,64 +102,64 @@ class ProfileScope:
         )
         key: tuple[object, ...] = part
         if rule == "outputs=scripts":
-            self._scripts += 1
-            key = (*part, min(self._scripts, MAX_SCRIPT_DENIALS))
-        if (known := self._cases.get(key)) and not known.scope:
-            known.denial = dataclasses.replace(known.denial, count=known.denial.count + 1)
+            self.denials.scripts += 1
+            key = (*part, min(self.denials.scripts, MAX_SCRIPT_DENIALS))
+        if (known := self.denials.records.get(key)) and not known.scope:
+            known.denial = replace(known.denial, count=known.denial.count + 1)
             return known
         if known:  # Accepting it once did not cover outputs that were yet to come.
-            self._cases[known.denial.id,] = self._cases.pop(key)
-        if case := self._open(refused, key):
-            case.has_display = True
-            self._show(case)
-        return case
+            self.denials.records[known.denial.id,] = self.denials.records.pop(key)
+        if record := self._open(refused, key):
+            record.has_display = True
+            self._show(record)
+        return record
 
     async def judge(
         self, refusals: Sequence[Refusal], *, held: bool, locate: Locate | None = None
     ) -> bool:
         """Record the refusals. Return True if learning or a person lets all of them through."""
         approvals = self.services.approvals
-        if held and not self._quiet and approvals.learn(self.profile, refusals):
+        if held and not self.purpose.is_quiet and approvals.learn(self.profile, refusals):
             return True
-        may_ask = held and self.profile.on_denial == "ask" and not self._quiet
+        may_ask = held and self.profile.on_denial == "ask" and not self.purpose.is_quiet
         task = asyncio.current_task()
         assert task
         if may_ask:
             self._waiting.add(task)  # Already now: an interrupt may come before the question.
         waiting: list[DenialRecord] = []
         try:
-            cases = [await self._case_for(refused, may_ask, locate) for refused in refusals]
-            waiting = [case for case in cases if case and case.verdict]
-            return len(waiting) == len(cases) and await self._wait_for_person(waiting)
+            records = [await self._record_refusal(refused, may_ask, locate) for refused in refusals]
+            waiting = [record for record in records if record and record.verdict]
+            return len(waiting) == len(records) and await self._wait_for_person(waiting)
         finally:
             self._waiting.discard(task)
-            for case in waiting:
-                approvals.release(case, allowed=False)
+            for record in waiting:
+                approvals.release(record, allowed=False)
 
-    async def _case_for(
+    async def _record_refusal(
         self, refused: Refusal, may_ask: bool, locate: Locate | None
     ) -> DenialRecord | None:
         key = _key(refused)
-        if (known := self._cases.get(key)) and not known.let_through:
-            known.denial = dataclasses.replace(known.denial, count=known.denial.count + 1)
+        if (known := self.denials.records.get(key)) and not known.let_through:
+            known.denial = replace(known.denial, count=known.denial.count + 1)
             return known
-        case = self._open(refused)
-        if case is None:
+        record = self._open(refused)
+        if record is None:
             return None
         try:
-            line = await locate() if locate and not self._quiet else refused.line
+            line = await locate() if locate and not self.purpose.is_quiet else refused.line
             if line is not None:
-                case.denial = dataclasses.replace(case.denial, line=line + self.line_offset)
-            if may_ask and self.origin.ask and not self._finished:
-                self.services.approvals.hold(case, self.profile)
+                record.denial = replace(record.denial, line=line + self.purpose.line_offset)
+            if may_ask and self.requester.ask and not self._finished:
+                self.services.approvals.hold(record, self.profile)
         finally:
-            self._show(case)
-        return case
+            self._show(record)
+        return record
 
-    async def _wait_for_person(self, cases: Sequence[DenialRecord]) -> bool:
+    async def _wait_for_person(self, records: Sequence[DenialRecord]) -> bool:
         with self.deadline.paused():
-            for case in cases:
-                if not await self.services.approvals.decide(case, self.origin.ask, self.say):
+            for record in records:
+                if not await self.services.approvals.decide(record, self.requester.ask, self.say):
                     return False
         return True
 
@@ -163,57 +173,57 @@ class ProfileScope:
         """The profile is about to change, so nothing may stay held under this one."""
         self._finished = True
         self.deadline.clear()
-        for case in self._cases.values():
-            self.services.approvals.release(case, allowed=False)
+        for record in self.denials.records.values():
+            self.services.approvals.release(record, allowed=False)
         self.questions.cancel()
 
     def report_losses(self) -> None:
         """Say what the cell's output does not show."""
-        for denial in self.denials:
-            if denial.id in self._cleared:
+        for denial in self.denials.standing:
+            if denial.id in self.denials.cleared:
                 self._display(denial)
-        if self.unlisted:
-            self.say(f"{self.unlisted:,} more denials are not listed; the limit is {MAX_DENIALS}.")
+        if unlisted := self.denials.unlisted:
+            self.say(f"{unlisted:,} more denials are not listed; the limit is {MAX_DENIALS}.")
         if self.quota.cut:
             self.say(f"Output was cut: {self.quota.cut:,} bytes are not shown (max-output).")
 
     def say(self, text: str) -> None:
         self.flush_text()
-        self.origin.publish("stream", {"name": "stderr", "text": f"{text}\n"}, {}, ())
+        self.requester.publish("stream", {"name": "stderr", "text": f"{text}\n"}, {}, ())
 
     def note_output(self, kind: str, content: Message) -> None:
         if kind == "error":
             self.shown_error = content.get("ename")
         elif kind == "clear_output":
-            self._cleared = {case.denial.id for case in self._cases.values()}
-            self._scripts = 0
-        elif kind == "execute_result" and self.count is not None:
-            content["execution_count"] = self.count
+            self.denials.cleared = {record.denial.id for record in self.denials.records.values()}
+            self.denials.scripts = 0
+        elif kind == "execute_result" and self.purpose.count is not None:
+            content["execution_count"] = self.purpose.count
 
     def _open(self, refused: Refusal, key: tuple[object, ...] = ()) -> DenialRecord | None:
-        if len(self._cases) >= MAX_DENIALS and not self._has_room_for(refused):
-            self.unlisted += 1
-            return None
-        case = self.services.approvals.open(refused, self.profile, self.cell)
-        self._cases[key or _key(refused)] = case
-        return case
-
-    def _has_room_for(self, refused: Refusal) -> bool:
         # What ended the cell is listed whatever came before it.
-        return refused.kind == "budget" and refused.layer == "os"
+        ended_cell = refused.kind == "budget" and refused.layer == "os"
+        if len(self.denials.records) >= MAX_DENIALS and not ended_cell:
+            self.denials.unlisted += 1
+            return None
+        record = self.services.approvals.open(refused, self.profile, self.purpose.cell)
+        self.denials.records[key or _key(refused)] = record
+        return record
 
-    def _show(self, case: DenialRecord) -> None:
-        self.services.approvals.announce(case)
-        if not self._quiet:
-            self._display(case.denial)
+    def _show(self, record: DenialRecord) -> None:
+        self.services.approvals.announce(record)
+        if not self.purpose.is_quiet:
+            self._display(record.denial)
 
     def _display(self, denial: Denial) -> None:
         self.flush_text()
         data = {DENIAL_MIME_TYPE: denial.to_json(), "text/plain": denial.message}
-        self.origin.publish("display_data", {"data": data, "metadata": {}, "transient": {}}, {}, ())
+        self.requester.publish(
+            "display_data", {"data": data, "metadata": {}, "transient": {}}, {}, ()
+        )
 
-    def _output_was_cut(self) -> None:
-        self.deny("budget", "exceed", "max-output", doubled("max-output", self._output_limit))
+    def _on_cut(self, rule: str) -> None:
+        self.deny("budget", "exceed", "max-output", rule)
 
 
 def _key(refused: Refusal) -> tuple[object, ...]:

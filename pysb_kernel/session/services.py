@@ -1,19 +1,16 @@
 """What all of a session's workers and cells share."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.session.approvals import Approvals
+from pysb_kernel.session.tools import Tools
+from pysb_kernel.store.log import DecisionLog
 from pysb_kernel.wire.frames import Message
-
-if TYPE_CHECKING:
-    from pysb_kernel.profiles.resolver import ProfileResolver
-    from pysb_kernel.session.approvals import Approvals
-    from pysb_kernel.session.tools import Tools
-    from pysb_kernel.store.log import DecisionLog
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,10 @@ class Services:
     notify: Callable[[Message], None]
     comm_is_taken: Callable[[str], bool]
     _warned: set[str] = field(default_factory=set)
+
+    def base_profile(self, pin: str | None) -> Callable[[], Profile]:
+        """Gives the profile of a cell that selects none."""
+        return self.resolver.default if pin is None else lambda: self.resolver.choose(pin)
 
     def new_warnings(self) -> list[str]:
         """What the profile file warns of, and what keeps the log from being written, each once.

@@ -1,10 +1,11 @@
 """One request's turn at the workers. Turns never overlap, so no profile switch is raced."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from enum import Enum, auto
 
+from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.pool import Pool
-from pysb_kernel.session.postponed import Postponed
 from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import CellError, EncodedVariables
 from pysb_kernel.session.scope import ProfileScope
@@ -14,13 +15,27 @@ from pysb_kernel.wire.messages import text_of
 from pysb_providers.errors import ProviderError
 
 MAX_ERROR_LENGTH = 10_000
-LINGER_SECONDS = 0.005
+
+
+class Copy(Enum):
+    """What a visit to a worker does with a forked copy of it."""
+
+    NONE = auto()  # It may change variables, so a copy that was made ahead is dropped.
+    KEEP = auto()  # It changes none, so such a copy stays good.
+    CHECKPOINT = auto()  # If the worker is lost, a copy carries on.
+    FORK = auto()  # It happens in a copy, which is then thrown away.
+
+    @classmethod
+    def in_place(cls, profile: Profile) -> "Copy":
+        return cls.CHECKPOINT if profile.checkpoint else cls.NONE
 
 
 class Turn:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.waiting: ProfileScope | None = None  # for a person, with no worker involved yet
+        # Workers that stay forked for the whole turn, and what an error calls each copy.
+        self.forks: dict[Worker, str] = {}
         self._interrupted = False
         self._serving: Worker | None = None
 
@@ -35,65 +50,54 @@ class Turn:
         if self._interrupted:
             raise CellError("KeyboardInterrupt", "")
 
-    @asynccontextmanager
-    async def visit(
-        self,
-        worker: Worker,
-        scope: ProfileScope,
-        *,
-        changes: bool = True,
-        checkpoint: bool = False,
-        lingers: bool = False,
-    ) -> AsyncIterator[None]:
-        """Work under the activity's profile. A lost worker raises `CellError`, once recovered.
+    def visit(
+        self, worker: Worker, scope: ProfileScope, copy: Copy
+    ) -> AbstractAsyncContextManager[None]:
+        """Work under the scope's profile. A lost worker raises `CellError`, once recovered."""
+        if copy is Copy.FORK:
+            return self._in_new_fork(worker, scope)
+        if worker in self.forks:
+            return _in_fork(worker, scope, self.forks[worker] + " {}.")
+        return self._in_place(worker, scope, copy)
 
-        With `lingers`, an idle worker is put to rest a moment later, unless it is visited again.
-        """
-        await worker.stop_lingering()
+    @asynccontextmanager
+    async def _in_place(
+        self, worker: Worker, scope: ProfileScope, copy: Copy
+    ) -> AsyncIterator[None]:
         try:
-            if checkpoint:
+            if copy is Copy.CHECKPOINT:
                 await worker.wake()
-                await worker.copies.park(worker.process)
-            elif changes:
+                await worker.make_copy()
+            elif copy is Copy.NONE:
                 worker.copies.drop()
             await worker.enter(scope)
             await worker.wake()
             yield
-        except (WorkerLost, ProviderError) as error:
-            worker.lose("was killed, because its broker died")
-            cost = await self.pool.recover(worker, "this cell" if scope.cell else "that")
-            raise CellError(
-                "WorkerDied", f"The worker {worker.last_loss or error}. {cost}"
-            ) from None
+        except (WorkerLost, ProviderError):
+            loss = worker.lose("was killed, because its broker died")
+            cost = await self.pool.recover(worker, "this cell" if scope.purpose.cell else "that")
+            raise CellError("WorkerDied", f"The worker {loss}. {cost}") from None
         finally:
-            if changes:
+            if copy is not Copy.KEEP:
                 worker.copies.drop()
-            if lingers and worker.is_idle and not scope.spent_budget:
-                worker.lingering = Postponed(LINGER_SECONDS, lambda: self._rest(worker, scope))
-            else:
-                await self._rest(worker, scope)
+            await self._rest(worker, scope)
 
     @asynccontextmanager
-    async def visit_fork(self, worker: Worker, scope: ProfileScope) -> AsyncIterator[None]:
-        """Like `visit`, in a copy of the worker that is thrown away afterwards."""
-        origin = scope.origin
+    async def _in_new_fork(self, worker: Worker, scope: ProfileScope) -> AsyncIterator[None]:
         async with (
-            self.visit(worker, worker.scope, changes=False),
-            worker.forked(lambda: self.pool.resting(worker, origin)),
+            self.visit(worker, worker.scope, Copy.KEEP),
+            worker.forked(lambda: self.pool.resting(worker, scope.requester)),
+            _in_fork(worker, scope, "The cell's copy of the worker {}. No variable has changed."),
         ):
-            try:
-                await worker.enter(scope)
-                yield
-            except WorkerLost as loss:
-                message = f"The cell's copy of the worker {loss}. No variable has changed."
-                raise CellError("WorkerDied", message) from None
+            yield
 
     async def _rest(self, worker: Worker, scope: ProfileScope) -> None:
         if worker not in self.pool:
             return
-        resting = self.pool.resting(worker, scope.origin)
+        resting = self.pool.resting(worker, scope.requester)
+        may_wait = scope.purpose.stays_awake and worker.process.quiet
         try:
-            if worker.launch.private and resting.profile.language.effective().timeout:
+            if worker.must_be_suspended(resting) and (not may_wait or scope.denials.spent_budget):
                 await worker.suspend()
             await worker.enter(resting)
         except Exception:
@@ -127,6 +131,16 @@ class Turn:
             "value": variables.value,
         }
         return _succeeded(await self.request(worker, message, variables.buffers), label)
+
+
+@asynccontextmanager
+async def _in_fork(worker: Worker, scope: ProfileScope, if_lost: str) -> AsyncIterator[None]:
+    """Losing the copy does not cost the worker, so there is nothing to recover."""
+    try:
+        await worker.enter(scope)
+        yield
+    except WorkerLost as loss:
+        raise CellError("WorkerDied", if_lost.format(loss)) from None
 
 
 def _succeeded(reply: Frame, label: str) -> Message:

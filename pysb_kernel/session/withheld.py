@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from pysb_kernel.output.bundles import HOST_ID_PREFIX, WITHHELD_MARK
 from pysb_kernel.output.filter import OutputFilter, Withheld
 from pysb_kernel.output.review import LEVELS
+from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.requests import Publish
 from pysb_kernel.wire.frames import Message
-
-if TYPE_CHECKING:
-    from pysb_kernel.session.approvals import DenialRecord
-    from pysb_kernel.session.requests import Publish
-    from pysb_kernel.session.scope import ProfileScope
 
 MAX_KEPT = 100
 MAX_KEPT_BYTES = 100 * 10**6
@@ -27,21 +25,38 @@ GONE = (
 _SOME_GONE = f"Some withheld outputs are no longer kept. {_LIMIT} Run the cell again to see them."
 
 
+@dataclass(eq=False, kw_only=True)
+class DisplayStatus:
+    """The part of a denial's record that tells of the displays which wait for its acceptance."""
+
+    has_display: bool = False
+    was_shown: bool = False
+    lost_display: bool = False  # One of them gave way to newer ones.
+
+
+class Scope(Protocol):
+    """Where a display was made."""
+
+    profile: Profile
+
+    def say(self, text: str) -> None: ...
+    def deny_parts(self, display: KeptDisplay, parts: Sequence[Withheld]) -> None: ...
+
+
 @dataclass(eq=False)
 class KeptDisplay:
     source: str  # As JSON, so that its length is what it costs.
     level: str  # at which it is shown now
     publish: Publish
-    scope: ProfileScope
+    scope: Scope
     display_id: str | int
     mark: str
-    cases: dict[Withheld, DenialRecord] = field(
-        default_factory=dict
-    )  # the denials that wait to show it
+    # The denials that wait to show it.
+    records: dict[Withheld, DisplayStatus] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, content: Message, own_id: str | int | None, publish: Publish, scope: ProfileScope
+        cls, content: Message, own_id: str | int | None, publish: Publish, scope: Scope
     ) -> KeptDisplay:
         """It keeps the cell's own display id, if it has one, so that the cell's updates work."""
         source = json.dumps({key: content.get(key) for key in ("data", "metadata")})
@@ -84,21 +99,21 @@ class KeptDisplays:
         """A newer display has taken its place, which accepting must not overwrite."""
         return self._kept.pop(str(display_id), None)
 
-    def forget_cleared(self, scope: ProfileScope) -> None:
+    def forget_cleared(self, scope: Scope) -> None:
         self._kept = {key: d for key, d in self._kept.items() if d.scope is not scope}
 
-    def state(self, case: DenialRecord) -> str | None:
+    def state(self, record: DisplayStatus) -> str | None:
         """`kept`, `shown` or `gone`. None if the denial is not of a display that was kept."""
-        if not case.has_display:
+        if not record.has_display:
             return None
-        if self._waiting_on(case):
+        if self._waiting_on(record):
             return "kept"
-        return "shown" if case.was_shown else "gone"
+        return "shown" if record.was_shown else "gone"
 
-    def show(self, case: DenialRecord, level: str, *, whole_cell: bool) -> list[DenialRecord]:
+    def show(self, record: DisplayStatus, level: str, *, whole_cell: bool) -> list[DisplayStatus]:
         """Publish the denial's displays at `level`. Return the denials that this settles."""
-        displays = self._waiting_on(case)
-        if displays and case.lost_display:
+        displays = self._waiting_on(record)
+        if displays and record.lost_display:
             displays[0].scope.say(_SOME_GONE)
         if whole_cell:
             cells = {display.scope for display in displays}
@@ -109,23 +124,25 @@ class KeptDisplays:
             each.was_shown = True
         return settled
 
-    def _waiting_on(self, case: DenialRecord) -> list[KeptDisplay]:
-        return [d for d in self._kept.values() if any(case is c for c in d.cases.values())]
+    def _waiting_on(self, record: DisplayStatus) -> list[KeptDisplay]:
+        return [d for d in self._kept.values() if record in d.records.values()]
 
-    def _show(self, display: KeptDisplay, level: str) -> list[DenialRecord]:
+    def _show(self, display: KeptDisplay, level: str) -> list[DisplayStatus]:
         rules = [f"outputs={lower}" for lower in LEVELS[: LEVELS.index(level) + 1]]
-        covered = [display.cases.pop(part) for part in list(display.cases) if part.rule in rules]
+        covered = [
+            display.records.pop(part) for part in list(display.records) if part.rule in rules
+        ]
         if covered:
             display.level = level
             filtered = OutputFilter().message(level, "display_data", json.loads(display.source))
             display.publish("update_display_data", display.marked(filtered.content), {}, ())
             # What a higher level would add may only now come to light, as script does after `text`.
             display.scope.deny_parts(display, filtered.withheld)
-            if not display.cases:
+            if not display.records:
                 self.forget(display.display_id)
         return covered
 
 
 def _lose(display: KeptDisplay) -> None:
-    for case in display.cases.values():
-        case.lost_display = True
+    for record in display.records.values():
+        record.lost_display = True

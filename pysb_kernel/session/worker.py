@@ -1,4 +1,4 @@
-"""The life of one confined worker: its requests, its time, its rollbacks and its end."""
+"""One confined worker. It does the I/O for each step of `lifecycle`, which has the table."""
 
 import asyncio
 import signal
@@ -9,81 +9,73 @@ from contextlib import asynccontextmanager, suppress
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session import questions
-from pysb_kernel.session.budgets import raised_limit
-from pysb_kernel.session.copies import Copies
 from pysb_kernel.session.enforcement import Enforcement
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched
+from pysb_kernel.session.lifecycle import TRANSITIONS, Event, State, next_state
+from pysb_kernel.session.limits import raised_limit
 from pysb_kernel.session.output_stream import OutputStream
-from pysb_kernel.session.postponed import Postponed
-from pysb_kernel.session.process import Process, WorkerLost
+from pysb_kernel.session.process import Copies, Process, WorkerLost
 from pysb_kernel.session.requests import CellError
 from pysb_kernel.session.scope import ProfileScope
-from pysb_kernel.session.services import Services
 from pysb_kernel.wire.frames import Buffer, Frame, Message
 
 # After its time is spent, a cell has this long to raise, and then this long to report.
 GRACE_SECONDS = 0.25
 REPORT_SECONDS = 2.0
 EXIT_SECONDS = 1.0
-_EMULATION_SLOWNESS = 15
+# The broker's report of an exit, which says more, is usually this far behind the channel's end.
+_EXIT_REPORT_SECONDS = 0.2
 _HUNG_UP = "closed its channel to the host"
 
 
 class Worker:
-    def __init__(self, services: Services, launched: Launched, scope: ProfileScope) -> None:
+    def __init__(self, launched: Launched, scope: ProfileScope) -> None:
         self.confinement, self.launch = launched
         self.output = OutputStream(scope, (self.confinement.stdout, self.confinement.stderr))
         self.process = self._connect(self.confinement.channel)
         self.copies = Copies(self.confinement, self._connect, self.lose)
-        self.timed_out = False
-        self.wants_copy = False  # Its last cell needed one, so the next probably will.
-        self.lingering: Postponed | None = None
-        self.last_loss: WorkerLost | None = None
-        self.on_progress: Callable[[str], None] = scope.say
-        self._booted = False
-        self._slowness = _EMULATION_SLOWNESS if self.confinement.provider == "qemu" else 1
-        self._services = services
-        self._enforcement = Enforcement(services, launched, self._on_refusal)
+        self.state = State.STARTING
+        self._enforcement = Enforcement(scope.services, launched, self._on_refusal)
         self._switching = asyncio.Lock()
-        self._suspension: int | None = None
         self._killing: asyncio.Future[None] | None = None
-        self._overdue: asyncio.TimerHandle | None = None
-        self._hears_signals = self._has_signalled = False
-        self._interrupt_waits = False
-        self._unwound = False
+        self._kill_timer: asyncio.TimerHandle | None = None
+        self._signal_in_flight = False  # The broker may not have passed it on yet.
 
     @property
     def scope(self) -> ProfileScope:
         return self.output.scope
 
     @property
-    def is_running(self) -> bool:
-        return self._booted and self.process.lost is None
+    def loss(self) -> WorkerLost | None:
+        """Why it is `LOST` or `CLOSED`. None in every other state."""
+        return self.process.lost
 
-    @property
-    def is_idle(self) -> bool:
-        """Awake, with no thread or task of its own at work."""
-        return self.is_running and self.process.quiet and self._suspension is None
+    def _advance(self, event: Event) -> None:
+        self.state = next_state(self.state, event)
+
+    def _advance_alive(self, event: Event) -> None:
+        """For a step that needs the process, which may have died at any `await` before."""
+        if self.loss:
+            raise self.loss
+        self._advance(event)
 
     def _connect(self, channel: socket.socket) -> Process:
         return Process(channel, self._on_frame, self._on_link_end)
 
     async def boot(self) -> None:
-        if hasattr(self.confinement, "on_progress"):
-            self.confinement.on_progress = lambda step: self.on_progress(step)
         await self.confinement.attach(self._on_refusal, self._on_breach, self._on_exit)
         if self.launch.provider == "auto" and not self.launch.private:
-            self._services.notify({"event": "changed"})  # Only now is the provider known.
+            self.scope.services.notify({"event": "changed"})  # Only now is the provider known.
         self.process.pid = self.confinement.pid
         self.process.link.resume()
         await self.process.next_reply()
         folder, environ = str(self.launch.folder), dict(self.launch.environ)
         self.process.link.send({"op": "settle", "folder": folder, "environ": environ})
-        self._booted = True
+        self._advance_alive(Event.READY)
 
     async def enter(self, scope: ProfileScope) -> None:
-        """Put the worker under the activity's profile, and record there what it does."""
+        """Put the worker under the scope's profile, and record there what it does."""
         if scope is not self.scope:
             self.scope.finish()
             self.output.switch(scope)
@@ -92,7 +84,7 @@ class Worker:
     async def enforce(self) -> None:
         async with self._switching:
             profile = self.scope.profile
-            if await self._enforcement.apply(profile, is_resting=self.scope.is_rest):
+            if await self._enforcement.apply(profile, is_resting=self.scope.purpose.is_rest):
                 self.process.told = None
             if self.process.told is not profile:
                 self._tell(profile)
@@ -102,7 +94,7 @@ class Worker:
             variables = self._enforcement.network_variables(profile)
             self.process.told = profile
         except ValueError as missing:
-            if self.scope.count is not None:
+            if self.scope.purpose.count is not None:
                 raise CellError("MissingSecret", str(missing)) from None
             # It can rest without; a cell of this profile is refused.
             variables, self.process.told = {}, None
@@ -111,50 +103,55 @@ class Worker:
     async def request(self, message: Message, buffers: Sequence[Buffer] = ()) -> Frame:
         """Send a request and return its reply, within the profile's time budget."""
         scope = self.scope
-        self.timed_out = self._unwound = False
+        self._advance_alive(Event.REQUEST)
         if (seconds := scope.profile.language.effective().timeout) is not None:
             scope.deadline.set(seconds, self._on_timeout, lambda: self.confinement.usage()[0])
         try:
-            if self._has_signalled:  # One that was meant for the last request must not hit this.
-                self._has_signalled = False
+            if self._signal_in_flight:  # One that was meant for the last request must not hit this.
+                self._signal_in_flight = False
                 await self.confinement.finish_signalling()
-            return await self.process.request(message, buffers)
+            reply = await self.process.request(message, buffers)
+            is_late = self.state in (State.OVERDUE, State.REPORTING)
+            if is_late and reply.message["content"].get("left_threads"):
+                raise self.lose("was killed, because the cell's threads outlived its time")
+            return reply
         finally:
             scope.deadline.clear()
             self._kill_after(None)
-            self._hears_signals = self._interrupt_waits = False
+            self._advance(Event.FINISH)
             self.output.drain()
 
     def filter_reply(self, kind: str, content: Message) -> Message:
         try:
             return self.output.reply(kind, content)
         except (ValueError, RecursionError):
-            self.lose("was ended, because its reply is malformed")
-            raise self.process.lost or WorkerLost() from None
+            raise self.lose("was ended, because its reply is malformed") from None
 
     def interrupt(self) -> None:
-        self._interrupt_waits = not self._hears_signals
-        if self._hears_signals:
-            self._has_signalled = True
-            self.confinement.send_signal(signal.SIGINT)
-            self.scope.stop_waiting()
+        self._advance(Event.INTERRUPT)
+        if self.state is not State.INTERRUPT_WAITS:
+            self._signal(signal.SIGINT)
         # A cell that stopped itself would never see the signal.
         self.confinement.send_signal(signal.SIGCONT, self.process.pid)
 
     def _on_timeout(self) -> None:
-        self.timed_out = self._has_signalled = True
+        self._advance(Event.TIME_OUT)
         self._spend("eval-timeout")
-        self.confinement.send_signal(signal.SIGXCPU, self.process.pid)
-        self.scope.stop_waiting()
+        self._signal(signal.SIGXCPU, self.process.pid)
         self._kill_after(GRACE_SECONDS)
+
+    def _signal(self, signum: int, pid: int | None = None) -> None:
+        self._signal_in_flight = True
+        self.confinement.send_signal(signum, pid)
+        self.scope.stop_waiting()
 
     def _kill_after(self, seconds: float | None) -> None:
         """No prompt can put this off. None calls it off."""
-        if self._overdue:
-            self._overdue.cancel()
+        if self._kill_timer:
+            self._kill_timer.cancel()
         reason = "was killed, because the cell did not stop when its time was spent"
         loop = asyncio.get_running_loop()
-        self._overdue = None if seconds is None else loop.call_later(seconds, self.lose, reason)
+        self._kill_timer = None if seconds is None else loop.call_later(seconds, self.lose, reason)
 
     def _on_breach(self, key: str, detail: str) -> None:
         self._spend(key, detail)
@@ -169,23 +166,26 @@ class Worker:
             self.output.stream(frame.message)
         elif op == "publish":
             self.output.publish(frame, size)
-        elif op == "started":
-            self._hears_signals = True
-            if self._interrupt_waits:
-                self.interrupt()
-        elif op == "unwound":
-            if self._overdue and not self._unwound:
-                self._unwound = True
-                self._kill_after(REPORT_SECONDS)
+        elif op in ("started", "unwound"):
+            self._on_progress(Event[op.upper()])
         else:
             self.output.drain()
             questions.receive(op, frame, size, self.scope, self.process.link)
+
+    def _on_progress(self, event: Event) -> None:
+        """Out of turn it means nothing, so a worker cannot gain time by saying it again."""
+        if event in TRANSITIONS[before := self.state]:
+            self._advance(event)
+            if before is State.INTERRUPT_WAITS:
+                self.interrupt()
+            elif self.state is State.REPORTING:
+                self._kill_after(REPORT_SECONDS)
 
     async def _on_refusal(self, refusal: Refusal, held: bool) -> bool:
         scope = self.scope
 
         async def locate() -> int | None:
-            line = await self.process.locate() if scope.count is not None else None
+            line = await self.process.locate() if scope.purpose.count is not None else None
             self.output.drain()
             return line
 
@@ -201,107 +201,131 @@ class Worker:
         elif fault:
             self.lose(f"was ended, because {fault}")
         else:
-            # The broker's report of the exit, which says more, is usually a moment behind.
-            asyncio.get_running_loop().call_later(
-                0.2 * self._slowness, self._lose_if_current, process
-            )
+            patience = _EXIT_REPORT_SECONDS * self.confinement.slowness
+            asyncio.get_running_loop().call_later(patience, self._lose_if_current, process)
 
     def _lose_if_current(self, process: Process) -> None:
         if process is self.process:
             self.lose(_HUNG_UP)
 
     def _on_exit(self, pid: int, status: int) -> None:
-        if (copy := self.copies.parked) and pid in (0, copy.process.pid):
-            copy.process.lose(WorkerLost(_describe_exit(status)))
+        if (copy := self.copies.parked) and pid in (0, copy.pid):
+            copy.lose(WorkerLost(_describe_exit(status)))
         if pid == 0:
             self.lose("was killed, because its broker died")
         elif pid == self.process.pid:
             self.process.link.drain()
             self.lose(_describe_exit(status))
 
-    def lose(self, reason: str) -> None:
+    def lose(self, reason: str) -> WorkerLost:
         """Kill the running process and all that it started. Parked processes live on."""
-        if self.process.lost is None:
+        if not (loss := self.loss):
             self.output.drain()
             self.scope.stop_waiting()
-            self.last_loss = WorkerLost(reason)
-            self.process.lose(self.last_loss)
+            self._advance(Event.LOSE)
+            self.process.lose(loss := WorkerLost(reason))
             self._killing = asyncio.ensure_future(self.confinement.kill_running())
-
-    async def roll_back(self) -> bool:
-        """After a loss, carry on in the parked copy. Return False if there is none."""
-        await self._finish_killing()
-        if (copy := self.copies.take()) is None:
-            return False
-        self.process, self._suspension = copy.process, None
-        await self.confinement.unpark(copy.parking)
-        self.process.link.resume()
-        return True
+        return loss
 
     async def _finish_killing(self) -> None:
         if killing := self._killing:
             self._killing = None
             await killing
 
-    def warm_up(self) -> None:
-        """After a fork, the first write to each page is slow. Have the usual ones written now."""
-        self.process.link.send({"op": "warm"})
+    def must_be_suspended(self, resting: ProfileScope) -> bool:
+        """Else its threads would have time without limit between two requests."""
+        is_awake = self.launch.private and self.state is State.IDLE
+        return is_awake and bool(resting.profile.language.effective().timeout)
+
+    async def suspend(self) -> None:
+        if self.state is State.IDLE:
+            self.process.parking = await self.confinement.park()
+            if not self.loss:
+                self._advance(Event.SUSPEND)
+
+    async def wake(self) -> None:
+        process = self.process
+        if self.state is State.SUSPENDED and (parking := process.parking) is not None:
+            self._advance(Event.WAKE)
+            process.parking = None
+            await self.confinement.unpark(parking)
+            process.link.resume()
+
+    async def make_copy(self) -> None:
+        self._advance_alive(Event.COPY)
+        try:
+            await self.copies.park(self.process)
+        finally:
+            self._advance(Event.FINISH)
+
+    async def copy_ahead(self) -> None:
+        """Make the next cell's copy now, unless a thread or a task would leave it behind."""
+        if self.copies.wanted and self.state is State.IDLE and self.process.quiet:
+            await self.make_copy()
+            # After a fork, the first write to each page is slow. Have the usual ones written now.
+            self.process.link.send({"op": "warm"})
+
+    def _replace(self, process: Process) -> None:
+        self._advance(Event.REPLACE)
+        self.process = process
+        if process.lost:  # It hung up while another process served.
+            self._advance(Event.LOSE)
+
+    async def roll_back(self) -> bool:
+        """After a loss, carry on in the parked copy. Return False if there is none."""
+        await self._finish_killing()
+        if self.process.parking is not None:  # It was lost while suspended, which spared it.
+            await self.confinement.discard(self.process.parking)
+        if copy := self.copies.take():
+            self._replace(copy)
+            await self.wake()
+        return copy is not None
 
     @asynccontextmanager
     async def forked(self, rest: Callable[[], ProfileScope]) -> AsyncIterator[None]:
         """Serve requests in a copy while all else is parked; then go back under `rest()`."""
-        await self.copies.park(self.process)
-        parent = self.process
-        parking = await self.confinement.park()
-        parent.link.drain()
-        parent.link.pause()
+        await self.make_copy()
+        await self.suspend()
+        original = self.process
+        original.link.drain()
+        original.link.pause()
+        if self.loss or not (copy := self.copies.take()):
+            raise self.lose("lost its copy before the cell began")
+        self._replace(copy)
         try:
-            if parent.lost or not await self.roll_back():
-                raise parent.lost or WorkerLost("lost its copy before the cell began")
+            await self.wake()
             yield
         finally:
-            if self.process is not parent:
-                self.lose("finished its fork cell")
+            self.lose("finished its fork cell")
             await self._finish_killing()
-            self.process = parent
-            await self.enter(rest())
-            await self.confinement.unpark(parking)
-            parent.link.resume()
-            if parent.link.closed:  # The news of its end came while it was not the running one.
+            if self.state is State.LOST:  # Else the session was closed meanwhile.
+                self._replace(original)
+                await self.enter(rest())
+                await self.wake()
+            if original.link.closed:  # The news of its end came while it was not the running one.
                 self.lose(_HUNG_UP)
-
-    async def suspend(self) -> None:
-        if self._suspension is None and not self.process.lost:
-            self._suspension = await self.confinement.park()
-
-    async def stop_lingering(self) -> None:
-        if lingering := self.lingering:
-            self.lingering = None
-            await lingering.call_off()
-
-    async def wake(self) -> None:
-        if (suspension := self._suspension) is not None:
-            self._suspension = None
-            await self.confinement.unpark(suspension)
 
     async def close(self) -> None:
         """Give exit handlers and open files a moment, then end every process."""
         try:
             with suppress(Exception):
-                if self.is_running:
-                    await asyncio.wait_for(self._ask_to_exit(), EXIT_SECONDS * self._slowness)
+                if self.state in (State.IDLE, State.SUSPENDED):
+                    await asyncio.wait_for(self._exit(), EXIT_SECONDS * self.confinement.slowness)
             await self._enforcement.close()
         finally:
             await self._release()
 
-    async def _ask_to_exit(self) -> None:
-        await self.stop_lingering()
+    async def _exit(self) -> None:
         await self.wake()
+        self._advance_alive(Event.EXIT)
         await self.process.request({"op": "exit"})
 
     async def _release(self) -> None:
         self.scope.finish()
-        self.process.lose(self.process.lost or WorkerLost("was shut down"))
+        if not self.loss:  # Closing the confinement kills it, even if the broker is stuck.
+            self._advance(Event.LOSE)
+            self.process.lose(WorkerLost("was shut down"))
+        self._advance(Event.CLOSE)
         self.output.close()
         with suppress(Exception):
             await self._finish_killing()

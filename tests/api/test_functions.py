@@ -3,7 +3,6 @@ import asyncio
 import json
 import math
 import os
-import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,9 @@ import psutil
 import pytest
 
 from pysb_kernel import SandboxError, guarded_eval, sandbox
-from pysb_kernel.api import functions, shipping
-from pysb_kernel.session import turn
+from pysb_kernel.api import functions
+from pysb_kernel.session import engine
+from pysb_kernel.session.lifecycle import State
 from tests.support.kernels import kernel_in, make_project, wait_until
 
 PROFILES = """
@@ -145,22 +145,6 @@ def test_a_throw_away_copy_holds_nothing_of_earlier_calls():
         guarded_eval("SCALE", "counted")
 
 
-def test_a_value_that_changed_during_the_pickling_is_not_kept(monkeypatch):
-    value, pickled = 1, shipping.pickled
-    shipment = shipping.Shipment(lambda: value)
-
-    def overtaken(*arguments):
-        nonlocal value
-        value = 2
-        return pickled(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(shipping, "pickled", overtaken)
-        shipment.pickled()
-    value = 1
-    assert pickle.loads(shipment.pickled())() == 1
-
-
 def test_a_class_that_only_an_annotation_names_goes_as_it_is_then():
     class Settings:
         size = 1
@@ -174,12 +158,6 @@ def test_a_class_that_only_an_annotation_names_goes_as_it_is_then():
     assert (size(), size()) == (1, 1)
     Settings.size = 2
     assert size() == 2
-
-
-def test_a_function_is_pickled_once_while_nothing_that_it_uses_changes(monkeypatch):
-    factorial(1), factorial(1)  # The first may import modules.
-    monkeypatch.setattr(shipping, "pickled", None)
-    assert factorial(3) == 6
 
 
 def is_stopped(pid):
@@ -217,7 +195,7 @@ def test_only_an_idle_worker_that_can_reach_nothing_stays_awake(
         if starts_thread:
             threading.Thread(target=time.sleep, args=[0.3]).start()
 
-    monkeypatch.setattr(turn, "LINGER_SECONDS", 60)
+    monkeypatch.setattr(engine, "AWAKE_SECONDS", 60)
     work()
     assert is_stopped(workers_pid(profile)) != stays_awake
 
@@ -235,19 +213,19 @@ def test_each_limit_holds_for_a_call_that_follows_another_at_once(monkeypatch, k
     def execute(source):
         exec(source)
 
-    monkeypatch.setattr(turn, "LINGER_SECONDS", 60)
+    monkeypatch.setattr(engine, "AWAKE_SECONDS", 60)
     execute("")
     with pytest.raises(SandboxError) as raised:
         execute(source)
     assert [denial.target for denial in raised.value.denials] == [key]
 
 
-def test_no_copy_is_made_ahead_of_a_worker_that_is_about_to_be_stopped(monkeypatch):
+def test_no_copy_is_made_ahead_of_a_stopped_worker():
     # Asking a stopped worker to fork would hold up the next call for 30 s.
-    monkeypatch.setattr(turn, "LINGER_SECONDS", 60)
-    for fork in (True, False):
-        assert functions._warm_session("brief", None, None).run("1", fork=fork).value == 1
-        assert warm_worker("brief").wants_copy == fork
+    assert functions._warm_session("brief", None, None).run("1", fork=True).value == 1
+    time.sleep(10 * engine.IDLE_SECONDS)
+    worker = warm_worker("brief")
+    assert (worker.state, worker.copies.parked) == (State.SUSPENDED, None)
 
 
 def test_language_rules_that_are_added_between_two_calls_govern_the_second(tmp_path):

@@ -167,7 +167,7 @@ def test_output_is_cut_with_a_note_of_how_much(session, flood):
 def test_a_flood_of_tiny_messages_counts_for_more_than_its_text(session, monkeypatch):
     cell = "%%sandbox terse\nfor _ in range(500): print(flush=True)"
     assert session.run(cell).stdout == "\n" * 500
-    monkeypatch.setattr("pysb_kernel.session.quota.FREE_TEXT_MESSAGES", 100)
+    monkeypatch.setattr("pysb_kernel.session.limits.FREE_TEXT_MESSAGES", 100)
     result = session.run(cell)
     assert 100 < len(result.stdout) < 200 and "max-output" in result.error.evalue
 

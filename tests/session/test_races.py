@@ -8,7 +8,7 @@ import pytest
 from pysb_kernel import AsyncSession
 from pysb_kernel.policy.denial import refusal
 from pysb_kernel.session.requests import Cell, Requester
-from pysb_kernel.session.scope import ProfileScope
+from pysb_kernel.session.scope import ProfileScope, Purpose
 from tests.support.kernels import PATIENCE, kernel_in, make_project
 
 
@@ -27,7 +27,7 @@ def in_session(tmp_path, scene):
 def test_a_call_is_not_held_past_an_end_that_came_while_its_line_was_sought(tmp_path, event):
     async def scene(engine):
         origin = Requester(lambda *_: None, ask=lambda _: asyncio.Future())
-        scope = ProfileScope(engine.services, origin, engine.resolver.default)
+        scope = ProfileScope(engine.services, origin, engine.resolver.default, Purpose())
         refused = refusal("a", "file", "read", "/data/a", "expose-ro=/data/a", layer="os")
 
         async def locate():

@@ -8,15 +8,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pysb_kernel.api.results import Failure, Recorder, Result
-from pysb_kernel.batch.grading.branch import Branch, branch_of
 from pysb_kernel.batch.hosting import close_engine, open_engine
 from pysb_kernel.batch.rows import Tally
 from pysb_kernel.batch.terms import BatchResolver
 from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.engine import Execute
 from pysb_kernel.session.pool import NOBODY
-from pysb_kernel.session.requests import Cell, CellError
+from pysb_kernel.session.requests import Cell, CellError, Requester
 from pysb_providers.errors import ProviderError
 
 #: Loading ends once it has taken this many times the budget of one cell.
@@ -47,8 +47,8 @@ class Sandbox:
         self._terms = resolver.terms
         self._loop = asyncio.new_event_loop()
         self._engine = open_engine(resolver)
-        self._branch: Branch | None = None
-        self._branch_life = AsyncExitStack()
+        self._run_in_copy: Execute | None = None
+        self._copy_life = AsyncExitStack()
         self._test = ""
         self._budget = Budget(0)
         self._spent = 0.0
@@ -95,9 +95,9 @@ class Sandbox:
 
     def end_test(self) -> float:
         """Throw the test's copy away, and return the seconds that it used."""
-        self._branch = None
+        self._run_in_copy = None
         try:
-            self._loop.run_until_complete(self._branch_life.aclose())
+            self._loop.run_until_complete(self._copy_life.aclose())
         except CellError as error:
             self.tally.add_error(error.ename, str(error), test=self._test)
         return self._spent
@@ -122,14 +122,16 @@ class Sandbox:
         return result
 
     async def _perform(self, cell: Cell) -> Result:
-        if self._branch is None:
+        if self._run_in_copy is None:
             # The worker itself is never put under a test's budget, which it might be past.
             self._resolver.terms = self._terms
-            self._branch = await self._branch_life.enter_async_context(branch_of(self._engine))
+            forking = self._engine.fork("The submission")
+            self._run_in_copy = await self._copy_life.enter_async_context(forking)
         left = max(self._budget.seconds - self._spent, _SHORTEST_CALL)
         self._impose(self._budget._replace(seconds=left))
+        recorder = Recorder()
         try:
-            return await self._branch.execute(cell)
+            return recorder.result(await self._run_in_copy(cell, Requester(recorder.publish)))
         finally:
             self._resolver.terms = self._terms
 
