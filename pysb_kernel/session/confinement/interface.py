@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -126,15 +126,15 @@ class Confinement(ABC):
 
         With `whole`, nothing is hidden, so that code which looks before it opens can be learned.
         """
-        wanted = (whole, self._mounted(), _last_change(self._user.get("home", "")))
+        wanted = (whole, {folder: _last_change(folder) for folder in self._watched()})
         if changed := wanted != self._viewed:
             await self.ask("update_view", whole=whole, user=self._user)
             self._viewed = wanted
         return changed
 
-    def _mounted(self) -> object:
-        """The files that the worker sees by a mount, which does not follow a replacement."""
-        return None
+    def _watched(self) -> Collection[str]:
+        """The folders whose names the worker sees by a link or a mount, which can fall behind."""
+        return [self._user["home"]] if "home" in self._user else []
 
     @abstractmethod
     async def open_channel(self) -> socket.socket:

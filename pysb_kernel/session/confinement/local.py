@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,7 +34,7 @@ class LocalConfinement(Confinement):
         self.provider = providers[0].name if len(providers) == 1 else "auto"
         self._providers = providers
         self._hiding = {each.name for each in providers if each.hides and launch.private}
-        self._exposed = launch.profile.files.exposed
+        self._mounted_in = _folders_of(launch.profile)
         super().__init__(launch)
 
     def _start(self, launch: Launch, ends: Ends) -> None:
@@ -70,7 +70,9 @@ class LocalConfinement(Confinement):
     async def set_profile(
         self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
     ) -> None:
-        self._exposed = profile.files.exposed
+        self._mounted_in = _folders_of(profile)
+        if self.provider in self._hiding:
+            self._viewed = None
         await self.ask(
             "set_profile",
             profile=describe(profile),
@@ -78,8 +80,8 @@ class LocalConfinement(Confinement):
             protected=protected and protected.to_json(),
         )
 
-    def _mounted(self) -> object:
-        return self.provider in self._hiding and _identities(self._exposed)
+    def _watched(self) -> Collection[str]:
+        return self._mounted_in if self.provider in self._hiding else super()._watched()
 
     async def open_channel(self) -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -144,10 +146,5 @@ class LocalConfinement(Confinement):
             self._lifeline.shutdown(socket.SHUT_WR)
 
 
-def _identities(paths: Iterable[str]) -> dict[str, tuple[int, int]]:
-    found = {}
-    for path in paths:
-        with suppress(OSError):
-            status = os.lstat(path)
-            found[path] = (status.st_dev, status.st_ino)
-    return found
+def _folders_of(profile: Profile) -> set[str]:
+    return {os.path.dirname(path) for path in profile.files.exposed}
