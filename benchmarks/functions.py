@@ -30,7 +30,7 @@ _CONTEXTS = {
     "pysandboxes": "__import__('pysandboxes').sandboxes()",
 }
 # After a pause the worker has been stopped, and must be woken.
-_CASES = [("a warm @sandbox call", 300, 0, 0.3), ("the same, 20 ms after the last", 40, 0.02, None)]
+_CASES = [("a warm @sandbox call", 300, 0, 1), ("the same, 20 ms after the last", 40, 0.02, 1)]
 # Its lightest provider, which confines nothing.
 _PEER_RULES = "os-sandbox=subprocess\npython-import=*\npython-api=ALLOW:*\nexpose-ro=.\n"
 

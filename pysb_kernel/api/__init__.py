@@ -1,1 +1,4 @@
-"""Trusted: the Python API, as an adapter over session."""
+"""The Python API: `Session`, `@sandbox` and `guarded_eval`. It runs in the host, and is trusted.
+
+It is an adapter over `session`, and may import that and what that imports.
+"""

@@ -33,10 +33,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(obj)
 
 
-def pickled(value: object, home: str) -> bytes:
-    """Pickle a value, with whatever it uses of the module `home` copied, not referred to."""
+def pickled(value: object, module: str) -> bytes:
+    """Pickle a value, with whatever it uses of that module copied, not referred to."""
     stream = io.BytesIO()
-    with _by_value(sys.modules.get(home)):
+    with _by_value(sys.modules.get(module)):
         _Pickler(stream, protocol=5).dump(value)
     return stream.getvalue()
 
