@@ -1,18 +1,28 @@
 """The blocking session: an `AsyncSession` on a loop and a thread of its own."""
 
 import asyncio
+import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from concurrent.futures import Future
-from typing import Any, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from pysb_kernel.api.async_session import Asker, AsyncSession, OnOutput, StrPath
-from pysb_kernel.api.results import Result
-from pysb_kernel.session.snapshots import Report
+from pysb_kernel.api.async_session import Asker, AsyncSession, StrPath
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncSession, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Session", P], T]:
+    @functools.wraps(method)
+    def wait(self: "Session", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.within(lambda session: method(session, *args, **kwargs))
+
+    return wait
 
 
 class Session:
@@ -62,35 +72,12 @@ class Session:
         finally:
             future.cancel()  # Ctrl-C in the caller interrupts the cell.
 
-    def run(
-        self,
-        code: str,
-        *,
-        profile: str | None = None,
-        names: Mapping[str, object] | None = None,
-        fork: bool = False,
-        on_output: OnOutput | None = None,
-    ) -> Result:
-        return self.within(
-            lambda s: s.run(code, profile=profile, names=names, fork=fork, on_output=on_output)
-        )
-
-    def call(self, name: str, /, *args: object, **kwargs: object) -> Any:
-        return self.apply(name, args, kwargs).unwrap()
-
-    def apply(
-        self,
-        name: str,
-        args: Sequence[object] = (),
-        kwargs: Mapping[str, object] | None = None,
-        *,
-        profile: str | None = None,
-        fork: bool = False,
-    ) -> Result:
-        return self.within(lambda s: s.apply(name, args, kwargs, profile=profile, fork=fork))
-
-    def accept(self, denial_id: str, scope: str = "session") -> None:
-        self.within(lambda s: s.accept(denial_id, scope))
+    run = _blocking(AsyncSession.run)
+    call = _blocking(AsyncSession.call)
+    apply = _blocking(AsyncSession.apply)
+    accept = _blocking(AsyncSession.accept)
+    snapshot = _blocking(AsyncSession.snapshot)
+    restore = _blocking(AsyncSession.restore)
 
     def expose(
         self,
@@ -100,14 +87,6 @@ class Session:
         profiles: Collection[str] | None = None,
     ) -> None:
         self._session.expose(function, name, profiles=profiles)
-
-    def snapshot(self, path: StrPath, *, profile: str | None = None) -> Report:
-        return self.within(lambda s: s.snapshot(path, profile=profile))
-
-    def restore(
-        self, path: StrPath, *, profile: str | None = None, foreign: bool = False
-    ) -> Report:
-        return self.within(lambda s: s.restore(path, profile=profile, foreign=foreign))
 
     def interrupt(self) -> None:
         if self._close.alive:
