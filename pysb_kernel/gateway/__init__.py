@@ -1,5 +1,6 @@
-"""Trusted. The host's side of the network: resolves, connects, judges requests, holds secrets.
+"""The gateway process: it carries connections, checks their TLS and HTTP, and puts in secrets.
 
-It may import policy, wire and the Linux primitives. It trusts neither the worker nor the broker,
-which may be in a VM.
+It is trusted with what passes on the connections that the host gives it, and with their secrets.
+`jail` leaves it no way to make a connection, so it is not trusted with where they lead.
+It may import policy, wire and the Linux primitives. Nothing else imports it.
 """

@@ -1,12 +1,10 @@
-"""The session's certificate authority, and the host's trust in real servers."""
+"""The worker's certificate authority, and the host's trust in real servers."""
 
-import os
-import re
+import encodings.idna  # noqa: F401  `ssl` would load it late, when system libraries are closed.
+import hashlib
 import ssl
-from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
-from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -17,49 +15,31 @@ from pysb_kernel.policy import network_hosts as hosts
 from pysb_providers.linux.libc import memfd_create
 
 _PEM = serialization.Encoding.PEM
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
-_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 
 
 class Certificates:
-    """The authority's key exists only in this object."""
+    """One seed always gives the same authority. `trusted` has the host's certificates as PEM."""
 
-    def __init__(self, host_environ: Mapping[str, str]) -> None:
-        self._environ = host_environ
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        title = f"pysb-kernel gateway {os.urandom(8).hex()}"
+    def __init__(self, seed: bytes, trusted: str) -> None:
+        self._trusted = trusted
+        self._key = ec.derive_private_key(int.from_bytes(seed), ec.SECP256R1())
+        title = f"pysb-kernel gateway {hashlib.sha256(seed).hexdigest()[:16]}"
         self._name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, title)])
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
-        self._root = (
+        self.authority = (
             self._draft(self._name, self._key)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(usage, critical=True)
             .sign(self._key, hashes.SHA256())
+            .public_bytes(_PEM)
         )
         self.facing_client = lru_cache(maxsize=256)(self._facing_client)
-
-    def bundle(self) -> bytes:
-        """What the worker should trust: this authority, and all that the host trusts."""
-        trusted = _CERTIFICATE.findall(self._host_bundle())
-        return b"\n".join([self._root.public_bytes(_PEM).strip(), *trusted, b""])
-
-    def _host_bundle(self) -> bytes:
-        named = self._environ.get("SSL_CERT_FILE")
-        default = ssl.get_default_verify_paths().openssl_cafile
-        for path in (named,) if named else (default, *_SYSTEM_BUNDLES):
-            try:
-                return Path(path).read_bytes()
-            except OSError:
-                continue
-        return b""
 
     @cached_property
     def facing_server(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if trusted := _CERTIFICATE.findall(self._host_bundle()):
-            context.load_verify_locations(cadata=b"\n".join(trusted).decode("latin-1"))
-        folder = self._environ.get("SSL_CERT_DIR") or ssl.get_default_verify_paths().openssl_capath
-        context.load_verify_locations(capath=folder)
+        if self._trusted:
+            context.load_verify_locations(cadata=self._trusted)
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         context.set_alpn_protocols(["http/1.1"])
         return context

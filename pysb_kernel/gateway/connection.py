@@ -1,95 +1,63 @@
 """One live TCP connection, served by a thread of its own so that it can stall no other."""
 
-import asyncio
-import ctypes
 import socket
 import ssl
 import threading
-from concurrent.futures import CancelledError, Future
+from collections.abc import Callable
 from contextlib import suppress
+from queue import SimpleQueue
 
-from pysb_kernel.gateway.admission import Admission
 from pysb_kernel.gateway.certificates import Certificates
-from pysb_kernel.gateway.connection_policy import ConnectionPolicy, Route
 from pysb_kernel.gateway.http_exchange import Exchange
 from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.opening import ACCESS_DENIED, Opening
-from pysb_kernel.gateway.relay import Lanes, relay, set_tcp_option
+from pysb_kernel.gateway.relay import Lanes, relay, reset_on_close, set_tcp_option
 from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.gateway.tls_hello import MAX_HELLO_BYTES, BadHello, HelloReader
 from pysb_kernel.policy.network_decisions import Objection
+from pysb_kernel.policy.network_http import HttpRequest
+from pysb_kernel.policy.network_routes import ConnectionPolicy
+from pysb_kernel.wire.frames import Message
 
-# Python cannot connect to AF_UNSPEC, which is how Linux resets a socket without closing it.
-_LIBC = ctypes.CDLL(None)
 _HANDSHAKE_SECONDS = 120.0
 
 
 class Connection:
+    """`say` tells the host. The host has both sockets too, and cuts them when it must."""
+
     def __init__(
         self,
-        route: Route,
-        terms: ConnectionPolicy,
-        admission: Admission,
-        secret_store: Secrets,
+        policy: ConnectionPolicy,
+        is_local: bool,
+        secrets: Secrets,
         certificates: Certificates,
+        say: Callable[[Message], object],
     ) -> None:
-        self.route = route
-        self._set_up_for = terms
-        self._admission = admission
-        self._certificates = certificates
-        self._inspector = Inspector(route, terms, secret_store, self._report)
-        self._loop = asyncio.get_running_loop()
-        self._question: Future[bool] | None = None
+        self._set_up_for, self._certificates, self._say = policy, certificates, say
+        self.inspector = Inspector(policy, is_local, secrets, self._report)
+        #: The words of each denial, or None if it was allowed after all.
+        self.verdicts: SimpleQueue[str | None] = SimpleQueue()
         self._sockets: list[socket.socket] = []
-        self._is_cut = False
-        # Keeps `cut` off a descriptor while the thread replaces or closes it.
-        self._lock = threading.Lock()
-        self.ended: asyncio.Future[None] = self._loop.create_future()
 
     def start(self, client: socket.socket, server: socket.socket) -> None:
         self._sockets = [client, server]
         try:
-            threading.Thread(target=self._run, name="pysb-gateway", daemon=True).start()
+            threading.Thread(target=self._run, daemon=True).start()
         except RuntimeError:  # The worker may have used up the user's share of threads.
-            self.cut()
+            reset_on_close(client)
             self._close()
-
-    def follow(self, terms: ConnectionPolicy | None, *, widened: bool) -> bool:
-        """Take a new profile's terms. Return False if the connection cannot meet them."""
-        if terms is None or terms.needs_more_than(self._set_up_for):
-            return False
-        return self._inspector.follow(terms) or widened
-
-    def cut(self) -> None:
-        """Reset both sides. No byte passes after this."""
-        with self._lock:
-            self._is_cut = True
-            for each in reversed(self._sockets):
-                _LIBC.connect(each.fileno(), bytes(16), 16)
-            # OpenSSL would retry for ever on a socket that is merely not connected.
-            for each in self._sockets:
-                with suppress(OSError):
-                    socket.socket.shutdown(each, socket.SHUT_RDWR)
-            if self._question:
-                self._question.cancel()
 
     def _run(self) -> None:
         try:
-            with suppress(OSError, CancelledError):
+            with suppress(OSError):
                 self._serve()
         finally:
             self._close()
 
     def _close(self) -> None:
-        with self._lock:
-            while self._sockets:
-                self._sockets.pop().close()
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._end)
-
-    def _end(self) -> None:
-        if not self.ended.done():
-            self.ended.set_result(None)
+        for each in self._sockets:
+            each.close()
+        self._say({"op": "ended"})
 
     def _serve(self) -> None:
         for each in self._sockets:
@@ -109,18 +77,20 @@ class Connection:
                 client.recv(MAX_HELLO_BYTES)
                 client.sendall(ACCESS_DENIED)
                 return
-            Exchange(lanes, self._inspector)
+            Exchange(lanes, self.inspector)
         elif self._set_up_for.names is not None:
-            lanes.outbound = Opening(lanes, self._inspector)
+            lanes.outbound = Opening(lanes, self.inspector)
         relay(self._sockets[0], self._sockets[1], lanes)
 
     def _intercept_tls(self) -> None:
-        inspector, certificates = self._inspector, self._certificates
+        inspector, certificates = self.inspector, self._certificates
         name = self._peek_server_name()
         inspector.check_name(name, "TLS server name")
         try:
             # On loopback the client's choice among the agreeing names is the one to verify.
-            self._handshake(1, certificates.facing_server, name or self.route.destination.host)
+            self._handshake(
+                1, certificates.facing_server, name or self._set_up_for.destination.host
+            )
         except ssl.SSLCertVerificationError as error:
             raise inspector.refuse(
                 f"The host cannot verify its certificate: {error.verify_message.rstrip('.')}. "
@@ -143,25 +113,21 @@ class Connection:
                 if hello.feed(fresh):
                     return hello.server_name
             except BadHello as error:
-                raise self._inspector.refuse(f"Its TLS hello is not valid: {error}.") from None
+                raise self.inspector.refuse(f"Its TLS hello is not valid: {error}.") from None
 
     def _handshake(self, index: int, context: ssl.SSLContext, name: str | None) -> None:
-        with self._lock:
-            secured = self._sockets[index] = context.wrap_socket(
-                self._sockets[index],
-                server_side=name is None,
-                server_hostname=name and name.removesuffix("."),
-                do_handshake_on_connect=False,
-                suppress_ragged_eofs=False,
-            )
+        secured = self._sockets[index] = context.wrap_socket(
+            self._sockets[index],
+            server_side=name is None,
+            server_hostname=name and name.removesuffix("."),
+            do_handshake_on_connect=False,
+            suppress_ragged_eofs=False,
+        )
         secured.settimeout(_HANDSHAKE_SECONDS)
         secured.do_handshake()
 
-    def _report(self, objection: Objection) -> RequestRefused | None:
-        with self._lock:
-            if self._is_cut:
-                raise CancelledError
-            refusal = self._admission.word(objection)
-            asking = self._admission.show(refusal)
-            question = self._question = asyncio.run_coroutine_threadsafe(asking, self._loop)
-        return None if question.result() else RequestRefused(refusal.message)
+    def _report(self, objection: Objection, request: HttpRequest | None) -> RequestRefused | None:
+        host = objection.rule.host if objection.rule else None
+        self._say({"op": "objection", "host": host, "detail": objection.detail, "request": request})
+        words = self.verdicts.get()
+        return None if words is None else RequestRefused(words)

@@ -121,7 +121,7 @@ class _Requests(MessageStage):
 
     def trailers(self, fields: Headers) -> Headers:
         # Some servers merge them with the headers, which were judged without them.
-        return [] if self._exchange.inspector.terms.intercepts else fields
+        return [] if self._exchange.inspector.policy.intercepts else fields
 
     def on_error(self, problem: str) -> None:
         exchange = self._exchange

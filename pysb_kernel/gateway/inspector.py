@@ -1,4 +1,4 @@
-"""Holds what is said on one connection to its terms: the server's name, and each request."""
+"""Holds what is said on one connection to its policy: the server's name, and each request."""
 
 import re
 import threading
@@ -7,13 +7,13 @@ from urllib.parse import parse_qsl
 
 import h11
 
-from pysb_kernel.gateway.connection_policy import ConnectionPolicy, Route
 from pysb_kernel.gateway.http_messages import Headers
 from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network import Secret
 from pysb_kernel.policy.network_decisions import Objection, admitting, judge_request
 from pysb_kernel.policy.network_http import HttpRequest, normal_path
+from pysb_kernel.policy.network_routes import ConnectionPolicy
 
 _AUTHORITY = re.compile(r"(?:\[([^\]]*)\]|([^:]*))(?::[0-9]*)?")
 _ABSOLUTE = re.compile(r"https?://([^/?#]*)(.*)", re.IGNORECASE)
@@ -24,46 +24,46 @@ class RequestRefused(Exception):
     """The denial has been shown. The text is its message."""
 
 
-#: Shows a denial, and blocks meanwhile. Returns None if it was allowed after all.
-Report = Callable[[Objection], RequestRefused | None]
+#: Shows a denial, of a request if one is given, and blocks meanwhile. None: allowed after all.
+Report = Callable[[Objection, HttpRequest | None], RequestRefused | None]
 
 
 class Inspector:
     def __init__(
-        self, route: Route, terms: ConnectionPolicy, secret_store: Secrets, report: Report
+        self, policy: ConnectionPolicy, confidential: bool, secrets: Secrets, report: Report
     ) -> None:
-        self.terms = terms
+        self.policy = policy
         #: Whether the way to the server is fit for a secret.
-        self.confidential = route.address is not None and route.address.is_loopback
-        self._destination = route.destination
-        self._secret_store = secret_store
+        self.confidential = confidential
+        self._destination = policy.destination
+        self._secrets = secrets
         self._report = report
         self._had_secrets = False
         self._unfinished = 0
         self._latest: tuple[h11.Request, ConnectionPolicy] | None = None
-        # `follow` runs in another thread, and must miss no request that the old terms judge.
+        # `follow` runs in another thread, and must miss no request that the old policy judges.
         self._lock = threading.Lock()
 
-    def follow(self, terms: ConnectionPolicy) -> bool:
-        """Take new terms. Return whether they give what is under way, such as a WebSocket."""
+    def follow(self, policy: ConnectionPolicy) -> bool:
+        """Take a new policy. Return whether it gives what is under way, such as a WebSocket."""
         with self._lock:
-            self.terms, latest, unfinished = terms, self._latest, self._unfinished
+            self.policy, latest, unfinished = policy, self._latest, self._unfinished
         if not unfinished or latest is None:
             return True
         request, before = latest
         if unfinished > 1:  # Pipelined ones are not kept, since that would take much memory.
-            return not (terms.judges_requests or self._had_secrets or before.secrets)
+            return not (policy.judges_requests or self._had_secrets or before.secrets)
         normal = None
         try:
-            if terms.judges_requests or before.judges_requests:
+            if policy.judges_requests or before.judges_requests:
                 normal = _normal_form(request)[0]
         except ValueError:
             return False
-        if normal and any(judge_request(rules, to, normal) for to, rules in terms.admitted_by):
+        if normal and any(judge_request(rules, to, normal) for to, rules in policy.admitted_by):
             return False
-        kept = {(each.name, each.from_env) for each in self._secrets_for(terms, normal)}
+        kept = {(each.name, each.from_env) for each in self._secrets_for(policy, normal)}
         lost = [s for s in self._secrets_for(before, normal) if (s.name, s.from_env) not in kept]
-        return not any(self._secret_store.is_in(value, lost) for _, value in request.headers)
+        return not any(self._secrets.is_in(value, lost) for _, value in request.headers)
 
     def finish_request(self) -> None:
         """A request and its reply have both gone by."""
@@ -73,10 +73,10 @@ class Inspector:
     def refuse(self, detail: str) -> RequestRefused:
         """Show a denial that no rule can lift."""
         objection = Objection("connect", str(self._destination), None, detail)
-        return self._report(objection) or RequestRefused(detail)
+        return self._report(objection, None) or RequestRefused(detail)
 
     def check_name(self, claimed: str | None, where: str) -> None:
-        names = self.terms.names
+        names = self.policy.names
         if claimed is None or names is None:
             return
         # A server may take a name that is not ASCII for another than we would.
@@ -85,13 +85,13 @@ class Inspector:
 
     def masked(self) -> tuple[bytes, ...]:
         """What must not be in the reply to the request that was just passed."""
-        return self._secret_store.spellings if self._had_secrets else ()
+        return self._secrets.spellings if self._had_secrets else ()
 
     def pass_request(self, request: h11.Request, host: bytes | None) -> tuple[bytes, Headers]:
-        """Return the target and the headers that the server gets, or raise Refused."""
+        """Return the target and the headers that the server gets, or raise RequestRefused."""
         with self._lock:
-            terms, target = self.terms, request.target
-            self._latest = request, terms
+            policy, target = self.policy, request.target
+            self._latest = request, policy
             self._unfinished += 1
         if request.method.upper() == b"CONNECT":
             raise self.refuse("It asks for a tunnel, which would lead to another host.")
@@ -103,41 +103,41 @@ class Inspector:
         elif not local.startswith("/") and local != "*":
             raise self.refuse("The target of a request is neither a path nor a URL.")
         normal = None
-        if terms.judges_requests:
-            normal, target = self._judge(terms, request)
+        if policy.judges_requests:
+            normal, target = self._judge(policy, request)
         headers = request.headers.raw_items()
-        self._had_secrets |= bool(terms.secrets) and self.confidential
+        self._had_secrets |= bool(policy.secrets) and self.confidential
         if self._had_secrets:
-            headers = self._with_secrets(self._secrets_for(terms, normal), headers)
+            headers = self._with_secrets(self._secrets_for(policy, normal), headers)
         return target, headers
 
     def _check_authority(self, authority: str, where: str) -> None:
         match = _AUTHORITY.fullmatch(authority)
         self.check_name((match[1] or match[2] or "") if match else authority, where)
 
-    def _judge(self, terms: ConnectionPolicy, request: h11.Request) -> tuple[HttpRequest, bytes]:
+    def _judge(self, policy: ConnectionPolicy, request: h11.Request) -> tuple[HttpRequest, bytes]:
         try:
             normal, target = _normal_form(request)
         except ValueError as error:
             raise self.refuse(f"A request cannot be checked: {error}.") from None
-        for destination, rules in terms.admitted_by:
+        for destination, rules in policy.admitted_by:
             objection = judge_request(rules, destination, normal)
-            if objection and (refused := self._report(objection)):
+            if objection and (refused := self._report(objection, normal)):
                 raise refused
         return normal, target
 
     def _secrets_for(
-        self, terms: ConnectionPolicy, request: HttpRequest | None
+        self, policy: ConnectionPolicy, request: HttpRequest | None
     ) -> Sequence[Secret]:
         """A secret's hosts may have HTTP conditions of their own."""
         if request is None:
-            return terms.secrets
+            return policy.secrets
         to = self._destination
-        return [s for s in terms.secrets if not judge_request(admitting(s.hosts, to), to, request)]
+        return [s for s in policy.secrets if not judge_request(admitting(s.hosts, to), to, request)]
 
     def _with_secrets(self, secrets: Sequence[Secret], headers: Headers) -> Headers:
         swapped = [
-            (name, self._secret_store.swap(value, secrets))
+            (name, self._secrets.swap(value, secrets))
             for name, value in headers
             if name.lower() not in _COMPRESSION
         ]

@@ -228,9 +228,9 @@ def relay(client: socket.socket, server: socket.socket, lanes: Lanes) -> None:
         inbound.leave_bulk()
     if inbound.source_failed:
         _wait_until_sent(client)
-        _reset_on_close(client)
+        reset_on_close(client)
     elif outbound.source_failed:
-        _reset_on_close(server)
+        reset_on_close(server)
     elif not outbound.ended:
         _discard_rest(client)
 
@@ -302,7 +302,7 @@ def set_tcp_option(connection: socket.socket, option: int, value: int | bytes) -
         connection.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
-def _reset_on_close(connection: socket.socket) -> None:
+def reset_on_close(connection: socket.socket) -> None:
     """Make its end a reset, so that a cut stream cannot pass for a whole one."""
     with suppress(OSError):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

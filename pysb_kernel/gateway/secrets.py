@@ -4,8 +4,7 @@ import base64
 import binascii
 import json
 import threading
-from collections.abc import Mapping, Sequence
-from secrets import token_hex
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from pysb_kernel.policy.network import Secret
@@ -13,13 +12,8 @@ from pysb_kernel.policy.network import Secret
 _MAX_BASIC_FORMS = 256
 
 
-class MissingSecret(ValueError):
-    """The host has no usable value for a secret of the profile."""
-
-
 class Secrets:
-    def __init__(self, host_environ: Mapping[str, str]) -> None:
-        self._environ = host_environ
+    def __init__(self) -> None:
         self._placeholders: dict[tuple[str, str], bytes] = {}
         self._values: dict[bytes, bytes] = {}
         self._basic: set[bytes] = set()
@@ -27,27 +21,12 @@ class Secrets:
         #: Each spelling of a secret that a reply is searched for, longest first.
         self.spellings: tuple[bytes, ...] = ()
 
-    def placeholder(self, secret: Secret) -> str:
-        """Read the secret's value, and return the text that stands for it."""
-        value = self._environ.get(secret.from_env, "").strip()
-        if not value:
-            raise MissingSecret(
-                f"The secret {secret.name} comes from the variable {secret.from_env}, which is "
-                "not set. Set it where Jupyter or your program starts, then start again."
-            )
-        if not value.isprintable():
-            raise MissingSecret(
-                f"The secret {secret.name} cannot go in an HTTP header: the variable "
-                f"{secret.from_env} holds a line break or another control character."
-            )
-        fresh = f"pysb-secret-{token_hex(16)}".encode()
-        placeholder = self._placeholders.setdefault((secret.name, secret.from_env), fresh)
-        if self._values.get(placeholder) != value.encode():
-            self._values[placeholder] = value.encode()
-            escaped = json.dumps(value)[1:-1]
-            forms = (value, escaped, escaped.replace("/", "\\/"), quote(value), quote(value, ""))
-            self._watch_for(*(form.encode() for form in forms))
-        return placeholder.decode()
+    def add(self, name: str, variable: str, placeholder: str, value: str) -> None:
+        self._values[placeholder.encode()] = value.encode()
+        self._placeholders[name, variable] = placeholder.encode()
+        escaped = json.dumps(value)[1:-1]
+        forms = (value, escaped, escaped.replace("/", "\\/"), quote(value), quote(value, ""))
+        self._watch_for(*(form.encode() for form in forms))
 
     def swap(self, value: bytes, secrets: Sequence[Secret]) -> bytes:
         """Return a header's value with these secrets in place of their placeholders."""

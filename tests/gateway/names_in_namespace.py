@@ -9,7 +9,7 @@ import struct
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -298,9 +298,10 @@ def test_the_hosts_proxy_is_used_and_may_know_names_that_the_host_does_not(world
             copy(server, stream)
 
     def copy(source, sink):
-        while data := source.recv(65536):
-            sink.sendall(data)
-        sink.shutdown(socket.SHUT_WR)
+        with suppress(OSError):  # The other direction has ended the connection.
+            while data := source.recv(65536):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
 
     with tcp_server(proxy) as site:
         environ = world.environ | {

@@ -1,4 +1,4 @@
-"""The gateway against a broker that it cannot trust, as one in a VM. The streams are Unix ones."""
+"""The host and its gateway against a broker in a VM: it is not trusted, and streams are Unix."""
 
 import asyncio
 import errno
@@ -11,17 +11,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from pysb_kernel.gateway.admission import Admission
-from pysb_kernel.gateway.connection_policy import Route
-from pysb_kernel.gateway.datagrams import DatagramPort
-from pysb_kernel.gateway.dialing import BadProxy, Proxy, dial, proxy_for
-from pysb_kernel.gateway.gateway import Gateway
-from pysb_kernel.gateway.resolver import in_thread
+from pysb_kernel.gateway.connection import Connection
 from pysb_kernel.policy.network import parse_net_rule
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.policy.network_hosts import parse_address
+from pysb_kernel.policy.network_routes import Route
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.gateway_handle import GatewayHandle
+from pysb_kernel.session.network import gateway_spawn
+from pysb_kernel.session.network.admission import Admission
+from pysb_kernel.session.network.datagrams import DatagramPort
+from pysb_kernel.session.network.dialing import BadProxy, Proxy, dial, proxy_for
+from pysb_kernel.session.network.resolver import in_thread
 from pysb_kernel.wire.frames import FrameReader, encode
+from tests.gateway.test_stages import policy_of
 from tests.support.network import echo, tcp_server
 
 
@@ -44,6 +47,10 @@ class Broker:
                 return None
             self.heard += self.reader.feed(data)
 
+    async def store_bundle(self):
+        await self.hear("bundle")
+        self.say(op="stored", path="")
+
     async def connect(self, port, key=1):
         self.say(op="connect", id=key, host="127.0.0.1", port=port)
         return (await self.hear("answer"))["errno"]
@@ -64,17 +71,17 @@ class Broker:
 async def gateway_for(port):
     near, far = socket.socketpair()
     broker = Broker(far)
-    gateway = Gateway({}, broker.on_refusal)
+    gateway = GatewayHandle({}, broker.on_refusal)
     await gateway.attach(SimpleNamespace(network=near))
-    broker.say(op="stored", path="")  # Read once the gateway awaits it.
-    await gateway.set_profile(Profile("p", net=(parse_net_rule(f"127.0.0.1:{port}"),)))
+    profile = Profile("p", net=(parse_net_rule(f"127.0.0.1:{port}"),))
+    await asyncio.gather(gateway.set_profile(profile), broker.store_bundle())
     near.close()
     with far:
         yield gateway, broker
         await gateway.close()
 
 
-def test_the_gateway_judges_for_itself():
+def test_the_host_judges_for_itself():
     async def scenario():
         async with gateway_for(allowed.port) as (_, broker):
             assert await broker.connect(other.port) == errno.EACCES
@@ -130,7 +137,8 @@ def test_both_directions_flow_at_once_and_a_half_close_is_passed_on():
 @pytest.mark.parametrize("has_splice", [True, False])
 def test_the_last_bytes_of_a_bulk_transfer_arrive_while_it_stays_open(monkeypatch, has_splice):
     if not has_splice:
-        monkeypatch.delattr("os.splice", raising=False)
+        program = f"import os; vars(os).pop('splice', None)\n{gateway_spawn._BOOTSTRAP}"
+        monkeypatch.setattr(gateway_spawn, "_BOOTSTRAP", program)
 
     async def scenario():
         async with gateway_for(site.port) as (_, broker), asyncio.timeout(60):
@@ -148,23 +156,17 @@ def test_with_no_thread_to_be_had_a_connection_ends_and_a_lookup_frees_its_place
     def start(_):
         raise RuntimeError("can't start new thread")
 
-    async def scenario():
-        async with gateway_for(port) as (_, broker), asyncio.timeout(60):
-            monkeypatch.setattr(threading.Thread, "start", start)
-            reader, writer = await broker.open(port)
-            assert await reader.read() == b""
-            writer.close()
-            assert await broker.connect(port, 2) == 0
-            slots = asyncio.Semaphore(1)
-            with pytest.raises(BlockingIOError):
-                await in_thread(print, slots)
-            assert not slots.locked()
-            monkeypatch.undo()
+    async def look_up():
+        slots = asyncio.Semaphore(1)
+        with pytest.raises(BlockingIOError):
+            await in_thread(print, slots)
+        assert not slots.locked()
 
-    monkeypatch.setattr("pysb_kernel.gateway.gateway.MAX_SOCKETS", 1)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        port = silent.getsockname()[1]
-        asyncio.run(scenario())
+    monkeypatch.setattr(threading.Thread, "start", start)
+    said, sockets = [], socket.socketpair()
+    Connection(policy_of("a.org", False), False, None, None, said.append).start(*sockets)
+    assert (said, [each.fileno() for each in sockets]) == ([{"op": "ended"}], [-1, -1])
+    asyncio.run(look_up())
 
 
 def test_what_a_server_said_before_its_reset_arrives():
@@ -182,7 +184,7 @@ def test_what_a_server_said_before_its_reset_arrives():
 
 
 def test_a_client_that_has_gone_frees_its_place_though_the_server_is_silent(monkeypatch):
-    monkeypatch.setattr("pysb_kernel.gateway.gateway.MAX_SOCKETS", 1)
+    monkeypatch.setattr("pysb_kernel.session.gateway_handle.MAX_SOCKETS", 1)
 
     async def scenario():
         async with gateway_for(port) as (_, broker):
@@ -199,7 +201,7 @@ def test_a_client_that_has_gone_frees_its_place_though_the_server_is_silent(monk
 
 
 def test_a_worker_cannot_use_up_the_hosts_descriptors(monkeypatch):
-    monkeypatch.setattr("pysb_kernel.gateway.gateway.MAX_SOCKETS", 2)
+    monkeypatch.setattr("pysb_kernel.session.gateway_handle.MAX_SOCKETS", 2)
 
     async def scenario():
         async with gateway_for(site.port) as (_, broker):

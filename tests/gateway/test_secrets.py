@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from tests.gateway.test_process import gateways
 from tests.support.kernels import wait_until
 from tests.support.network import (
     SECRET,
@@ -103,7 +104,7 @@ print([(reply.headers, reply.text) for reply in replies], os.environ)
     assert result.value == [200, 200, 502]
     assert "Bearer " + "*" * len(SECRET) in result.stdout
     assert SECRET not in repr((result, result.outputs, curious))
-    ours = set(psutil.Process().children(recursive=True)) - world.before
+    ours = set(psutil.Process().children(recursive=True)) - world.before - set(gateways())
     assert any(holds(process.pid, world.key.encode()) for process in ours)
     for spelling in (SECRET.encode(), base64.b64encode(f"me:{SECRET}".encode())):
         assert not any(holds(process.pid, spelling) for process in ours)

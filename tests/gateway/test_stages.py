@@ -8,18 +8,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pysb_kernel.gateway.connection_policy import Route, policy_for
 from pysb_kernel.gateway.http_exchange import Exchange
 from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.masking import Mask, WebSocketMask
 from pysb_kernel.gateway.opening import ACCESS_DENIED, MAX_FIRST_LINE, Opening
 from pysb_kernel.gateway.relay import Lanes
-from pysb_kernel.gateway.secrets import MissingSecret, Secrets
+from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.gateway.tls_hello import BadHello, HelloReader
 from pysb_kernel.policy.network import parse_net_rule, parse_secret
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.policy.network_hosts import parse_address, parse_host
+from pysb_kernel.policy.network_routes import Route, policy_for
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.network.credentials import MissingSecret, Placeholders
 from tests.support.network import SECRET, client_hello
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
@@ -32,7 +33,7 @@ V1_ONLY = {"host": "a.org", "paths": ["/v1/*"]}
 ROUTE = Route(Destination("a.org", 443), parse_address("203.0.113.9"))
 
 
-def terms_of(rule, secret):
+def policy_of(rule, secret):
     """`secret` is True, False, or the host of the secret."""
     key = KEY if isinstance(secret, bool) else parse_secret("KEY", {"hosts": [secret]})
     profile = Profile("p", net=(parse_net_rule(rule),), secrets=(key,) if secret else ())
@@ -41,17 +42,18 @@ def terms_of(rule, secret):
 
 class Wire:
     def __init__(self, rule="a.org", *, secret=False, tls=True, size=10**6):
-        secret_store, terms = Secrets({"KEY": SECRET}), terms_of(rule, secret)
-        self.placeholder = secret_store.placeholder(KEY).encode()
+        secrets, policy = Secrets(), policy_of(rule, secret)
+        (known,) = Placeholders({"KEY": SECRET}).with_values([KEY])
+        secrets.add(*known)
+        self.placeholder = known[2].encode()
         self.objections, self.lanes, self.size = [], Lanes(), size
-        inspector = self.inspector = Inspector(ROUTE, terms, secret_store, self.report)
-        inspector.confidential = tls
-        if terms.intercepts:
+        inspector = self.inspector = Inspector(policy, tls, secrets, self.report)
+        if policy.intercepts:
             Exchange(self.lanes, inspector)
         else:
             self.lanes.outbound = Opening(self.lanes, inspector)
 
-    def report(self, objection):
+    def report(self, objection, _request):
         self.objections.append(objection)
         return RequestRefused(objection.detail)
 
@@ -278,7 +280,7 @@ def test_a_reply_that_cannot_be_masked_is_withheld_and_not_quoted(head):
 @pytest.mark.parametrize("environ", [{}, {"KEY": ""}, {"KEY": "a\r\nX-Injected: b"}])
 def test_an_unusable_secret_is_an_error_that_names_its_variable(environ):
     with pytest.raises(MissingSecret, match="variable KEY"):
-        Secrets(environ).placeholder(KEY)
+        Placeholders(environ).of(KEY)
 
 
 @quick
@@ -362,7 +364,7 @@ def test_a_request_under_way_lasts_only_if_the_next_profile_would_give_it(
     wire, (header, reply) = Wire(secret=True), UNDER_WAY[kind]
     wire.up(GET[:-2] + header + b"X-Key: %s\r\n\r\n" % (wire.placeholder if keyed else b"none"))
     wire.down(reply)
-    assert wire.inspector.follow(terms_of(rule, secret)) == lasts
+    assert wire.inspector.follow(policy_of(rule, secret)) == lasts
 
 
 def test_an_idle_connection_lasts_whatever_it_has_carried():
@@ -370,7 +372,7 @@ def test_an_idle_connection_lasts_whatever_it_has_carried():
     wire.up(GET + POST + b"X-Key: %s\r\nContent-Length: 1\r\n\r\n" % wire.placeholder)
     wire.down(OK * 2)
     wire.up(b"a")
-    assert wire.inspector.follow(terms_of(V2_ONLY, False))
+    assert wire.inspector.follow(policy_of(V2_ONLY, False))
 
 
 def test_a_long_name_from_the_worker_is_not_kept_in_memory():

@@ -38,6 +38,7 @@ def open_session(
     work.mkdir(exist_ok=True)
     # With the user's proxy, a test's requests would leave this machine.
     host = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+    host["HOME"] = str(folder / "home")  # The user's settings for pip or git would add notices.
     return Session(config, cwd=work, environ=host | (environ or {}), **options)
 
 

@@ -1,6 +1,7 @@
-"""The broker's end of its link with the gateway; `gateway/gateway.py` lists the messages.
+"""The broker's end of its line to the host; `session/gateway_handle.py` lists the messages.
 
-Where no gateway has been loaded the profile has no net rule, and the denial is made here.
+The host decides each connect. Until it says `ready` the profile has no net rule and nobody is to
+be asked, so `ask` refuses by itself.
 """
 
 import errno
@@ -30,7 +31,6 @@ class GatewayLink:
         self._ids = count(1)
         self._asked: dict[int, Hearer] = {}
         self._flows: dict[int, Hearer] = {}
-        self._bundle = b""
         self._link.resume()
 
     @property
@@ -69,7 +69,7 @@ class GatewayLink:
         return key
 
     def hand_over(self, key: int, stream: socket.socket) -> None:
-        """Give the gateway the client's side of a connection that it has made."""
+        """Give the host the client's side of a connection that it has made."""
         with stream:
             self._link.send({"op": "stream", "id": key}, descriptor=stream.fileno())
 
@@ -94,9 +94,7 @@ class GatewayLink:
         if op == "ready":
             self._ready = True
         elif op == "bundle":
-            self._bundle += data
-            if message["last"]:
-                self._link.send({"op": "stored", "path": self._store_bundle()})
+            self._link.send({"op": "stored", "path": self._store_bundle(data)})
         else:
             hearers = self._flows if op == "datagram" else self._asked
             if hear := hearers.get(message["id"]):
@@ -104,9 +102,8 @@ class GatewayLink:
                     del hearers[message["id"]]
                 hear(message, data)
 
-    def _store_bundle(self) -> str:
-        path, bundle = f"{self._tmp}/.pysb-trusted-{os.urandom(8).hex()}.pem", self._bundle
-        self._bundle = b""
+    def _store_bundle(self, bundle: bytes) -> str:
+        path = f"{self._tmp}/.pysb-trusted-{os.urandom(8).hex()}.pem"
         try:
             with open(path, "xb") as file:
                 os.fchmod(file.fileno(), 0o444)

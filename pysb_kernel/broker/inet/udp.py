@@ -57,7 +57,7 @@ class UdpSocket(SocketCopy):
 
     def follow_profile(self) -> None:
         if self._listening and self.context.link.objection_to(self._listening):
-            # The gateway closes the real one.
+            # The host closes the real one.
             self._listening, self._cut_from = None, self._listening
             self._receivers.close(errno.EACCES)
 
@@ -210,7 +210,7 @@ class UdpSocket(SocketCopy):
             self._deliver(NAME_SERVER, names.answer(question, exists=exists))
 
         name = question.name if question.wants_address else None
-        # The gateway tells whether an allowed name exists, so that a typo gives the usual error.
+        # The host tells whether an allowed name exists, so that a typo gives the usual error.
         if name and not names.is_own(name) and link.ready:
             link.ask(
                 "lookup", Destination(name, 443), lambda a, _: reply(a["errno"] != errno.ENOENT)

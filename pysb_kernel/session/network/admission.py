@@ -1,13 +1,13 @@
-"""Decides where the worker may connect. A name is resolved only after a rule has allowed it."""
+"""Decides where the worker may connect: `routes` allows or refuses each connect and each send.
+
+A name is resolved only after a rule has allowed it.
+"""
 
 import asyncio
 import errno
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
-from pysb_kernel.gateway.connection_policy import Route, policy_for
-from pysb_kernel.gateway.jupyter_ports import is_jupyter
-from pysb_kernel.gateway.resolver import in_thread, resolve
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.network import NetRule
@@ -18,7 +18,10 @@ from pysb_kernel.policy.network_decisions import (
     judge_resolved,
     may_resolve,
 )
+from pysb_kernel.policy.network_routes import Route, policy_for
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.session.network.jupyter_ports import is_jupyter
+from pysb_kernel.session.network.resolver import in_thread, resolve
 
 OnRefusal = Callable[[Refusal, bool], Awaitable[bool]]
 

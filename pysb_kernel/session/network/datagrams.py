@@ -6,10 +6,10 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from pysb_kernel.gateway.admission import Admission
-from pysb_kernel.gateway.connection_policy import Route
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination, judge
+from pysb_kernel.policy.network_routes import Route
+from pysb_kernel.session.network.admission import Admission
 
 MAX_PEERS = 4096
 

@@ -3,20 +3,20 @@
 import asyncio
 import base64
 import errno
+import re
 import socket
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-import h11
-
-from pysb_kernel.gateway.connection_policy import Route
-from pysb_kernel.gateway.resolver import resolve
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination
+from pysb_kernel.policy.network_routes import Route
+from pysb_kernel.session.network.resolver import resolve
 
 # The head start of each address over the next, as RFC 8305 recommends.
 _STAGGER_SECONDS = 0.25
+_MAX_REPLY_BYTES = 64 * 1024
 
 
 class BadProxy(ValueError):
@@ -123,22 +123,29 @@ async def _connect(address: hosts.Address, port: int) -> socket.socket:
 async def _tunnel(proxy: Proxy, destination: Destination) -> socket.socket:
     loop = asyncio.get_running_loop()
     server, _ = await _first_to_answer(await resolve(proxy.host), proxy.port)
-    headers = [("Host", str(destination))]
+    lines = [f"CONNECT {destination} HTTP/1.1", f"Host: {destination}"]
     if proxy.authorization:
-        headers.append(("Proxy-Authorization", proxy.authorization))
-    http = h11.Connection(h11.CLIENT)
-    request = h11.Request(method="CONNECT", target=str(destination), headers=headers)
+        lines.append(f"Proxy-Authorization: {proxy.authorization}")
     try:
-        await loop.sock_sendall(server, http.send(request) or b"")
-        while not isinstance(event := http.next_event(), h11.Response):
-            if event is h11.NEED_DATA:
-                # Byte by byte, since what follows the reply is the server's.
-                http.receive_data(await loop.sock_recv(server, 1))
-        if event.status_code // 100 != 2:
+        await loop.sock_sendall(server, "\r\n".join([*lines, "", ""]).encode())
+        while (status := await _read_status(server)) // 100 == 1:
+            pass
+        if status // 100 != 2:
             raise ConnectionRefusedError(errno.ECONNREFUSED, "the proxy refuses the tunnel")
-    except BaseException as error:
+    except BaseException:
         server.close()
-        if isinstance(error, h11.ProtocolError):
-            raise ConnectionRefusedError(errno.ECONNREFUSED, "the proxy gave no reply") from None
         raise
     return server
+
+
+async def _read_status(server: socket.socket) -> int:
+    """Read the head of a reply. Its status is 0 if it is no reply."""
+    head = bytearray()
+    while not head.endswith((b"\n\r\n", b"\n\n")):
+        # Byte by byte, since what follows the reply is the server's.
+        byte = await asyncio.get_running_loop().sock_recv(server, 1)
+        if not byte or len(head) >= _MAX_REPLY_BYTES:
+            return 0
+        head += byte
+    status = re.match(rb"HTTP/1\.[01] ([0-9]{3})\s", head)
+    return int(status[1]) if status else 0

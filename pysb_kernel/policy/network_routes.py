@@ -1,7 +1,7 @@
-"""What a profile asks of one connection."""
+"""Whether a profile gives a connection, and what it then asks of the bytes on it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network import NetRule, NetRules, Secret
@@ -30,6 +30,10 @@ class ConnectionPolicy(NamedTuple):
     judges_requests: bool
 
     @property
+    def destination(self) -> Destination:
+        return self.admitted_by[0][0]
+
+    @property
     def intercepts(self) -> bool:
         return self.judges_requests or bool(self.secrets)
 
@@ -38,6 +42,24 @@ class ConnectionPolicy(NamedTuple):
         if other.intercepts:
             return False
         return self.intercepts or (self.names is not None and other.names is None)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "admitted_by": [(to, [r.to_json() for r in rules]) for to, rules in self.admitted_by],
+            "secrets": [secret.to_json() for secret in self.secrets],
+            "names": None if self.names is None else sorted(self.names),
+            "judges_requests": self.judges_requests,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "ConnectionPolicy":
+        admitted_by = [
+            (Destination(*to), NetRules(map(NetRule.from_json, rules)))
+            for to, rules in data["admitted_by"]
+        ]
+        secrets = [Secret.from_json(secret) for secret in data["secrets"]]
+        names = None if data["names"] is None else frozenset(data["names"])
+        return cls(admitted_by, secrets, names, data["judges_requests"])
 
 
 def policy_for(profile: Profile, route: Route) -> ConnectionPolicy | None:

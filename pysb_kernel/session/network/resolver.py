@@ -47,7 +47,7 @@ async def in_thread(work: Callable[[], T], slots: asyncio.Semaphore | None = Non
     if slots:
         await slots.acquire()
     try:
-        threading.Thread(target=run, name="pysb-gateway", daemon=True).start()
+        threading.Thread(target=run, name="pysb-resolver", daemon=True).start()
     except RuntimeError:  # The worker may have used up the user's share of threads.
         if slots:
             slots.release()
