@@ -8,7 +8,14 @@ from collections.abc import Callable, Mapping
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.apply import apply
 from pysb_kernel.broker.disk import DiskUsage
-from pysb_kernel.broker.paths import Paths, Place, pin, process_in
+from pysb_kernel.broker.paths import (
+    Paths,
+    Place,
+    can_open_if_regular,
+    open_if_regular,
+    pin,
+    process_in,
+)
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.terminals import Terminals
@@ -47,6 +54,7 @@ class OpenCalls:
         self._waiting, self._disk_usage, self._made_up = waiting, disk_usage, made_up
         self._terminals = Terminals()
         self._own_descriptors = os.open("/proc/self/fd", os.O_PATH)
+        self._opens_at_once = can_open_if_regular()
 
     def handlers(self) -> Handlers:
         replace = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
@@ -62,11 +70,17 @@ class OpenCalls:
             self._open_any(call, path, as_int(flags), mode)
 
     def _read_quickly(self, call: Call, path: str, flags: int) -> bool:
-        """Serve the usual case, a regular file in a folder that is readable throughout."""
+        """Serve the usual case, a regular file in a folder that is readable throughout.
+
+        The folder was decided once for all its files, which halves the cost of each.
+        """
         folder, _, name = path.rpartition("/")
         in_floor = self._access.open_folder(folder)
         if in_floor is None or not name or name[0] == ".":
             return False
+        if not in_floor and self._opens_at_once and (fd := open_if_regular(path, flags)) >= 0:
+            _give(call, fd, flags)
+            return True
         try:
             pinned = pin(path)
         except OSError:

@@ -20,7 +20,8 @@ from pysb_providers.linux.notify import Call, as_int
 from pysb_providers.linux.numbers import native
 
 _MAX_LINKS = 40
-_RESOLVE_NO_SYMLINKS = 4
+_RESOLVE_NO_SYMLINKS, _OPENAT2_REGULAR = 4, 1 << 32
+_EFTYPE = 134
 _HOW = {
     follow: struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC | flag, 0, _RESOLVE_NO_SYMLINKS)
     for follow, flag in ((True, 0), (False, os.O_NOFOLLOW))
@@ -40,6 +41,19 @@ def pin(real_path: str, follow: bool = True) -> int | None:
     if ctypes.get_errno() == errno.ENOENT:
         return None
     raise last_error()
+
+
+def open_if_regular(real_path: str, flags: int) -> int:
+    """Pin, check the kind and open in one step. Negative if that fails."""
+    how = struct.pack("QQQ", flags | os.O_CLOEXEC | _OPENAT2_REGULAR, 0, _RESOLVE_NO_SYMLINKS)
+    name = real_path.encode(_ENCODING, "surrogateescape")
+    fd: int = _syscall(_OPENAT2, AT_FDCWD, name, how, _HOW_SIZE)
+    return fd
+
+
+def can_open_if_regular() -> bool:
+    """Only a recent Linux has the flag."""
+    return open_if_regular("/", 0) < 0 and ctypes.get_errno() == _EFTYPE
 
 
 class Place:

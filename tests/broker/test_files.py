@@ -234,6 +234,29 @@ def test_a_folder_that_was_read_freely_obeys_the_next_profile(box, root):
         assert box.error("open(S)") == "EACCES"
 
 
+def test_a_fifo_in_a_folder_that_is_read_freely_waits_without_stopping_the_broker(box, root):
+    os.mkfifo(root / "work/fifo")
+    assert (
+        box.run("""
+        open("mine").close()
+        (writer := threading.Timer(0.05, write, ["fifo", "sent"])).start()
+        received = open("fifo").read()
+        writer.join()
+        received
+    """)
+        == "sent"
+    )
+
+
+def test_yes_to_a_move_does_not_cover_what_a_folder_holds(box, root):
+    (root / "outside/sub/inner").touch()
+    box.answer = True
+    box.run("os.rename(S, 'moved')")
+    assert box.error("os.rename('../outside/sub', 'sub')") == "EACCES"
+    box.answer = False
+    assert sorted(os.listdir(root / "outside")) == ["a.db", "sub"]
+
+
 def test_a_direct_read_reaches_only_the_floor_and_imports_fall_back_on_the_broker(root):
     (root / "work/local.py").write_text("value = 5")
     with Box(root / "work", profile(ro=[root / "work"])) as box:
