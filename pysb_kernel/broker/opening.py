@@ -119,8 +119,8 @@ class OpenCalls:
             is_astray = place.path != path and (
                 visible.hides or path.startswith(visible.home.private)
             )
-            if is_astray and visible.hides and visible.may_lack_links(path, place.path):
-                self._show_spelling(path, place)
+            if visible.may_lack_links(path, place.path) and self._access.allows("read", place.path):
+                visible.show_links_in(path)
             if place.fd is None:
                 self._create(call, place, flags, mode)
             elif not (changes or is_astray or self._processes.parked) and (
@@ -138,10 +138,6 @@ class OpenCalls:
             refusal = self._access.judge("list" if os.path.isdir(real) else "read", real)
             if refusal and refusal.rule and home.is_news(path):
                 raise Refused(refusal.as_notice(), final=True)
-
-    def _show_spelling(self, path: str, place: Place) -> None:
-        if self._access.allows("read", place.path):
-            self._access.visible.show_links_in(path)
 
     def _create(self, call: Call, place: Place, flags: int, mode: int) -> None:
         if not flags & os.O_CREAT:

@@ -38,7 +38,6 @@ class VisiblePaths:
         self._named: Collection[str] = ()
         self._granted: frozenset[str] = frozenset()
         self._passing: deque[str] = deque(maxlen=MAX_PASSING)
-        self._spellings: set[str] = set()
         self._wants_hiding, self._whole = wants_hiding, not wants_hiding
         self._root = os.open(f"/proc/{worker}/root", os.O_PATH)
         loop.call_later(_LOOK_SECONDS, self._look_again)
@@ -62,7 +61,6 @@ class VisiblePaths:
             self.home.share(self._exposed, self._named)
         self._whole = whole or not self._wants_hiding
         self._passing.clear()
-        self._spellings.clear()
         self._reveal()
 
     def allow_once(self, path: str) -> None:
@@ -79,13 +77,10 @@ class VisiblePaths:
             self._follow_host()
 
     def may_lack_links(self, path: str, real_path: str) -> bool:
-        return path not in self._spellings and os.path.normpath(path) != real_path
+        return self.hides and not self._whole and os.path.normpath(path) != real_path
 
     def show_links_in(self, path: str) -> None:
         """An allowed file was named by this path, so the symlinks in it must be there too."""
-        if len(self._spellings) >= 16 * MAX_PASSING:
-            self._spellings.clear()
-        self._spellings.add(path)
         if missing := [link for link in links_on_the_way([path]) if not self._has(link)]:
             self._passing.extend(missing)
             self._follow_host()

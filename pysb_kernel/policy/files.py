@@ -5,11 +5,11 @@ import stat
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from pysb_kernel.policy.denial import Refusal, refusal
 from pysb_kernel.policy.exposure import READ, WRITE, FileRules
 from pysb_kernel.policy.operations import MAX_MOVED_ENTRIES, READING, File, Operation
+from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import (
     Protected,
     is_notebook,
@@ -18,9 +18,6 @@ from pysb_kernel.policy.protected import (
     lies_in,
     parents_of,
 )
-
-if TYPE_CHECKING:
-    from pysb_kernel.policy.profile import Profile
 
 __all__ = ["FileJudge", "FilePolicy", "Protected", "decide", "originals_named", "reads_all_in"]
 
@@ -167,7 +164,7 @@ def _refuse(policy: FilePolicy, action: str, path: str, rule: str | None, detail
 class FileJudge:
     """Asks `decide` about a path alone. It is taken to name a file, unless it is to be made."""
 
-    def __init__(self, profile: "Profile", protected: Protected, created: Container[str]) -> None:
+    def __init__(self, profile: Profile, protected: Protected, created: Container[str]) -> None:
         self._policy, self._created = FilePolicy(profile.name, profile.files, protected), created
 
     def judge(self, action: str, path: str) -> Refusal | None:
