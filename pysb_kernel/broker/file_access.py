@@ -104,8 +104,11 @@ class FileAccess:
         return decide(self.policy, operation._replace(originals=originals, created=self.created))
 
     def _note_created(self, path: str, area: Area) -> None:
-        name = os.path.basename(path)
-        if area != "private" and (name.startswith(".") or name.lower().endswith(".ipynb")):
+        if area == "private":
+            return
+        from pysb_kernel.policy.protected import is_notebook
+
+        if os.path.basename(path).startswith(".") or is_notebook(path):
             self.created.add(path)
 
     def _note_removed(self, file: File) -> None:
