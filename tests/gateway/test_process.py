@@ -45,7 +45,7 @@ ATTEMPTS = {
     "change a mode": lambda: os.chmod("notes.py", 0o600),
     "read the host's environment": lambda: open(f"/proc/{parent}/environ"),
     "signal the host": lambda: os.kill(parent, 0),
-    "trace": lambda: syscall("ptrace", 0, 0, 0, 0),
+    "trace": lambda: syscall("ptrace", 3, os.getpid(), 0, 0),
     "fork": lambda: os.fork() or os._exit(0),
     "run a program": lambda: os.execv(sys.executable, [sys.executable, "-c", ""]),
     "make a socket": socket.socket,
@@ -168,6 +168,18 @@ def test_a_gateway_that_cannot_start_is_a_denial_and_no_byte_passes(tmp_path, mo
         assert "gateway has ended" in result.denials[0].message
         with server.accept()[0] as accepted, pytest.raises(ConnectionResetError):
             accepted.recv(4)
+
+
+def test_the_host_loads_no_parser_of_http_or_certificates(tmp_path):
+    program = """import pathlib, sys
+from pysb_kernel import Session
+pathlib.Path("p.yaml").write_text(
+    "{version: 1, default: p, profiles: {p: {net: [{host: a.test, methods: [GET]}]}}}"
+)
+with Session("p.yaml") as session:
+    print(session.run("import os; 'SSL_CERT_FILE' in os.environ").value)
+print(*{"pysb_kernel.gateway", "h11", "cryptography"} & sys.modules.keys())"""
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"True\n\n"
 
 
 def objection(**changes):

@@ -1,10 +1,17 @@
-"""Internet sockets, and accepting on Unix ones. The work is in `sockets`, loaded at first need."""
+"""Trusted, in the broker: Internet sockets, and accepting on Unix ones.
+
+No socket of the worker is ever connected past loopback. A `connect` goes from `tcp` through
+`connecting` and `link` to the host, where `session/network/admission.py` allows or refuses it.
+Only listening on TCP is decided here, in `tcp`. The work starts in `sockets`, loaded at first need.
+It may import the broker's other modules, policy, wire and the Linux primitives.
+"""
 
 import _socket
 import errno
 from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.inet.link import HostLink
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
@@ -44,9 +51,14 @@ class Inet:
         tmp: str,
     ) -> None:
         self._access = access
-        self._parts = (loop, access, waiting, processes, gateway_fd, tmp)
+        self._parts = (
+            loop,
+            access,
+            waiting,
+            processes,
+            HostLink(loop, access, waiting, gateway_fd, tmp),
+        )
         self._sockets: InetSockets | None = None
-        loop.add_reader(gateway_fd, self._load)
 
     def profile_changed(self) -> None:
         """`access.rules` is new."""

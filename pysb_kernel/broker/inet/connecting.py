@@ -1,4 +1,4 @@
-"""One outgoing TCP connection, from the worker's connect until the gateway has its stream."""
+"""One outgoing TCP connection, from the worker's connect until the host has its stream."""
 
 import errno
 import os
@@ -41,7 +41,7 @@ class Connecting:
         if self._blocks and (seconds := timeout_of(shared, socket.SO_SNDTIMEO)):
             context.loop.call_later(seconds, lambda: self._go_on_alone(errno.EINPROGRESS))
 
-    def through_gateway(self) -> None:
+    def through_host(self) -> None:
         host = self._context.names.host_of(self._to.address)
         self._attempt(lambda: self._ask(Destination(host, self._to.port)))
 
@@ -99,7 +99,7 @@ class Connecting:
         if not pair.is_joined():
             self._end(errno.ECONNABORTED)
             return
-        self._context.link.hand_over(self._request, pair.take_peer())
+        self._context.link.hand_over(self._request, pair.peer.fileno())
         self._request = 0
         self._end(0)
 

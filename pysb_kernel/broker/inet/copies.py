@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
-from pysb_kernel.broker.inet.link import GatewayLink
+from pysb_kernel.broker.inet.link import HostLink
 from pysb_kernel.broker.inet.names import Names
 from pysb_kernel.broker.loop import Loop, Timer
 from pysb_kernel.broker.processes import Processes
@@ -123,7 +123,7 @@ class InetContext:
     loop: Loop
     access: Access
     waiting: Waiting
-    link: GatewayLink
+    link: HostLink
     names: Names
     copies: SocketCopies
     #: Connected sockets, of which no copy is kept: they are to end when the worker closes them.

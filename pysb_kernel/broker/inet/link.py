@@ -4,18 +4,23 @@ The host decides each connect. Until it says `ready` the profile has no net rule
 be asked, so `ask` refuses by itself.
 """
 
+from __future__ import annotations
+
+import _socket
 import errno
 import os
-import socket
 from collections.abc import Callable
 from itertools import count
+from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.waiting import Waiting
-from pysb_kernel.policy.network_decisions import Destination, Objection, judge
 from pysb_kernel.wire.frames import Frame, Message
 from pysb_kernel.wire.link import Link
+
+if TYPE_CHECKING:
+    from pysb_kernel.policy.network_decisions import Destination, Objection
 
 MAX_UNANSWERED = 1024
 
@@ -23,10 +28,10 @@ MAX_UNANSWERED = 1024
 Hearer = Callable[[Message, bytes], None]
 
 
-class GatewayLink:
+class HostLink:
     def __init__(self, loop: Loop, access: Access, waiting: Waiting, fd: int, tmp: str) -> None:
         self._loop, self._access, self._waiting, self._tmp = loop, access, waiting, tmp
-        self._link = Link(socket.socket(fileno=fd), loop, self._on_frame, self._on_end)
+        self._link = Link(_socket.socket(fileno=fd), loop, self._on_frame, self._on_end)
         self._ready = False
         self._ids = count(1)
         self._asked: dict[int, Hearer] = {}
@@ -40,6 +45,9 @@ class GatewayLink:
         return self._ready
 
     def objection_to(self, destination: Destination) -> Objection | None:
+        # Every broker has this link, and most never need the rules.
+        from pysb_kernel.policy.network_decisions import judge
+
         return judge(self._access.rules.profile.net, destination)
 
     def ask(
@@ -68,10 +76,9 @@ class GatewayLink:
         self._flows[key] = hear
         return key
 
-    def hand_over(self, key: int, stream: socket.socket) -> None:
-        """Give the host the client's side of a connection that it has made."""
-        with stream:
-            self._link.send({"op": "stream", "id": key}, descriptor=stream.fileno())
+    def hand_over(self, key: int, stream: int) -> None:
+        """Give the host a copy of the client's side of a connection that it has made."""
+        self._link.send({"op": "stream", "id": key}, descriptor=stream)
 
     def drop(self, key: int) -> None:
         self._asked.pop(key, None)

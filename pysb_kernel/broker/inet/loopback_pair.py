@@ -64,9 +64,6 @@ class LoopbackPair:
         """The worker's next SYN gets a reset. `peer` keeps others off the port until then."""
         self._silent.close()
 
-    def take_peer(self) -> socket.socket:
-        return socket.socket(fileno=self.peer.detach())
-
     def close(self) -> None:
         self._silent.close()
         self.peer.close()

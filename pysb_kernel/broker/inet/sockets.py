@@ -9,7 +9,7 @@ from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.inet.calls import descriptor_limit
 from pysb_kernel.broker.inet.copies import InetContext, SocketCopies
-from pysb_kernel.broker.inet.link import GatewayLink
+from pysb_kernel.broker.inet.link import HostLink
 from pysb_kernel.broker.inet.names import Names
 from pysb_kernel.broker.inet.tcp import TcpSocket, handle_connected
 from pysb_kernel.broker.inet.udp import UdpSocket
@@ -32,9 +32,8 @@ _FLAGS_AT = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
 
 class InetSockets:
     def __init__(
-        self, loop: Loop, access: Access, waiting: Waiting, processes: Processes, fd: int, tmp: str
+        self, loop: Loop, access: Access, waiting: Waiting, processes: Processes, link: HostLink
     ) -> None:
-        link = GatewayLink(loop, access, waiting, fd, tmp)
         self._copies = SocketCopies(loop, processes)
         self._context = InetContext(loop, access, waiting, link, Names(), self._copies, {})
         signal.signal(signal.SIGALRM, lambda *_: None)  # See `at_once`.

@@ -101,7 +101,7 @@ class TcpSocket(SocketCopy):
         if to.address.is_loopback and self._is_own_listener(to):
             connecting.directly()
         else:
-            connecting.through_gateway()
+            connecting.through_host()
 
     def _remember(self, connected: Connected) -> None:
         known = self.context.connected
