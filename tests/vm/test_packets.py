@@ -12,7 +12,7 @@ from pysb_kernel.wire.link import Link
 def end_of(stack, port, *, in_guest):
     """Return the link of the broker or the host, and the queue of what it hears."""
     ours, theirs = socket.socketpair()
-    streams = Streams(port.fileno(), lambda frame: packets.receive(frame), str)
+    streams = Streams(port, lambda frame: packets.receive(frame), str)
     stack.enter_context(closing(streams))
     packets = stack.enter_context(closing(Packets(theirs, streams, in_guest=in_guest)))
     heard = asyncio.Queue()
