@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from pysb_kernel.batch import inputs
-from pysb_kernel.batch.terms import BatchSettings
+from pysb_kernel.batch.settings import BatchSettings
 from pysb_kernel.policy.exposure import WRITE
 from pysb_kernel.policy.protected import lies_in
 

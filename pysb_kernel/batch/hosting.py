@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from pysb_kernel.batch.terms import BatchResolver
+from pysb_kernel.batch.settings import BatchResolver
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.profiles.resolver import ProfileResolver

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from pysb_kernel.batch.bundle import Bundle
-from pysb_kernel.batch.terms import BatchResolver, BatchSettings
+from pysb_kernel.batch.settings import BatchResolver, BatchSettings
 
 Row = dict[str, Any]
 

@@ -89,7 +89,7 @@ async def _denials(engine: Engine, request: Message) -> Message:
         raise ApprovalError(f"Ask about at most {MAX_IDS} ids at a time.")
     views, approvals = control_views.denials(engine, ids), engine.approvals
     for view in views:
-        if state := approvals.displays.state(approvals.case(view["id"])):
+        if state := approvals.displays.state(approvals.record(view["id"])):
             view["display"] = state
     return {"op": "denials", "denials": views}
 

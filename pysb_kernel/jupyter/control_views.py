@@ -72,7 +72,7 @@ def denials(engine: Engine, ids: Iterable[object]) -> list[Message]:
     known = []
     for denial_id in ids:
         with suppress(ApprovalError):
-            known.append(engine.approvals.case(denial_id))
+            known.append(engine.approvals.record(denial_id))
     return [_denial(engine.resolver, record) for record in known]
 
 

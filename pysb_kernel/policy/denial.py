@@ -81,7 +81,10 @@ class Denial:
     notice: bool = False
 
     @classmethod
-    def of(cls, refused: Refusal, *, id: str, profile: str) -> "Denial":
+    def of(cls, refused: Refusal, *, id: str, profile: str, home: str) -> "Denial":
+        """Only the host knows the person's `home`, which is a high risk wherever it lies."""
+        if (refused.kind, refused.target) == ("file", home):
+            refused = replace(refused, risk="high")
         return cls(id=id, profile=profile, **asdict(refused))
 
     def to_json(self) -> dict[str, Any]:

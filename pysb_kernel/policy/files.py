@@ -1,15 +1,14 @@
 """The one decision on a file operation, for the broker and the VM's file service alike."""
 
-import os
+import posixpath
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from pysb_kernel.policy.denial import Refusal, refusal
 from pysb_kernel.policy.exposure import READ, WRITE, FileRules
 from pysb_kernel.policy.operations import MAX_MOVED_ENTRIES, READING, File, Operation
-from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import (
     Protected,
     is_notebook,
@@ -18,8 +17,6 @@ from pysb_kernel.policy.protected import (
     lies_in,
     parents_of,
 )
-
-__all__ = ["FileJudge", "FilePolicy", "Protected", "decide", "originals_named", "reads_all_in"]
 
 _CLOSED_AREAS = {
     "fixed": "the sandbox's own folders depend on it",
@@ -72,7 +69,7 @@ def reads_all_in(policy: FilePolicy, folder: str) -> bool:
     """Whether `decide` lets each name there without a leading dot be read. Unsure means no."""
     return not (
         policy.rules.ignore
-        or any(os.path.dirname(path) == folder for path in policy.protected.unreadable)
+        or any(posixpath.dirname(path) == folder for path in policy.protected.unreadable)
         or decide(policy, Operation("list", files=(File(folder),)))
     )
 
@@ -123,7 +120,7 @@ def _judge(policy: FilePolicy, operation: Operation, action: str, file: File) ->
         return _refuse(policy, action, path, None, f"No rule can allow it: {reason}")
     access = policy.rules.access(path, operation.created)
     if action in ("create", "symlink") and access.dotfile == path and not file.kind:
-        access = policy.rules.access(os.path.dirname(path), operation.created)
+        access = policy.rules.access(posixpath.dirname(path), operation.created)
     if access.level >= (WRITE if writing else READ):
         return None
     if access.ignored_by:
@@ -159,14 +156,3 @@ def _why_unwritable(
 def _refuse(policy: FilePolicy, action: str, path: str, rule: str | None, detail: str) -> Refusal:
     shown = "create" if action == "symlink" else action
     return refusal(policy.name, "file", shown, path, rule, layer="os", detail=detail)
-
-
-class FileJudge:
-    """Asks `decide` about a path alone. It is taken to name a file, unless it is to be made."""
-
-    def __init__(self, profile: Profile, protected: Protected, created: Container[str]) -> None:
-        self._policy, self._created = FilePolicy(profile.name, profile.files, protected), created
-
-    def judge(self, action: str, path: str) -> Refusal | None:
-        file = File(path, 0 if action in ("create", "symlink") else stat.S_IFREG)
-        return decide(self._policy, Operation(action, files=(file,), created=self._created))

@@ -5,7 +5,7 @@
 
 import posixpath
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -27,15 +27,6 @@ class Protected:
     #: The notebook's folder, unless it is in a package. Below an import root it still takes
     #: modules: a cell did not choose its name, so it cannot pose as a library that the host tries.
     workspaces: frozenset[str] = frozenset()
-
-    @classmethod
-    def discover(cls, folder: Any, environ: Mapping[str, str]) -> "Protected":
-        from pysb_kernel.profiles.protected_paths import find_protected
-
-        return find_protected(folder, environ)
-
-    def hiding(self, *paths: object) -> "Protected":
-        return replace(self, unreadable=self.unreadable | set(map(str, paths)))
 
     @cached_property
     def parents(self) -> frozenset[str]:

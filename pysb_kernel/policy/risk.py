@@ -1,7 +1,5 @@
 """How much a person gives away by accepting a rule."""
 
-import os
-
 from pysb_kernel.policy import network_hosts
 from pysb_kernel.policy.globs import components
 
@@ -34,7 +32,7 @@ def is_sensitive_path(path: str) -> bool:
     )
 
 
-def is_broad_path(path: str, home: str | None) -> bool:
+def is_broad_path(path: str, home: str | None = None) -> bool:
     """Tell whether `path` is a folder that the whole system shares, or somebody's whole home."""
     parts = components(path)
     is_home = path == home or (len(parts) == 2 and parts[0] == "home")
@@ -74,7 +72,7 @@ def rate(kind: str, action: str, target: str, rule: str | None) -> str:
 
 
 def _rate_file(path: str, *, writing: bool, fixed: bool) -> str:
-    if fixed or is_sensitive_path(path) or is_broad_path(path, os.path.expanduser("~")):
+    if fixed or is_sensitive_path(path) or is_broad_path(path):
         return "high"
     system = is_system_path(path)
     if writing:

@@ -89,11 +89,11 @@ class ProfileResolver:
     def provider(self) -> str:
         if override := self._environ.get("PYSB_PROVIDER"):
             return override.lower() if override.isupper() else override
-        return str(self._resolver.providing.document.setting("provider", "auto"))
+        return str(self._resolution.providing.document.setting("provider", "auto"))
 
     @property
     def provider_options(self) -> Mapping[str, str]:
-        return self._resolver.providing.document.provider_options
+        return self._resolution.providing.document.provider_options
 
     @property
     def pinned(self) -> bool:
@@ -122,23 +122,23 @@ class ProfileResolver:
         return {name: list(rules) for name, rules in self._grants.items() if rules}
 
     def names(self) -> list[str]:
-        return self._resolver.names
+        return self._resolution.names
 
     def default(self) -> Profile:
-        return self._effective(self._resolver.default, self._resolver.default_profile, "")
+        return self._effective(self._resolution.default, self._resolution.default_profile, "")
 
     def choose(self, name: str) -> Profile:
         """Return any profile, for the owner of the session. The ceiling still applies."""
-        base = self._resolver.profile(name)
+        base = self._resolution.profile(name)
         return (
             self.default()
-            if base is self._resolver.default_profile
+            if base is self._resolution.default_profile
             else self._effective(name, base, name)
         )
 
     def select(self, name: str, *, pin: Profile | None = None, accepted: bool = False) -> Profile:
         """Return the profile that cell text names, if it may. `accepted`: a person allowed it."""
-        self._resolver.check_known(name)
+        self._resolution.check_known(name)
         if (name, pin, accepted) not in self._selected:
             if len(self._selected) > 256:
                 self._selected.clear()
@@ -205,11 +205,11 @@ class ProfileResolver:
             except SelectionRefused:
                 profile, selectable = self.choose(name), False
             profiles[name] = {"selectable": selectable, "rules": self.origins(profile)}
-        summary = {"default": self._resolver.default, "pinned": self.pinned, "profiles": profiles}
+        summary = {"default": self._resolution.default, "pinned": self.pinned, "profiles": profiles}
         return describe_file(self._setup) | summary
 
     @property
-    def _resolver(self) -> Resolution:
+    def _resolution(self) -> Resolution:
         if self._loaded is None:
             self._reload()
         assert self._loaded is not None
@@ -217,12 +217,12 @@ class ProfileResolver:
 
     @property
     def _setup(self) -> Setup:
-        return self._resolver.setup
+        return self._resolution.setup
 
     def _check_saving(self, profile_name: str, rules: Sequence[str]) -> None:
         self._reload()
         self.widen(self._named(profile_name), rules)
-        if self._resolver.held and self._setup.outer is None:
+        if self._resolution.held and self._setup.outer is None:
             # The saved file would pass for a person's word that the held rules may go.
             reason = self._setup.warnings[-1]
             raise RuleRefused(f"Nothing was saved. {reason} Or allow the rule for this session.")
@@ -285,7 +285,7 @@ class ProfileResolver:
 
     def _named(self, name: str) -> Profile:
         self._check_known(name)
-        return self.default() if name == self._resolver.default else self.choose(name)
+        return self.default() if name == self._resolution.default else self.choose(name)
 
     def _granted(self, name: str) -> list[str]:
         if self._why_no_rules(self.pinned):
@@ -314,15 +314,15 @@ class ProfileResolver:
         wider, _ = extend(profile, rules)
         if wider is profile:
             return profile
-        for ceiling in self._resolver.ceilings:
+        for ceiling in self._resolution.ceilings:
             if beyond := breach(wider, ceiling):
                 raise RuleRefused(
                     f"That is past the ceiling: it would let a cell {printable(beyond)}."
                 )
-        return wider if wider.net is profile.net else self._resolver.under_ceiling(wider)
+        return wider if wider.net is profile.net else self._resolution.under_ceiling(wider)
 
     def _why_no_rules(self, pinned: bool) -> str | None:
-        for catalogue in self._resolver.catalogues:
+        for catalogue in self._resolution.catalogues:
             if not catalogue.document.setting("learn", True):
                 origin = catalogue.document.settings["learn"].origin
                 return f"learn=false at {origin} forbids learning and accepting rules."
@@ -331,7 +331,7 @@ class ProfileResolver:
         return None
 
     def _select(self, name: str, pin: Profile | None, accepted: bool) -> Profile:
-        resolution = self._resolver
+        resolution = self._resolution
         pinned = pin is not None or self.pinned
         bound = pin or self.default()
         if name == bound.name and (pinned or name in resolution.setup.catalogue.document.profiles):

@@ -77,14 +77,14 @@ class Approvals:
         self._learning = Learning(resolver)
         self.displays = KeptDisplays()
 
-    def case(self, denial_id: object) -> DenialRecord:
+    def record(self, denial_id: object) -> DenialRecord:
         record = self._records.get(denial_id) if isinstance(denial_id, str) else None
         if record is None:
             raise ApprovalError("This kernel knows no such denial. Run the cell again.")
         return record
 
     def is_held(self, denial_id: object) -> bool:
-        return self.case(denial_id).verdict is not None
+        return self.record(denial_id).verdict is not None
 
     def pending(self) -> list[DenialRecord]:
         """The denials that a person could still accept, oldest first."""
@@ -94,7 +94,7 @@ class Approvals:
 
     async def accept(self, denial_id: object, scope: object, folder: bool = False) -> None:
         """Accept a denial's rule. `folder` widens a file's rule to the folder that holds it."""
-        record = self.case(denial_id)
+        record = self.record(denial_id)
         if scope not in SCOPES:
             raise ApprovalError(f"The scope must be one of {', '.join(SCOPES)}.")
         if record.scope and not record.settled_by_another:
@@ -137,7 +137,7 @@ class Approvals:
         return record
 
     def refuse(self, denial_id: object) -> None:
-        record = self.case(denial_id)
+        record = self.record(denial_id)
         if record.verdict is not None:
             self._log.write("refused", id=record.denial.id, profile=record.profile.name)
         self.release(record, allowed=False)
@@ -200,7 +200,9 @@ class Approvals:
     # The rest is the engine's side.
 
     def open(self, refused: Refusal, profile: Profile, cell: CellKey | None) -> DenialRecord:
-        denial = Denial.of(refused, id=os.urandom(12).hex(), profile=profile.name)
+        denial = Denial.of(
+            refused, id=os.urandom(12).hex(), profile=profile.name, home=os.path.expanduser("~")
+        )
         record = self._records[denial.id] = DenialRecord(denial, profile, cell)
         if len(self._records) > MAX_RECORDS:
             del self._records[next(key for key, old in self._records.items() if not old.verdict)]

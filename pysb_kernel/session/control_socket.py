@@ -93,7 +93,7 @@ class ControlSocket:
                 return {"folder": str(engine.resolver.folder), "pending": pending}
             case "accept":
                 await approvals.accept(request["id"], request["scope"], request["folder"])
-                return {"rule": approvals.case(request["id"]).accepted_rule}
+                return {"rule": approvals.record(request["id"]).accepted_rule}
             case "refuse":
                 approvals.refuse(request["id"])
                 return {}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pysb_kernel.policy.protected import Protected
+from pysb_kernel.profiles.protected_paths import find_protected
 from tests.support.confined import Box, profile
 
 
@@ -206,7 +206,7 @@ def test_closed_files_stay_closed_inside_a_writable_folder(box, root, code):
         (work / name).parent.mkdir(exist_ok=True)
         (work / name).write_text("hidden")
     rules = profile(rw=[work, Path(os.__file__).parent, Path("/dev")], ignore=["*.pem"])
-    protected = Protected.discover(work, os.environ).hiding(work / "runtime")
+    protected = find_protected(work, os.environ, hidden=[work / "runtime"])
     box.wait(box.confinement.set_profile(rules, protected=protected))
     before = state(work)
     assert box.error(code) == "EACCES"
@@ -226,7 +226,7 @@ def test_a_hard_link_in_the_private_tmp_cannot_keep_a_file_writable(box, root):
 
 def test_a_folder_that_was_read_freely_obeys_the_next_profile(box, root):
     rules = profile(ro=[root])
-    hiding = Protected.discover(root, os.environ).hiding(root / "outside/secret")
+    hiding = find_protected(root, os.environ, hidden=[root / "outside/secret"])
     for narrow, protected in ((profile(ro=[root], ignore=["secret"]), None), (rules, hiding)):
         box.use(rules)
         box.run("open(S).close()")

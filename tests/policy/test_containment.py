@@ -1,7 +1,7 @@
 """The decisions that the broker, the gateway and the guards make are the judges here."""
 
 import itertools
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import pytest
 from hypothesis import given, settings
@@ -12,13 +12,13 @@ from pysb_kernel.language.rules import BUDGETS, LISTS, name_set
 from pysb_kernel.policy.containment import breach, meet, within
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.exposure import FileRules
-from pysb_kernel.policy.files import FileJudge, Protected
 from pysb_kernel.policy.network_decisions import Destination, admitting, judge, judge_request
 from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.profile import OUTPUTS, STATES, Profile
+from pysb_kernel.policy.protected import Protected
 from pysb_kernel.policy.widening import extend, parse_rule
 from pysb_kernel.profiles.host import HostContext, worker_environment
-from tests.support.policy import FOLDER, profile_of
+from tests.support.policy import FOLDER, judge_file, profile_of
 
 HOST = {"A_KEY": "a", "B_KEY": "b", "TZ": "UTC", "K": "k"}
 PATHS = [
@@ -99,7 +99,7 @@ def pairs(draw):
 
 @lru_cache(maxsize=64)
 def file_accesses(files):
-    decide = FileJudge(Profile("p", files), Protected(), ()).judge
+    decide = partial(judge_file, Profile("p", files), Protected())
     return {
         (action, path) for action in ("read", "write") for path in PATHS if not decide(action, path)
     }
@@ -200,7 +200,7 @@ def test_file_rules_compare_and_meet_soundly(first, second):
 @given(FILE_RULES, st.sampled_from(["read", "write"]), st.sampled_from(PATHS))
 def test_the_rule_of_a_refusal_allows_that_access_and_loses_none(files, action, path):
     profile = Profile("p", files)
-    refused = FileJudge(profile, Protected(), ()).judge(action, path)
+    refused = judge_file(profile, Protected(), action, path)
     if refused and refused.rule:
         wider, _ = extend(profile, [parse_rule(refused.rule, HostContext(FOLDER, {}))])
         assert (action, path) in file_accesses(wider.files)

@@ -16,7 +16,7 @@ def test_a_message_says_what_was_refused_and_what_to_do():
 
 
 def test_a_denial_has_the_fields_of_the_contract():
-    fields = Denial.of(reading("/a"), id="x", profile="analysis").to_json()
+    fields = Denial.of(reading("/a"), id="x", profile="analysis", home="/h").to_json()
     assert (
         " ".join(fields)
         == "id kind action target profile layer rule line message risk count notice"
@@ -97,3 +97,8 @@ def test_a_workers_violation_becomes_a_refusal(data):
 def test_a_forged_violation_is_refused(data):
     with pytest.raises(ValueError):
         from_worker(Profile("p"), data)
+
+
+@pytest.mark.parametrize(("path", "risk"), [("/nfs/ada", "high"), ("/nfs/ada/a.csv", "low")])
+def test_a_whole_home_is_a_high_risk_wherever_it_lies(path, risk):
+    assert Denial.of(reading(path), id="x", profile="p", home="/nfs/ada").risk == risk

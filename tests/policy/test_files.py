@@ -16,6 +16,7 @@ from pysb_kernel.policy.files import FilePolicy, decide, originals_named
 from pysb_kernel.policy.operations import MAX_MOVED_ENTRIES, Areas, Entry, File, Operation
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
+from pysb_kernel.profiles.protected_paths import find_protected
 from tests.support.policy import FOLDER, one_profile, profile_of
 
 
@@ -229,7 +230,7 @@ def test_code_that_the_host_finds_off_its_path_is_not_writable(
 @pytest.mark.parametrize("variable", ["PATH", "LD_LIBRARY_PATH"])
 def test_no_program_or_library_is_planted_where_the_host_looks(project, variable):
     environ = {**project.environ, variable: f".:{project.folder}:{project.folder}/tools"}
-    judge = Judge(profile_of(expose_rw="/"), Protected.discover(project.folder, environ), ())
+    judge = Judge(profile_of(expose_rw="/"), find_protected(project.folder, environ), ())
     assert judge.judge("create", f"{project.folder}/tools/bwrap")
     assert judge.judge("create", f"{project.folder}/a.csv") is None
 
@@ -377,5 +378,5 @@ def test_what_the_broker_is_sent_reads_back_equal(project):
     )
     assert Profile.from_json(profile.to_json()) == profile
     assert hash(replace(profile)) == hash(profile)
-    protected = Protected.discover(Path(project.folder), project.environ)
+    protected = find_protected(Path(project.folder), project.environ)
     assert Protected.from_json(protected.to_json()) == protected

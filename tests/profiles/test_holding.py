@@ -1,15 +1,15 @@
 """Only a person's word widens a running kernel's rules: no lost file, edit or move does."""
 
 import shutil
+from functools import partial
 
 import pytest
 
 from pysb_kernel.policy.errors import ProfileError, RuleRefused, SelectionRefused
-from pysb_kernel.policy.files import FileJudge
 from pysb_kernel.profiles import discovery
 from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.store.log import DecisionLog
-from tests.support.policy import allows, one_profile
+from tests.support.policy import allows, judge_file, one_profile
 
 STRICT = one_profile({"extends": "notebook", "eval_timeout": "1s"})
 USERS = "../home/.config/pysb-kernel/"
@@ -299,7 +299,7 @@ class TestMoving:
         move(project, "top/notebook")
         running = ProfileResolver(project.folder, project.environ)
         running.grant("notebook", f"expose-rw={project.root}")
-        judge = FileJudge(running.default(), running.protected, ()).judge
+        judge = partial(judge_file, running.default(), running.protected)
         for folder in (project.folder, project.folder.parent):
             for action in ("rename", "delete", "symlink"):
                 assert judge(action, str(folder)).rule is None

@@ -9,7 +9,8 @@ import pytest
 from pysb_kernel.cli import main
 from pysb_kernel.policy.containment import meet, within
 from pysb_kernel.policy.errors import ProfileError
-from pysb_kernel.policy.files import FileJudge
+from pysb_kernel.policy.files import FilePolicy, decide
+from pysb_kernel.policy.operations import File, Operation
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.profiles.description import grants_of, rules_of
@@ -109,4 +110,10 @@ def problems_of(text: str | bytes, name="sandbox.yaml", **options):
 
 
 def allows(profile, action: str, path: object, created=()) -> bool:
-    return FileJudge(profile, Protected(), created).judge(action, str(path)) is None
+    return judge_file(profile, Protected(), action, str(path), created) is None
+
+
+def judge_file(profile, protected, action, path, created=()):
+    """Decide on a path at which there is nothing."""
+    operation = Operation(action, files=(File(path),), created=created)
+    return decide(FilePolicy(profile.name, profile.files, protected), operation)

@@ -31,7 +31,7 @@ def mark_submission(job: GradeJob, files: Bundle, scratch: Scratch) -> Outcome:
     resolver = scratch.resolver(job.settings, is_staged=True)
     if (profile := resolver.default()).state == "fork":
         # It would forget each definition as soon as it was made.
-        resolver.terms = replace(resolver.terms, default=replace(profile, state="private"))
+        resolver.settings = replace(resolver.settings, default=replace(profile, state="private"))
     with closing(Sandbox(resolver)) as sandbox:
         try:
             sandbox.load(cells, job.load_timeout, as_module=not job.is_notebook)

@@ -23,7 +23,7 @@ from pysb_kernel.batch.run_batch import (
     output_paths,
     warn,
 )
-from pysb_kernel.batch.terms import BatchSettings
+from pysb_kernel.batch.settings import BatchSettings
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import is_profile_name, lies_in
 from pysb_kernel.profiles.resolver import ProfileResolver

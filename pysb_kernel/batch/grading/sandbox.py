@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pysb_kernel.api.results import Failure, Recorder, Result
 from pysb_kernel.batch.hosting import close_engine, open_engine
 from pysb_kernel.batch.rows import Tally
-from pysb_kernel.batch.terms import BatchResolver
+from pysb_kernel.batch.settings import BatchResolver
 from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.policy.profile import Profile
@@ -44,7 +44,7 @@ class Sandbox:
         self.is_busy = False
         self.denials: list[Denial] = []  # of the running test
         self._resolver = resolver
-        self._terms = resolver.terms
+        self._settings = resolver.settings
         self._loop = asyncio.new_event_loop()
         self._engine = open_engine(resolver)
         self._run_in_copy: Execute | None = None
@@ -68,8 +68,8 @@ class Sandbox:
                 self.tally.add_error(result.error.ename, result.error.evalue, cell=number)
 
     def _begin(self, prelude: str) -> None:
-        plain = replace(self._terms.default, language=LanguageRules(), checkpoint=False)
-        self._resolver.terms = replace(self._terms, default=plain)
+        plain = replace(self._settings.default, language=LanguageRules(), checkpoint=False)
+        self._resolver.settings = replace(self._settings, default=plain)
         result = self._execute(Cell(prelude, store_history=False))
         if result.error:
             raise ProviderError(result.error.evalue)
@@ -79,7 +79,7 @@ class Sandbox:
         return Recorder().result(self._loop.run_until_complete(self._engine.execute(cell, NOBODY)))
 
     def _impose(self, budget: Budget, *, checkpoint: bool = False) -> None:
-        self._resolver.terms = self._terms.each(
+        self._resolver.settings = self._settings.each(
             lambda profile: replace(self._limited(profile, budget), checkpoint=checkpoint)
         )
 
@@ -89,7 +89,7 @@ class Sandbox:
         return self._resolver.bounded(replace(profile, language=language, limits=limits))
 
     def begin_test(self, name: str, budget: Budget) -> None:
-        seconds = self._limited(self._terms.default, budget).language.timeout
+        seconds = self._limited(self._settings.default, budget).language.timeout
         self._budget = budget._replace(seconds=seconds or budget.seconds)
         self._test, self._spent, self.denials = name, 0.0, []
 
@@ -124,7 +124,7 @@ class Sandbox:
     async def _perform(self, cell: Cell) -> Result:
         if self._run_in_copy is None:
             # The worker itself is never put under a test's budget, which it might be past.
-            self._resolver.terms = self._terms
+            self._resolver.settings = self._settings
             forking = self._engine.fork("The submission")
             self._run_in_copy = await self._copy_life.enter_async_context(forking)
         left = max(self._budget.seconds - self._spent, _SHORTEST_CALL)
@@ -133,7 +133,7 @@ class Sandbox:
         try:
             return recorder.result(await self._run_in_copy(cell, Requester(recorder.publish)))
         finally:
-            self._resolver.terms = self._terms
+            self._resolver.settings = self._settings
 
     def close(self) -> None:
         self.end_test()

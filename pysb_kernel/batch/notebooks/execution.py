@@ -15,7 +15,7 @@ from pysb_kernel.batch.job import WRITTEN_SUFFIX, NotebookJob, Outcome, Scratch
 from pysb_kernel.batch.notebook_file import has_tag, parse
 from pysb_kernel.batch.notebooks.outputs import Collector
 from pysb_kernel.batch.rows import Tally, excerpt
-from pysb_kernel.batch.terms import BatchResolver
+from pysb_kernel.batch.settings import BatchResolver
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.failures import error_content
 from pysb_kernel.session.language_info import LANGUAGE_INFO

@@ -23,10 +23,12 @@ from pysb_kernel.batch.run_batch import (
     output_paths,
     warn,
 )
-from pysb_kernel.batch.terms import BatchSettings
+from pysb_kernel.batch.settings import BatchSettings
 from pysb_kernel.policy.errors import ProfileError
-from pysb_kernel.policy.files import FileJudge
-from pysb_kernel.policy.protected import Protected, is_profile_name, lies_in
+from pysb_kernel.policy.files import FilePolicy, decide
+from pysb_kernel.policy.operations import File, Operation
+from pysb_kernel.policy.protected import is_profile_name, lies_in
+from pysb_kernel.profiles.protected_paths import find_protected
 from pysb_kernel.profiles.resolver import ProfileResolver
 
 REPORT = "report.json"
@@ -107,13 +109,15 @@ class RunPlan:
     def _pack(self, folder: str) -> Bundle | BadInput:
         """The files below `folder` that some cell of its notebooks may read."""
         settings = self._valid(folder)
-        protected = Protected.discover(folder, os.environ)
+        protected = find_protected(folder, os.environ)
         protected = replace(protected, unreadable=protected.unreadable | settings.hidden)
-        judges = [FileJudge(profile, protected, ()) for profile in settings.profiles]
+        policies = [
+            FilePolicy(profile.name, profile.files, protected) for profile in settings.profiles
+        ]
 
         def is_readable(path: Path) -> bool:
-            real = os.path.realpath(path)
-            is_open = any(judge.judge("read", real) is None for judge in judges)
+            reading = Operation("read", files=(File(os.path.realpath(path)),))
+            is_open = any(decide(policy, reading) is None for policy in policies)
             return is_open and path.is_file() and not is_profile_name(path.name)
 
         try:

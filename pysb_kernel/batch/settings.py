@@ -95,21 +95,21 @@ def _moved(files: FileRules, old: str, new: str) -> FileRules:
 
 
 class BatchResolver(ProfileResolver):
-    """Gives an engine the profiles of `terms`, cut to the ceiling of the machine that it is on."""
+    """Gives an engine the profiles of `settings`, cut to the ceiling of its machine."""
 
     def __init__(
-        self, terms: BatchSettings, environ: Mapping[str, str], *, is_staged: bool
+        self, settings: BatchSettings, environ: Mapping[str, str], *, is_staged: bool
     ) -> None:
         """`is_staged`: the folder is a stand-in, so the settings have yet to meet the ceiling."""
         own = {k: v for k, v in environ.items() if k not in ("PYSB_CONFIG", "PYSB_PROFILE")}
-        super().__init__(Path(terms.folder), own)
+        super().__init__(Path(settings.folder), own)
         self._own_provider = environ.get("PYSB_PROVIDER")
         self.is_staged = is_staged
         if is_staged:
             super().refresh()
-            terms = terms.each(self.bounded)
-        self.terms = terms
-        self.protected = self._hiding(self.protected, terms.hidden)
+            settings = settings.each(self.bounded)
+        self.settings = settings
+        self.protected = self._hiding(self.protected, settings.hidden)
 
     @staticmethod
     def _hiding(protected: Protected, real_paths: frozenset[str]) -> Protected:
@@ -117,43 +117,43 @@ class BatchResolver(ProfileResolver):
         return replace(protected, unreadable=protected.unreadable | real_paths)
 
     def bounded(self, profile: Profile) -> Profile:
-        return self._resolver.under_ceiling(profile)
+        return self._resolution.under_ceiling(profile)
 
     def refresh(self) -> bool:
         return False
 
     @property
     def provider(self) -> str:
-        return super().provider if self._own_provider else self.terms.provider
+        return super().provider if self._own_provider else self.settings.provider
 
     @property
     def provider_options(self) -> Mapping[str, str]:
-        return self.terms.provider_options
+        return self.settings.provider_options
 
     @property
     def pinned(self) -> bool:
-        return self.terms.pinned
+        return self.settings.pinned
 
     @property
     def warnings(self) -> list[str]:
         return []  # The command prints them, once.
 
     def names(self) -> list[str]:
-        return list(self.terms.selections)
+        return list(self.settings.selections)
 
     def default(self) -> Profile:
-        return self.terms.default
+        return self.settings.default
 
     def choose(self, name: str) -> Profile:
         return self.select(name)
 
     def select(self, name: str, *, pin: Profile | None = None, accepted: bool = False) -> Profile:
-        if name == self.terms.default.name:
-            return self.terms.default
-        if name not in self.terms.selections:
+        if name == self.settings.default.name:
+            return self.settings.default
+        if name not in self.settings.selections:
             hint = suggestion(name, self.names())
             raise UnknownProfile(f"There is no profile {quoted(name)}. {hint}")
-        selection = self.terms.selections[name]
+        selection = self.settings.selections[name]
         if isinstance(selection, Refusal):
             raise SelectionRefused(selection)
         return selection
