@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Ratio
-from pysb_kernel.language.rules import LanguageRules, NameRules
+from pysb_kernel.policy.language.rules import LanguageRules, NameRules
 
 WORKLOADS = {
     "for": """

@@ -1,4 +1,4 @@
-"""The running cell's profile, as the broker holds it."""
+"""The running cell's rules, as `policy.compiled` gives them to a broker."""
 
 import errno
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pysb_kernel.policy.denial import Refusal
     from pysb_kernel.policy.files import FilePolicy
-    from pysb_kernel.policy.profile import Profile
+    from pysb_kernel.policy.network import NetRules
 
 
 class Refused(Exception):
@@ -26,27 +26,28 @@ def error(code: int) -> OSError:
 class Rules:
     """The policy package is imported on first use, which a worker's start-up does not reach."""
 
-    def __init__(self, described: dict[str, Any], protected: dict[str, Any]) -> None:
-        self.name: str = described["name"]
-        self.may_exec: bool = described["may_exec"]
-        self.limits: dict[str, Any] = described["limits"]
-        self.exposed: list[str] = described["exposed"]
-        self.named: list[str] = described["named"]
-        self.protected = protected
-        self._whole = described["whole"]
-
-    @cached_property
-    def profile(self) -> "Profile":
-        from pysb_kernel.policy.profile import Profile
-
-        return Profile.from_json(self._whole)
+    def __init__(self, compiled: dict[str, Any]) -> None:
+        self.name: str = compiled["name"]
+        self.may_exec: bool = compiled["may_exec"]
+        self.limits: dict[str, Any] = compiled["limits"]
+        self.exposed: list[str] = compiled["files"]["read_only"] + compiled["files"]["writable"]
+        self.named: list[str] = compiled["files"]["named"]
+        self._compiled = compiled
 
     @cached_property
     def files(self) -> "FilePolicy":
+        from pysb_kernel.policy.exposure import FileRules
         from pysb_kernel.policy.files import FilePolicy
         from pysb_kernel.policy.protected import Protected
 
-        return FilePolicy(self.name, self.profile.files, Protected.from_json(self.protected))
+        rules = FileRules.from_json(self._compiled["files"])
+        return FilePolicy(self.name, rules, Protected.from_json(self._compiled["protected"]))
+
+    @cached_property
+    def net(self) -> "NetRules":
+        from pysb_kernel.policy.network import NetRule, NetRules
+
+        return NetRules(map(NetRule.from_json, self._compiled["net"]))
 
     def refusal(
         self, kind: str, action: str, target: str, rule: str | None = None, detail: str = ""

@@ -105,7 +105,7 @@ class Broker:
         home, program = Home(folders.home), Program(*settings["program"])
         self._visible = visible = VisiblePaths(loop, provider, worker, home, program.wants_hiding)
         self._access = access = Access(floor, folders, settings["cache_root"], processes, visible)
-        access.rules = Rules(settings["profile"], settings["protected"])
+        access.rules = Rules(settings["rules"])
         visible.grant(access.rules.exposed, access.rules.named)
         home.is_open = access.is_exposed
         disk_usage = DiskUsage(access.is_private, lambda: board.cell().number)
@@ -137,7 +137,7 @@ class Broker:
             if name in numbers
         }
         self._requests: dict[str, Callable[..., object]] = {
-            "set_profile": self._set_profile,
+            "set_rules": self._set_rules,
             "update_view": self._update_view,
             "decide": waiting.decide,
             "signal": self._signal,
@@ -206,11 +206,9 @@ class Broker:
         if "number" in request:
             self._link.send({"event": "reply", "number": request["number"], **outcome})
 
-    def _set_profile(
-        self, profile: dict[str, Any], revoke: bool, protected: dict[str, Any] | None
-    ) -> None:
+    def _set_rules(self, rules: dict[str, Any], revoke: bool) -> None:
         access = self._access
-        access.rules = Rules(profile, protected or access.rules.protected)
+        access.rules = Rules(rules)
         self._inet.profile_changed()
         self._revocation.profile_changed(revoke=revoke)
         self._limits.changed()

@@ -1,5 +1,5 @@
-"""The language keys: python-import, python-api and eval-*. It imports nothing else of ours.
+"""Checks, rewrites and guards cell code under the language keys. Start reading at `sources`.
 
-`rules`, `vocabulary`, `registry`, `names` and `indexes` are pure data, which the host trusts.
-The rest checks, rewrites and guards cell code. It runs only in the worker, and is not trusted.
+It runs only in the worker, so the host does not trust it. Of this project it imports only the
+rules, from `policy`.
 """

@@ -15,9 +15,9 @@ from pysb_kernel.language import origins
 from pysb_kernel.language.enforcer import ENFORCER
 from pysb_kernel.language.gates import Function, Gate, Patches
 from pysb_kernel.language.origins import Author
-from pysb_kernel.language.registry import CATEGORY_OF, SPELLINGS
-from pysb_kernel.language.rules import api_set
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.policy.language.registry import CATEGORY_OF, SPELLINGS
+from pysb_kernel.policy.language.rules import api_set
 
 _DYNAMIC_CODE = ("builtins.eval", "builtins.exec", "builtins.compile")
 _SELF_NAMED_EVENTS = """

@@ -10,12 +10,13 @@ import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from pysb_kernel.language import marks, patterns, reflection, scopes, templates, vocabulary
+from pysb_kernel.language import marks, patterns, reflection, scopes, templates
 from pysb_kernel.language.permissions import Permissions, refusal
 from pysb_kernel.language.report import Finding
 from pysb_kernel.language.scopes import Scope, Visit
 from pysb_kernel.language.variables import Variables
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.policy.language import vocabulary
 
 _SHELL_METHODS = {"system": "system", "getoutput": "sx"}
 _Verdicts = Iterator[Violation | None]

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from pysb_kernel.language import origins
 from pysb_kernel.language.permissions import Permissions
-from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.language.thread_flag import ThreadFlag
 from pysb_kernel.language.variables import Variables
 from pysb_kernel.language.violation import Report, Violation
+from pysb_kernel.policy.language.rules import LanguageRules
 
 
 class Enforcer:

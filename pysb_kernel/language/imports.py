@@ -15,8 +15,8 @@ from pysb_kernel.language.enforcer import ENFORCER
 from pysb_kernel.language.gates import Function, Patches
 from pysb_kernel.language.origins import Author
 from pysb_kernel.language.permissions import is_nameable
-from pysb_kernel.language.rules import name_set
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.policy.language.rules import name_set
 
 _IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
 _LOADERS = frozenset(

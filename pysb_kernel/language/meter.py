@@ -15,8 +15,8 @@ from types import FrameType
 from typing import NoReturn
 
 from pysb_kernel.language import origins
-from pysb_kernel.language.rules import BUDGETS, LanguageRules
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.policy.language.rules import BUDGETS, LanguageRules
 
 _STEPS_PER_TANK = 2048
 _NO_DEPTH_LIMIT = 2**29  # Below 2**30, CPython's arithmetic takes its fast path.

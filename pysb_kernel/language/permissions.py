@@ -1,9 +1,9 @@
 """What the sub-language opens: for each kind of name, a violation or None."""
 
-from pysb_kernel.language import vocabulary
-from pysb_kernel.language.names import NameSet, Patterns
-from pysb_kernel.language.rules import EVAL_LISTS, LanguageRules, NameRules, name_set
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.policy.language import vocabulary
+from pysb_kernel.policy.language.rules import EVAL_LISTS, LanguageRules, NameRules, name_set
+from pysb_kernel.policy.names import NameSet, Patterns
 
 _MAX_TARGET = 200
 

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from types import BuiltinMethodType, FrameType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
-from pysb_kernel.language import marks, templates, vocabulary
+from pysb_kernel.language import marks, templates
 from pysb_kernel.language.enforcer import ENFORCER
 from pysb_kernel.language.permissions import refusal
 from pysb_kernel.language.variables import MISSING
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.policy.language import vocabulary
 
 PLAIN_PATTERNS_ONLY = "a pattern may only capture it or compare it with a literal"
 _ATTRIBUTE_HOOKS = frozenset({"__getattribute__", "__getattr__", "__setattr__", "__delattr__"})

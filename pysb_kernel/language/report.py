@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from pysb_kernel.language import vocabulary
 from pysb_kernel.language.enforcer import describe
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.policy.language import vocabulary
 
 MAX_REPEATS = 100
 """Past this many findings, only those that ask for a new rule are shown."""

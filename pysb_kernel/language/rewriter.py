@@ -15,7 +15,7 @@ from typing import Any
 from pysb_kernel.language import marks, operators, patterns, reflection
 from pysb_kernel.language.linking import call, constant
 from pysb_kernel.language.meter import FUEL, METER
-from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.policy.language.rules import LanguageRules
 
 _ANNOTATIONS = ("annotation", "returns")
 _JUMPS = (ast.Return, ast.Break, ast.Continue)

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from pysb_kernel.language import vocabulary
+from pysb_kernel.policy.language import vocabulary
 
 MISSING: Any = object()
 

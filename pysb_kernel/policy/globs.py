@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable, Sequence
 
-from pysb_kernel.language.indexes import Sieve
+from pysb_kernel.policy.indexes import Sieve
 
 _NOT_LITERAL = re.compile(r"[*?/]|\[.*\]", re.DOTALL)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pysb_kernel.language.names import Patterns, matches
+from pysb_kernel.policy.names import Patterns, matches
 
 HTTP_KEYS = ("methods", "paths", "headers", "query")
 

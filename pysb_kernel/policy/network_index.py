@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pysb_kernel.language.indexes import Prefixes
 from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.indexes import Prefixes
 
 if TYPE_CHECKING:
     from pysb_kernel.policy.network import NetRule, Ports

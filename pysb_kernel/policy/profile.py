@@ -12,12 +12,12 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from pysb_kernel.language.rules import DEFAULTS, LanguageRules
-from pysb_kernel.language.rules import KEYS as LANGUAGE_KEYS
-from pysb_kernel.language.vocabulary import NAMESPACES
 from pysb_kernel.policy import rating, values
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.exposure import FileRules
+from pysb_kernel.policy.language.rules import DEFAULTS, LanguageRules
+from pysb_kernel.policy.language.rules import KEYS as LANGUAGE_KEYS
+from pysb_kernel.policy.language.vocabulary import NAMESPACES
 from pysb_kernel.policy.network import NetRule, NetRules, Secret
 from pysb_kernel.policy.rating import Rater, Rating
 from pysb_kernel.policy.values import ValueType, choice

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pysb_kernel.language import vocabulary
-from pysb_kernel.language.names import matches
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.globs import components
+from pysb_kernel.policy.language import vocabulary
+from pysb_kernel.policy.names import matches
 from pysb_kernel.policy.network import parse_net_rule, parse_secret
 from pysb_kernel.policy.variables import is_jupyters_secret
 from pysb_kernel.policy.wording import quoted, suggestion

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pysb_kernel.language.names import matches
+from pysb_kernel.policy.names import matches
 
 #: Passed on from the host unless `unenv` removes them. None of them holds a secret.
 MINIMAL = frozenset(

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pysb_kernel.language import registry
-from pysb_kernel.language.rules import NameRules, name_set
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.environment import passing_on, why_never_passed
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.exposure import READ, WRITE
+from pysb_kernel.policy.language import registry
+from pysb_kernel.policy.language.rules import NameRules, name_set
 from pysb_kernel.policy.network import NetRule, NetRules
 from pysb_kernel.policy.network_decisions import Destination, ban_on
 from pysb_kernel.policy.profile import KEYS, Key, Profile

@@ -6,11 +6,11 @@ from functools import cached_property
 from os.path import isdir
 from typing import Any
 
-from pysb_kernel.language.names import Patterns
-from pysb_kernel.language.rules import LanguageRules, NameRules
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.globs import GlobSet, components
+from pysb_kernel.policy.language.rules import LanguageRules, NameRules
+from pysb_kernel.policy.names import Patterns
 from pysb_kernel.policy.profile import KEYS, Key, Limits, Profile
 from pysb_kernel.policy.values import ExposedPath
 from pysb_kernel.policy.variables import MINIMAL, RESERVED, EnvRules

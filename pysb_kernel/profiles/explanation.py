@@ -7,13 +7,13 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pysb_kernel.language import registry, vocabulary
-from pysb_kernel.language.rules import NameRules, name_set
 from pysb_kernel.policy import network_decisions, network_hosts
 from pysb_kernel.policy.denial import refusal
 from pysb_kernel.policy.environment import passing_on, why_never_passed
 from pysb_kernel.policy.exposure import WRITE
 from pysb_kernel.policy.files import FilePolicy, decide, originals_named
+from pysb_kernel.policy.language import registry, vocabulary
+from pysb_kernel.policy.language.rules import NameRules, name_set
 from pysb_kernel.policy.network import DEFAULT_PORT
 from pysb_kernel.policy.operations import File, Operation
 from pysb_kernel.policy.profile import KEYS, Profile

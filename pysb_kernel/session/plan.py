@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.policy.errors import RuleRefused, SelectionRefused
+from pysb_kernel.policy.language.rules import LanguageRules
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.approvals import CellKey
 from pysb_kernel.session.limits import limits_of

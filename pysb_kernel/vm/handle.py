@@ -17,13 +17,12 @@ from weakref import WeakKeyDictionary
 
 from pysb_kernel.broker.folders import PrivateFolders, lasting_cache
 from pysb_kernel.broker.usage import SharedUsage
+from pysb_kernel.policy.compiled import compile_rules
 from pysb_kernel.session.confinement.interface import Confinement, Ends, Launch
 from pysb_kernel.vm import protocol
 from pysb_providers.linux import libc
 
 if TYPE_CHECKING:
-    from pysb_kernel.policy.profile import Profile
-    from pysb_kernel.policy.protected import Protected
     from pysb_kernel.session.confinement.client import OnBreach, OnExit, OnRefusal
     from pysb_providers.provider import Provider
 
@@ -77,12 +76,6 @@ class VmConfinement(Confinement):
             self.on_progress(step)
         else:
             print(step, file=sys.stderr, flush=True)
-
-    async def set_profile(
-        self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
-    ) -> None:
-        hidden = protected and protected.to_json()
-        await self.ask("set_profile", profile=profile.to_json(), revoke=revoke, protected=hidden)
 
     async def open_channel(self) -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -143,8 +136,7 @@ def _spawn_supervisor(
         "folder": folder,
         "argv": [str(word) for word in launch.argv],
         "environ": dict(launch.environ),
-        "profile": launch.profile.to_json(),
-        "protected": launch.protected.to_json(),
+        "rules": compile_rules(launch.profile, launch.protected),
         "options": dict(launch.options),
         "cache": (launch.keeps_cache and not launch.private and lasting_cache(folder))
         or scratch.home,

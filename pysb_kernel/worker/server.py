@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.policy.language.rules import LanguageRules
 from pysb_kernel.wire.frames import Buffer, Frame, Message
 from pysb_kernel.wire.messages import CHANNEL_FD, DOOR_FD
 from pysb_kernel.worker import restarting, signals, tracebacks, variables

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.language.thread_flag import ThreadFlag
 from pysb_kernel.language.violation import Report
+from pysb_kernel.policy.language.rules import LanguageRules
 
 if TYPE_CHECKING:
     from pysb_kernel.worker.shell_layer import Layer

@@ -7,9 +7,9 @@ from pysb_kernel.language import api, dynamic, imports
 from pysb_kernel.language.enforcer import ENFORCER
 from pysb_kernel.language.gates import Patches
 from pysb_kernel.language.meter import METER
-from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.language.thread_flag import ThreadFlag
 from pysb_kernel.language.violation import Report
+from pysb_kernel.policy.language.rules import LanguageRules
 from pysb_kernel.worker import shell_hooks
 
 

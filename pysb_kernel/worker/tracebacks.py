@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_OURS = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("worker", "language"))
+_OURS = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("worker", "language", "policy"))
 
 
 def install(shell: Any, on_traceback: Callable[[], None]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from pysb_kernel.language.rules import LanguageRules, NameRules
+from pysb_kernel.policy.language.rules import LanguageRules, NameRules
 from tests.support.confined import Box, is_alive, profile
 
 

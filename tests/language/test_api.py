@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from pysb_kernel.language.gates import Gate
-from pysb_kernel.language.registry import CATEGORIES, CATEGORY_OF, SPELLINGS
+from pysb_kernel.policy.language.registry import CATEGORIES, CATEGORY_OF, SPELLINGS
 from tests.support.language import rules
 
 NOTHING = rules(api="")

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.policy.language.rules import LanguageRules
 from tests.support.language import BUDGETED, FREE, names, rules, widened
 
 CALCULATOR = rules(syntax="arith compare")

@@ -5,10 +5,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pysb_kernel.language.names import Patterns, matches
-from pysb_kernel.language.registry import CATEGORY_OF, SPELLINGS
-from pysb_kernel.language.rules import BUDGETS, LISTS, LanguageRules, NameRules, api_set, name_set
-from pysb_kernel.language.vocabulary import NAMESPACES, problem_with
+from pysb_kernel.policy.language.registry import CATEGORY_OF, SPELLINGS
+from pysb_kernel.policy.language.rules import (
+    BUDGETS,
+    LISTS,
+    LanguageRules,
+    NameRules,
+    api_set,
+    name_set,
+)
+from pysb_kernel.policy.language.vocabulary import NAMESPACES, problem_with
+from pysb_kernel.policy.names import Patterns, matches
 from tests.support.language import rules
 
 WORDS = ["a", "ab", "ba", "aba", "a.b", "a.b.a", "format", "upper", "For", "While", "Pow", "Assert"]

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pysb_kernel.language import registry
-from pysb_kernel.language.rules import BUDGETS, LISTS, name_set
 from pysb_kernel.policy.containment import breach, meet, within
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.exposure import FileRules
+from pysb_kernel.policy.language import registry
+from pysb_kernel.policy.language.rules import BUDGETS, LISTS, name_set
 from pysb_kernel.policy.network_decisions import Destination, admitting, judge, judge_request
 from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.profile import OUTPUTS, STATES, Profile

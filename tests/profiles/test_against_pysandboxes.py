@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from pysb_kernel.language import registry, vocabulary
-from pysb_kernel.language.rules import EVAL_LISTS, name_set
 from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.errors import ProfileError
+from pysb_kernel.policy.language import registry, vocabulary
+from pysb_kernel.policy.language.rules import EVAL_LISTS, name_set
 from pysb_kernel.policy.network_decisions import Destination, judge
 from pysb_kernel.profiles.conversion import to_yaml
 from pysb_kernel.profiles.host import HostContext

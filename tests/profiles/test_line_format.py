@@ -1,6 +1,6 @@
 import pytest
 
-from pysb_kernel.language.rules import LanguageRules, NameRules
+from pysb_kernel.policy.language.rules import LanguageRules, NameRules
 from tests.support.policy import catalogue_of, problems_of
 
 NAME = ".py-sandboxes"

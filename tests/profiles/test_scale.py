@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import pytest
 
-from pysb_kernel.language.rules import name_set
 from pysb_kernel.policy import network_decisions as net
 from pysb_kernel.policy.containment import within
+from pysb_kernel.policy.language.rules import name_set
 from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.profile import Profile
 from tests.support.policy import Project

@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from pysb_kernel.language.rules import NameRules
+from pysb_kernel.policy.language.rules import NameRules
 from pysb_kernel.profiles.source import MAX_BYTES
 from tests.support.policy import FOLDER, catalogue_of, problems_of, profile_of
 

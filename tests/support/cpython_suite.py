@@ -17,7 +17,7 @@ from pysb_kernel.language import dynamic
 from pysb_kernel.language.enforcer import ENFORCER
 from pysb_kernel.language.gates import Patches
 from pysb_kernel.language.meter import METER
-from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.policy.language.rules import LanguageRules
 
 ALL_BUDGETS = LanguageRules(
     timeout=600,

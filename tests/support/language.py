@@ -12,8 +12,8 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from pysb_kernel.language.rules import KEYS, LISTS, LanguageRules, NameRules
 from pysb_kernel.language.violation import Violation
+from pysb_kernel.policy.language.rules import KEYS, LISTS, LanguageRules, NameRules
 from pysb_kernel.worker import tracebacks
 from pysb_kernel.worker.shell_guard import ShellGuard
 

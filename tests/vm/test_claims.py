@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pysb_kernel.broker.rules import Rules
+from pysb_kernel.policy.compiled import compile_rules
 from pysb_kernel.policy.denial import refusal
 from pysb_kernel.policy.network_decisions import Destination, judge
 from pysb_kernel.policy.profile import Profile
@@ -18,7 +20,11 @@ from pysb_providers.floor import Floor
 
 
 def closed_view() -> View:
-    return View(Places(Floor((), (), (), ()), "/", "/"), Protected(), Profile("p"), pytest.fail)
+    return View(
+        Places(Floor((), (), (), ()), "/", "/"),
+        Rules(compile_rules(Profile("p"), Protected())),
+        pytest.fail,
+    )
 
 
 def claimed(kind, action, target, rule, detail=""):

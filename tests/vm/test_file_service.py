@@ -11,6 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pysb_kernel.broker.rules import Rules
+from pysb_kernel.policy.compiled import compile_rules
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.profile import Limits, Profile
@@ -37,9 +39,13 @@ class Guest:
         floor = Floor((str(root / "floor"),), (), (), ())
         protected = Protected(unreadable=frozenset({str(root / "floor/keys")}))
         places = Places(floor, str(root / "rw"), str(root / "home"), (f"{root}/rw/worker-",))
-        self.view = View(places, protected, self.profile(), self.refusals.append)
+        self.protected = protected
+        self.view = View(places, self.rules(), self.refusals.append)
         self.view.broker_pid = BROKER
         self.service = FileService(self.view, self.nodes)
+
+    def rules(self, *args, **options) -> Rules:
+        return Rules(compile_rules(self.profile(*args, **options), self.protected))
 
     def profile(self, writable: tuple[str, ...] = ("rw",), disk: int | None = None) -> Profile:
         files = FileRules(
@@ -158,7 +164,7 @@ def test_an_access_outside_the_profile_is_refused_until_it_is_granted(
         attempt(guest)
     assert [(r.action, r.target) for r in guest.refusals] == [(action, str(guest.root / target))]
     assert state_of(guest.root) == before
-    guest.view.set_profile(guest.profile(("rw", "out")))
+    guest.view.set_rules(guest.rules(("rw", "out")))
     attempt(guest)
 
 
@@ -263,7 +269,7 @@ def test_a_folder_that_became_a_symlink_leads_nowhere(guest: Guest) -> None:
 
 @pytest.mark.parametrize("path", ["/proc/self", "/dev/null", "/sys/kernel", "/.pysb/other"])
 def test_the_hosts_own_file_systems_are_never_served(guest: Guest, path: str) -> None:
-    guest.view.set_profile(guest.profile(("/",)))
+    guest.view.set_rules(guest.rules(("/",)))
     with pytest.raises(FileNotFoundError):
         guest.node(path)
 
@@ -287,7 +293,7 @@ def test_a_number_from_a_wider_profile_opens_nothing_but_an_open_file_stays_open
     guest: Guest,
 ) -> None:
     node, handle = guest.node("rw/a"), guest.open("rw/a", os.O_RDWR)
-    guest.view.set_profile(guest.profile(()))
+    guest.view.set_rules(guest.rules(()))
     with pytest.raises(PermissionError):
         guest.ask(Op.OPEN, node, bytes(8))
     guest.write(handle, b"open")
@@ -332,7 +338,7 @@ def test_no_file_becomes_set_user_id(guest: Guest) -> None:
 
 
 def test_writes_stop_past_max_disk_until_the_next_cell(guest: Guest) -> None:
-    guest.view.set_profile(guest.profile(disk=2**20))
+    guest.view.set_rules(guest.rules(disk=2**20))
     handle, block = guest.create("rw/big"), b"x" * 2**17
     with pytest.raises(OSError, match="quota"):
         for index in range(1024):
@@ -348,7 +354,7 @@ BLOCK = b"x" * 2**17
 @pytest.fixture
 def small_disk(guest: Guest, monkeypatch: pytest.MonkeyPatch) -> Guest:
     monkeypatch.setattr("pysb_kernel.vm.supervisor.view.DISK_OVERSHOOT", 0)
-    guest.view.set_profile(guest.profile(disk=4 * len(BLOCK)))
+    guest.view.set_rules(guest.rules(disk=4 * len(BLOCK)))
     return guest
 
 
@@ -398,7 +404,7 @@ def test_nothing_is_made_in_the_folder_that_stands_in_for_a_mount_point(
         "host_path",
         lambda path: str(stand_in) if path in ("/.pysb", "/dev") else host_path(path),
     )
-    guest.view.set_profile(guest.profile(("/",)))
+    guest.view.set_rules(guest.rules(("/",)))
     for attempt in (
         lambda: guest.create(GUEST_CACHE),
         lambda: guest.move(f"{GUEST_CACHE}/a", GUEST_CACHE),
@@ -410,7 +416,7 @@ def test_nothing_is_made_in_the_folder_that_stands_in_for_a_mount_point(
 
 
 def test_other_workers_folders_cannot_be_moved_into_reach(guest: Guest) -> None:
-    guest.view.set_profile(guest.profile((".",)))
+    guest.view.set_rules(guest.rules((".",)))
     for name in ("rw/.env", "rw/old.ipynb", "rw/keys/a.pem"):
         (guest.root / name).unlink()
     with pytest.raises(PermissionError):

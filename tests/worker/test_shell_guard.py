@@ -30,15 +30,15 @@ spy, word = Spy(), "text"
 def test_without_language_rules_nothing_is_loaded():
     program = """
 import sys
-from pysb_kernel.language.rules import LanguageRules
+from pysb_kernel.policy.language.rules import LanguageRules
 from pysb_kernel.worker.shell_guard import ShellGuard
 guard = ShellGuard(None, print)
 guard.set_rules(LanguageRules())
 with guard.cell(()) as meter, guard.kernel_work(): pass
-print(meter.iterations, *sorted(m.split(".")[2] for m in sys.modules if ".language." in m))
+print(meter.iterations, *sorted(m.split(".")[2] for m in sys.modules if "kernel.language." in m))
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert printed == "None indexes names registry rules thread_flag violation vocabulary\n"
+    assert printed == "None thread_flag violation\n"
 
 
 def test_guards_leave_nothing_behind(notebook):

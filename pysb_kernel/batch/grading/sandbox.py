@@ -11,8 +11,8 @@ from pysb_kernel.api.results import Failure, Recorder, Result
 from pysb_kernel.batch.hosting import close_engine, open_engine
 from pysb_kernel.batch.rows import Tally
 from pysb_kernel.batch.settings import BatchResolver
-from pysb_kernel.language.rules import LanguageRules
 from pysb_kernel.policy.denial import Denial
+from pysb_kernel.policy.language.rules import LanguageRules
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.engine import Execute
 from pysb_kernel.session.pool import NOBODY

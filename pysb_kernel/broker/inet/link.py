@@ -48,7 +48,7 @@ class HostLink:
         # Every broker has this link, and most never need the rules.
         from pysb_kernel.policy.network_decisions import judge
 
-        return judge(self._access.rules.profile.net, destination)
+        return judge(self._access.rules.net, destination)
 
     def ask(
         self, op: str, to: Destination, hear: Hearer, *, flow: int = 0, data: bytes = b""

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pysb_kernel.policy.compiled import compile_rules
 from pysb_providers.errors import ProviderError
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class Confinement(ABC):
 
     def __init__(self, launch: Launch) -> None:
         """Start the processes, and return at once."""
-        self._user = dict(launch.user)
+        self._user, self._protected = dict(launch.user), launch.protected
         self._viewed: object = None
         try:
             with Ends() as ends:
@@ -115,11 +116,12 @@ class Confinement(ABC):
     async def attach(self, on_refusal: OnRefusal, on_breach: OnBreach, on_exit: OnExit) -> None:
         """Join the running loop. Until then, refused calls wait."""
 
-    @abstractmethod
     async def set_profile(
         self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
     ) -> None:
         """With `revoke`, a process loses the files it could not open now at its next syscall."""
+        self._protected = protected or self._protected
+        await self.ask("set_rules", rules=compile_rules(profile, self._protected), revoke=revoke)
 
     async def update_view(self, *, whole: bool = False) -> bool:
         """Before a cell: show the files that were made or replaced since. Was there a change?

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from pysb_kernel.broker.folders import PrivateFolders, lasting_cache
 from pysb_kernel.broker.usage import UsageMeter
 from pysb_kernel.session.confinement.interface import Confinement, Ends, Launch
-from pysb_kernel.session.confinement.spawn import describe, spawn_reaper
+from pysb_kernel.session.confinement.spawn import spawn_reaper
 from pysb_providers.errors import ProviderError
 from pysb_providers.linux import libc
 
@@ -73,12 +73,7 @@ class LocalConfinement(Confinement):
         self._mounted_in = _folders_of(profile)
         if self.provider in self._hiding:
             self._viewed = None
-        await self.ask(
-            "set_profile",
-            profile=describe(profile),
-            revoke=revoke,
-            protected=protected and protected.to_json(),
-        )
+        await super().set_profile(profile, revoke=revoke, protected=protected)
 
     def _watched(self) -> Collection[str]:
         return self._mounted_in if self.provider in self._hiding else super()._watched()

@@ -8,9 +8,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from stat import S_ISDIR, S_IXOTH
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.folders import PrivateFolders, cache_root
+from pysb_kernel.policy.compiled import compile_rules
 from pysb_providers.floor import plan_floor
 from pysb_providers.links import with_parents
 from pysb_providers.linux import libc
@@ -18,7 +19,6 @@ from pysb_providers.provider import Program, Provider
 from pysb_providers.python_paths import site_folders
 
 if TYPE_CHECKING:
-    from pysb_kernel.policy.profile import Profile
     from pysb_kernel.session.confinement.interface import Launch
 
 # A package's parent may be a repository that cells can write, so it does not stay on the path.
@@ -32,19 +32,6 @@ from pysb_kernel.reaper.main import main
 main(int(settings))
 """
 _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH")
-
-
-def describe(profile: "Profile") -> dict[str, Any]:
-    """The broker reads `whole` only when a call needs it, since loading the policy takes time."""
-    limits = profile.limits.effective()
-    return {
-        "name": profile.name,
-        "may_exec": profile.language.allows_process_exec(),
-        "limits": {"memory": limits.memory, "processes": limits.processes, "disk": limits.disk},
-        "exposed": sorted(profile.files.exposed),
-        "named": sorted(profile.files.named),
-        "whole": profile.to_json(),
-    }
 
 
 def spawn_reaper(
@@ -72,8 +59,7 @@ def spawn_reaper(
         "options": dict(launch.options),
         "floor": tuple(floor),
         "program": tuple(program),
-        "profile": describe(launch.profile),
-        "protected": launch.protected.to_json(),
+        "rules": compile_rules(launch.profile, launch.protected),
         "root": folders.root,
         "cache_root": cache_root(),
         "worker_fds": worker_fds,

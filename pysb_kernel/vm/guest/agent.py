@@ -7,7 +7,7 @@ import asyncio
 import gc
 import os
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -30,6 +30,7 @@ from pysb_kernel.wire.frames import Frame, Message
 from pysb_providers.errors import ProviderError
 from pysb_providers.qemu.guest_init import AGENT_FD
 
+_NO_RULES = Profile("start")
 _USAGE_SECONDS = 0.5
 
 
@@ -58,7 +59,6 @@ class Agent:
             "warm_up": self._warm_up,
             "adopt": self._adopt,
             "replace": self._replace,
-            "set_profile": self._set_profile,
             "open_channel": self._open_channel,
             "claim": self._claim,
         }
@@ -92,33 +92,26 @@ class Agent:
 
     async def _warm_up(self, environ: dict[str, str]) -> None:
         """Start a worker, and leave the first thing that it says unread, for after the restore."""
-        argv, profile = (
-            (*protocol.WARM_COMMAND[:-1], f"{__package__}.warm_worker"),
-            Profile("start"),
-        )
-        await self._start(Launch("", Path("/"), argv, environ, profile, Protected()))
+        await self._start("/", (*protocol.WARM_COMMAND[:-1], f"{__package__}.warm_worker"), environ)
         confinement = self._confinement
         await readable(confinement.channel.fileno())
         if not confinement.channel.recv(1, socket.MSG_PEEK):
             said = os.read(confinement.stderr, 2**16).decode(errors="replace")
             raise ProviderError(f"the worker did not start: {said[-1000:]}")
-        await self._set_profile(profile.to_json(), False, None)  # loads what that needs
+        await confinement.set_profile(_NO_RULES)  # loads what that needs
         gc.freeze()
 
-    async def _adopt(self, profile: Message, protected: Message) -> int:
-        await self._set_profile(profile, False, protected)
+    async def _adopt(self, rules: Message) -> int:
+        await self._confinement.ask("set_rules", rules=rules, revoke=False)
         return self._serve()
 
-    async def _replace(
-        self, folder: str, argv: list[str], environ: Message, profile: Message, protected: Message
-    ) -> int:
+    async def _replace(self, rules: Message, folder: str, argv: list[str], environ: Message) -> int:
         await self._confinement.close()
-        self._serving = True
-        rules = (Profile.from_json(profile), Protected.from_json(protected))
-        await self._start(Launch("", Path(folder), argv, environ, *rules))
-        return self._serve()
+        await self._start(folder, argv, environ)
+        return await self._adopt(rules)
 
-    async def _start(self, launch: Launch) -> None:
+    async def _start(self, folder: str, argv: Sequence[str], environ: dict[str, str]) -> None:
+        launch = Launch("", Path(folder), argv, environ, _NO_RULES, Protected())
         # The host decides which of its folders is the cache, and whether it lasts.
         if (cache := lasting_cache(str(launch.folder))) not in (None, protocol.GUEST_CACHE):
             os.rmdir(str(cache))
@@ -139,13 +132,6 @@ class Agent:
         return confinement.pid
 
     # Requests
-
-    async def _set_profile(self, profile: Message, revoke: bool, protected: Message | None) -> None:
-        await self._confinement.set_profile(
-            Profile.from_json(profile),
-            revoke=revoke,
-            protected=Protected.from_json(protected) if protected else None,
-        )
 
     async def _open_channel(self, stream: int) -> None:
         channel = self._unclaimed[stream] = await self._confinement.open_channel()

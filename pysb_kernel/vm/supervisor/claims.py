@@ -50,7 +50,7 @@ def reworded(view: View, claimed: object) -> Refusal:
     if not isinstance(claimed, dict):
         raise FrameError("its refusal is not an object")
     kind, action = text(claimed, "kind", "|".join(_KINDS)), text(claimed, "action", "[a-z -]{1,40}")
-    target, name = text(claimed, "target"), view.profile.name
+    target, name = text(claimed, "target"), view.rules.name
     rule = None if claimed.get("rule") is None else text(claimed, "rule")
     if kind == "file" and rule and (own := _own_verdict(view, action, target)):
         return own.as_notice() if claimed.get("notice") is True else own

@@ -12,16 +12,14 @@ import signal
 import socket
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pysb_kernel.broker.folders import PrivateFolders, cache_root
+from pysb_kernel.broker.rules import Rules
 from pysb_kernel.broker.usage import SharedUsage
 from pysb_kernel.broker.waiting import ECHO_SECONDS
-from pysb_kernel.policy.profile import Profile
-from pysb_kernel.policy.protected import Protected
 from pysb_kernel.vm import protocol
 from pysb_kernel.vm.packets import Packets
 from pysb_kernel.vm.supervisor import claims, preparation
@@ -102,7 +100,7 @@ class Supervisor:
         streams.join(protocol.STDERR, self._fds["stderr"], reads=False)
         streams.join(protocol.CHANNEL, self._fds["channel"], after=protocol.PRINTED, paused=True)
         streams.catch_up = self._link.poll
-        operation, keys = "adopt", ["profile", "protected"]
+        operation, keys = "adopt", ["rules"]
         if tuple(settings["argv"]) != protocol.WARM_COMMAND:
             self._view.broker_pid = None
             operation, keys = "replace", [*keys, "folder", "argv", "environ"]
@@ -126,9 +124,7 @@ class Supervisor:
             for hardware in choose_hardware(settings["options"], os.environ)
         ]
         recipe, snapshot = await preparation.obtain(recipes, folder, self._say)
-        profile, protected = Profile.from_json(settings["profile"]), _protected(settings)
-        assert protected is not None
-        self._view = View(self._places, protected, profile, self._questions.show_own)
+        self._view = View(self._places, Rules(settings["rules"]), self._questions.show_own)
         self._view.shows_all = not settings["private"]
         try:
             with snapshot.state:
@@ -150,14 +146,12 @@ class Supervisor:
         request = frame.message
         operation, arguments = request["op"], request["arguments"]
         match operation:
-            case "set_profile":
-                self._view.set_profile(
-                    Profile.from_json(arguments["profile"]), _protected(arguments)
-                )
+            case "set_rules":
+                self._view.set_rules(Rules(arguments["rules"]))
             case "update_view":
                 self._view.shows_all = arguments["whole"] or not self._settings["private"]
                 if home := arguments["user"].get("home"):
-                    self._view.allow_listing(os.path.realpath(home))
+                    self._view.home = os.path.realpath(home)
             case "signal" if arguments["signum"] == signal.SIGINT:
                 self._interrupt()
                 return
@@ -218,13 +212,6 @@ class Supervisor:
         line = socket.socket(fileno=self._fds["network"])
         self._packets = Packets(line, self._guest.streams, in_guest=False)
         self._guest.streams.resume(protocol.CHANNEL)
-
-
-def _protected(message: Message) -> Protected | None:
-    if not message["protected"]:
-        return None
-    protected = Protected.from_json(message["protected"])
-    return replace(protected, unwritable=protected.unwritable | {cache_root()})
 
 
 def _explained(error: Exception) -> str:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pysb_kernel.broker.folders import PrivateFolders
+from pysb_kernel.broker.rules import Rules
+from pysb_kernel.policy.compiled import compile_rules
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.vm import protocol
@@ -135,7 +137,8 @@ async def _make(recipe: Recipe, slot: snapshot.Slot, say: Say) -> snapshot.Snaps
     manner = "KVM" if hardware.kvm else "emulation"
     say(f"Preparing a virtual machine under {manner}. This is done once for this environment.")
     scratch = PrivateFolders.create(None)
-    view = View(Places(recipe.floor, "/", scratch.home), Protected(), Profile("start"), _ignore)
+    rules = Rules(compile_rules(Profile("start"), Protected()))
+    view = View(Places(recipe.floor, "/", scratch.home), rules, _ignore)
     nodes = _RecordingNodes(view)
     try:
         for part in (hardware.qemu, hardware.kernel.image.resolve(), *_own_sources()):

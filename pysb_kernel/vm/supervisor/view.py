@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from pysb_kernel.broker.file_access import FileAccess
 from pysb_kernel.broker.paths import Place
-from pysb_kernel.broker.rules import Refused
+from pysb_kernel.broker.rules import Refused, Rules
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.files import FilePolicy
 from pysb_kernel.policy.operations import ACTIONS, READING, Area, Areas, Operation
-from pysb_kernel.policy.profile import Profile
-from pysb_kernel.policy.protected import Protected, lies_in, parents_of
+from pysb_kernel.policy.protected import lies_in, parents_of
 from pysb_kernel.vm.protocol import BROKER_SIGN, GUEST_CACHE
 from pysb_kernel.vm.supervisor.fuse import FuseRequest, failure
 from pysb_kernel.vm.supervisor.nodes import Node
@@ -44,16 +43,12 @@ class Places(NamedTuple):
 class View(FileAccess):
     """`report` is told of each refusal. The guest's own broker normally gets there first."""
 
-    def __init__(
-        self,
-        places: Places,
-        protected: Protected,
-        profile: Profile,
-        report: Callable[[Refusal], None],
-    ) -> None:
+    def __init__(self, places: Places, rules: Rules, report: Callable[[Refusal], None]) -> None:
         floor = places.floor
         super().__init__(Areas(floor.readable, floor.listable, [GUEST_CACHE], places.closed))
-        self._places, self._protected, self._report = places, protected, report
+        self._places, self._report = places, report
+        #: The person's home, in which the guest's broker links each name.
+        self.home: str | None = None
         self._floor_ways = parents_of(floor.readable + floor.listable) | {"/"}
         self._fixed_ways = self._floor_ways | parents_of(
             [places.folder, *_LOOKED_AT, *MOUNT_POINTS]
@@ -63,27 +58,22 @@ class View(FileAccess):
         self.shows_all = False
         #: None while a broker is starting: the next process to give the sign is taken for it.
         self.broker_pid: int | None = None
-        self.set_profile(profile)
+        self.set_rules(rules)
 
-    def set_profile(self, profile: Profile, protected: Protected | None = None) -> None:
-        self.profile, self._protected = profile, protected or self._protected
-        self._policy = FilePolicy(profile.name, profile.files, self._protected)
-        self._disk_limit = profile.limits.effective().disk
-        self._ways = self._fixed_ways | parents_of(profile.files.exposed)
+    def set_rules(self, rules: Rules) -> None:
+        self.rules = rules
+        self._disk_limit = rules.limits["disk"]
+        self._ways = self._fixed_ways | parents_of(rules.exposed)
         self._accepted: set[tuple[str, str]] = set()
 
     @property
     def policy(self) -> FilePolicy:
-        return self._policy
-
-    def allow_listing(self, home: str) -> None:
-        """The guest's broker links each name in the person's home."""
-        self.areas.listable.add(home)
+        return self.rules.files
 
     def begin_cell(self) -> None:
         self._grown = 0
         if self._accepted:
-            self.set_profile(self.profile)
+            self.set_rules(self.rules)
 
     def accept(self, action: str, path: str) -> None:
         """A person allowed this once. It lasts until the next cell or profile."""
@@ -133,7 +123,7 @@ class View(FileAccess):
 
     def area(self, action: str, path: str, *, is_vacant: bool = False) -> Area:
         area = self.areas.of(action, path)
-        is_hidden = area == "floor" and self._protected.why_unreadable(path)
+        is_hidden = area == "floor" and self.policy.protected.why_unreadable(path)
         return "profile" if is_hidden else area
 
     def judge(self, action: str, path: str, waived: Container[object] = ()) -> Refusal | None:
@@ -145,8 +135,9 @@ class View(FileAccess):
             raise failure(errno.EACCES)
         if len({path in self.areas.private for path in paths}) > 1:
             raise failure(errno.EXDEV)
+        waived = self._accepted | {("list", self.home)} if asked.verb == "list" else self._accepted
         try:
-            return super().permit(asked, *places, waived=self._accepted)
+            return super().permit(asked, *places, waived=waived)
         except Refused as refused:
             if refused.refusal.target not in _LOOKED_AT:  # The broker's own C library has asked.
                 self._report(refused.refusal)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pysb_kernel.language.indexes import Prefixes, Sieve
+from pysb_kernel.policy.indexes import Prefixes, Sieve
 
 
 def matches(glob: str, name: str) -> bool:

@@ -4,7 +4,7 @@ import functools
 import types
 from collections.abc import Iterable, Mapping
 
-from pysb_kernel.language.registry import CATEGORIES, CATEGORY_OF
+from pysb_kernel.policy.language.registry import CATEGORIES, CATEGORY_OF
 
 NAMESPACES = ("closed", "adaptive", "caller")
 """The values of eval-namespace, narrowest first."""

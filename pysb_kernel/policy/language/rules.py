@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from pysb_kernel.language import vocabulary
-from pysb_kernel.language.names import NameSet
-from pysb_kernel.language.registry import ApiSet
+from pysb_kernel.policy.language import vocabulary
+from pysb_kernel.policy.language.registry import ApiSet
+from pysb_kernel.policy.names import NameSet
 
 EVAL_LISTS = {
     "syntax": "eval-syntax",

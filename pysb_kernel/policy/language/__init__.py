@@ -1,0 +1,1 @@
+"""The language keys as pure data: python-import, python-api and eval-*."""
