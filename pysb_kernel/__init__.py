@@ -4,7 +4,7 @@ import sys
 
 if sys.platform == "win32":
     # Elsewhere the kernel starts and each cell says this; here not even the host can run.
-    from pysb_providers.provider import find_provider
+    from pysb_providers.registry import find_provider
 
     find_provider("auto")
 

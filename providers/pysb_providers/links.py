@@ -1,9 +1,23 @@
 """Finds the folders and symlinks that a path leads through."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
 
+#: What is at a path: a symlink's text, or a file's device and inode.
+Shape = str | tuple[int, int]
+
 _MAX_LINKS = 40
+
+
+def shape_of(path: str, folder: int | None = None) -> Shape | None:
+    try:
+        status = os.lstat(path, dir_fd=folder)
+        if stat.S_ISLNK(status.st_mode):
+            return os.readlink(path, dir_fd=folder)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def with_parents(path: str) -> Iterator[str]:

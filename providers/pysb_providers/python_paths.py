@@ -125,3 +125,12 @@ def _plain_entries(folder: str) -> list[os.DirEntry[str]]:
         return [entry for entry in os.scandir(folder) if not entry.is_symlink()]
     except OSError:
         return []
+
+
+def with_user_site(environ: dict[str, str]) -> dict[str, str]:
+    # The user's own packages stay importable, and none is ever loaded from the private HOME.
+    if site.ENABLE_USER_SITE:
+        environ["PYTHONUSERBASE"] = site.getuserbase()
+    else:
+        environ["PYTHONNOUSERSITE"] = "1"
+    return environ

@@ -1,1 +1,4 @@
-"""Trusted: judges and performs the worker's syscalls. Imports policy, wire and providers."""
+"""BROKER PROCESS, trusted: syscall -> operation -> decide -> apply. Start at `mediator`.
+
+It may import `policy`, `wire` and `pysb_providers`.
+"""

@@ -53,7 +53,7 @@ class DiskUsage:
                 self._volumes[device] = folder
                 self._free_then += _free_bytes([folder])
 
-    def follow(self, operation: Operation, fd: int | None = None) -> None:
+    def follow(self, operation: Operation, fd: int | None) -> None:
         """The operation has been performed. `fd` is the file that it opened for writing."""
         file, last = operation.files[0], operation.files[-1]
         if operation.action == "delete":

@@ -5,8 +5,7 @@ import stat
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.apply import RENAME_EXCHANGE, RENAME_NOREPLACE
-from pysb_kernel.broker.disk import DiskUsage
-from pysb_kernel.broker.opening import Handlers, adopt_umask
+from pysb_kernel.broker.opening import Handlers, OnChange, adopt_umask
 from pysb_kernel.broker.paths import Paths, Place
 from pysb_kernel.broker.rules import error
 from pysb_kernel.policy.operations import Operation
@@ -17,8 +16,8 @@ _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x200, 0x400
 
 
 class Entries:
-    def __init__(self, paths: Paths, access: Access, disk_usage: DiskUsage) -> None:
-        self._paths, self._access, self._disk_usage = paths, access, disk_usage
+    def __init__(self, paths: Paths, access: Access, on_change: OnChange) -> None:
+        self._paths, self._access, self._on_change = paths, access, on_change
 
     def handlers(self) -> Handlers:
         here = AT_FDCWD
@@ -90,5 +89,5 @@ class Entries:
         if operation.action == "create":
             adopt_umask(call)
         self._access.perform(operation, *places)
-        self._disk_usage.follow(operation)
+        self._on_change(operation, None)
         call.succeed()

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.apply import apply
-from pysb_kernel.broker.disk import DiskUsage
 from pysb_kernel.broker.paths import (
     Paths,
     Place,
@@ -27,6 +26,8 @@ from pysb_providers.linux.libc import AT_FDCWD, syscall
 from pysb_providers.linux.notify import Call, as_int
 
 Handlers = dict[str, Callable[..., object]]
+#: Told of an operation that has changed a file, with the descriptor that it opened for writing.
+OnChange = Callable[[Operation, int | None], None]
 
 _UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | _UNNAMED
@@ -46,12 +47,12 @@ class OpenCalls:
         access: Access,
         processes: Processes,
         waiting: Waiting,
-        disk_usage: DiskUsage,
+        on_change: OnChange,
         made_up: Mapping[str, bytes],
     ) -> None:
         """`made_up` gives the content of files that the worker reads in place of the real ones."""
         self._paths, self._access, self._processes = paths, access, processes
-        self._waiting, self._disk_usage, self._made_up = waiting, disk_usage, made_up
+        self._waiting, self._on_change, self._made_up = waiting, on_change, made_up
         self._terminals = Terminals()
         self._own_descriptors = os.open("/proc/self/fd", os.O_PATH)
         self._opens_at_once = can_open_if_regular()
@@ -152,7 +153,7 @@ class OpenCalls:
                 raise
             self._retry(call, place, flags)
             return
-        self._disk_usage.follow(operation, fd)
+        self._on_change(operation, fd)
         _give(call, fd, flags)
 
     def _retry(self, call: Call, place: Place, flags: int) -> None:
@@ -188,7 +189,7 @@ class OpenCalls:
         else:
             fd = self._access.perform(operation, place)
         if writes and kind == stat.S_IFREG and place.held_mode is None:
-            self._disk_usage.follow(operation, fd)
+            self._on_change(operation, fd)
         _give(call, fd, flags)
 
     def _create_unnamed(self, call: Call, folder: Place, flags: int, mode: int) -> None:

@@ -1,12 +1,10 @@
-"""The broker's process: it answers the worker's calls and the host's requests, one at a time."""
+"""The broker's process: it puts the parts together, and obeys the host between two calls."""
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import errno
 import os
 import resource
 import struct
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,23 +12,17 @@ from typing import Any
 
 from pysb_kernel.broker import home_status
 from pysb_kernel.broker.access import Access
-from pysb_kernel.broker.attributes import AttributeCalls
 from pysb_kernel.broker.cgroup import Cgroup
 from pysb_kernel.broker.disk import DiskUsage
-from pysb_kernel.broker.entries import Entries
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
 from pysb_kernel.broker.home import Home
 from pysb_kernel.broker.inet import NAME_FILES, Inet
-from pysb_kernel.broker.inet.probes import is_client_probe
 from pysb_kernel.broker.limits import LimitMonitor
 from pysb_kernel.broker.loop import Loop
-from pysb_kernel.broker.opening import OpenCalls
+from pysb_kernel.broker.mediator import Mediator
 from pysb_kernel.broker.paths import Paths
 from pysb_kernel.broker.processes import Processes
-from pysb_kernel.broker.programs import Programs
-from pysb_kernel.broker.revocation import Revocation
-from pysb_kernel.broker.rules import Refused, Rules
-from pysb_kernel.broker.sockets import SocketCalls
+from pysb_kernel.broker.rules import Rules
 from pysb_kernel.broker.usage import SharedUsage
 from pysb_kernel.broker.visible_paths import VisiblePaths
 from pysb_kernel.broker.waiting import ECHO_SECONDS, Waiting
@@ -39,8 +31,7 @@ from pysb_kernel.wire.link import Link
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor
 from pysb_providers.linux import libc
-from pysb_providers.linux.notify import Call, Listener
-from pysb_providers.linux.numbers import native
+from pysb_providers.linux.notify import Listener
 from pysb_providers.provider import Program, Provider
 
 #: Under root, a granted file opens whoever owns it: DAC_OVERRIDE and FOWNER. KILL and SYS_PTRACE
@@ -104,7 +95,7 @@ class Broker:
         folders, floor = PrivateFolders(settings["root"]), Floor(*settings["floor"])
         home, program = Home(folders.home), Program(*settings["program"])
         self._visible = visible = VisiblePaths(loop, provider, worker, home, program.wants_hiding)
-        self._access = access = Access(floor, folders, settings["cache_root"], processes, visible)
+        access = Access(floor, folders, settings["cache_root"], processes, visible)
         access.rules = Rules(settings["rules"])
         visible.grant(access.rules.exposed, access.rules.named)
         home.is_open = access.is_exposed
@@ -115,27 +106,23 @@ class Broker:
         self._limits = LimitMonitor(
             loop, access, processes, disk_usage, board, cgroup, self._report_breach
         )
-        self._revocation = Revocation(access, processes)
         gateway_fd = settings["broker_fds"]["network"]
-        self._inet = Inet(loop, access, waiting, processes, gateway_fd, folders.tmp)
+        inet = Inet(loop, access, waiting, processes, gateway_fd, folders.tmp)
         paths = Paths(processes, home)
         self._made_up = dict(NAME_FILES)
         self._interrupted_at = 0.0
-        parts = (
-            OpenCalls(paths, access, processes, waiting, disk_usage, self._made_up),
-            Entries(paths, access, disk_usage),
-            AttributeCalls(paths, access),
-            Programs(paths, access, processes),
-            SocketCalls(paths, access, waiting, self._inet, folders.tmp),
-            self._limits,
+        others = self._limits.handlers() | home_status.handlers(paths, home)
+        self._mediator = Mediator(
+            paths,
+            access,
+            processes,
+            waiting,
+            inet,
+            folders.tmp,
+            self._made_up,
+            disk_usage.follow,
+            others,
         )
-        numbers = native().numbers
-        self._handlers = {
-            numbers[name]: handler
-            for table in (*(part.handlers() for part in parts), home_status.handlers(paths, home))
-            for name, handler in table.items()
-            if name in numbers
-        }
         self._requests: dict[str, Callable[..., object]] = {
             "set_rules": self._set_rules,
             "update_view": self._update_view,
@@ -159,43 +146,7 @@ class Broker:
 
     def _take_call(self) -> None:
         if call := self._listener.receive():
-            self._handle(call)
-
-    def _handle(self, call: Call) -> None:
-        try:
-            if self._revocation.due:
-                self._revocation.apply(call)
-            self._handlers[call.number](call, *call.args)
-        except OSError as error:
-            call.fail(error.errno or errno.EIO)
-        except Refused as refused:
-            self._hold(call, refused)
-        except (ValueError, OverflowError):
-            call.fail(errno.EINVAL)
-        except Exception:
-            # A fault of ours refuses this call. It need not cost the notebook its variables.
-            sys.excepthook(*sys.exc_info())
-            call.fail(errno.EIO)
-
-    def _hold(self, call: Call, refused: Refused) -> None:
-        refusal, code, may_be_allowed = refused.refusal, refused.code, refused.may_be_allowed
-        if is_client_probe(call, refusal.target):
-            call.fail(code)
-            return
-
-        def resume(allowed: bool | None) -> None:
-            if allowed and may_be_allowed:
-                # Judged anew, since the path may name another file by now.
-                call.waived += ((refusal.action, refusal.target),)
-                if refusal.kind == "file":
-                    self._visible.allow_once(refusal.target)
-                self._handle(call)
-            elif refusal.notice:
-                self._handle(call)
-            else:
-                call.fail(errno.EINTR if allowed is None else code)
-
-        self._waiting.show(refusal, may_be_allowed, resume, call)
+            self._mediator.handle(call)
 
     def _obey(self, frame: Frame) -> None:
         request = frame.message
@@ -207,12 +158,8 @@ class Broker:
             self._link.send({"event": "reply", "number": request["number"], **outcome})
 
     def _set_rules(self, rules: dict[str, Any], revoke: bool) -> None:
-        access = self._access
-        access.rules = Rules(rules)
-        self._inet.profile_changed()
-        self._revocation.profile_changed(revoke=revoke)
+        self._mediator.set_rules(rules, revoke)
         self._limits.changed()
-        self._visible.grant(access.rules.exposed, access.rules.named)
 
     def _update_view(self, whole: bool, user: dict[str, str]) -> None:
         self._visible.update(whole, user.get("home", ""))

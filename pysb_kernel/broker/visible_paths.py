@@ -13,9 +13,8 @@ from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.paths import Place, process_in
 from pysb_kernel.broker.rules import error
 from pysb_providers.errors import ProviderError
-from pysb_providers.links import links_on_the_way
+from pysb_providers.links import links_on_the_way, shape_of
 from pysb_providers.linux import mounts
-from pysb_providers.namespaces.skeleton import shape_of
 from pysb_providers.provider import Provider
 
 #: How many paths that were allowed once, or links that were followed, stay visible.

@@ -9,7 +9,7 @@ from typing import Any
 
 from pysb_kernel.cli.examination import PROBES, Finding, examine
 from pysb_kernel.policy.wording import printable
-from pysb_providers.provider import provider_names
+from pysb_providers.registry import provider_names
 
 FORMAT_VERSION = 1
 

@@ -12,9 +12,7 @@ from typing import Any
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_http import HTTP_KEYS, HttpRule, parse_http_rule
-from pysb_kernel.policy.network_index import RuleIndex
-
-Ports = tuple[tuple[int, int], ...]
+from pysb_kernel.policy.network_index import Ports, RuleIndex
 
 DEFAULT_PORT = 443
 MAX_PORT = 65535
@@ -88,11 +86,11 @@ class NetRules(tuple[NetRule, ...]):
         return rules if isinstance(rules, NetRules) else cls(rules)
 
     @cached_property
-    def allowed(self) -> RuleIndex:
+    def allowed(self) -> RuleIndex[NetRule]:
         return RuleIndex(rule for rule in self if rule.allow)
 
     @cached_property
-    def banned(self) -> RuleIndex:
+    def banned(self) -> RuleIndex[NetRule]:
         return RuleIndex(rule for rule in self if not rule.allow)
 
     @cached_property

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pysb_kernel.policy import network_hosts as hosts
-from pysb_kernel.policy.network import NetRule, NetRules, Ports, Secret
+from pysb_kernel.policy.network import NetRule, NetRules, Secret
+from pysb_kernel.policy.network_index import Ports
 
 
 def breach(inner: Sequence[NetRule], outer: Sequence[NetRule]) -> str | None:

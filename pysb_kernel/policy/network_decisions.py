@@ -137,7 +137,7 @@ def is_closed(rule: NetRule) -> bool:
 
 
 def _matching(
-    index: RuleIndex,
+    index: RuleIndex[NetRule],
     destination: Destination,
     addresses: Sequence[hosts.Address],
     covers: Callable[[str, hosts.Address], bool],

@@ -5,27 +5,40 @@ Hosts, ports and paths are written as texts, such that the wider is a prefix of 
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Generic, Protocol, TypeVar
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.indexes import Prefixes
+from pysb_kernel.policy.network_http import HttpRule
 
-if TYPE_CHECKING:
-    from pysb_kernel.policy.network import NetRule, Ports
-
+Ports = tuple[tuple[int, int], ...]
 ANY = ("",)
 
 _NAMES = "n"
 _END = "\0"  # After a whole name or path, which is a prefix of no other.
 
 
-class RuleIndex:
-    def __init__(self, rules: Iterable["NetRule"]) -> None:
+class Indexed(Protocol):
+    """What is read here of a `NetRule`."""
+
+    @property
+    def host(self) -> str: ...
+    @property
+    def ports(self) -> Ports: ...
+    @property
+    def http(self) -> HttpRule | None: ...
+
+
+R = TypeVar("R", bound=Indexed)
+
+
+class RuleIndex(Generic[R]):
+    def __init__(self, rules: Iterable[R]) -> None:
         self.rules = tuple(rules)
 
     def near(
         self, host: Sequence[str], port: Sequence[str] = ANY, path: Sequence[str] = ANY
-    ) -> list["NetRule"]:
+    ) -> list[R]:
         """The rules that share a host, a port or a path with these keys, whichever are fewest."""
         if len(self.rules) < 2:
             return list(self.rules)
@@ -36,10 +49,10 @@ class RuleIndex:
         facet, spans = min(found, key=lambda pair: sum(map(len, pair[1])))
         return [self.rules[number] for number in facet.numbers(spans)]
 
-    def near_rule(self, rule: "NetRule") -> list["NetRule"]:
+    def near_rule(self, rule: R) -> list[R]:
         return self.near(*(keys_of(rule) for keys_of in _FACETS))
 
-    def near_ban(self, ban: "NetRule") -> list["NetRule"]:
+    def near_ban(self, ban: R) -> list[R]:
         """Any name may resolve to a banned address, and an IPv6 address may embed an IPv4 one."""
         versions = {network.version for network in hosts.networks_of(ban.host)}
         others = [_NAMES] * bool(versions) + ["6"] * (4 in versions)
@@ -67,7 +80,7 @@ def address_key(address: hosts.Address) -> str:
     return f"{address.version}{int(address):0{address.max_prefixlen}b}"
 
 
-def port_keys(ports: "Ports") -> Sequence[str]:
+def port_keys(ports: Ports) -> Sequence[str]:
     """The bits that all of the ports start with."""
     low, high = ports[0][0], ports[-1][1]
     return [f"{low:016b}"[: 16 - (low ^ high).bit_length()]]
@@ -81,7 +94,7 @@ def _head(glob: str) -> str:
     return (glob + _END).partition("*")[0]
 
 
-_FACETS: Sequence[Callable[["NetRule"], Sequence[str]]] = (
+_FACETS: Sequence[Callable[[Indexed], Sequence[str]]] = (
     lambda rule: host_keys(rule.host),
     lambda rule: port_keys(rule.ports),
     lambda rule: path_keys(rule.http.paths if rule.http else ()),

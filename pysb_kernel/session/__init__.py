@@ -1,7 +1,7 @@
 """The one engine, in the host process. It is trusted.
 
-It may import `broker`, `gateway`, `output`, `policy`, `profiles`, `store`, `wire` and `language`.
-Read it in this order:
+It may import `output`, `policy`, `profiles`, `store` and `wire`, and of `broker` only the two
+modules that describe what both share: `folders` and `usage`. Read it in this order:
 
     a cell      engine, plan, cell_run, turn
     a worker    lifecycle, worker, process, enforcement, pool

@@ -13,7 +13,7 @@ from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.confinement.interface import Confinement, Launch
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.store.places import home
-from pysb_providers.provider import find_providers
+from pysb_providers.registry import find_providers
 
 if TYPE_CHECKING:
     from pysb_kernel.session.confinement.fork_server import ForkServer

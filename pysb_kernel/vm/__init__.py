@@ -1,7 +1,8 @@
-"""The confinement of provider qemu.
+"""The provider `qemu`.
 
-    host -> supervisor (file service) -> QEMU | init -> agent -> reaper -> broker -> worker
+    host -> supervisor -> QEMU | init -> agent -> reaper -> broker -> worker
 
-`agent`, `guest_provider` and `warm_worker` run in the guest; `port`, `streams` and `packets` on
-both sides. All else is trusted, and treats the whole guest as hostile.
+`provider` and `handle` run in the host, `supervisor/` beside QEMU and `guest/` in the machine.
+`protocol`, `streams` and `packets` serve both of those. All outside the machine is trusted, and
+treats the whole guest as hostile. Only the provider's entry point leads here.
 """

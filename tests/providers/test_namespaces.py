@@ -12,7 +12,7 @@ from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.visible_paths import VisiblePaths
 from pysb_providers.errors import ProviderError
 from pysb_providers.links import links_on_the_way
-from pysb_providers.provider import find_provider
+from pysb_providers.registry import find_provider
 from tests.support.conformance import HELPERS, allowed, open_session, refused
 from tests.support.kernels import make_project, wait_until
 

@@ -8,7 +8,7 @@ import pytest
 
 from pysb_providers.errors import ProviderError
 from pysb_providers.linux import landlock
-from pysb_providers.provider import find_provider
+from pysb_providers.registry import find_provider
 from tests.support.users import REPOSITORY, pytest_as_ordinary_user
 
 _REFUSING = """

@@ -9,26 +9,15 @@ import stat
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 
+from pysb_providers.links import Shape, shape_of
 from pysb_providers.linux import mounts
 
-#: What is at a path: a symlink's text, or a file's device and inode.
-Shape = str | tuple[int, int]
 #: A folder of the skeleton, which shows nothing of the host's.
 EMPTY_FOLDER = (0, 0)
 
 _PLAIN_LOOKUP = mounts.SAME_MOUNT | mounts.NO_SYMLINKS
 #: The path lies in a mount already, or the host has changed it or keeps it closed.
 _CANNOT_BE_SHOWN = (errno.EXDEV, errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES)
-
-
-def shape_of(path: str, folder: int | None = None) -> Shape | None:
-    try:
-        status = os.lstat(path, dir_fd=folder)
-        if stat.S_ISLNK(status.st_mode):
-            return os.readlink(path, dir_fd=folder)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
 
 
 def shapes_of(paths: Iterable[str]) -> dict[str, Shape]:

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import DEVICES, Floor
-from pysb_providers.links import links_on_the_way, with_parents
+from pysb_providers.links import Shape, links_on_the_way, shape_of, with_parents
 from pysb_providers.linux import libc, mounts
-from pysb_providers.namespaces.skeleton import EMPTY_FOLDER, Shape, Skeleton, shape_of, shapes_of
+from pysb_providers.namespaces.skeleton import EMPTY_FOLDER, Skeleton, shapes_of
 from pysb_providers.provider import Program
 
 #: Programs look at these before they open them. What an open gives is the broker's decision.

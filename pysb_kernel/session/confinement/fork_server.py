@@ -13,7 +13,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pysb_kernel.session.confinement.spawn import with_user_site
+from pysb_providers.python_paths import with_user_site
 
 _MAIN = "pysb_kernel.reaper.fork_server"
 

@@ -2,7 +2,6 @@
 
 import marshal
 import os
-import site
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,7 @@ from pysb_providers.floor import plan_floor
 from pysb_providers.links import with_parents
 from pysb_providers.linux import libc
 from pysb_providers.provider import Program, Provider
-from pysb_providers.python_paths import site_folders
+from pysb_providers.python_paths import site_folders, with_user_site
 
 if TYPE_CHECKING:
     from pysb_kernel.session.confinement.interface import Launch
@@ -117,12 +116,3 @@ def _command(launch: "Launch") -> tuple[str, ...]:
 
 def _environment(launch: "Launch", folders: PrivateFolders) -> dict[str, str]:
     return with_user_site({**launch.environ, "HOME": folders.home, "TMPDIR": folders.tmp})
-
-
-def with_user_site(environ: dict[str, str]) -> dict[str, str]:
-    # The user's own packages stay importable, and none is ever loaded from the private HOME.
-    if site.ENABLE_USER_SITE:
-        environ["PYTHONUSERBASE"] = site.getuserbase()
-    else:
-        environ["PYTHONNOUSERSITE"] = "1"
-    return environ
