@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 
 # protection | file | function | the statement that takes its place | test file | which tests
 TABLE = """
-file rules | broker/access.py | require | return | session/test_profiles.py | ctypes
+file rules | policy/files.py | decide | return | session/test_profiles.py | ctypes
 never-writable list | policy/protected.py | why_unwritable | return | policy/test_files.py |
 host's imports | session/import_guard.py | distrust | return | api/test_planted_modules.py | hook
 hidden files | policy/protected.py | why_unreadable | return | jupyter/test_life.py | connection_file
@@ -26,16 +26,16 @@ capabilities | linux/libc.py | drop_capabilities | return | broker/test_side_doo
 parked processes | broker/processes.py | is_parked | return False | session/test_limits.py | cannot_kill
 revocation | broker/revocation.py | apply | return | broker/test_files.py | narrowing
 memory and disk | broker/limits.py | _breached | return | session/test_limits.py | runaway and child
-output limit | session/quota.py | _cut | return | session/test_limits.py | is_cut_with
-deadline | session/deadline.py | set | return | session/test_limits.py | runaway and sleep
+output limit | session/limits.py | _cut | return | session/test_limits.py | is_cut_with
+deadline | session/limits.py | set | return | session/test_limits.py | runaway and sleep
 clean environment | profiles/host.py | worker_environment | return dict(host_environ) | session/test_profiles.py | environment
 trust | store/trust.py | _hash | return "same" | store/test_trust.py |
 containment | policy/containment.py | breach | return | policy/test_containment.py |
-pinned in= and out= | session/choice.py | _check_crossing | return | session/test_states.py | pinned
+pinned in= and out= | session/plan.py | _check_crossing | return | session/test_states.py | pinned
 frame limits | wire/frames.py | _check_sizes | return | wire/test_frames.py |
 worker's denials | policy/denial.py | _fits | return True | session/test_hostile_frames.py | language
 comm ownership | session/output_stream.py | _may_use_comm | return True | session/test_hostile_frames.py | comm
-snapshot seal | session/snapshots.py | _sign | return bytes(32) | session/test_snapshots.py | foreign
+snapshot seal | store/snapshots.py | _sign | return bytes(32) | session/test_snapshots.py | foreign
 output filter | output/filter.py | message | return Filtered(content, buffers, (), ()) | output/test_html.py |
 net rules | policy/network_decisions.py | judge | return | policy/test_network.py |
 private addresses | policy/network_decisions.py | judge_resolved | return | policy/test_network.py |
