@@ -110,6 +110,11 @@ class Access(FileAccess):
         is_named = refusal and operation.names(refusal.target)
         if refusal and is_named and is_harmless_probe(refusal.action, refusal.target):
             raise error(errno.EACCES)
+        home = self.visible.home
+        for old, new in operation.moves if home.real and not refusal else ():
+            if old.area == "profile" and new.path.startswith(f"{home.private}/"):
+                detail = "It would be lost: dotfiles in ~ are private, and end with the worker"
+                return self._rules.refusal("file", "rename", old.path, None, detail)
         return refusal
 
     def _note_created(self, path: str, area: Area) -> None:

@@ -19,8 +19,8 @@ from pysb_kernel.policy.operations import (
     READING,
     Area,
     Areas,
-    Entry,
     File,
+    FolderEntry,
     Operation,
 )
 
@@ -172,7 +172,7 @@ def _with_contents(operation: Operation, places: tuple[Place, ...]) -> Operation
     return operation._replace(files=tuple(files))
 
 
-def _entries_below(folder: Place) -> Iterator[Entry]:
+def _entries_below(folder: Place) -> Iterator[FolderEntry]:
     """Unlike `os.walk`, this passes over no folder that cannot be listed."""
     pending = [""]
     while pending:
@@ -184,7 +184,7 @@ def _entries_below(folder: Place) -> Iterator[Entry]:
                 except FileNotFoundError:
                     continue
                 name = f"{inner}/{entry.name}"
-                yield Entry(name, stat.S_IFMT(status.st_mode), status.st_nlink)
+                yield FolderEntry(name, stat.S_IFMT(status.st_mode), status.st_nlink)
                 if stat.S_ISDIR(status.st_mode):
                     pending.append(name)
 
@@ -197,7 +197,7 @@ def _require_same_side(operation: Operation, places: tuple[Place, ...]) -> None:
     if operation.verb == "link":
         raise error(errno.EXDEV)
     for (source, _), place in zip(operation.moves, places, strict=False):
-        itself = Entry("", source.kind, place.status().st_nlink)
+        itself = FolderEntry("", source.kind, place.status().st_nlink)
         for _, kind, links in (itself, *source.contents):
             if kind == stat.S_IFSOCK or (links > 1 and kind != stat.S_IFDIR):
                 raise error(errno.EXDEV)

@@ -29,7 +29,8 @@ class Home:
         self.is_open: Callable[[str], bool] = lambda path: False
         self._spelled = ""
         self._cache = os.readlink(link) if os.path.islink(link := f"{private}/.cache") else None
-        self._names: set[str] = set()
+        #: For each name of the person's, the text of its link.
+        self._names: dict[str, str] = {}
         #: For each private dotfile that a rule has replaced, the real one.
         self._shared: dict[str, str] = {}
         self._stand_ins: set[str] = set()
@@ -42,8 +43,9 @@ class Home:
             for name in _SETTINGS:
                 with suppress(OSError):
                     self._make_stand_in(name)
-        with suppress(OSError):
-            for name in self._names.symmetric_difference(os.listdir(self.real)):
+        with suppress(OSError), os.scandir(self.real) as entries:
+            now = {e.name: _target(e.path) if e.is_symlink() else e.path for e in entries}
+            for name, _ in now.items() ^ self._names.items():
                 self.notice(os.path.join(self.real, name))
 
     def notice(self, real_path: str) -> None:
@@ -53,11 +55,11 @@ class Home:
             return
         with suppress(OSError):
             if name in self._names:
-                self._names.remove(name)
+                del self._names[name]
                 os.unlink(f"{self.private}/{name}")
             if os.path.lexists(real_path):
-                self._names.add(name)
-                _link(real_path, f"{self.private}/{name}")
+                self._names[name] = _target(real_path) if os.path.islink(real_path) else real_path
+                os.symlink(self._names[name], f"{self.private}/{name}")
 
     def resolve(self, folder: str, name: str) -> str | None:
         """The person's path that this name in a real folder stands for, if there is one."""
@@ -105,7 +107,7 @@ class Home:
             with suppress(OSError):
                 self._make_way(path)
                 _set_aside(path)
-                _link(wanted[path], path)
+                os.symlink(wanted[path], path)
         self._shared = wanted
 
     def settings_behind(self, path: str) -> str | None:
@@ -145,10 +147,9 @@ class Home:
                         os.symlink(f"{self._cache}/{cached}", f"{folder}/{cached}")
 
 
-def _link(real: str, path: str) -> None:
+def _target(link: str) -> str:
     """If the person's file is a link itself, `readlink` must say where that leads."""
-    is_link = os.path.islink(real)
-    os.symlink(os.path.join(os.path.dirname(real), os.readlink(real)) if is_link else real, path)
+    return os.path.join(os.path.dirname(link), os.readlink(link))
 
 
 def _aside(path: str) -> str:

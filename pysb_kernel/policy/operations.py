@@ -26,7 +26,7 @@ _ACTION_OF = {
 Area = Literal["floor", "private", "fixed", "foreign", "profile"]
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     """A file below a folder. `name` is its path from there, and begins with a slash."""
 
     name: str
@@ -43,7 +43,7 @@ class File(NamedTuple):
     #: Its device and inode.
     identity: tuple[int, int] | None = None
     #: What a folder that is moved takes along, cut off just after MAX_MOVED_ENTRIES.
-    contents: tuple[Entry, ...] = ()
+    contents: tuple[FolderEntry, ...] = ()
 
     @property
     def is_folder(self) -> bool:

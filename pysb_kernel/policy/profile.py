@@ -2,8 +2,9 @@
 
 A new key is a row of `KEYS`, and a field of `Profile` or `Limits` to hold it. Both file formats,
 the JSON Schema, the manual's table and the review before trust read that row. For a setting or a
-limit, so do storing, containment, cutting to a ceiling and accepting a rule. A key that holds a
-list also needs a class that compares two such lists, as `FileRules` does.
+limit, so do storing, containment, cutting to a ceiling and accepting a rule, if the row sets
+`beyond` and `acceptable`. A key that holds a list also needs a class that compares two such lists,
+as `FileRules` does.
 """
 
 import math

@@ -179,3 +179,15 @@ def test_nothing_is_imported_from_a_cells_folder_after_the_session(program, plan
         attempt({name!r})
     """
     assert REFUSED in program(code)
+
+
+def test_an_archive_that_joins_the_path_later_is_refused(program):
+    code = """
+        open("rules.yaml", "w").write("default: a\\nprofiles: {a: {expose-rw: [..]}}")
+        with Session("rules.yaml", cwd="work") as session:
+            zipping = "import zipfile; zipfile.ZipFile('../plugins', 'w').writestr('extra.py', '1')"
+            print(session.run(zipping).ok)
+        sys.path.append(os.path.abspath("plugins"))
+        attempt("extra")
+    """
+    assert program(code).startswith("True\n'extra' is not imported")

@@ -121,6 +121,23 @@ def test_a_file_that_is_moved_to_another_file_system_arrives_whole(session, home
     assert not (home / "only.csv").exists()
 
 
+@pytest.mark.parametrize(
+    "move",
+    ["native('rename', expanduser('~/kept'), expanduser('~/.kept'))", "sh('cd; mv kept .k')"],
+)
+def test_a_file_cannot_be_moved_into_the_private_dotfiles(session, home, move):
+    (home / "kept").touch()
+    (denial,) = session.run(move, profile="home").denials
+    assert "It would be lost" in denial.message and (home / "kept").exists()
+
+
+def test_a_link_at_home_leads_where_the_person_last_pointed_it(session, home):
+    for target in ("datasets", "letters"):
+        (home / "next").symlink_to(target)
+        (home / "next").replace(home / "current")
+        assert allowed(session, "sh('cd -P ~/current; pwd')") == f"{home / target}\n"
+
+
 def test_no_tool_takes_a_file_at_home_for_a_link(session, project, home):
     code = """
 sh('cp -r ~/datasets copy; ln -s ~/datasets link')

@@ -13,7 +13,7 @@ from pysb_kernel.broker.paths import Place, pin
 from pysb_kernel.broker.rules import Refused
 from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.files import FilePolicy, decide, originals_named
-from pysb_kernel.policy.operations import MAX_MOVED_ENTRIES, Areas, Entry, File, Operation
+from pysb_kernel.policy.operations import MAX_MOVED_ENTRIES, Areas, File, FolderEntry, Operation
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.profiles.protected_paths import find_protected
@@ -298,7 +298,7 @@ REGULAR, FOLDER_KIND = stat.S_IFREG, stat.S_IFDIR
 
 
 def folder_with(name, count=1):
-    return File("/d/a", FOLDER_KIND, contents=(Entry(name, REGULAR),) * count)
+    return File("/d/a", FOLDER_KIND, contents=(FolderEntry(name, REGULAR),) * count)
 
 
 @pytest.mark.parametrize(

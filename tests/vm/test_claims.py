@@ -53,6 +53,18 @@ def test_an_honest_refusal_reads_as_under_any_provider(honest):
     assert claims.reworded(closed_view(), vars(honest)) == honest
 
 
+def test_only_a_read_can_be_a_notice_and_no_notice_is_held():
+    shown = []
+    for hold, honest in enumerate(HONEST[:2], 1):
+        claim = {"hold": hold, "held": True, "refusal": vars(honest) | {"notice": True}}
+        Questions(shown.append).show_claimed(closed_view(), claim)
+    assert [(each["refusal"]["notice"], each["held"]) for each in shown] == [
+        (True, False),
+        (False, True),
+    ]
+    assert shown[1]["refusal"] == vars(HONEST[1])
+
+
 @pytest.mark.parametrize(
     ("kind", "action", "target", "rule", "kept"),
     [

@@ -70,7 +70,7 @@ def spawn_reaper(
         file.seek(0)
         fds = [file.fileno(), *given.values()]
         if launch.fork_server and launch.fork_server.fork_reaper(settings, file.fileno(), fds):
-            return None  # The template reaps it.
+            return None  # The fork server reaps it.
         arguments = [str(file.fileno()), ":".join(site_folders()), *_packages(module)]
         return subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, *arguments],

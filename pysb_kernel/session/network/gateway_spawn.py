@@ -16,10 +16,10 @@ import sys
 from importlib.machinery import PathFinder
 line, host, sites, *packages = sys.argv[1:]
 parents = dict(zip(packages[::2], packages[1::2]))
-class Finder:
+class ModuleFinder:
     def find_spec(name, *_):
         return PathFinder.find_spec(name, [parents[name]]) if name in parents else None
-sys.meta_path.insert(0, Finder)
+sys.meta_path.insert(0, ModuleFinder)
 sys.path += filter(None, sites.split(":"))
 from pysb_kernel.gateway.main import main
 main(int(line), int(host))

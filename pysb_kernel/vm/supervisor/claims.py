@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from pysb_kernel.policy.denial import Refusal, refusal
-from pysb_kernel.policy.operations import ACTIONS
+from pysb_kernel.policy.operations import ACTIONS, READING
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.vm.supervisor.view import View
 from pysb_kernel.wire.frames import FrameError
@@ -53,7 +53,8 @@ def reworded(view: View, claimed: object) -> Refusal:
     target, name = text(claimed, "target"), view.rules.name
     rule = None if claimed.get("rule") is None else text(claimed, "rule")
     if kind == "file" and rule and (own := _own_verdict(view, action, target)):
-        return own.as_notice() if claimed.get("notice") is True else own
+        is_notice = claimed.get("notice") is True and action in READING and own.rule
+        return own.as_notice() if is_notice else own
     opening = refusal(name, kind, action, target, None, layer="os").message + ". "
     detail = text(claimed, "message").partition(opening)[2]
     detail = re.split(r"(?:^|\. )To allow it, ", detail)[0]

@@ -33,7 +33,8 @@ class Questions:
                 f"it repeated a refusal's number, or has {MAX_OPEN_QUESTIONS:,} waiting"
             )
         refusal = claims.reworded(view, message.get("refusal"))
-        self._show(hold, refusal, held=message.get("held") is True and refusal.rule is not None)
+        may_be_held = refusal.rule is not None and not refusal.notice
+        self._show(hold, refusal, held=message.get("held") is True and may_be_held)
 
     def withdraw(self, hold: int) -> None:
         if hold in self._open:
