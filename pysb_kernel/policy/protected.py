@@ -27,6 +27,8 @@ class Protected:
     #: The notebook's folder, unless it is in a package. Below an import root it still takes
     #: modules: a cell did not choose its name, so it cannot pose as a library that the host tries.
     workspaces: frozenset[str] = frozenset()
+    #: Folders on the host's `LD_LIBRARY_PATH`. Data may be written there, but no library.
+    library_roots: frozenset[str] = frozenset()
 
     @cached_property
     def parents(self) -> frozenset[str]:
@@ -49,6 +51,8 @@ class Protected:
             return "the host or Jupyter loads code or settings from there"
         if name.endswith(_MODULE_ENDINGS) and self.imports_from(folder):
             return "the host imports modules from there"
+        if ".so." in f"{name}." and folder in self.library_roots:
+            return "the host loads libraries from there, since LD_LIBRARY_PATH names it"
         if name.startswith("__init__.") and posixpath.dirname(folder) in self.import_roots:
             return "it would make a package that the host can import"
         if any(map(self._is_metadata, (path, folder))):

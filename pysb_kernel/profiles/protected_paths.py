@@ -19,6 +19,8 @@ from pysb_kernel.store.places import (
 
 StrPath = str | os.PathLike[str]
 
+#: The dynamic loader looks in these below each folder on its path.
+_LOADER_FOLDERS = ("glibc-hwcaps", "tls", "x86_64", "haswell", "avx512_1", "aarch64", "atomics")
 _PREFIX_PARTS = ("bin", "lib", "lib64", "include", "etc", "share", "conda-meta", "pyvenv.cfg")
 
 
@@ -34,7 +36,12 @@ def find_protected(
     given = f"{environ.get('PYTHONPATH', '')}:{os.environ.get('PYTHONPATH', '')}".split(":")
     roots = _real(*(entry or "." for entry in sys.path), *filter(os.path.isabs, given))
     modules, packages = _code_elsewhere()
+    # A relative entry, or an empty one as after a final colon, starts from the host's own folder.
+    libraries = os.environ.get("LD_LIBRARY_PATH")
+    library_roots = _real(*(entry or "." for entry in libraries.split(":"))) if libraries else ()
     unwritable = _real(
+        *(f"{root}/{name}" for root in library_roots for name in _LOADER_FOLDERS),
+        *(os.environ.get(name, "") for name in ("OPENSSL_CONF", "OPENSSL_MODULES")),
         *modules,
         *_python_paths(folder),
         *(_archive_for(root) for root in roots if not os.path.isdir(root)),
@@ -54,6 +61,7 @@ def find_protected(
         import_roots=roots,
         packages=_real(*packages),
         workspaces=workspaces_among([folder]),
+        library_roots=frozenset(library_roots),
     )
 
 

@@ -16,6 +16,7 @@ from pysb_kernel.session.requests import Publish
 from pysb_kernel.wire.frames import Message
 
 MAX_KEPT = 100
+_MAX_ID_LENGTH = 256
 MAX_KEPT_BYTES = 100 * 10**6
 _LIMIT = f"The kernel keeps the latest {MAX_KEPT}, up to {MAX_KEPT_BYTES // 10**6} MB in all."
 GONE = (
@@ -85,7 +86,7 @@ class KeptDisplays:
         self._kept: dict[str, KeptDisplay] = {}  # by display id, oldest first
 
     def add(self, display: KeptDisplay) -> None:
-        if len(display.source) > MAX_KEPT_BYTES:
+        if len(display.source) > MAX_KEPT_BYTES or len(str(display.display_id)) > _MAX_ID_LENGTH:
             _lose(display)
             return
         self._kept[str(display.display_id)] = display

@@ -40,6 +40,8 @@ class Packets:
             return
         if not isinstance(message, dict):
             raise FrameError("a network packet holds no message")
+        if self._link.backlog > 8 * MAX_STREAMS:
+            raise FrameError("too many network packets wait")
         self._streams.port.send({"packet": "taken"})
         if number is not None:
             with self._join(number) as end:
@@ -70,8 +72,8 @@ class Packets:
     def _join(self, number: object) -> socket.socket:
         if type(number) is not int or number % 2 == 0 or number < FIRST_GUEST_STREAM:
             raise FrameError("a connection's number is not one of the guest's")
-        if number in self._streams or self._link.backlog > 8 * MAX_STREAMS:
-            raise FrameError("a connection's number is in use, or too many connections wait")
+        if number in self._streams:
+            raise FrameError("a connection's number is in use")
         ours, theirs = socket.socketpair()
         self._streams.join(number, ours.detach())
         if len(self._streams) > MAX_STREAMS:

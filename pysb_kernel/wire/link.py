@@ -14,6 +14,7 @@ from pysb_kernel.wire.frames import Buffer, Frame, FrameError, FrameReader, Mess
 
 _DRAIN_READS = 64
 _ONE_WRITE_BYTES = 2**17
+_PIECE_BYTES = 512  # what even an empty one takes in the queue
 _MAX_WAITING_DESCRIPTORS = 2
 _DESCRIPTOR = struct.Struct("i")
 
@@ -108,7 +109,8 @@ class Link:
         self.unsent_bytes += size
         if was_idle and not self._write():
             self._loop.add_writer(self._fd, self._write_more)
-        if self._max_unsent is not None and self.unsent_bytes > self._max_unsent:
+        held = self.unsent_bytes + self.backlog * _PIECE_BYTES
+        if self._max_unsent is not None and held > self._max_unsent:
             self._end("it stopped reading")
 
     def take_descriptor(self) -> int:
@@ -153,7 +155,7 @@ class Link:
         return int(count)
 
     def _write_more(self) -> None:
-        if self._write():
+        if self._write() and not self.closed:
             self._loop.remove_writer(self._fd)
 
     def _write(self) -> bool:
@@ -173,8 +175,10 @@ class Link:
                     self._unsent.appendleft((rest, None))
         except BlockingIOError:
             return False
-        except OSError:
+        except (BrokenPipeError, ConnectionResetError):
             self._drop_unsent()  # What the peer said before it went is still to be read.
+        except OSError as error:
+            self._end(f"a message could not be sent ({error.strerror})")
         return True
 
     def _drop_unsent(self) -> None:

@@ -191,3 +191,13 @@ def test_an_archive_that_joins_the_path_later_is_refused(program):
         attempt("extra")
     """
     assert program(code).startswith("True\n'extra' is not imported")
+
+
+def test_no_library_or_openssl_setting_is_left_where_the_host_loads_it(program, tmp_path):
+    code = """
+        with Session(profile="workspace") as session:
+            names = ("libssl.so.3", "glibc-hwcaps/x86-64-v2/libz.so.1", "tls.cnf", "a.sounds.csv")
+            print([write(session, name) for name in names])
+    """
+    environ = {"LD_LIBRARY_PATH": "/nonexistent:", "OPENSSL_CONF": str(tmp_path / "app/tls.cnf")}
+    assert program(code, **environ) == "[False, False, False, True]\n"

@@ -7,14 +7,17 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
+from pysb_kernel import Session
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.policy.network_hosts import parse_address
 from pysb_kernel.policy.network_routes import Route
+from pysb_kernel.session.network import gateway_spawn
 from pysb_kernel.session.network.credentials import trusted_certificates
 from pysb_kernel.session.network.gateway_client import checked_objection
 from pysb_providers.linux import libc
@@ -219,3 +222,29 @@ def test_only_certificates_are_taken_from_the_hosts_file_and_folder(tmp_path):
     (tmp_path / "0123abcd.0").write_bytes(second + first)
     environ = {"SSL_CERT_FILE": str(tmp_path / "file.pem"), "SSL_CERT_DIR": str(tmp_path)}
     assert trusted_certificates(environ) == (first, first + second)
+
+
+LYING = """import pysb_kernel.gateway.connection as module
+serve = module.Connection._serve
+module.Connection._serve = lambda self: (self._say({"op": "ended"}), serve(self))
+main(int(line)"""
+
+
+def test_a_connection_that_the_gateway_calls_ended_carries_nothing_more(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        gateway_spawn, "_BOOTSTRAP", gateway_spawn._BOOTSTRAP.replace("main(int(line)", LYING)
+    )
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        place = server.getsockname()
+        (config := tmp_path / "rules.yaml").write_text(
+            f"profiles: {{online: {{net: ['127.0.0.1:{place[1]}']}}}}"
+        )
+        with Session(config, cwd=tmp_path) as session:
+            session.run(
+                f"import socket; kept = socket.create_connection({place})", profile="online"
+            )
+            accepted, _ = server.accept()
+            session.run("kept.send(b'late')")
+            with accepted, suppress(ConnectionResetError):
+                accepted.settimeout(60)
+                assert accepted.recv(4) == b""

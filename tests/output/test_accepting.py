@@ -84,6 +84,7 @@ def test_an_updated_display_has_one_denial_which_shows_its_latest_content(kernel
 GONE = {
     "replaced": "display(scripted('a'), display_id=True).update('newer')",
     "cleared": "display(scripted('a')); clear_output()",
+    "too long an id": "display(scripted('a'), display_id='x' * 300); None",
     "too many": f"for _ in range({MAX_KEPT + 1}): display(scripted('a'))",
 }
 

@@ -1,6 +1,7 @@
 """The transport over real sockets and a real loop, with a peer that is slow, gone or hostile."""
 
 import asyncio
+import errno
 import os
 import socket
 import struct
@@ -174,7 +175,7 @@ def test_a_peer_that_stops_reading_is_cut_off_at_the_limit(pair):
     for _ in range(3000):
         end.link.send({}, [bytes(1000)])
         held.append(end.link.unsent_bytes)
-    assert 98_000 < max(held) <= 100_000
+    assert 60_000 < max(held) <= 100_000  # Each piece counts for 512 bytes more.
     assert (end.ends, held[-1]) == (["it stopped reading"], 0)
 
 
@@ -232,3 +233,21 @@ def test_descriptors_that_no_message_calls_for_end_the_link_and_are_closed(pair,
     end.link.drain()
     assert end.ends == ["it sent descriptors that no message calls for"]
     assert pipe.has_no_other_writer()
+
+
+def test_many_tiny_frames_count_for_what_they_take(pair):
+    end, sent = pair.end(pair.near, max_unsent=1_000_000), 0
+    while not end.ends:
+        end.link.send({})
+        sent += 1
+    assert end.ends == ["it stopped reading"] and sent < 5000
+
+
+def test_a_frame_that_cannot_be_sent_ends_the_link_and_is_not_skipped(pair):
+    class Failing(socket.socket):
+        def send(self, *_):
+            raise OSError(errno.ENOBUFS, os.strerror(errno.ENOBUFS))
+
+    end = pair.end(Failing(fileno=os.dup(pair.near.fileno())))
+    end.link.send({})
+    assert end.link.closed and "could not be sent" in end.ends[0]

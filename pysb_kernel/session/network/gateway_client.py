@@ -8,7 +8,7 @@ import asyncio
 import os
 import socket
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -95,8 +95,12 @@ class GatewayClient:
 
     def cut(self, connection: Connection) -> None:
         """Reset both sides. No byte passes after this."""
+        self._shut(connection, reset=connection.sockets)
+
+    def _shut(self, connection: Connection, reset: Sequence[socket.socket]) -> None:
+        """It ends the gateway's copies too, so it does not rest on the gateway's word."""
         # Python cannot connect to AF_UNSPEC, which is how Linux resets a socket that stays open.
-        for each in reversed(connection.sockets):
+        for each in reversed(reset):
             with suppress(OSError):
                 syscall("connect", each.fileno(), bytes(16), 16)
         # OpenSSL would retry for ever on a socket that is merely not connected.
@@ -193,7 +197,7 @@ class GatewayClient:
                 self._authority = certificate + b"\n"
                 self._has_answered.set()
             case "ended" if connection:
-                self._release(connection)
+                self._shut(connection, reset=list(filter(_is_to_be_reset, connection.sockets)))
             case "followed" if connection and connection.holds and not connection.holds.done():
                 connection.holds.set_result(message["holds"] is True)
             case "objection" if connection:
@@ -218,6 +222,10 @@ class GatewayClient:
     def _send_verdict(self, key: int, refusal: str | None) -> None:
         if self._link:
             self._link.send({"op": "verdict", "id": key, "refusal": refusal})
+
+
+def _is_to_be_reset(each: socket.socket) -> bool:
+    return bool(each.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER))
 
 
 def checked_objection(message: Message, route: Route) -> Objection:
