@@ -65,11 +65,10 @@ class Entries:
         if as_int(flags) & ~(_AT_SYMLINK_FOLLOW | AT_EMPTY_PATH):
             raise error(errno.EINVAL)
         nofollow = 0 if flags & _AT_SYMLINK_FOLLOW else AT_SYMLINK_NOFOLLOW
-        with (
-            self._paths.at(call, old_folder, old, flags & AT_EMPTY_PATH | nofollow) as source,
-            self._paths.entry(call, new_folder, new) as destination,
-        ):
-            self._run(call, Operation("link"), source, destination)
+        with self._paths.at(call, old_folder, old, flags & AT_EMPTY_PATH | nofollow) as source:
+            source.existing()  # Linux reports a fault of the first path first.
+            with self._paths.entry(call, new_folder, new) as destination:
+                self._run(call, Operation("link"), source, destination)
 
     def _rename(
         self, call: Call, old_folder: int, old: int, new_folder: int, new: int, flags: int
@@ -78,11 +77,14 @@ class Entries:
         if flags not in (0, RENAME_NOREPLACE, RENAME_EXCHANGE):
             raise error(errno.EINVAL)
         verb = "exchange" if flags == RENAME_EXCHANGE else "rename"
-        with (
-            self._paths.entry(call, old_folder, old) as source,
-            self._paths.entry(call, new_folder, new) as destination,
-        ):
-            self._run(call, Operation(verb, flags), source, destination)
+        with self._paths.entry(call, old_folder, old) as source:
+            source.parent()  # Linux finds both folders before it looks at either name.
+            with self._paths.entry(call, new_folder, new) as destination:
+                destination.parent()
+                if source.final_dots or destination.final_dots:
+                    is_taken = flags == RENAME_NOREPLACE and not source.final_dots
+                    raise error(errno.EEXIST if is_taken else errno.EBUSY)
+                self._run(call, Operation(verb, flags), source, destination)
 
     def _run(self, call: Call, asked: Operation, *places: Place) -> None:
         operation = self._access.permit(asked, *places, waived=call.waived)

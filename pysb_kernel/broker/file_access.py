@@ -144,8 +144,6 @@ def _fail_as_linux_would(asked: Operation, place: Place, destination: Place | No
 def _check_move(source: Place, destination: Place) -> None:
     if not is_folder(source.existing()) and destination.wants_folder:
         raise error(errno.ENOTDIR)
-    if source.final_dots or destination.final_dots:
-        raise error(errno.EBUSY)
     destination.parent()
 
 

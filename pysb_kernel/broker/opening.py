@@ -109,12 +109,12 @@ class OpenCalls:
             return
         follow = not (flags & os.O_NOFOLLOW or flags & _EXCLUSIVE == _EXCLUSIVE)
         if path.endswith("/"):
-            if flags & os.O_CREAT:
-                raise error(errno.EISDIR)
-            follow = True
+            follow = not flags & os.O_CREAT
         if not changes:
             self._offer_settings(path)
         with self._paths.find(call, path, follow=follow) as place:
+            if flags & os.O_CREAT and place.wants_folder and not place.final_dots:
+                raise error(errno.EISDIR)
             # The kernel would follow another spelling through paths that the worker cannot see.
             visible = self._access.visible
             is_astray = place.path != path and (

@@ -168,7 +168,7 @@ class Paths:
         place = self._walk(call, path, follow)
         last = path.rstrip("/").rpartition("/")[2]
         place.final_dots = last if last in (".", "..") else ""
-        place.wants_folder = path.endswith("/")
+        place.wants_folder |= path.endswith("/")
         return place
 
     def of_descriptor(self, call: Call, fd: int) -> Place:
@@ -187,7 +187,7 @@ class Paths:
     def _walk(self, call: Call, path: str, follow: bool) -> Place:
         """Resolve one name at a time, as the kernel would for the caller."""
         pending = [name for name in reversed(path.split("/")) if name]
-        real, links = "", 0
+        real, links, wants_folder = "", 0, False
         while pending:
             name = pending.pop()
             if name in (".", ".."):
@@ -217,10 +217,13 @@ class Paths:
                 if not pending:
                     return _behind_link(here)
             target = os.readlink(here)
+            wants_folder |= not pending and target.endswith("/")
             real = "" if target.startswith("/") else real
             pending += [name for name in reversed(target.split("/")) if name]
         real = self._unless_home(real) or "/"
-        return Place(real, pin(real, follow=False))
+        place = Place(real, pin(real, follow=False))
+        place.wants_folder = wants_folder
+        return place
 
     def _unless_home(self, real: str) -> str:
         return (real == self._home.private and self._home.real) or real

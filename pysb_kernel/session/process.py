@@ -63,13 +63,13 @@ class Process:
         if self._awaited and not self._awaited.done():
             self._awaited.set_exception(loss)
 
-    async def locate(self) -> int | None:
+    async def locate(self, slowness: int) -> int | None:
         """Ask which line of the cell is running. A C call that holds the GIL cannot say."""
         if self._located is not None:
             return None
         located = self._located = asyncio.get_running_loop().create_future()
         self.link.send({"op": "locate"})
-        await asyncio.wait([located], timeout=_LOCATE_SECONDS)
+        await asyncio.wait([located], timeout=_LOCATE_SECONDS * slowness)
         return located.result() if located.done() else None
 
     def _receive(self, frame: Frame) -> None:

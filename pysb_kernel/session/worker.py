@@ -185,7 +185,8 @@ class Worker:
         scope = self.scope
 
         async def locate() -> int | None:
-            line = await self.process.locate() if scope.purpose.count is not None else None
+            is_cell = scope.purpose.count is not None
+            line = await self.process.locate(self.confinement.slowness) if is_cell else None
             self.output.drain()
             return line
 

@@ -27,10 +27,11 @@ def test_a_fork_is_claimed_and_its_exit_is_reported(box):
 
 def test_a_process_outside_the_worker_cannot_be_claimed(box):
     ours, theirs = socket.socketpair()
-    with ours, theirs, pytest.raises(ProviderError):
+    with ours, theirs:
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         theirs.send(b".")
-        box.wait(box.confinement.claim(ours))
+        with pytest.raises(ProviderError):
+            box.wait(box.confinement.claim(ours))
 
 
 def test_a_parked_copy_outlives_a_kill_and_takes_over(box):

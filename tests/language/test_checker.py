@@ -128,7 +128,7 @@ PRINTS = {
 def after_one_round(notebook, source, start=ROOMY):
     refused = notebook.run(source, start)
     assert isinstance(refused.error, SyntaxError)
-    assert all(violation.rule for violation in refused.violations)
+    assert {bool(violation.rule) for violation in refused.violations} == {True}
     return widened(start, refused.rules)
 
 

@@ -151,13 +151,21 @@ def accesses(profile):
     }
 
 
-@settings(max_examples=400)
-@given(pairs())
-def test_a_profile_within_another_allows_nothing_that_the_other_refuses(pair):
-    inner, outer = pair
-    assert within(inner, inner)
-    if within(inner, outer):
-        assert accesses(inner) <= accesses(outer)
+def test_a_profile_within_another_allows_nothing_that_the_other_refuses():
+    narrower = []
+
+    @settings(max_examples=400)
+    @given(pairs())
+    def check(pair):
+        inner, outer = pair
+        assert within(inner, inner)
+        if within(inner, outer):
+            ours, theirs = accesses(inner), accesses(outer)
+            assert ours <= theirs
+            narrower.append(ours < theirs)
+
+    check()
+    assert sum(narrower) >= 10
 
 
 @settings(max_examples=200)

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from contextlib import suppress
 from ipaddress import ip_address
 
 import pytest
@@ -99,8 +98,11 @@ def test_a_bad_rule_says_how_to_mend_it(written, advice):
 @quick
 @given(st.text('ALOWDENYtcpud|*.:/[]{}"-, 019afINUT%é', max_size=30))
 def test_any_text_is_a_rule_that_reads_back_or_a_value_error(text):
-    with suppress(ValueError):
+    try:
         rule = parse_net_rule(text)
+    except ValueError as error:
+        assert str(error)
+    else:
         assert parse_net_rule(str(rule)) == rule
 
 

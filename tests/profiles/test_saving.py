@@ -156,7 +156,8 @@ def test_a_saved_path_stays_literal_or_is_refused(tmp_path_factory, file, name):
     try:
         resolver.save(resolver.default().name, [f"expose-ro=/d/{name}"])
     except RuleRefused:
-        assert file == ".py-sandboxes" or "\udcff" in name
+        is_plain = not name.strip("aé😀")
+        assert "\udcff" in name or (file == ".py-sandboxes" and not is_plain)
         assert not project.resolver().default().files.exposed
     else:
         assert project.resolver().default().files.read_only == {f"/d/{name}"}

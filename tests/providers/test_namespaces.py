@@ -165,7 +165,7 @@ def test_where_linux_keeps_no_exit_status_a_reaper_does(project, provider):
     finally:
         personality(usual)
     with session:
-        assert provider == "firejail" or allowed(session, "os.uname().release").startswith("2.6")
+        assert allowed(session, "os.uname().release").startswith("2.6")
         test_an_orphan_is_reaped(session)
         assert "exited with status 3" in session.run("os._exit(3)").error.evalue
 

@@ -95,6 +95,14 @@ def test_a_symlink_is_not_offered_in_place_of_what_it_leads_to(tmp_path: Path):
     assert claims.reworded(closed_view(), vars(forged)).rule is None
 
 
+@pytest.mark.parametrize("action", ["delete", "rename", "metadata"])
+def test_a_change_of_a_symlink_itself_keeps_its_rule(tmp_path: Path, action: str):
+    (link := tmp_path / "link").symlink_to(tmp_path)
+    for path, rule in ((link, f"expose-rw={link}"), (link / "link", None), (link / "..", None)):
+        told = claimed("file", action, str(path), f"expose-rw={path}")
+        assert claims.reworded(closed_view(), vars(told)).rule == rule
+
+
 VALUES = (
     st.none() | st.integers() | st.text() | st.lists(st.none()) | st.sampled_from(["net", "\ud800"])
 )
@@ -123,6 +131,8 @@ def test_only_the_hosts_yes_to_a_held_call_opens_its_file(held, allowed, opens):
 @pytest.mark.parametrize("holds", [[1, 1], [0], [-1], range(1, MAX_OPEN_QUESTIONS + 2)], ids=len)
 def test_a_guest_cannot_swap_an_open_question_or_pile_them_up(holds):
     view, questions = closed_view(), Questions(lambda event: None)
+    *fair, last = ({"hold": hold, "held": True, "refusal": vars(HONEST[3])} for hold in holds)
+    for claim in fair:
+        questions.show_claimed(view, claim)
     with pytest.raises(FrameError):
-        for hold in holds:
-            questions.show_claimed(view, {"hold": hold, "held": True, "refusal": vars(HONEST[3])})
+        questions.show_claimed(view, last)

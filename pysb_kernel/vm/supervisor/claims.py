@@ -16,6 +16,7 @@ LIMIT_KEYS = ("max-memory", "max-processes", "max-disk")
 
 _MAX_TEXT = 2**15
 _KINDS = ("file", "net", "exec", "budget")
+_ON_THE_NAME = ("delete", "rename", "metadata")
 _EXEC_RULE = "python-api=ALLOW:process-exec"
 
 
@@ -64,7 +65,10 @@ def reworded(view: View, claimed: object) -> Refusal:
 
 def _own_verdict(view: View, action: str, path: str) -> Refusal | None:
     try:
-        is_real = path.startswith("/") and os.path.realpath(path) == path
+        # These three act on a symlink itself, so only its folder has to be real.
+        folder, name = os.path.split(path) if action in _ON_THE_NAME else (path, "")
+        real = os.path.normpath(os.path.join(os.path.realpath(folder), name))
+        is_real = path.startswith("/") and real == path
         return view.judge(action, path) if is_real and action in ACTIONS else None
     except ValueError:  # It holds a NUL, or text that no file's name decodes to.
         return None
