@@ -59,6 +59,7 @@ class Kernel:
 
     async def serve(self) -> None:
         self._sockets.iopub.listen_raw(self._welcome)
+        self._sockets.iopub.poll()  # Whoever has subscribed already is welcomed before any status.
         self._sockets.shell.listen(self._on_shell)
         self._sockets.control.listen(self._on_control)
         self._status("starting", {})

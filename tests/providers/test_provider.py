@@ -55,7 +55,8 @@ def test_a_kernel_without_a_feature_is_refused_with_the_cure(name, code, words):
 @pytest.mark.parametrize(("platform", "name"), [("darwin", "macOS"), ("win32", "Windows")])
 def test_another_system_is_refused_before_any_linux_module_is_imported(platform, name, provider):
     prelude = f"import os, sys; sys.platform = {platform!r}; del os.uname, os.O_PATH, os.sysconf\n"
-    prelude += "sys.modules.update(fcntl=None, resource=None, ctypes=None)\n"
+    prelude += "sys.modules.update(ctypes=None)\n"
+    prelude += "sys.modules.update(fcntl=None, resource=None)\n" * (platform == "win32")
     assert f"on {name}, and are never run unconfined" in refusal_under(prelude, provider)
 
 

@@ -57,7 +57,8 @@ def broken_provider(folder: Path) -> dict[str, str]:
     (record / "METADATA").write_text("Name: broken\nVersion: 1\n")
     (record / "entry_points.txt").write_text("[pysb_kernel.providers]\nbroken = broken:Broken\n")
     (record.parent / "broken.py").write_text(
-        "from pysb_providers.provider import Provider, ProviderError\n"
+        "from pysb_providers.errors import ProviderError\n"
+        "from pysb_providers.provider import Provider\n"
         "class Broken(Provider):\n    def check(self): raise ProviderError('It is out of order.')"
     )
     return {"PYTHONPATH": str(record.parent), "PYSB_PROVIDER": "broken"}

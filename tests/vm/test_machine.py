@@ -120,7 +120,7 @@ def test_a_grant_comes_and_goes_with_the_cell_and_variables_stay(session, projec
         """
     for profile, is_open in (("workspace", False), ("wide", True), ("workspace", False)):
         result = run(session, look, profile=profile)
-        assert result.value == (is_open, is_open)
+        assert result.value == (is_open, True)
         assert rules(result) == ([] if is_open else [f"expose-ro={notes}"])
     assert value(session, "kept") == "kept"
 

@@ -158,7 +158,7 @@ def test_only_the_snapshots_last_used_are_kept(tmp_path):
 def test_the_order_of_the_floors_paths_does_not_ask_for_another_snapshot(tmp_path):
     machine, floor = choose_hardware({}, PATH)[-1], plan_floor()
     floors = (floor, Floor(*(paths[::-1] for paths in floor)), floor._replace(readable=()))
-    same, turned, other = (Recipe.of(machine, each, {}).slot(tmp_path).path for each in floors)
+    same, turned, other = (Recipe.of(machine, each, {}, {}).slot(tmp_path).path for each in floors)
     assert same == turned != other
 
 
