@@ -44,7 +44,7 @@ def _in_warm_kernels(ours: Kernel, peer: Kernel) -> Iterator[Ratio]:
 
     trips = interleave(lambda: round_trip(ours), lambda: round_trip(peer), rounds=9)
     yield Ratio("1+1 round trip", *trips, 0.6)
-    yield Ratio("PSS of all processes", ours.megabytes(), peer.megabytes(), 1.5, "MB")
+    yield Ratio("PSS of all processes", ours.megabytes(), peer.megabytes(), 1.4, "MB")
     yield compare("100,000 prints", PRINTS, 0.25)
     yield compare("reading 5,000 small files", READ_FILES, 3)
     ours.run(MAKE_IMAGE)

@@ -35,7 +35,9 @@ def install(home: str) -> None:
         return type(self)(real) if real else expand_path(self)
 
     @functools.wraps(resolve)
-    def realpath(filename: Any, *, strict: bool = False) -> Any:
+    def realpath(filename: Any, *, strict: Any = False) -> Any:
+        if type(filename) is str and (found := _ask_linux(filename)):
+            return found
         path = resolve(filename, strict=strict)
         real = isinstance(path, str) and respell(path.replace(f"{private}/", "~/", 1))
         return resolve(real, strict=strict) if real else path
@@ -53,3 +55,18 @@ def _abbreviate(home: str) -> None:
         return "~" + path.removeprefix(home) if path.startswith(f"{home}/") else compress(path)
 
     ipython_path.compress_user = oinspect.compress_user = compress_user  # type: ignore[attr-defined]
+
+
+def _ask_linux(path: str) -> str | None:
+    """The real path of a file that exists. Python's way is an `lstat` of each name, and the broker
+    sees those; a first traceback alone makes thousands."""
+    if not path.startswith("/") or path.startswith(("/proc", "/dev")) or ".." in path:
+        return None
+    try:
+        pinned = os.open(path, os.O_PATH)
+    except (OSError, ValueError):
+        return None
+    try:
+        return os.readlink(f"/proc/self/fd/{pinned}")
+    finally:
+        os.close(pinned)
