@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import closing
 from pathlib import Path
 
 
@@ -17,9 +18,14 @@ def main() -> None:
     first = start_first_worker(resolver, environ)
 
     _import_asyncio_without_tls()
-    from pysb_kernel.jupyter.app import serve
+    from pysb_kernel.jupyter.connection import connection_info
+    from pysb_kernel.jupyter.sockets import Sockets
 
-    serve(file, resolver, environ, first)
+    # A client that finds a port closed waits 0.1 to 0.2 s before it tries again.
+    with connection_info(file) as info, closing(Sockets(info)) as sockets:
+        from pysb_kernel.jupyter.app import serve
+
+        serve(sockets, resolver, environ, first)
 
 
 def _import_asyncio_without_tls() -> None:

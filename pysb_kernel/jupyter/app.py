@@ -4,10 +4,7 @@ import asyncio
 import os
 import signal
 from collections.abc import Mapping
-from contextlib import closing
-from pathlib import Path
 
-from pysb_kernel.jupyter.connection import connection_info
 from pysb_kernel.jupyter.kernel import Kernel
 from pysb_kernel.jupyter.sockets import Sockets
 from pysb_kernel.profiles.resolver import ProfileResolver
@@ -19,10 +16,9 @@ _PARENT_CHECK_SECONDS = 1.0
 
 
 def serve(
-    file: Path | None, resolver: ProfileResolver, environ: Mapping[str, str], first: Launched | None
+    sockets: Sockets, resolver: ProfileResolver, environ: Mapping[str, str], first: Launched | None
 ) -> None:
-    with connection_info(file) as info, closing(Sockets(info)) as sockets:
-        asyncio.run(_run(sockets, resolver, environ, first))
+    asyncio.run(_run(sockets, resolver, environ, first))
 
 
 async def _run(
