@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 PRELUDE = '''
-import importlib, importlib.util, os, sys
+import importlib.metadata, importlib.util, os, sys
 from pysb_kernel import Session
 
 def write(session, path, text="print('PLANTED')"):
