@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pysb_kernel.broker.rules import Rules
+from pysb_kernel.policy.compiled import compile_rules
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.vm.protocol import GUEST_SCRATCH
@@ -48,7 +50,8 @@ def output_of_pytest(arguments: Sequence[str]) -> Iterator[bytes]:
     floor = floor._replace(listable=(*floor.listable, "/"))
     with tempfile.TemporaryDirectory() as folder, Path(folder, "initramfs").open("wb", 0) as file:
         write_initramfs(file, hardware.kernel, Command(argv, environ, NOBODY, NOBODY))
-        view = View(Places(floor, "/", folder), Protected(), Profile("tests"), lambda _: None)
+        rules = Rules(compile_rules(Profile("tests"), Protected()))
+        view = View(Places(floor, "/", folder), rules, lambda _: None)
         machine = Machine(hardware, file, resume=False)
         try:
             yield from _serve(machine, FileService(view, Nodes()))
