@@ -42,7 +42,7 @@ def install(home: str) -> None:
         real = isinstance(path, str) and respell(path.replace(f"{private}/", "~/", 1))
         return resolve(real, strict=strict) if real else path
 
-    posixpath.expanduser, posixpath.realpath = expanduser, realpath  # type: ignore[assignment]
+    posixpath.expanduser, posixpath.realpath = expanduser, realpath
     pathlib.Path.expanduser = expand_own  # type: ignore[method-assign,assignment]
     _abbreviate(home.rstrip("/"))
 
