@@ -44,7 +44,8 @@ class Home:
                 with suppress(OSError):
                     self._make_stand_in(name)
         with suppress(OSError), os.scandir(self.real) as entries:
-            now = {e.name: _target(e.path) if e.is_symlink() else e.path for e in entries}
+            plain = (entry for entry in entries if not entry.name.startswith("."))
+            now = {e.name: _target(e.path) if e.is_symlink() else e.path for e in plain}
             for name, _ in now.items() ^ self._names.items():
                 self.notice(os.path.join(self.real, name))
 
@@ -123,9 +124,10 @@ class Home:
 
     def is_news(self, path: str) -> bool:
         """Each file is offered once, however often tools look for it."""
-        known = len(self._offered)
-        self._offered.add(os.path.relpath(path, self.private))
-        return len(self._offered) > known
+        name = os.path.relpath(path, self.private)
+        is_new = name not in self._offered
+        self._offered.add(name)
+        return is_new
 
     def _make_stand_in(self, name: str) -> None:
         real, path = os.path.join(self.real, name), f"{self.private}/{name}"

@@ -16,8 +16,8 @@ from pysb_kernel.worker.withheld import WithheldVariables
 class Environment:
     """Only what differs between two profiles changes, so what a cell set for itself stays."""
 
-    def __init__(self, shell: Any, report: object) -> None:
-        self._shell, self._report = shell, report
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
         self._withheld = WithheldVariables(shell)
         self._folder, self._home = "", None
         self._given: Mapping[str, str] = {}

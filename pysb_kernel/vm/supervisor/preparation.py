@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import site
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,7 +20,7 @@ from pysb_kernel.vm.supervisor.view import Places, View
 from pysb_kernel.wire.frames import Message
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor
-from pysb_providers.python_paths import site_folders
+from pysb_providers.python_paths import site_folders, with_user_site
 from pysb_providers.qemu import hardware as machines
 from pysb_providers.qemu import snapshot
 from pysb_providers.qemu.hardware import Hardware
@@ -215,13 +214,9 @@ def _own_sources() -> list[Path]:
 def _agent_command(recipe: Recipe) -> Command:
     environ = {name: paths for name, paths in recipe.search_paths.items() if paths}
     environ |= dict.fromkeys(("HOME", "TMPDIR", "XDG_CACHE_HOME"), protocol.GUEST_SCRATCH)
-    if site.ENABLE_USER_SITE:
-        environ["PYTHONUSERBASE"] = site.getuserbase()
-    else:
-        environ["PYTHONNOUSERSITE"] = "1"
     argv = [sys.executable, "-P", "-B", "-Xutf8", "-m", "pysb_kernel.vm.guest.agent"]
     os.umask(umask := os.umask(0))
-    return Command(argv, environ, os.getuid(), os.getgid(), umask)
+    return Command(argv, with_user_site(environ), os.getuid(), os.getgid(), umask)
 
 
 def _ignore(_: object) -> None:
