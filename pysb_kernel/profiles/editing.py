@@ -9,6 +9,7 @@ from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.context import literal
 from pysb_kernel.policy.errors import ProfileError, RuleRefused
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.policy.widening import Rule, extend, parse_rules
 from pysb_kernel.policy.wording import printable, quoted
 from pysb_kernel.profiles import yaml_editor
@@ -28,8 +29,13 @@ def new_file(folder: str) -> Source:
     return Source(os.path.join(folder, FILE_NAMES[0]), "")
 
 
-def with_rules(old: Catalogue, name: str, texts: Sequence[str]) -> tuple[Source, Catalogue]:
-    """Return the file with the rules in the named profile, and what it then says."""
+def with_rules(
+    old: Catalogue, name: str, texts: Sequence[str], project: str | None = None
+) -> tuple[Source, Catalogue]:
+    """Return the file with the rules in the named profile, and what it then says.
+
+    Paths in `project` are written as relative ones, so that the file can move with it.
+    """
     folder = old.context.folder
     source = old.document.main if old.document.path else replace(new_file(folder), text=_FIRST_LINE)
     selected, parsed = parse_rules(texts, old.context)
@@ -39,7 +45,7 @@ def with_rules(old: Catalogue, name: str, texts: Sequence[str]) -> tuple[Source,
     try:
         for one in dict.fromkeys([*selected, *([name] if rules else [])]):
             source = _declare(source, old, one)
-        source = _add_rules(source, old, name, rules)
+        source = _add_rules(source, old, name, [_relative(one, folder, project) for one in rules])
         new = parse(decode(source.path, source.encode()), old.context)
     except (ProfileError, UnicodeError) as error:
         raise RuleRefused(
@@ -47,6 +53,14 @@ def with_rules(old: Catalogue, name: str, texts: Sequence[str]) -> tuple[Source,
         ) from None
     _verify(old, new, expected)
     return source, new
+
+
+def _relative(rule: Rule, folder: str, project: str | None) -> Rule:
+    is_path = rule.key.name in ("expose-ro", "expose-rw", "exec") and rule.text.startswith("/")
+    if not (project and is_path and lies_in(rule.text, {project})):
+        return rule
+    text = os.path.relpath(rule.text, folder)
+    return rule._replace(text=f"./{text}" if text.startswith(("~", " ", "DENY:")) else text)
 
 
 def _verify(old: Catalogue, new: Catalogue, expected: Profile) -> None:
@@ -109,12 +123,16 @@ def _add_lines(source: Source, catalogue: Catalogue, name: str, rules: Sequence[
             places.setdefault(_giving_way(entry), []).append(entry.origin.line - 1)
     for rule in rules:
         line = _line(rule, "" if name == catalogue.default else name)
-        old = places.get(rule.key.name if rule.key.shape == "one" else str(rule), ())
+        old = places.get(rule.key.name if rule.key.shape == "one" else _absolute(rule), ())
         for at in old:
             lines[at] = lines[at].replace(without_comment(lines[at]), line, 1)
         if not old:
             lines.append(line)
     return replace(source, text="\n".join([*lines, ""]))
+
+
+def _absolute(rule: Rule) -> str:
+    return f"expose-rw={rule.value}" if rule.key.name == "expose-rw" else str(rule)
 
 
 def _giving_way(entry: Entry) -> str:
