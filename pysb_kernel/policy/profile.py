@@ -62,6 +62,7 @@ class Profile:
     on_denial: str = "fail"
     outputs: str = "safe"
     checkpoint: bool = False
+    undo: int | None = None
     limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:
@@ -263,6 +264,13 @@ _PROFILE_KEYS = (
         values.SWITCH,
         "Keep the variables safe from a kill or a crash in this cell",
         "on if `shared`, with a time or memory limit",
+        None,
+    ),
+    _setting(
+        "undo",
+        values.COUNT,
+        "How many cells can be undone",
+        "10 if a person is there, else 0",
         None,
     ),
     _setting(
