@@ -20,17 +20,19 @@ class Deferred(Exception):
 
 @dataclass(frozen=True)
 class Context(ABC):
-    """`folder` is the real path of the notebook's folder. A subclass answers for the machine."""
+    """Relative paths start from the real path `folder`. A subclass answers for the machine."""
 
     folder: str
     variables: Mapping[str, str]
     trusted: bool = True
     #: Whether `$${` stands for a literal `${`, as it does in sandbox.yaml.
     escapes: bool = True
+    #: What the built-in profiles open, if that is not `folder`.
+    notebook_folder: str | None = None
 
     @abstractmethod
     def absolute(self, path: str) -> str:
-        """Expand `~` and start from the notebook's folder. Symlinks and `..` stay."""
+        """Expand `~` and start from `folder`. Symlinks and `..` stay."""
 
     @abstractmethod
     def real(self, absolute: str) -> str:

@@ -3,7 +3,8 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.errors import Location, ProfileError
@@ -12,6 +13,7 @@ from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.document import Document
 from pysb_kernel.profiles.host import HostContext
 from pysb_kernel.profiles.loader import load, parse
+from pysb_kernel.profiles.project import enclosing_folders, project_root
 from pysb_kernel.profiles.source import Source, read_source
 from pysb_kernel.store.places import FILE_NAMES, SYSTEM_FOLDER, config_folder, state_folder
 from pysb_kernel.store.trust import TrustRecord
@@ -58,14 +60,14 @@ class Setup:
     ceilings: Sequence[Catalogue] = ()
     #: What would apply without the file in force, if that is not trusted.
     outer: Catalogue | None = None
-    #: Whether the file in force lies in the notebook's folder, and so needs a trust record.
+    #: Whether the file in force lies in the notebook's project, and so needs a trust record.
     in_folder: bool = False
     #: Rules that a person saved into the file without trusting the rest of it.
     saved: Mapping[str, Sequence[str]] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     #: What a kernel is told unless it still keeps to the file: that one was trusted, and is gone.
     missing: Sequence[str] = ()
-    #: The real paths of the folder's other profile files, which are not read.
+    #: The real paths of the other profile files there, which are not in force.
     passed_over: Sequence[str] = ()
 
     @property
@@ -99,10 +101,16 @@ class Finder:
             return cls(os.path.realpath(folder), environ, None), file
         named = None if file else environ.get("PYSB_CONFIG")
         finder = cls(os.path.realpath(file or ""), environ, named)
+        if not named and (found := finder._in_project(Watch())):
+            return replace(finder, folder=os.path.dirname(found[0])), found[0]
         if path := finder.file_in_force():
             return finder, path
         message = f"There is no {' or '.join(FILE_NAMES)} here. Write one, or name a file."
         raise ProfileError.at(finder.folder, None, message)
+
+    @cached_property
+    def project(self) -> str:
+        return project_root(self._folders)
 
     def find(self, watch: Watch) -> Setup:
         """Raise ProfileError with the problems of every file."""
@@ -122,16 +130,27 @@ class Finder:
         return setup
 
     def file_in_force(self) -> str | None:
-        return self.config or next(iter(_present(self.folder, Watch())), self.users_file())
+        return self.config or next(iter(self._in_project(Watch())), self.users_file())
 
     def users_file(self) -> str | None:
         return next(iter(_present(config_folder(self.environ), Watch())), None)
 
-    def context(self, *, trusted: bool = True) -> Context:
-        return HostContext.of(self.folder, self.environ, trusted=trusted)
+    def context(self, place: str | None = None, *, trusted: bool = True) -> Context:
+        """`place` is the folder of a project's file, from which its relative paths start."""
+        context = HostContext.of(place or self.folder, self.environ, trusted=trusted)
+        return replace(context, notebook_folder=self.folder)
 
-    def record(self, file: str) -> TrustRecord:
-        return TrustRecord(file, self.folder, self.environ)
+    def record(self, file: str, place: str | None = None) -> TrustRecord:
+        return TrustRecord(file, place or self.folder, self.environ)
+
+    @cached_property
+    def _folders(self) -> list[str]:
+        return enclosing_folders(self.folder, self.environ)
+
+    def _in_project(self, watch: Watch) -> list[str]:
+        """The profile files in the notebook's folder and above it, the nearest first."""
+        users = os.path.realpath(config_folder(self.environ))
+        return [path for one in self._folders if one != users for path in _present(one, watch)]
 
     def _ceiling_paths(self, watch: Watch) -> list[str]:
         system, named = f"{SYSTEM_FOLDER}/ceiling.yaml", self.environ.get("PYSB_CEILING")
@@ -140,33 +159,47 @@ class Finder:
     def _find_in_force(self, ceilings: Sequence[Catalogue], watch: Watch) -> Setup:
         if self.config:
             return Setup(self._load(self.config, watch), ceilings)
-        found = _present(self.folder, watch)
-        if not found:
-            return Setup(self._users(watch), ceilings, missing=self._trusted_but_gone())
-        if self.folder == os.path.realpath(config_folder(self.environ)):
-            return Setup(self._users(watch), ceilings)
+        if found := self._in_project(watch):
+            return self._nearest(found, ceilings, watch)
+        return Setup(self._users(watch), ceilings, missing=self._trusted_but_gone(self._folders))
+
+    def _nearest(self, found: Sequence[str], ceilings: Sequence[Catalogue], watch: Watch) -> Setup:
+        place = os.path.dirname(found[0])
+        above = [path for path in found if os.path.dirname(path) != place]
         warnings = [
-            f"{Location(path)} is not read: {FILE_NAMES[0]} comes first." for path in found[1:]
+            f"{Location(path)} is not read: {FILE_NAMES[0]} comes first."
+            for path in found[1:]
+            if path not in above
         ]
         catalogue, saved, doubt = self._folder_file(found[0], watch)
-        others = [os.path.realpath(path) for path in found[1:]]
+        setup = Setup(
+            catalogue,
+            ceilings,
+            in_folder=True,
+            saved=saved,
+            warnings=warnings,
+            missing=self._trusted_but_gone(self._folders[: self._folders.index(place)]),
+            passed_over=[os.path.realpath(path) for path in found[1:]],
+        )
         if doubt is None:
-            return Setup(catalogue, ceilings, None, True, {}, warnings, passed_over=others)
+            return setup
         warnings.append(
             f"{Location(found[0])} {doubt}, so it can only narrow the default profile. "
             "Read it, then run `pysb-kernel trust` in its folder."
         )
-        outer = self._users(watch)
-        return Setup(catalogue, ceilings, outer, True, saved, warnings, passed_over=others)
+        # A file that came with the notebook does not lift the rules of the project around it.
+        without = self._nearest(above, ceilings, watch) if above else Setup(self._users(watch))
+        return replace(setup, outer=without.outer or without.catalogue)
 
-    def _trusted_but_gone(self) -> list[str]:
+    def _trusted_but_gone(self, folders: Sequence[str]) -> list[str]:
         if not os.path.isdir(os.path.join(state_folder(self.environ), "trust")):
             return []  # Most starts need not load what hashes a record's name.
         return [
             f"{Location(path)} was trusted, but is gone, so its rules do not apply. Put it back, "
             f"or run `pysb-kernel trust --revoke {name}` in its folder."
+            for folder in folders
             for name in FILE_NAMES
-            if self.record(path := os.path.join(self.folder, name)).read()
+            if self.record(path := os.path.join(folder, name), folder).read()
         ]
 
     def _users(self, watch: Watch) -> Catalogue:
@@ -177,33 +210,34 @@ class Finder:
         self, path: str, watch: Watch
     ) -> tuple[Catalogue, Mapping[str, Sequence[str]], str | None]:
         """Return its profiles, the rules saved into it, and why it is not trusted if it is not."""
-        real = os.path.realpath(path)
-        record = self.record(real)
+        real, place = os.path.realpath(path), os.path.dirname(path)
+        record = self.record(real, place)
         watch.note(record.path)
         approvals = record.read()
-        if not approvals and not is_profile_in(self.folder, real):
+        if not approvals and not is_profile_in(place, real):
             message = "This links to some other file. Remove it, or run `pysb-kernel trust`."
             raise ProfileError.at(path, None, message)
         source = read_source(real) or Source(real, "")
         current = [approval for approval in approvals if approval.content == source.content_hash]
         if digests := {approval.digest for approval in current} - {None}:
-            catalogue = self._parse(source, watch, trusted=True)
+            catalogue = self._parse(source, self.context(place), watch)
             if catalogue.digest in digests:
                 return catalogue, {}, None
             doubt = "has an include or an exposed path that changed since it was trusted"
         else:
             changed = any(approval.digest for approval in approvals)
             doubt = "has changed since it was trusted" if changed else "is not trusted"
-        return self._parse(source, watch, trusted=False), current[0].rules if current else {}, doubt
+        catalogue = self._parse(source, self.context(place, trusted=False), watch)
+        return catalogue, current[0].rules if current else {}, doubt
 
     def _load(self, path: str, watch: Watch) -> Catalogue:
         watch.note(path)
         started = time.time_ns()
         return _watching(load(path, self.context()), watch, started)
 
-    def _parse(self, source: Source, watch: Watch, *, trusted: bool) -> Catalogue:
+    def _parse(self, source: Source, context: Context, watch: Watch) -> Catalogue:
         started = time.time_ns()
-        return _watching(parse(source, self.context(trusted=trusted)), watch, started)
+        return _watching(parse(source, context), watch, started)
 
 
 def _watching(catalogue: Catalogue, watch: Watch, since: int) -> Catalogue:

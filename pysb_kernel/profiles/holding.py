@@ -49,6 +49,11 @@ def _check_ceilings(last: Earlier, setup: Setup) -> None:
 
 def _reason_to_hold(earlier: Earlier, now: Resolution) -> str | None:
     old, new = earlier.resolution.setup, now.setup
+    if _has_changed_project(earlier, new):
+        return (
+            "The notebook's folder has moved into or out of a project. "
+            "This kernel allows no more than before, until you restart it."
+        )
     if _is_trusted_in_folder(new) and not _was_passed_over(earlier, new.catalogue):
         return None
     pairs: Sequence[tuple[Catalogue | None, Catalogue | None]] = [
@@ -78,6 +83,21 @@ def _is_trusted_in_folder(setup: Setup) -> bool:
     return setup.in_folder and setup.outer is None
 
 
+def _has_changed_project(earlier: Earlier, new: Setup) -> bool:
+    old = earlier.resolution.setup
+    was = [earlier.path(one) for one in _project_files(old)]
+    return any(move.pairs for move in earlier.moves) and was != _project_files(new)
+
+
+def _project_files(setup: Setup) -> list[str]:
+    """Those in force that lie above the notebook's folder, and so may not move with it."""
+    return [
+        one.document.main.path
+        for one in (setup.catalogue, setup.outer)
+        if one and one.context.folder != one.context.notebook_folder
+    ]
+
+
 def _was_passed_over(earlier: Earlier, catalogue: Catalogue) -> bool:
     return catalogue.document.main.path in map(earlier.path, earlier.resolution.setup.passed_over)
 
@@ -89,7 +109,9 @@ def _gone(earlier: Earlier, old: Catalogue, new: Catalogue | None) -> str | None
     main = earlier.path(old.document.path)
     if new is None or new.document.path is None:
         return main
-    if os.path.basename(new.document.path) != os.path.basename(main) and not os.path.exists(main):
+    was = earlier.path(old.context.folder), os.path.basename(main)
+    now = new.context.folder, os.path.basename(new.document.path)
+    if was != now and not os.path.exists(main):
         return main
     read = [path for path, source in old.document.sources.items() if source]
     had = {one for path in (*read, *old.document.links) for one in (path, earlier.path(path))}

@@ -116,7 +116,9 @@ class Resolution:
         documents = [one.document for one in self.catalogues]
         paths = {path for one in documents for path in (*one.sources, *one.links)}
         # Also where there is no such file: it keeps a cell from moving or replacing the folder.
-        return frozenset({*paths, os.path.join(self.setup.catalogue.context.folder, FILE_NAMES[0])})
+        context = self.setup.catalogue.context
+        own = os.path.join(context.notebook_folder or context.folder, FILE_NAMES[0])
+        return frozenset({*paths, own})
 
     @cached_property
     def _named(self) -> frozenset[str]:

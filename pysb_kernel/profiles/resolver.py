@@ -86,6 +86,11 @@ class ProfileResolver:
         return Path(self._folder.path)
 
     @property
+    def project(self) -> Path:
+        """The real path of the project's root, which may be the notebook's folder."""
+        return Path(self._finder.project)
+
+    @property
     def provider(self) -> str:
         if override := self._environ.get("PYSB_PROVIDER"):
             return override.lower() if override.isupper() else override

@@ -62,7 +62,7 @@ def trust_folder_file(finder: Finder, digest: str | None) -> None:
         if digest is not None and digest != shown.digest:
             raise changed
         if setup.outer is not None:
-            whole = load(shown.document.path, finder.context())
+            whole = load(shown.document.path, finder.context(shown.context.folder))
             if not shown.document.sources.items() <= whole.document.sources.items():
                 raise changed
             record_trust(finder, whole)
@@ -71,7 +71,8 @@ def trust_folder_file(finder: Finder, digest: str | None) -> None:
 def record_trust(finder: Finder, catalogue: Catalogue) -> None:
     """Trust just what `catalogue` was read from, whatever the file holds by now."""
     source = catalogue.document.main
-    finder.record(source.path).write([Approval(source.content_hash, catalogue.digest, {})])
+    record = finder.record(source.path, catalogue.context.folder)
+    record.write([Approval(source.content_hash, catalogue.digest, {})])
 
 
 def carry_trust(old: Setup, was: Finder, finder: Finder, move: Move) -> None:
@@ -80,10 +81,11 @@ def carry_trust(old: Setup, was: Finder, finder: Finder, move: Move) -> None:
     source = read_source(path := move.path(before.document.main.path))
     if source is None:
         return
-    record = was.record(before.document.main.path)
+    record = was.record(before.document.main.path, before.context.folder)
+    place = move.path(before.context.folder)
     approvals = [one for one in record.read() if one.content == source.content_hash]
     if before.digest in {one.digest for one in approvals}:
-        after = parse(source, finder.context())
+        after = parse(source, finder.context(place))
         earlier = Earlier(Resolution(Setup(before), None), (move,))
         if earlier.has_text_of(now := Setup(after)) and not earlier.excess_of(
             Resolution(now, None)
@@ -91,7 +93,7 @@ def carry_trust(old: Setup, was: Finder, finder: Finder, move: Move) -> None:
             record_trust(finder, after)
     elif approvals and (saved := approvals[0].rules):
         rules = {name: list(map(move.rule, saved[name])) for name in saved}
-        finder.record(path).write([approvals[0]._replace(rules=rules)])
+        finder.record(path, place).write([approvals[0]._replace(rules=rules)])
 
 
 @contextlib.contextmanager
@@ -110,7 +112,9 @@ def _plan(finder: Finder, name: str, rules: Sequence[str]) -> _Edit:
     setup = finder.find(Watch())
     old = setup.catalogue
     before = old.document.main if old.document.path else new_file(finder.folder)
-    return _Edit(setup, before, *with_rules(old, name, rules))
+    goes_along = setup.in_folder or old.document.path is None
+    project = finder.project if goes_along else None
+    return _Edit(setup, before, *with_rules(old, name, rules, project))
 
 
 def _approval(edit: _Edit, name: str, rules: Sequence[str]) -> Approval:
@@ -124,7 +128,7 @@ def _approval(edit: _Edit, name: str, rules: Sequence[str]) -> Approval:
 
 def _write_with_approval(finder: Finder, edit: _Edit, approval: Approval) -> None:
     """The record holds for the old text and the new, so no kernel sees either as untrusted."""
-    record = finder.record(edit.after.path)
+    record = finder.record(edit.after.path, edit.catalogue.context.folder)
     old_content = edit.before.content_hash
     earlier = [one for one in record.read() if one.content == old_content]
     record.write([approval, *earlier])
