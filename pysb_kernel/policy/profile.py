@@ -60,6 +60,8 @@ class Profile:
     state: str = "shared"
     provider: str | None = None
     on_denial: str = "fail"
+    #: `on-denial` is left out, in `notebook`, `workspace` or what extends them.
+    asks_a_person: bool = False
     outputs: str = "safe"
     checkpoint: bool = False
     undo: int | None = None
@@ -67,6 +69,10 @@ class Profile:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "net", NetRules.of(self.net))
+
+    def asks(self, *, person: bool) -> bool:
+        """Whether a refused call is held for an answer. `person`: somebody is there."""
+        return self.on_denial == "ask" or (person and self.asks_a_person)
 
     def __hash__(self) -> int:
         return self._hash
@@ -253,7 +259,11 @@ _PROFILE_KEYS = (
         rating.rate_provider,
     ),
     _setting(
-        "on-denial", choice("fail", "ask"), "`ask` holds the call for a person", "`fail`", None
+        "on-denial",
+        choice("fail", "ask"),
+        "`ask` holds the call for a person",
+        "`ask` if a person is there, in `notebook`, `workspace` and what extends them; else `fail`",
+        None,
     ),
     _limit("memory", values.SIZE, "Memory of all the cell's processes"),
     _limit("processes", values.POSITIVE_COUNT, "Processes at one time"),
@@ -299,4 +309,5 @@ _FILE_KEYS = (
 KEYS = {key.name: key for key in _PROFILE_KEYS}
 FILE_KEYS = {key.name: key for key in _FILE_KEYS}
 
-_PLAIN = ("name", *(key.field for key in KEYS.values() if key.part == "settings"))
+_SETTINGS = [key.field for key in KEYS.values() if key.part == "settings"]
+_PLAIN = ("name", "asks_a_person", *_SETTINGS)

@@ -162,6 +162,8 @@ def _build(name: str, by_key: ByKey, dotfiles_closed: bool, secrets: Collection[
     settings = parts["settings"]
     may_be_killed = language.effective().timeout is not None or limits.memory is not None
     settings.setdefault("checkpoint", may_be_killed and settings.get("state", "shared") == "shared")
+    # Only `notebook`, `workspace` and what extends them close dotfiles.
+    settings["asks_a_person"] = dotfiles_closed and "on_denial" not in settings
     return Profile(
         name,
         files=_files(by_key, dotfiles_closed),
