@@ -26,6 +26,7 @@ class Requester:
     read_line: Callable[[str, bool], Awaitable[str]] | None = None  # prompt, is a password
     ask: Callable[[Denial], Awaitable[str | None]] | None = None  # gives a scope, or None
     outlives_reply: bool = False  # still takes output from tasks that its cell left running
+    person: bool = False  # It comes from a notebook or console that someone is using.
 
     def afterwards(self) -> "Requester":
         """Who is left once the reply is sent: nobody waits at a prompt."""
