@@ -15,5 +15,7 @@ def compile_rules(profile: Profile, protected: Protected) -> dict[str, Any]:
         "protected": protected.to_json(),
         "net": [rule.to_json() for rule in profile.net],
         "may_exec": profile.language.allows_process_exec(),
+        "programs": profile.programs.to_json(),
+        "devices": sorted(profile.devices),
         "limits": {"memory": limits.memory, "processes": limits.processes, "disk": limits.disk},
     }

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from pysb_kernel.policy import devices
 from pysb_kernel.policy import network_containment as network
 from pysb_kernel.policy.profile import KEYS, Key, Profile
 
@@ -20,6 +21,8 @@ def breach(inner: Profile, outer: Profile) -> str | None:
     language = inner.language.breach(outer.language)
     return (
         inner.files.breach(outer.files)
+        or inner.programs.breach(outer.programs)
+        or devices.breach(inner.devices, outer.devices)
         or network.breach(inner.net, outer.net)
         or network.secrets_breach(inner.secrets, outer.secrets)
         or inner.env.breach(outer.env)
@@ -38,6 +41,8 @@ def meet(profile: Profile, bound: Profile) -> Profile:
     return replace(
         met,
         files=profile.files.meet(bound.files),
+        programs=profile.programs.meet(bound.programs),
+        devices=devices.meet(profile.devices, bound.devices),
         env=profile.env.meet(bound.env),
         net=network.meet(profile.net, bound.net),
         secrets=network.secrets_meet(profile.secrets, bound.secrets),

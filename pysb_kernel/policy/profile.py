@@ -20,6 +20,7 @@ from pysb_kernel.policy.language.rules import DEFAULTS, LanguageRules
 from pysb_kernel.policy.language.rules import KEYS as LANGUAGE_KEYS
 from pysb_kernel.policy.language.vocabulary import NAMESPACES
 from pysb_kernel.policy.network import NetRule, NetRules, Secret
+from pysb_kernel.policy.programs import ProgramRules
 from pysb_kernel.policy.rating import Rater, Rating
 from pysb_kernel.policy.values import ValueType, choice
 from pysb_kernel.policy.variables import EnvRules
@@ -53,6 +54,8 @@ DEFAULT_LIMITS = Limits(memory=None, processes=4096, output=256 * 10**6, disk=10
 class Profile:
     name: str
     files: FileRules = field(default_factory=FileRules)
+    programs: ProgramRules = field(default_factory=ProgramRules, kw_only=True)
+    devices: frozenset[str] = field(default=frozenset(), kw_only=True)
     env: EnvRules = field(default_factory=EnvRules)
     net: tuple[NetRule, ...] = ()
     secrets: tuple[Secret, ...] = ()
@@ -86,6 +89,8 @@ class Profile:
         return {
             **{name: getattr(self, name) for name in _PLAIN},
             "files": self.files.to_json(),
+            "programs": self.programs.to_json(),
+            "devices": sorted(self.devices),
             "env": self.env.to_json(),
             "net": [rule.to_json() for rule in self.net],
             "secrets": [secret.to_json() for secret in self.secrets],
@@ -99,6 +104,8 @@ class Profile:
             # A snapshot may be older than a setting.
             **{name: data[name] for name in _PLAIN if name in data},
             files=FileRules.from_json(data["files"]),
+            programs=ProgramRules.from_json(data.get("programs", {})),
+            devices=frozenset(data.get("devices", ())),
             env=EnvRules.from_json(data["env"]),
             net=tuple(NetRule.from_json(rule) for rule in data["net"]),
             secrets=tuple(Secret.from_json(secret) for secret in data["secrets"]),
@@ -208,6 +215,14 @@ _PROFILE_KEYS = (
         partial(rating.rate_path, writing=True),
     ),
     Key("ignore", values.GLOB, "What stays closed inside exposed folders", "none", None, "list"),
+    _rules(
+        "exec",
+        values.PROGRAM,
+        "Files and folders to read and to run programs from; `DENY:` closes a program",
+        "the system's and the environment's programs",
+        rating.rate_program,
+    ),
+    _rules("devices", values.DEVICE, "Devices to use", "none", rating.rate_device),
     _rules(
         "env",
         values.ENV,

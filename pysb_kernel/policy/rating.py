@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pysb_kernel.policy import network_hosts
 from pysb_kernel.policy.context import Context
+from pysb_kernel.policy.devices import GPU
 from pysb_kernel.policy.network import parse_net_rule
 from pysb_kernel.policy.risk import is_broad_path, is_private_host, is_sensitive_path, rate
 from pysb_kernel.policy.values import PROVIDERS
@@ -105,6 +106,21 @@ def rate_path(path: str, context: Context, *, writing: bool = False) -> Rating:
         return Rating(risk, f"{could} Such a path can hold credentials, settings or system files.")
     # As on a card, a whole folder is never low.
     return Rating(risk if is_file else "medium", could)
+
+
+def rate_program(text: str, context: Context) -> Rating:
+    """A program is as confined as the cell, so the risk is that of reading it."""
+    if text.startswith("DENY:"):
+        return LOW
+    reading = rate_path(text, context)
+    reason = reading.reason.replace("could read", "could read and run", 1)
+    return Rating(reading.risk, f"{reason} Programs stay in the sandbox.")
+
+
+def rate_device(name: str, context: Context) -> Rating:
+    if name == GPU:
+        return Rating("medium", "Code could use the GPU, and reach its driver in the kernel.")
+    return Rating("high", "Code could read from and write to this device, and reach its driver.")
 
 
 def rate_net(text: str, context: Context) -> Rating:

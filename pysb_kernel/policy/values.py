@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pysb_kernel.policy.context import Context
+from pysb_kernel.policy.devices import GPU
 from pysb_kernel.policy.globs import components
 from pysb_kernel.policy.language import vocabulary
 from pysb_kernel.policy.names import matches
@@ -49,6 +50,13 @@ class ExposedPath(NamedTuple):
     real: str
 
 
+class DeniedProgram(NamedTuple):
+    """`text` is a real path, or a name without a slash."""
+
+    text: str
+    denied: bool = True
+
+
 class Name(NamedTuple):
     text: str
     denied: bool
@@ -85,6 +93,37 @@ def _path(text: str, context: Context) -> ExposedPath:
     _check_path(text)
     absolute = context.absolute(text)
     return ExposedPath(normal_path(absolute), context.real(absolute))
+
+
+def _program(text: str, context: Context) -> ExposedPath | DeniedProgram:
+    verdict = re.match(r"(allow|deny) *: *", text, re.IGNORECASE)
+    entry = text[verdict.end() :] if verdict else text
+    _check_path(entry)
+    if verdict and not verdict[1].isupper():
+        raise ValueError(f"Write {verdict[1].upper()}: in capitals.")
+    if re.search(r"[*?,]", entry) and not context.is_file(context.absolute(entry)):
+        raise ValueError(f"{quoted(entry)} is no glob or list here. Name one program or folder.")
+    if not verdict or verdict[1] == "ALLOW":
+        return _path(entry, context)
+    is_name = "/" not in entry and entry not in (".", "..", "~")
+    return DeniedProgram(entry if is_name else _path(entry, context).real)
+
+
+def _show_program(program: ExposedPath | DeniedProgram) -> str:
+    return program.real if isinstance(program, ExposedPath) else f"DENY:{program.text}"
+
+
+def _device(text: str, context: Context) -> str:
+    if text.lower() == GPU:
+        return GPU
+    _check_path(text)
+    # Anybody can put a link in /dev/shm, and it holds no device.
+    below_dev = re.compile(r"/dev/(?!shm(/|$))[^*?,]+")
+    if below_dev.fullmatch(normal_path(text)) and text.startswith("/"):
+        real = context.real(normal_path(text))
+        if below_dev.fullmatch(real):
+            return real
+    raise ValueError(f"{quoted(text)} is not a device. Write gpu, or a path like /dev/ttyUSB0.")
 
 
 def _glob(text: str, context: Context) -> str:
@@ -248,6 +287,8 @@ _WHOLE = _numeric("[0-9][0-9_]*", "integer")
 _BYTES = _numeric("[0-9._]+ ?([KkMmGg][Ii]?[Bb]|[Bb])?", "integer")
 
 PATH = ValueType("paths", _TEXT, _path, lambda path: path.real, wants_text=True)
+PROGRAM = ValueType("paths, `DENY:` entries", _TEXT, _program, _show_program, wants_text=True)
+DEVICE = ValueType("`gpu`, paths under `/dev`", _TEXT, _device, wants_text=True)
 GLOB = ValueType("globs", _TEXT, _glob, wants_text=True)
 VARIABLE = ValueType("names", _TEXT, _variable, wants_text=True)
 ENV = ValueType(

@@ -12,7 +12,8 @@ from pysb_kernel.policy.globs import GlobSet, components
 from pysb_kernel.policy.language.rules import LanguageRules, NameRules
 from pysb_kernel.policy.names import Patterns
 from pysb_kernel.policy.profile import KEYS, Key, Limits, Profile
-from pysb_kernel.policy.values import ExposedPath
+from pysb_kernel.policy.programs import ProgramRules, with_programs
+from pysb_kernel.policy.values import DeniedProgram, ExposedPath
 from pysb_kernel.policy.variables import MINIMAL, RESERVED, EnvRules
 from pysb_kernel.policy.wording import quoted, suggestion
 from pysb_kernel.profiles import builtin
@@ -43,7 +44,8 @@ class Catalogue:
     @cached_property
     def targets(self) -> frozenset[ExposedPath]:
         """Each exposed path as the file names it, and where it leads."""
-        return frozenset(entry.value for entry in self.document.entries("expose-ro", "expose-rw"))
+        values = _values(self.document.entries("expose-ro", "expose-rw", "exec"))
+        return frozenset(value for value in values if isinstance(value, ExposedPath))
 
     @cached_property
     def digest(self) -> str:
@@ -164,9 +166,12 @@ def _build(name: str, by_key: ByKey, dotfiles_closed: bool, secrets: Collection[
     settings.setdefault("checkpoint", may_be_killed and settings.get("state", "shared") == "shared")
     # Only `notebook`, `workspace` and what extends them close dotfiles.
     settings["asks_a_person"] = dotfiles_closed and "on_denial" not in settings
+    files, programs = _programs(_values(by_key["exec"]), _files(by_key, dotfiles_closed))
     return Profile(
         name,
-        files=_files(by_key, dotfiles_closed),
+        files=files,
+        programs=programs,
+        devices=frozenset(_values(by_key["devices"])),
         env=_environment(by_key, secrets),
         net=tuple(dict.fromkeys(_values(by_key["net"]))),
         secrets=tuple({secret.name: secret for secret in _values(by_key["secrets"])}.values()),
@@ -199,6 +204,12 @@ def _files(by_key: ByKey, dotfiles_closed: bool) -> FileRules:
 
     writable = exposed("expose-rw")
     return FileRules(exposed("expose-ro") - writable, writable, ignore, dotfiles_closed)
+
+
+def _programs(values: Sequence[Any], files: FileRules) -> tuple[FileRules, ProgramRules]:
+    deny = frozenset(value.text for value in values if isinstance(value, DeniedProgram))
+    allow = [value.real for value in values if isinstance(value, ExposedPath)]
+    return with_programs(files, ProgramRules(deny=deny), allow)
 
 
 def _length(pattern: str) -> int:

@@ -2,12 +2,13 @@
 
 import os
 import re
+import shutil
 import stat
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pysb_kernel.policy import network_decisions, network_hosts
+from pysb_kernel.policy import devices, network_decisions, network_hosts
 from pysb_kernel.policy.denial import refusal
 from pysb_kernel.policy.environment import passing_on, why_never_passed
 from pysb_kernel.policy.exposure import WRITE
@@ -20,7 +21,7 @@ from pysb_kernel.policy.profile import KEYS, Profile
 from pysb_kernel.policy.protected import Protected, lies_in
 from pysb_kernel.policy.variables import RESERVED
 from pysb_kernel.policy.wording import printable, quoted, suggestion
-from pysb_kernel.profiles.host import worker_environment
+from pysb_kernel.profiles.host import HostContext, worker_environment
 
 
 class Verdict(NamedTuple):
@@ -80,6 +81,27 @@ class Explainer:
             refused_here = self._refuses("file", action, path, refused.rule, "Dotfiles are closed")
             return refused_here._replace(rules=rules)
         return Verdict(False, refused.message, rules if refused.rule or access.ignored_by else ())
+
+    def _program(self, action: str, target: str) -> Verdict:
+        named = os.path.abspath(shutil.which(target) or os.path.expanduser(target))
+        path, programs = os.path.realpath(named), self.profile.programs
+        link = os.path.join(os.path.realpath(os.path.dirname(named)), os.path.basename(named))
+        if ban := programs.ban_on(path, link):
+            return self._refuses("exec", action, path, None)._replace(rules=(f"exec=DENY:{ban}",))
+        rules = [f"exec={p}" for p in programs.allow if lies_in(path, {p}) or lies_in(link, {p})]
+        if not lies_in(path, self.floor) and not (rules and self._file("read", path).allowed):
+            return self._refuses("exec", action, path, f"exec={path}")
+        if not self.profile.language.allows_process_exec():
+            return self._refuses("exec", action, path, "python-api=ALLOW:process-exec")
+        return self._allows(f"run {path}", *sorted(rules))
+
+    def _device(self, action: str, target: str) -> Verdict:
+        wanted = KEYS["devices"].type.convert(target, HostContext("/", {}))
+        shown = "the GPU" if wanted == devices.GPU else wanted
+        rules = [f"devices={one}" for one in self.profile.devices if devices.covers({one}, wanted)]
+        if not rules:
+            return self._refuses("device", "use", shown, devices.rule_for(wanted))
+        return self._allows(f"use {shown}", *sorted(rules))
 
     def _net(self, action: str, target: str) -> Verdict:
         parts = re.fullmatch(r"\[(.*)\](?::([0-9]{1,5}))?|([^:]*)(?::([0-9]{1,5}))?", target)
@@ -169,6 +191,8 @@ class Explainer:
 ACTIONS: dict[str, Callable[[Explainer, str, str], Verdict]] = {
     **dict.fromkeys(("read", "write", "delete"), Explainer._file),
     **dict.fromkeys(("connect", "listen", "send"), Explainer._net),
+    "run": Explainer._program,
+    "device": Explainer._device,
     "env": Explainer._variable,
     "import": Explainer._import,
     "call": Explainer._call,

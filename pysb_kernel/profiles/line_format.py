@@ -237,8 +237,9 @@ def _values(key: Key, value: str) -> list[Any]:
         if not equals:
             raise ValueError("env: Write env=NAME=value, or env=NAME=${NAME} to pass one on.")
         return [(name.strip(), template.strip())]
-    if key.name.startswith("expose-") and "," in value:
+    is_path = key.name in ("expose-ro", "expose-rw", "exec", "devices")
+    if is_path and "," in value:
         raise ValueError(f"{key.name}: Write one path on each line, with no comma.")
-    if key.name in ("expose-ro", "expose-rw", "ignore") and re.fullmatch(r"([\"']).*\1", value):
+    if (is_path or key.name == "ignore") and re.fullmatch(r"([\"']).*\1", value):
         raise ValueError(f"{key.name}: Quotes would stay in the value. Write it bare.")
     return [value]

@@ -11,6 +11,7 @@ ORDERED = [key for key in KEYS.values() if key.beyond]
 def test_each_setting_and_limit_has_a_key():
     settings = {key.field for key in KEYS.values() if key.part == "settings"}
     others = {"name", "files", "env", "net", "secrets", "language", "limits"}
+    others |= {"programs", "devices", "asks_a_person"}
     assert {field.name for field in fields(Profile)} == settings | others
     limits = {key.field for key in KEYS.values() if key.part == "limits"}
     assert {field.name for field in fields(Limits)} == limits
