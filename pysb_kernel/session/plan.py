@@ -75,6 +75,8 @@ async def make_plan(turn: Turn, base: ProfileScope, cell: Cell, count: int) -> P
     # Suspending and waking take longer than the rest of a `@sandbox` call, which is made in loops.
     stays_awake = cell.carries_function and copy is Copy.NONE and not _reaches_out(profile)
     line_offset = 0 if selector.name else leading_blank_lines(selector.body)
+    if cell.silent or not cell.store_history:
+        count -= 1  # Its result bears the last number, as its reply does.
     return Plan(
         worker=worker,
         profile=running,
