@@ -117,7 +117,8 @@ class AsyncSession:
     async def submit(self, cell: Cell, on_output: OnOutput | None = None) -> Result:
         """For this package's own adapters; not part of the public API."""
         recorder = Recorder(on_output)
-        requester = Requester(recorder.publish, ask=self._ask if self._asker else None)
+        ask = self._ask if self._asker else None
+        requester = Requester(recorder.publish, ask=ask, person=ask is not None)
         return recorder.result(await self._perform(lambda engine: engine.execute(cell, requester)))
 
     async def _perform(self, work: Callable[[Engine], Awaitable[T]]) -> T:
