@@ -13,7 +13,11 @@ The host sends one request at a time, and the worker ends each with `reply`:
 
 Its first message, once the worker is `ready`, is `settle` (folder and environment). At any time
 it may send `profile` (language rules and environment), `warm` (after an idle fork), `locate`
-(which line is running) and `answer` (to a question). The worker's messages are in `FROM_WORKER`.
+(which line is running) and `answer` (to a question).
+
+`beside` also comes at any time, for a named thread: a subshell's, or the debugger's. It holds an
+`execute`, `introspect`, `comm` or `debug` request, which the worker ends with `beside_reply`; or
+it stops that request, or ends the thread. The worker's messages are in `FROM_WORKER`.
 """
 
 import json
@@ -34,6 +38,8 @@ FROM_WORKER: dict[str, dict[str, Any]] = {
     "reply": {"id": int, "content": dict},
     "stream": {"parent": str, "name": str, "text": str, "flush": bool},
     "publish": {"parent": str, "type": str, "content": dict, "metadata": dict, "lifted": list},
+    "beside_reply": {"id": int, "content": dict},
+    "debug_event": {"event": str, "body": dict},
     "located": {"line": (int, NoneType)},
     # Questions, each of which the host ends with `answer`.
     "input": {"id": int, "prompt": str, "password": bool},
