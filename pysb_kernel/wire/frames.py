@@ -43,6 +43,13 @@ def encode(message: Message, buffers: Sequence[Buffer] = ()) -> list[Buffer]:
     return [struct.pack(f"!IH{len(sizes)}I", len(text), len(sizes), *sizes) + text, *views]
 
 
+def decode(data: Buffer) -> Frame:
+    """Read bytes that are one whole frame."""
+    if _frame_size(data) != len(data):
+        raise FrameError("the bytes are not one frame")
+    return _parse(memoryview(data))
+
+
 def _as_bytes(view: memoryview) -> Buffer:
     return view.cast("B") if view.nbytes else b""
 

@@ -38,6 +38,8 @@ def encoder_for(kind: type) -> Encoder | None:
         return _encode_array
     if issubclass(kind, np.generic):
         return _encode_scalar
+    if issubclass(kind, np.dtype):
+        return lambda writer, dtype: writer.value(str(dtype))
     return _encode_masked if kind is np.ma.MaskedArray else None
 
 

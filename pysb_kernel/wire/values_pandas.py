@@ -1,16 +1,15 @@
 """The codec's rows for pandas: each object is taken apart into arrays and plain values."""
 
 import re
-from datetime import UTC, timezone
+from datetime import UTC
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
 from pysb_kernel.wire.values_numpy import read_array
-from pysb_kernel.wire.values_python import read_zone
+from pysb_kernel.wire.values_python import read_zone, zone_of
 from pysb_kernel.wire.values_stream import (
     Builder,
     Encoder,
@@ -42,6 +41,8 @@ _MASKED = {
 def encoder_for(kind: type) -> Encoder | None:
     if issubclass(kind, pd.arrays.StringArray | pd.arrays.ArrowStringArray):
         return _encode_text
+    if issubclass(kind, pd.api.extensions.ExtensionDtype):
+        return lambda writer, dtype: writer.value(str(dtype))
     if issubclass(kind, pd.api.extensions.ExtensionArray):
         return _ENCODERS.get(kind, _refuse_dtype)
     return _ENCODERS.get(kind)
@@ -91,17 +92,34 @@ def _build_masked(reader: Reader, data_node: Node, mask: Node) -> Any:
 
 
 def _encode_text(writer: Writer, array: Any) -> Node:
-    items = writer.values(array.to_numpy(object, na_value=None).tolist())
-    return ["pandas.text", items, array.dtype.na_value is pd.NA]
+    uses_na = array.dtype.na_value is pd.NA
+    if isinstance(array, pd.arrays.ArrowStringArray):
+        return ["pandas.arrow", writer.value(array.__arrow_array__()), "text", uses_na]
+    return ["pandas.text", writer.values(array.to_numpy(object, na_value=None).tolist()), uses_na]
+
+
+def _text_dtype(uses_na: Node, storage: str | None = None) -> Any:
+    if exactly(bool, uses_na):
+        return pd.StringDtype(storage)
+    return pd.StringDtype(storage, na_value=np.nan)
 
 
 def _build_text(reader: Reader, nodes: Node, uses_na: Node) -> Any:
     items = reader.values(nodes)
     if not {str, type(None)}.issuperset(map(type, items)):
         raise _damaged("a column of text holds something else")
-    # The receiver's pandas picks the storage, since it may have no pyarrow.
-    dtype = pd.StringDtype() if exactly(bool, uses_na) else pd.StringDtype(na_value=np.nan)
-    return pd.array(items, dtype=dtype)
+    return pd.array(items, dtype=_text_dtype(uses_na, "python"))
+
+
+def _build_arrow(reader: Reader, chunks: Node, kind: Node, uses_na: Node) -> Any:
+    import pyarrow
+
+    column = exactly(pyarrow.ChunkedArray, reader.value(chunks))
+    if kind != "text":
+        return pd.arrays.ArrowExtensionArray(column)
+    if column.type != pyarrow.large_string():
+        raise _damaged("a column of text holds something else")
+    return _text_dtype(uses_na, "pyarrow").__from_arrow__(column)
 
 
 def _too_many_unsorted(categories: Any) -> bool:
@@ -131,16 +149,9 @@ def _build_categorical(reader: Reader, categories_node: Node, codes: Node, order
     return pd.Categorical.from_codes(_read_vector(reader, codes, "i"), dtype=dtype)
 
 
-def _zone(zone: Any) -> Any:
-    """Older pandas uses pytz. Instants travel as UTC, so the standard zone of that name serves."""
-    if type(zone).__module__.partition(".")[0] != "pytz":
-        return zone
-    return ZoneInfo(zone.zone) if zone.zone else timezone(zone.utcoffset(None))
-
-
 def _encode_instants(writer: Writer, array: Any) -> Node:
     naive = array if array.tz is None else array.tz_convert(None)
-    zone = writer.value(_zone(array.tz), ".tz")
+    zone = writer.value(array.tz, ".tz")
     return ["pandas.instants", writer.value(naive.to_numpy()), zone]
 
 
@@ -314,7 +325,7 @@ def _build_frame(reader: Reader, rows: Node, attrs: Node, names: Node, nodes: No
 
 
 def _encode_timestamp(writer: Writer, value: Any) -> Node:
-    zone = writer.value(_zone(value.tz), ".tz")
+    zone = writer.value(zone_of(value), ".tz")
     return ["pandas.timestamp", writer.value(value.to_datetime64()), zone]
 
 
@@ -342,6 +353,13 @@ _ENCODERS: dict[type, Encoder] = {
     pd.TimedeltaIndex: _encode_index,
     **dict.fromkeys(_MASKED.values(), _encode_masked),
     pd.Categorical: _encode_categorical,
+    pd.arrays.NumpyExtensionArray: lambda w, v: w.value(v.to_numpy()),
+    pd.arrays.ArrowExtensionArray: lambda w, v: [
+        "pandas.arrow",
+        w.value(v.__arrow_array__()),
+        "any",
+        True,
+    ],
     pd.arrays.DatetimeArray: _encode_instants,
     pd.arrays.TimedeltaArray: lambda w, v: ["pandas.durations", w.value(v.to_numpy())],
     pd.arrays.PeriodArray: lambda w, v: ["pandas.periods", w.value(v.asi8), v.freqstr],
@@ -363,6 +381,7 @@ BUILDERS: dict[str, Builder] = {
     "pandas.index": _build_index,
     "pandas.masked": _build_masked,
     "pandas.text": _build_text,
+    "pandas.arrow": _build_arrow,
     "pandas.categorical": _build_categorical,
     "pandas.instants": _build_instants,
     "pandas.durations": lambda r, values: pd.array(_read_vector(r, values, "m")),

@@ -29,6 +29,7 @@ MAX_OPERAND_BYTES = 2048
 
 _KEYS_PER_STEP = 32
 _FACTORIES = {kind.__name__: kind for kind in (bool, dict, float, int, list, set, str, tuple)}
+_ZONE_LIBRARIES = ("pytz", "dateutil")
 _ZONE_KEY = r"[\w+-]{1,40}(/[\w+-]{1,40}){0,3}"
 
 
@@ -132,6 +133,40 @@ def _build_zone(reader: Reader, key: Node) -> ZoneInfo:
     return reader.timed(10, ZoneInfo, key)  # It may read a file.
 
 
+def standard_zone(zone: Any) -> tzinfo | None:
+    """The standard library's equal of a zone of pytz or dateutil, if it has one."""
+    if type(zone).__module__.partition(".")[0] not in _ZONE_LIBRARIES:
+        return zone if isinstance(zone, tzinfo) else None
+    name = getattr(zone, "zone", None) or getattr(zone, "_filename", "").rpartition("zoneinfo/")[2]
+    if fullmatch(_ZONE_KEY, name):
+        return ZoneInfo(name)
+    offset = zone.utcoffset(None)
+    return None if offset is None else timezone(offset)
+
+
+def zone_of(moment: Any) -> tzinfo | None:
+    """A zone of the standard library, in which this clock reading is the same instant."""
+    if moment.tzinfo is None or type(moment.tzinfo) in (timezone, ZoneInfo):
+        own: tzinfo | None = moment.tzinfo
+        return own
+    zone, offset = standard_zone(moment.tzinfo), moment.utcoffset()
+    if type(zone) is ZoneInfo and moment.replace(tzinfo=zone).utcoffset() == offset:
+        return zone
+    return moment.tzinfo if offset is None else timezone(offset)
+
+
+def _encode_foreign_zone(writer: Writer, zone: tzinfo) -> Node:
+    if (standard := standard_zone(zone)) is None:
+        raise Unencodable("its time zone has no standard name; convert it to UTC")
+    return writer.value(standard)
+
+
+def encoder_for(kind: type) -> Encoder | None:
+    if issubclass(kind, tzinfo) and str(kind.__module__).partition(".")[0] in _ZONE_LIBRARIES:
+        return _encode_foreign_zone
+    return ENCODERS.get(kind)
+
+
 def _encode_timezone(writer: Writer, zone: Any) -> Node:
     return ["timezone", writer.values(zone.__getinitargs__())]
 
@@ -145,7 +180,7 @@ def _encode_time(writer: Writer, value: time) -> Node:
 
 
 def _encode_datetime(writer: Writer, value: datetime) -> Node:
-    zone = writer.value(value.tzinfo, ".tzinfo")
+    zone = writer.value(zone_of(value), ".tzinfo")
     return ["datetime", zone, value.fold, value.year, value.month, value.day, *_clock(value)]
 
 

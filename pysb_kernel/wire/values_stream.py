@@ -22,6 +22,7 @@ HASHING_SECONDS_PER_KEY = 10e-6
 _OWN_BUFFER_BYTES = 2**16  # Smaller blobs share the last buffer.
 _OWN_BUFFER_COUNT = MAX_BUFFERS // 2
 _NEXT_BUFFER = -1
+_JOINED_ITEMS = 1000  # So many strings in a row cross as one blob.
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
@@ -56,7 +57,7 @@ class Writer:
         self._buffers: list[Buffer] = []
         self._shared = bytearray()
         self._open: set[int] = set()
-        self._items = 0
+        self.items = 0
         self._bytes = 0
 
     def value(self, value: Any, step: str = "") -> Node:
@@ -80,8 +81,10 @@ class Writer:
         finally:
             self._open.remove(identity)
 
-    def values(self, values: Sequence[Any], labels: Sequence[Any] | None = None) -> list[Node]:
+    def values(self, values: Sequence[Any], labels: Sequence[Any] | None = None) -> Node:
         self.count(len(values))
+        if len(values) >= _JOINED_ITEMS and (joined := self._joined(values, labels)):
+            return joined
         nodes: list[Node] = []
         try:
             for value in values:
@@ -91,6 +94,23 @@ class Writer:
             error.steps.insert(0, f"[{_label(label)}]")
             raise
         return nodes
+
+    def _joined(self, values: Sequence[Any], labels: Sequence[Any] | None) -> Node:
+        """Text with a few other values in it, as in a column. None if that does not fit."""
+        texts, places = list(values), []
+        if set(map(type, texts)) != {str}:
+            places = [place for place, value in enumerate(texts) if type(value) is not str]
+            if len(places) > len(texts) // 2:
+                return None
+        for place in places:
+            texts[place] = ""
+        self.check_room(sum(map(len, texts)))
+        if (text := "\0".join(texts)).count("\0") != len(texts) - 1:
+            return None
+        blob = self.blob(text.encode("utf-8", "surrogatepass"))
+        names = places if labels is None else [labels[place] for place in places]
+        others = self.values([values[place] for place in places], names)
+        return {"text": blob, "places": places, "others": others}
 
     def blob(self, data: Buffer) -> int:
         """Send bytes beside the JSON, and return what `Reader.blob` needs to find them."""
@@ -103,8 +123,8 @@ class Writer:
         return view.nbytes
 
     def count(self, items: int) -> None:
-        self._items += items
-        if self._items > MAX_ITEMS:
+        self.items += items
+        if self.items > MAX_ITEMS:
             raise Unencodable(f"{_TOO_MANY}; send it in parts, or as an array")
 
     def count_bytes(self, size: int) -> None:
@@ -160,10 +180,20 @@ class Reader:
         return value
 
     def values(self, nodes: Node) -> list[Any]:
+        if type(nodes) is dict:
+            return self._split(**nodes)
         self.count(len(exactly(list, nodes)))
         if _PLAIN.issuperset(map(type, nodes)):
             return list(nodes)
         return [self.value(node) for node in nodes]
+
+    def _split(self, text: Node, places: Node, others: Node) -> list[Any]:
+        joined = str(self.blob(text), "utf-8", "surrogatepass")
+        self.count(joined.count("\0") + 1)
+        values: list[Any] = joined.split("\0")
+        for place, other in zip(integers(places), self.values(exactly(list, others)), strict=True):
+            values[place] = other
+        return values
 
     def keys(self, nodes: Node) -> list[Any]:
         """Build values that will be hashed and compared."""

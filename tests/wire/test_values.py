@@ -1,9 +1,8 @@
-import enum
 import math
 import struct
 import subprocess
 import sys
-from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
@@ -94,6 +93,9 @@ LARGE = {
     "text": lambda: "é" * 100_000,
     "more small blobs than a frame has buffers": lambda: [b"%d" % n for n in range(10_000)],
     "large and small blobs mixed": lambda: [b"a", b"b" * 70_000, b"c", b"d" * 70_000, b""],
+    "many texts": lambda: [None if n % 7 == 0 else f"é\ud83d{n}" for n in range(50_000)],
+    "many texts with a NUL": lambda: ["a\0b", *"c" * 2000],
+    "many texts as keys": lambda: {str(n): str(n) for n in range(2000)},
     "many keys": lambda: dict.fromkeys(range(200_000)),
     "keys that collide by nature": lambda: {2**n for n in range(3000)},
     "the deepest allowed": lambda: nested(values_stream.MAX_DEPTH),
@@ -122,8 +124,7 @@ def circular() -> list[object]:
 NOT_DATA = {
     "function": ({"a": [1, len]}, r"value\['a'\]\[1\] .* builtin_function_or_method"),
     "key": ({object(): 1}, r"value\.keys\(\)\[0\] .* object"),
-    "named tuple": (namedtuple("Point", "x")(1), "Point, is not data; convert it to a plain tuple"),
-    "enum": (enum.IntEnum("Size", "A").A, "convert it to a plain int"),
+    "subclass": (type("Stack", (list,), {})(), "Stack, is not data; convert it to a plain list"),
     "factory": (defaultdict(lambda: 1), "default factory is code"),
     "own zone": (time(tzinfo=tzinfo()), r"value\.tzinfo .* tzinfo"),
     "cycle": (circular(), "contains itself"),
@@ -173,6 +174,13 @@ HOSTILE = {
     "a huge key": (["set", [["int", -1]]], [b"\1" * 10**6], "2,048 bytes"),
     "a huge fraction": (["Fraction", [["int", -1], 3]], [b"\1" * 10**6], "2,048 bytes"),
     "a fraction as text": (["Fraction", ["1e999999999", 1]], [], "found str"),
+    "texts of one byte each": (
+        ["list", {"text": -1, "places": [], "others": []}],
+        [bytes(3 * 10**7)],
+        "items",
+    ),
+    "a reference": (["reference", 1], [], "unknown tag"),
+    "code as a field": (["named", "P", ["x): 1 #"], [1]], [], "names"),
     "a bad date": (["date", 2023, 2, 30], [], "damaged"),
 }
 
