@@ -9,7 +9,7 @@ from pysb_kernel.policy.containment import breach
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.profile import FILE_KEYS, KEYS, Profile
 from pysb_kernel.policy.rating import Rating
-from pysb_kernel.policy.values import Name
+from pysb_kernel.policy.values import ExposedPath, Name
 from pysb_kernel.policy.widening import parse_rules
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.profiles.catalogue import Catalogue
@@ -34,11 +34,13 @@ class Grant(NamedTuple):
 
 def rules_of(profile: Profile) -> Iterator[str]:
     """Yield each rule as `key=value`. Variables and secrets are named, never shown."""
-    files = profile.files
+    files, programs = profile.files, profile.programs
     lists = {
-        "expose-ro": sorted(files.read_only),
+        "expose-ro": sorted(files.read_only - programs.opened),
         "expose-rw": sorted(files.writable),
         "ignore": sorted(files.ignore),
+        "exec": [*sorted(programs.allow), *(f"DENY:{entry}" for entry in sorted(programs.deny))],
+        "devices": sorted(profile.devices),
         "env": sorted(name for name, _ in profile.env.values),
         "unenv": sorted(profile.env.removed),
         "net": [str(rule) for rule in profile.net],
@@ -190,7 +192,7 @@ def _open_dotfiles(profile: Profile, context: Context) -> Rating | None:
 
 def _is_unknown(entry: Entry, context: Context) -> bool:
     """Whether a variable decides the value. Trust binds where a path leads, and nothing else."""
-    if context.trusted and entry.key.startswith("expose-"):
+    if context.trusted and isinstance(entry.value, ExposedPath):
         return False
     return entry.value is None or bool(rating.variables_in(json.dumps(entry.written)))
 
@@ -209,6 +211,6 @@ def _as_written(entry: Entry, context: Context) -> str:
         name, value = written
         return f"{entry.key}={name}={value if isinstance(value, str) else json.dumps(value)}"
     text = written if isinstance(written, str) else json.dumps(written)
-    if entry.key.startswith("expose-") and not _is_unknown(entry, context):
+    if isinstance(entry.value, ExposedPath) and not _is_unknown(entry, context):
         return entry.rule if entry.value.real == text else f"{entry.rule} (written {text})"
     return f"{entry.key}={text}"

@@ -19,13 +19,13 @@ MANY_FILES = 3
 def learnable(refused: Refusal | Denial) -> bool:
     """Whether learning may allow this with no person watching."""
     # An output's script can send data away, and a budget stops a runaway cell.
-    if refused.rule is None or refused.kind in ("profile", "budget", "env"):
+    if refused.rule is None or refused.kind in ("profile", "budget", "env", "device"):
         return False
     try:
         rule = parse_rule(refused.rule, HostContext("/", {}))
     except RuleRefused:
         return False
-    if rule.key.name.startswith("expose-"):
+    if rule.key.name.startswith(("expose-", "exec")):
         changes_system = rule.key.name == "expose-rw" and is_system_path(rule.value)
         return not (is_sensitive_path(rule.value) or _is_broad(rule.value) or changes_system)
     if rule.key.name == "net":
@@ -54,7 +54,11 @@ def folder_rule(rule: str) -> str | None:
     """Widen a file's rule to its folder. None for other rules, and for a home or system folder."""
     key, _, path = rule.partition("=")
     parent = os.path.dirname(path)
-    if key not in ("expose-ro", "expose-rw") or not os.path.isabs(path) or _is_broad(parent):
+    if (
+        key not in ("expose-ro", "expose-rw", "exec")
+        or not os.path.isabs(path)
+        or _is_broad(parent)
+    ):
         return None
     return f"{key}={parent}"
 
