@@ -24,12 +24,13 @@ NAMES = tuple(_RULES)
 
 def builtin(name: str, context: Context) -> Declaration:
     origin = Location(f"built-in {name}")
-    too_wide = context.folder in ("/", os.path.realpath(context.variables["HOME"]))
+    folder = context.notebook_folder or context.folder
+    too_wide = folder in ("/", os.path.realpath(context.variables["HOME"]))
     entries = []
     for key, _, written in (rule.partition("=") for rule in _RULES[name]):
         if not key.startswith("expose-"):
             entries.append(Entry(key, KEYS[key].type.parse(written, context), written, origin))
         elif not too_wide:
             # The path is not resolved again: a link may have taken the folder's place.
-            entries.append(Entry(key, ExposedPath(context.folder, context.folder), written, origin))
+            entries.append(Entry(key, ExposedPath(folder, folder), written, origin))
     return Declaration(origin, entries, closes_dotfiles=name in ("notebook", "workspace"))
