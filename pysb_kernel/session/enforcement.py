@@ -73,6 +73,7 @@ class Enforcement:
             "environ": worker_environment(profile, environ) | network_variables,
             "withheld": [] if self._launch.private else withheld_variables(profile, environ),
             "home": self._launch.user.get("home"),
+            "outputs": profile.outputs,
             "folder": folder,
             "folder_is_readable": profile.files.access(folder, ()).level >= READ,
         }
