@@ -21,6 +21,7 @@ _PHRASES = {
     ("net", "request"): "send the request {}",
     ("env", None): "see the variable {}",
     ("exec", None): "run {}",
+    ("device", "use"): "use {}",
     ("import", None): "import {}",
     ("api", None): "call {}",
     ("budget", None): "go past {}",

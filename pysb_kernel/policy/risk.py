@@ -56,6 +56,10 @@ def rate(kind: str, action: str, target: str, rule: str | None) -> str:
     key, _, value = (rule or "").partition("=")
     if kind == "file":
         return _rate_file(target, writing=action not in ("read", "list"), fixed=rule is None)
+    if key == "exec":  # A program is as confined as the cell, so this is the risk of reading it.
+        return _rate_file(target, writing=False, fixed=False)
+    if rule == "devices=gpu":
+        return "medium"
     if kind == "net":
         # The rule may name the private address that the target resolved to.
         private = is_private_host(target) or is_private_host(value)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from pysb_kernel.policy import devices
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.environment import passing_on, why_never_passed
 from pysb_kernel.policy.errors import RuleRefused
@@ -14,6 +15,7 @@ from pysb_kernel.policy.language.rules import NameRules, name_set
 from pysb_kernel.policy.network import NetRule, NetRules
 from pysb_kernel.policy.network_decisions import Destination, ban_on
 from pysb_kernel.policy.profile import KEYS, Key, Profile
+from pysb_kernel.policy.programs import with_programs
 from pysb_kernel.policy.values import MAX_PATH, normal_path
 from pysb_kernel.policy.wording import quoted, suggestion
 
@@ -51,7 +53,7 @@ def parse_rule(rule: str, context: Context) -> Rule:
         hint = "Edit the profile file." if name in KEYS else suggestion(name, _ACCEPTABLE)
         raise RuleRefused(f"{quoted(rule)} is not a rule that can be accepted. {hint}")
     key = KEYS[name]
-    if name.startswith("expose-"):
+    if name.startswith("expose-") or (name == "exec" and not text.startswith("DENY:")):
         if not text or "\0" in text or len(text) > MAX_PATH:
             raise RuleRefused(f"{quoted(rule)} does not name a path.")
         path = normal_path(posixpath.join(context.folder, text))
@@ -110,7 +112,28 @@ def _with_paths(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
         files = replace(files, read_only=files.read_only | paths)
     else:
         files = replace(files, read_only=files.read_only - paths, writable=files.writable | paths)
-    return replace(profile, files=files)
+    programs = replace(profile.programs, opened=profile.programs.opened - paths)
+    files, programs = with_programs(files, programs)
+    return replace(profile, files=files, programs=programs)
+
+
+def _lacks_program(profile: Profile, rule: Rule) -> bool:
+    if ban := profile.programs.ban_on(rule.value):
+        raise RuleRefused(f"{quoted(f'exec=DENY:{ban}')} beats {quoted(str(rule))}.")
+    return _lacks_path(profile, rule) or not profile.programs.covers(rule.value)
+
+
+def _with_programs(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    files, programs = with_programs(profile.files, profile.programs, (r.value for r in rules))
+    return replace(profile, files=files, programs=programs)
+
+
+def _lacks_device(profile: Profile, rule: Rule) -> bool:
+    return not devices.covers(profile.devices, rule.value)
+
+
+def _with_devices(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
+    return replace(profile, devices=profile.devices | {rule.value for rule in rules})
 
 
 def _lacks_variable(profile: Profile, rule: Rule) -> bool:
@@ -187,6 +210,8 @@ def _with_value(profile: Profile, key: Key, rules: Sequence[Rule]) -> Profile:
 _WAYS = {
     "expose-ro": (_lacks_path, _with_paths),
     "expose-rw": (_lacks_path, _with_paths),
+    "exec": (_lacks_program, _with_programs),
+    "devices": (_lacks_device, _with_devices),
     "env": (_lacks_variable, _with_variables),
     "net": (_lacks_host, _with_hosts),
     "list": (_lacks_name, _with_names),
