@@ -28,7 +28,7 @@ class Move:
 
     def rule(self, rule: str) -> str:
         key, _, value = rule.partition("=")
-        return f"{key}={self.path(value)}" if key.startswith("expose-") else rule
+        return f"{key}={self.path(value)}" if key.startswith(("expose-", "exec")) else rule
 
     def bound(self, profile: Profile) -> Profile:
         """Return the most that the profile may allow now. A rule may still name the old place."""
@@ -41,7 +41,9 @@ class Move:
             ignore=frozenset(map(globs.path, files.ignore)),
         )
         values = env.values | {(name, self.path(value)) for name, value in env.values}
-        return replace(profile, files=files, env=replace(env, values=values))
+        allow, deny = profile.programs.allow, frozenset(map(self.path, profile.programs.deny))
+        programs = replace(profile.programs, allow=self._both(allow), deny=deny)
+        return replace(profile, files=files, programs=programs, env=replace(env, values=values))
 
     def protected(self, protected: Protected) -> Protected:
         """What the host depends on, such as a `.venv` in the folder, is kept at both places."""
