@@ -156,7 +156,7 @@ class CellRun:
             **{key: said.get(key) for key in ("user_expressions", "payload")},
         }
         if said.get("status") != "ok":
-            content |= _error_in(said, scope.quota.longest_error)
+            content |= error_in(said, scope.quota.longest_error)
         reply.content = worker.filter_reply("execute_reply", content)
         if isinstance(bases := said.get("bases"), list):
             reply.bases = [text_of(name, 100) for name in bases[:10]]
@@ -201,7 +201,7 @@ class CellRun:
         return spent.target == "max-output" or spent.target in content["evalue"]
 
 
-def _error_in(said: Message, limit: int) -> Message:
+def error_in(said: Message, limit: int) -> Message:
     """The reply repeats the error output, so it is no way round `max-output`."""
     lines = said.get("traceback")
     lines = [text_of(line, limit) for line in lines] if isinstance(lines, list) else []

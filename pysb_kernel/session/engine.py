@@ -71,6 +71,10 @@ class Engine:
             self._pool.adopt(first)
 
     @property
+    def pool(self) -> Pool:
+        return self._pool
+
+    @property
     def provider(self) -> str | None:
         return next((worker.confinement.provider for worker in self._pool), None)
 

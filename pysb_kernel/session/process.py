@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Callable, Sequence
 
+from pysb_kernel.session.beside import Beside
 from pysb_kernel.session.confinement.interface import Confinement
 from pysb_kernel.session.services import Tasks
 from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
@@ -33,6 +34,7 @@ class Process:
         self.link = Link(
             connection, asyncio.get_running_loop(), self._receive, lambda fault: on_end(self, fault)
         )
+        self.beside = Beside(self.link)
         self.told: object = None  # the rules and environment that it last heard of
         self.tools: dict[str, str] = {}
         self.lost: WorkerLost | None = None
@@ -60,6 +62,7 @@ class Process:
     def lose(self, loss: WorkerLost) -> None:
         self.lost = loss
         self.link.close()
+        self.beside.lose(loss)
         if self._awaited and not self._awaited.done():
             self._awaited.set_exception(loss)
 
@@ -81,7 +84,10 @@ class Process:
                 raise FrameError("a reply answers no request")
             assert self._awaited
             self.quiet = op == "reply" and message["content"].pop("quiet", None) is True
+            self.quiet &= not self.beside.is_busy
             self._awaited.set_result(frame)
+        elif op in ("beside_reply", "debug_event"):
+            self.beside.receive(frame)
         elif op == "located":
             located, self._located = self._located, None
             if located:

@@ -26,6 +26,8 @@ class Requester:
     read_line: Callable[[str, bool], Awaitable[str]] | None = None  # prompt, is a password
     ask: Callable[[Denial], Awaitable[str | None]] | None = None  # gives a scope, or None
     outlives_reply: bool = False  # still takes output from tasks that its cell left running
+    # Given the worker and each request, before its clock starts: a debugger sets its breakpoints.
+    prepare: Callable[[Any, Message], Awaitable[None]] | None = None
     person: bool = False  # It comes from a notebook or console that someone is using.
 
     def afterwards(self) -> "Requester":

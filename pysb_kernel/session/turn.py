@@ -107,6 +107,8 @@ class Turn:
     async def request(
         self, worker: Worker, message: Message, buffers: Sequence[Buffer] = ()
     ) -> Frame:
+        if prepare := worker.scope.requester.prepare:
+            await prepare(worker, message)
         self.check_interrupt()
         self._serving = worker
         try:
