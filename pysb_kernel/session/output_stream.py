@@ -60,8 +60,12 @@ class OutputStream:
         self.drain()
         self.scope = scope
         scope.flush_text = self.flush
-        if scope.requester.outlives_reply:
-            self._requesters[scope.requester.header["msg_id"]] = scope.requester
+        self.remember(scope.requester)
+
+    def remember(self, requester: Requester) -> None:
+        """Output that names this request as its parent goes to it, whichever scope is current."""
+        if requester.outlives_reply:
+            self._requesters[requester.header["msg_id"]] = requester
             if len(self._requesters) > _REMEMBERED_REQUESTERS:
                 del self._requesters[next(iter(self._requesters))]
 
