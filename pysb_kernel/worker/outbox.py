@@ -13,6 +13,7 @@ from jupyter_client.session import Session, extract_header
 from pysb_kernel.wire import bundles
 from pysb_kernel.wire.frames import Buffer, FrameError
 from pysb_kernel.worker.channel import Channel, start_thread
+from pysb_kernel.worker.local_media import LocalMedia
 
 DESCRIPTORS = {"stdout": 1, "stderr": 2}
 _BATCH_SECONDS = 0.02
@@ -42,6 +43,7 @@ class Address:
 class Outbox:
     def __init__(self, channel: Channel) -> None:
         self.channel: Channel | None
+        self.media = LocalMedia()
         self._waiting: dict[Address, None] = {}
         self.connect(channel)
         os.register_at_fork(after_in_child=self._disconnect)
@@ -123,7 +125,7 @@ class Outbox:
             _write_as_text(message["content"])
             return
         self.drain()
-        content, lifted, texts = bundles.lift(message["content"])
+        content, lifted, texts = bundles.lift(self.media.inlined(message["content"]))
         frame = {
             "op": "publish",
             "parent": message["parent_header"].get("msg_id", ""),

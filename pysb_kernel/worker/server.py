@@ -74,6 +74,7 @@ class Server:
                 # The broker withholds and returns open files at our next call that it sees.
                 os.kill(os.getpid(), 0)
                 self._environment.follow(message)
+                self._outbox.media.follow(message)
                 self._guard.set_rules(LanguageRules.from_json(message["language"]))
         elif message["op"] == "settle":
             self._environment.settle(message)
