@@ -1,7 +1,7 @@
 """Profiles in words: their rules, where each came from, and what a file would grant."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pysb_kernel.policy import rating
@@ -15,6 +15,7 @@ from pysb_kernel.policy.wording import printable
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.discovery import Setup
 from pysb_kernel.profiles.document import Document, Entry
+from pysb_kernel.profiles.removing import removable, shown_as
 
 DOTFILES_OPEN = "dotfiles are open"
 MAX_SHOWN_LENGTH = 5000
@@ -63,9 +64,16 @@ def rules_of(profile: Profile) -> Iterator[str]:
 
 def rules_with_origins(
     profile: Profile, setup: Setup, grants: Sequence[str]
-) -> list[dict[str, str]]:
-    """Return each rule with its origin, risk and reason, the riskiest first."""
+) -> list[dict[str, Any]]:
+    """Return each rule with its origin, risk and reason, the riskiest first.
+
+    One that a person can take out of the file in force also has `removable`.
+    """
     context = setup.catalogue.context
+    in_file = (
+        removable(setup.catalogue, profile.name) if profile.name in setup.catalogue.names else []
+    )
+    may_go = set(map(shown_as, in_file))
     origins: dict[str, tuple[str, Entry | None]] = {}
     for ceiling in setup.ceilings:
         origins |= _origins(ceiling, ceiling.default, "ceiling, ")
@@ -77,7 +85,7 @@ def rules_with_origins(
     for granted in parse_rules(grants, context)[1]:
         shown = f"env={granted.value[0]}" if granted.key.name == "env" else str(granted)
         origins.setdefault(shown, ("session", None))
-    rules = []
+    rules: list[dict[str, Any]] = []
     if dotfiles := _open_dotfiles(profile, context):
         rules.append({"rule": DOTFILES_OPEN, "origin": "implied", **dotfiles._asdict()})
     for rule in rules_of(profile):
@@ -87,6 +95,8 @@ def rules_with_origins(
         from_entry = _rate_entry(entry, context) if entry and key == "env" else None
         rated = from_entry or KEYS[key].rate(value, context)
         rules.append({"rule": rule, "origin": origin, **rated._asdict()})
+        if rule in may_go:
+            rules[-1]["removable"] = True
     return sorted(rules, key=lambda rule: rating.RISKS.index(rule["risk"]))
 
 
@@ -108,6 +118,7 @@ def describe_file(setup: Setup) -> dict[str, Any]:
     return {
         "file": catalogue.document.path,
         "trusted": outer is None,
+        "has_trust": setup.in_folder and (outer is None or any(setup.saved.values())),
         "digest": catalogue.digest if catalogue.document.path else None,
         "would_grant": grants_of(catalogue) if outer else [],
         "review": review(catalogue, outer.document.path) if outer else [],
@@ -116,7 +127,7 @@ def describe_file(setup: Setup) -> dict[str, Any]:
 
 def grants_of(catalogue: Catalogue) -> list[str]:
     """List all that the file would grant, in its own order."""
-    lines = (f"{name}: {rule}" if name else rule for name, rule, _ in _grants(catalogue))
+    lines = (f"{name}: {rule}" if name else rule for name, rule, _ in all_grants(catalogue))
     return [printable(line, MAX_SHOWN_LENGTH) for line in dict.fromkeys(lines)]
 
 
@@ -125,10 +136,15 @@ def review(catalogue: Catalogue, replaced: str | None) -> list[dict[str, Any]]:
 
     `replaced` is the person's own profile file, which does not apply beside a trusted one.
     """
-    grants = list(_grants(catalogue))
+    grants = list(all_grants(catalogue))
     if replaced:
         lost = Rating("medium", "What your own profile file forbids would not hold in this folder.")
         grants.insert(0, Grant(None, f"replaces {replaced}", lost))
+    return listed(grants)
+
+
+def listed(grants: Iterable[Grant]) -> list[dict[str, Any]]:
+    """Give each rule once, with the profiles that have it, the riskiest first."""
     holders: dict[tuple[str, Rating], dict[str | None, None]] = {}
     for name, rule, rated in grants:
         is_whole = len(rule) <= MAX_SHOWN_LENGTH
@@ -146,7 +162,7 @@ def review(catalogue: Catalogue, replaced: str | None) -> list[dict[str, Any]]:
     return sorted(rules, key=lambda rule: rating.RISKS.index(rule["risk"]))
 
 
-def _grants(catalogue: Catalogue) -> Iterator[Grant]:
+def all_grants(catalogue: Catalogue) -> Iterator[Grant]:
     document, context = catalogue.document, catalogue.context
     for key, entry in document.settings.items():
         # The line format has one default, which no file writes.

@@ -3,17 +3,25 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Any
 
 from pysb_kernel.policy.denial import Denial, Refusal
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.network_decisions import is_closed
+from pysb_kernel.policy.profile import KEYS
 from pysb_kernel.policy.protected import lies_in
+from pysb_kernel.policy.rating import Rating
 from pysb_kernel.policy.risk import is_broad_path, is_sensitive_path, is_system_path
 from pysb_kernel.policy.widening import SELECT, Rule, fewest, parse_rule, parse_rules
 from pysb_kernel.profiles.host import HostContext
 
 #: From this many paths in one folder on, the folder is proposed instead.
 MANY_FILES = 3
+#: A person cannot read more, and a file with so many rules is no help to them.
+MAX_NARROWER = 200
+
+_OTHER_PROFILE = Rating("high", "A cell could choose this profile, and get all that it grants.")
 
 
 def learnable(refused: Refusal | Denial) -> bool:
@@ -35,10 +43,14 @@ def learnable(refused: Refusal | Denial) -> bool:
 
 def propose(refusals: Iterable[Refusal | Denial], folder: str | os.PathLike[str]) -> list[str]:
     """Return rules that allow all of these refusals, and little else."""
+    return condense((refused.rule for refused in refusals if refused.rule), folder)
+
+
+def condense(texts: Iterable[str], folder: str | os.PathLike[str]) -> list[str]:
+    """Return fewer rules that allow all that these do, and little else."""
     real_folder = os.path.realpath(folder)
     by_key: dict[str, dict[str, Rule]] = defaultdict(dict)
-    texts = dict.fromkeys(refused.rule for refused in refusals if refused.rule)
-    selected, parsed = parse_rules(texts, HostContext(real_folder, {}))
+    selected, parsed = parse_rules(dict.fromkeys(texts), HostContext(real_folder, {}))
     for rule in parsed:
         by_key[rule.key.name][rule.text] = rule
     written = _fewest_paths(by_key.pop("expose-rw", {}), real_folder)
@@ -48,6 +60,30 @@ def propose(refusals: Iterable[Refusal | Denial], folder: str | os.PathLike[str]
     for found in by_key.values():
         rules += map(str, _fewest(list(found.values())))
     return rules + [SELECT + name for name in selected]
+
+
+def assess(
+    rules: Iterable[str], used: Iterable[str], folder: str | os.PathLike[str]
+) -> list[dict[str, Any]]:
+    """Rate each proposed rule. With a folder come the rules for the paths that were used in it."""
+    context = HostContext.of(os.path.realpath(folder), os.environ)
+    inside: dict[str, list[str]] = {rule: [] for rule in rules}
+    paths = {rule for rule in used if rule.startswith("expose-")}
+    for rule in sorted(paths):
+        key, _, path = rule.partition("=")
+        places = (path, *PurePath(path).parents)
+        wider = (f"{one}={place}" for place in places for one in (key, "expose-rw"))
+        if rule not in inside and (holder := next((r for r in wider if r in inside), None)):
+            inside[holder].append(rule)
+    assessed = []
+    for rule, narrower in inside.items():
+        key, _, value = rule.partition("=")
+        shown = value.partition("=")[0] if key == "env" else value
+        rated = KEYS[key].rate(shown, context) if key in KEYS else _OTHER_PROFILE
+        # Its parts are not enough where a cell listed the folder, or made something new in it.
+        enough = rule not in paths and len(narrower) <= MAX_NARROWER
+        assessed.append({"rule": rule, **rated._asdict(), "narrower": narrower if enough else []})
+    return assessed
 
 
 def folder_rule(rule: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Adds to the text of a `sandbox.yaml` in place, so that comments and order stay."""
+"""Changes the text of a `sandbox.yaml` in place, so that comments and order stay."""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pysb_kernel.policy.errors import Location, RuleRefused
+from pysb_kernel.policy.profile import KEYS
 from pysb_kernel.profiles.source import Source
 from pysb_kernel.profiles.tree import YamlNode, parse_tree
 from pysb_kernel.profiles.yaml_writer import block, flow
@@ -15,6 +16,13 @@ def put(source: Source, path: Sequence[str], value: str | list[Any]) -> Source:
     """Add items to the list at `path`, or set the text there. Missing mappings are made."""
     editor = _Editor(source)
     editor.put(path, value)
+    return replace(source, text="\n".join(editor.lines))
+
+
+def remove(source: Source, path: Sequence[str], index: int, *, keep_key: bool) -> Source:
+    """Remove a value of the key at `path`. The last takes the key along, or else leaves `[]`."""
+    editor = _Editor(source)
+    editor.remove(path, index, keep_key)
     return replace(source, text="\n".join(editor.lines))
 
 
@@ -51,6 +59,38 @@ class _Editor:
             self._replace(node.start, node.end, flow([node.text, *value]))
         else:
             self._make_first_item(node, value)
+
+    def remove(self, path: Sequence[str], index: int, keep_key: bool) -> None:
+        node = parent = parse_tree(self._source)
+        assert node and parent
+        for name in path:
+            parent, place = node, [key.text for key, _ in node.pairs()].index(name)
+            node = parent.items[2 * place + 1]
+            self._check_own(node)
+        # A mapping where a list may stand is one value, such as a host with its methods.
+        is_one = node.kind == "text" or (node.kind == "mapping" and KEYS[path[-1]].shape == "list")
+        if not is_one and len(node.items) > (2 if node.kind == "mapping" else 1):
+            self._drop(node, index)
+        elif keep_key:
+            self._replace(parent.items[2 * place].end, node.end, ": []")
+        else:
+            self._drop(parent, place)
+
+    def _drop(self, node: YamlNode, index: int) -> None:
+        """Remove an item of a list, or a key of a mapping with its value."""
+        step = 2 if node.kind == "mapping" else 1
+        before, after = node.items[: step * index], node.items[step * (index + 1) :]
+        first, last = node.items[step * index], node.items[step * (index + 1) - 1]
+        if node.bare:
+            del self.lines[first.start[0] : _line_after(last)]
+        elif after:
+            self._replace(first.start, after[0].start, "")
+        elif before and before[-1].end[0] == first.start[0]:
+            self._replace(before[-1].end, last.end, "")
+        else:  # A comment may stand after the item before it, so that item's comma stays.
+            line, column = last.end
+            comma = re.match(" *,?", self.lines[line][column:])
+            self._replace(first.start, (line, column + len(comma[0] if comma else "")), "")
 
     def _make_first_item(self, mapping: YamlNode, more: list[Any]) -> None:
         """The mapping's text stays, with any comment in it."""

@@ -1,6 +1,7 @@
 """A learning run: refusals that are safe to let through are remembered, to become rules."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.errors import RuleRefused
@@ -15,13 +16,22 @@ class Learning:
         self.active = False
         self._resolver = resolver
         self._seen: dict[str, dict[str | None, Refusal]] = {}
+        self._added: dict[str, list[str]] = {}
+        self._counts_grants = False
 
     def start(self) -> None:
         self.forget()
-        self.active = True
+        self.active = self._counts_grants = True
 
     def forget(self) -> None:
-        self._seen = {}
+        self._seen, self._added, self._counts_grants = {}, {}, False
+
+    def add(self, rules: Mapping[str, Sequence[str]]) -> None:
+        """Propose these too, such as what was learned before a restart. Nothing is granted."""
+        for name in rules.keys() & self._resolver.names():
+            profile = self._resolver.choose(name)
+            fit = [rule for rule in rules[name] if self._is_acceptable(profile, [rule])]
+            self._added[name] = list(dict.fromkeys([*self._added.get(name, ()), *fit]))
 
     def admit(self, profile: Profile, refusals: Sequence[Refusal]) -> list[Refusal] | None:
         """Return None to refuse them; else those among them that had not been seen before."""
@@ -38,14 +48,29 @@ class Learning:
         seen.update({refused.rule: refused for refused in new})
         return new
 
-    def proposals(self) -> dict[str, list[str]]:
-        from pysb_kernel.profiles.learning import propose
-
-        return {
-            name: propose(list(seen.values()), self._resolver.folder)
-            for name, seen in self._seen.items()
-            if seen
+    def used(self) -> dict[str, list[str]]:
+        """Each rule that the cells needed. The session's grants count: no call met a refusal."""
+        grants = self._resolver.grants if self._counts_grants else {}
+        sources = self._seen, self._added, grants
+        used = {
+            name: [rule for source in sources for rule in source.get(name, ()) if rule]
+            for name in (*self._seen, *self._added, *grants)
         }
+        return {name: rules for name, rules in used.items() if rules}
+
+    def proposals(self) -> dict[str, list[str]]:
+        if not (used := self.used()):
+            return {}
+        from pysb_kernel.profiles.learning import condense
+
+        return {name: condense(rules, self._resolver.folder) for name, rules in used.items()}
+
+    def review(self) -> dict[str, list[dict[str, Any]]]:
+        """Each proposed rule with its risk, and the narrower rules that could stand for it."""
+        from pysb_kernel.profiles.learning import assess
+
+        used, folder = self.used(), self._resolver.folder
+        return {name: assess(rules, used[name], folder) for name, rules in self.proposals().items()}
 
     def _is_acceptable(self, profile: Profile, rules: Sequence[str]) -> bool:
         try:

@@ -55,7 +55,7 @@ class DecisionLog:
     def read(
         self, filter: str | Mapping[str, Any] | None = None, limit: int | None = None
     ) -> list[dict[str, Any]]:
-        """Return the latest records, oldest first, that hold a text or have some fields' values."""
+        """Return the latest records, oldest first, with each of some words or fields' values."""
         return list(deque((record for record in self._records() if _fits(record, filter)), limit))
 
     @property
@@ -121,5 +121,6 @@ def _fits(record: Mapping[str, Any], filter: str | Mapping[str, Any] | None) -> 
     if not filter:
         return True
     if isinstance(filter, str):
-        return any(filter.casefold() in str(value).casefold() for value in record.values())
+        text = "\n".join(map(str, record.values())).casefold()
+        return all(word in text for word in filter.casefold().split())
     return all(record.get(name) == value for name, value in filter.items())

@@ -23,6 +23,14 @@ def test_records_are_read_back_by_filter_and_limit(log):
     assert len(log.read()) == 4
 
 
+def test_each_word_of_a_filter_may_be_in_another_field(log):
+    for event, action in (("denied", "read"), ("denied", "write"), ("accepted", "read")):
+        log.write(event, action=action)
+    assert [(one["event"], one["action"]) for one in log.read(" Denied  read")] == [
+        ("denied", "read")
+    ]
+
+
 def test_each_folder_has_a_private_log(project, log):
     log.write("denial")
     assert DecisionLog(project.outside, project.environ).read() == []
