@@ -26,7 +26,7 @@ def enter(floor: Floor, program: Program) -> NoReturn:
         _prepare(program)
         libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
         libc.drop_capabilities([libc.CAP_DAC_OVERRIDE] * program.passes_closed_folders)
-        landlock.restrict(floor.readable + floor.private[1:], unlistable=floor.private[:1])
+        landlock.restrict(floor.readable + floor.private[1:], program.devices, floor.private[:1])
         listener = seccomp.install(worker_rules(has_home=not program.wants_hiding), listen=True)
     except OSError as error:
         handoff.send(str(error).encode(errors="replace"))

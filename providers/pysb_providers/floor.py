@@ -1,7 +1,7 @@
 """The floor, as data: what a worker may reach whatever its profile."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 _SYSTEM = """
@@ -9,6 +9,7 @@ _SYSTEM = """
 /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/share /usr/include
 /usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec
 /usr/local/share /usr/local/include /var/cache/fontconfig /var/lib/texmf
+/usr/local/cuda /opt/rocm /opt/amdgpu
 """
 _ETC = """
 ld.so.cache ld.so.conf ld.so.conf.d ld.so.preload alternatives passwd group localtime timezone
@@ -16,7 +17,7 @@ locale.alias locale.conf os-release lsb-release debian_version fedora-release re
 mime.types magic protocols services host.conf gai.conf shells inputrc terminfo fonts papersize
 matplotlibrc texmf ImageMagick-6 ImageMagick-7 gitconfig gitattributes manpath.config groff perl R
 ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf
-pki/ca-trust ca-certificates crypto-policies gnutls/config
+pki/ca-trust ca-certificates crypto-policies gnutls/config pki/java java .java nvidia
 """
 _KERNEL_FACTS = """
 /proc/cpuinfo /proc/meminfo /proc/stat /proc/vmstat /proc/loadavg /proc/uptime /proc/version
@@ -27,6 +28,8 @@ _KERNEL_FACTS = """
 /sys/kernel/mm/transparent_hugepage /sys/kernel/mm/hugepages
 """
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+#: ROCm's node serves only the process that opened it, so the broker cannot do that for a worker.
+SELF_OPENED = ("/dev/kfd",)
 
 
 class Floor(NamedTuple):
@@ -52,7 +55,10 @@ def plan_floor(
     from pysb_providers.python_paths import python_paths
 
     trees, import_roots = python_paths(environ)
-    trees += _SYSTEM.split() + [f"/etc/{name}" for name in _ETC.split()]
+    java = _java_settings()
+    trees += _SYSTEM.split() + [f"/etc/{name}" for name in _ETC.split()] + java
+    passwords = (f"{folder}/management/jmxremote.password" for folder in java)
+    hidden = [*hidden, *filter(os.path.exists, passwords)]
     real = {path: os.path.realpath(path) for path in trees if os.path.exists(path)}
     aliases = tuple(path for path in real if path != real[path])
     holes, listable = set(hidden), {"/proc", *map(os.path.realpath, import_roots)}
@@ -61,6 +67,29 @@ def plan_floor(
     return Floor(
         readable, tuple(private), tuple(_KERNEL_FACTS.split()), tuple(sorted(listable)), aliases
     )
+
+
+def self_opened(devices: Collection[str]) -> tuple[str, ...]:
+    """What Landlock lets a worker open, if its first profile has these `devices` rules."""
+    return tuple(path for path in SELF_OPENED if "gpu" in devices or path in devices)
+
+
+def device_paths(devices: Collection[str]) -> set[str]:
+    """What a private worker must see, for programs to find the devices of these rules."""
+    if "gpu" not in devices:
+        return set(devices)
+    return {*devices, *SELF_OPENED, *_named_like("/dev", "nvidia"), "/dev/dri", "/sys"} - {"gpu"}
+
+
+def _java_settings() -> list[str]:
+    """Debian keeps those of /usr/lib/jvm/java-17-openjdk-amd64 in /etc/java-17-openjdk."""
+    names = [os.path.basename(path) for path in _named_like("/usr/lib/jvm", "java-")]
+    return [f"/etc/{one}" for name in names for one in (name, name.rpartition("-")[0])]
+
+
+def _named_like(folder: str, start: str) -> list[str]:
+    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    return [f"{folder}/{name}" for name in names if name.startswith(start)]
 
 
 def _outermost(paths: set[str]) -> Iterator[str]:

@@ -21,6 +21,8 @@ class Program(NamedTuple):
     wants_hiding: bool = False
     #: Whether it is root's, and must keep CAP_DAC_OVERRIDE to reach its own files by name.
     passes_closed_folders: bool = False
+    #: The devices that it may open by itself: see `floor.SELF_OPENED`.
+    devices: tuple[str, ...] = ()
 
 
 class Provider:
@@ -32,6 +34,8 @@ class Provider:
     name: str
     #: Whether the worker has a root of its own, with each host path that it shows at that path.
     hides = False
+    #: Whether a `devices` rule can reach the host's devices.
+    has_devices = True
     #: For a worker that does not share this kernel: what makes the host's handle on it, from the
     #: launch and this provider. No broker runs here then, and only `check` is called.
     handle: Callable[..., Any] | None = None

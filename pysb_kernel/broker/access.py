@@ -5,6 +5,7 @@ import os
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from pysb_kernel.broker.devices import Devices
 from pysb_kernel.broker.file_access import FileAccess
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
 from pysb_kernel.broker.paths import process_in
@@ -33,6 +34,8 @@ _KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")
 
 
 class Access(FileAccess):
+    devices: Devices
+
     def __init__(
         self,
         floor: Floor,
@@ -60,6 +63,7 @@ class Access(FileAccess):
     def rules(self, rules: Rules) -> None:
         self._rules, self._exposed = rules, frozenset(rules.exposed)
         self.open_folder.cache_clear()
+        self.visible.devices = rules.devices
 
     @property
     def policy(self) -> "FilePolicy":
@@ -151,6 +155,10 @@ class Access(FileAccess):
     def _is_kernel_fact(self, path: str) -> bool:
         if path.startswith("/sys/fs/cgroup/"):
             return os.path.basename(path).startswith(_CGROUP_SIZES)
+        if "gpu" in self._rules.devices:
+            from pysb_kernel.policy.devices import gpu_needs
+
+            return path in self._served or gpu_needs(path)
         return path in self._served
 
     def _area_of_process_file(self, action: str, path: str, pid: int) -> Area:

@@ -14,6 +14,7 @@ import sys
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.home import Home
 from pysb_kernel.broker.processes import Processes
+from pysb_kernel.broker.program_copies import original_of
 from pysb_kernel.broker.rules import error
 from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, last_error
 from pysb_providers.linux.notify import Call, as_int
@@ -211,12 +212,14 @@ class Paths:
                 continue
             if (links := links + 1) > _MAX_LINKS:
                 raise error(errno.ELOOP)
-            if owner := process_in(here):
-                if not self._processes.is_running(owner):
-                    raise error(errno.EACCES)
-                if not pending:
-                    return _behind_link(here)
+            owner = process_in(here)
+            if owner and not self._processes.is_running(owner):
+                raise error(errno.EACCES)
             target = os.readlink(here)
+            if owner and name == "exe" and (original := original_of(target)):
+                target = original
+            elif owner and not pending:
+                return _behind_link(here)
             wants_folder |= not pending and target.endswith("/")
             real = "" if target.startswith("/") else real
             pending += [name for name in reversed(target.split("/")) if name]

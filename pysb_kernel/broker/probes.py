@@ -12,7 +12,10 @@ _READS = (
     *("/etc/apache2/mime.types/", "/etc/httpd/", "/etc/mailcap/", "/etc/lsb-release.d/"),
     *("/run/systemd/", "/var/lib/sss/", "/etc/authselect/", "/run/utmp/", "/proc/tty/"),
     *("/etc/ldap/ldap.conf/", "/etc/openldap/ldap.conf/", "/etc/krb5.conf/"),
+    "/tmp/hsperfdata_",
 )
+#: Beside fontconfig's cache: CUDA's links to its devices, and the JVM's counters for `jstat`.
+_WRITES = ("/var/cache/fontconfig/", "/dev/char/", "/tmp/hsperfdata_")
 _SOCKETS = ("/run/nscd/", "/var/run/nscd/", "/run/systemd/", "/var/lib/sss/", "/dev/log/")
 
 
@@ -22,7 +25,7 @@ def is_harmless_probe(action: str, real_path: str) -> bool:
         return tree.startswith(_READS)
     if action == "connect":
         return tree.startswith(_SOCKETS)
-    return "/__pycache__/" in tree or tree.startswith("/var/cache/fontconfig/")
+    return "/__pycache__/" in tree or tree.startswith(_WRITES)
 
 
 def is_font_probe(call: Call, program: str, argv: int) -> bool:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from pysb_kernel.policy.denial import Refusal
     from pysb_kernel.policy.files import FilePolicy
     from pysb_kernel.policy.network import NetRules
+    from pysb_kernel.policy.programs import ProgramRules
 
 
 class Refused(Exception):
@@ -29,6 +30,8 @@ class Rules:
     def __init__(self, compiled: dict[str, Any]) -> None:
         self.name: str = compiled["name"]
         self.may_exec: bool = compiled["may_exec"]
+        self.bans_programs = bool(compiled["programs"]["deny"])
+        self.devices = frozenset(compiled["devices"])
         self.limits: dict[str, Any] = compiled["limits"]
         self.exposed: list[str] = compiled["files"]["read_only"] + compiled["files"]["writable"]
         self.named: list[str] = compiled["files"]["named"]
@@ -42,6 +45,12 @@ class Rules:
 
         rules = FileRules.from_json(self._compiled["files"])
         return FilePolicy(self.name, rules, Protected.from_json(self._compiled["protected"]))
+
+    @cached_property
+    def programs(self) -> "ProgramRules":
+        from pysb_kernel.policy.programs import ProgramRules
+
+        return ProgramRules.from_json(self._compiled["programs"])
 
     @cached_property
     def net(self) -> "NetRules":

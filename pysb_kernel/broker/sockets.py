@@ -141,7 +141,10 @@ class SocketCalls:
             raise error(errno.EINVAL)
         if name := data[2:].partition(b"\0")[0]:
             return os.fsdecode(name)
-        raise self._refused(action, "@" + os.fsdecode(data[3:].rstrip(b"\0")))
+        abstract = os.fsdecode(data[3:].rstrip(b"\0"))
+        if abstract.startswith("cuda-uvmfd-") and "gpu" in self._access.rules.devices:
+            return f"{self._tmp}.{abstract}"  # CUDA fails to start unless it can listen there.
+        raise self._refused(action, f"@{abstract}")
 
     def _require_private(self, action: str, place: Place) -> None:
         if is_harmless_probe(action, place.path) and action == "connect":

@@ -13,6 +13,7 @@ from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.paths import Place, process_in
 from pysb_kernel.broker.rules import error
 from pysb_providers.errors import ProviderError
+from pysb_providers.floor import device_paths
 from pysb_providers.links import links_on_the_way, shape_of
 from pysb_providers.linux import mounts
 from pysb_providers.provider import Provider
@@ -34,6 +35,8 @@ class VisiblePaths:
         self.has_own_mounts = not os.path.samefile(f"/proc/{worker}/ns/mnt", "/proc/self/ns/mnt")
         self._loop, self._provider, self._worker = loop, provider, worker
         self._exposed: frozenset[str] = frozenset()
+        #: The `devices` rules, for the next `grant`.
+        self.devices: Collection[str] = ()
         self._named: Collection[str] = ()
         self._granted: frozenset[str] = frozenset()
         self._passing: deque[str] = deque(maxlen=MAX_PASSING)
@@ -48,7 +51,7 @@ class VisiblePaths:
         self.home.share(granted, named)
         if self.hides:
             aliases = [path for path in set(named) - granted if os.path.realpath(path) in granted]
-            self._granted |= links_on_the_way(aliases)
+            self._granted |= links_on_the_way(aliases) | device_paths(self.devices)
         # The new rules are in force whatever happens here. `update` reports a failure.
         with suppress(ProviderError, OSError):
             self.update(self._whole)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from pysb_kernel.broker.tree import kill_and_reap_all
-from pysb_providers.floor import Floor
+from pysb_providers.floor import Floor, self_opened
 from pysb_providers.linux import libc
 from pysb_providers.provider import HANDOFF_FD, Program, Provider, load_provider
 
@@ -32,6 +32,7 @@ def launch_worker(
 
 def _launch(settings: Mapping[str, Any], reference: str) -> tuple[Provider, _socket.socket]:
     floor, program = Floor(*settings["floor"]), Program(*settings["program"])
+    program = program._replace(devices=self_opened(settings["rules"]["devices"]))
     provider = load_provider(reference, settings["options"])
     provider.prepare(floor, program)
     handoff, worker_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)

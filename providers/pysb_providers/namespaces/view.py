@@ -24,7 +24,7 @@ _EVERY_CAPABILITY = range(32)
 
 class MountTree:
     def __init__(self, floor: Floor, program: Program) -> None:
-        self._floor, self._first_grants = floor, program.granted
+        self._floor, self._first_grants = floor, program.granted + program.devices
         self._folder = os.path.realpath(program.folder)
         self._folder_links = links_on_the_way([program.folder])
         self._has_folder = False
