@@ -110,6 +110,7 @@ class OpenCalls:
         follow = not (flags & os.O_NOFOLLOW or flags & _EXCLUSIVE == _EXCLUSIVE)
         if path.endswith("/"):
             follow = not flags & os.O_CREAT
+        self._access.devices.offer_gpu(call, self._access.rules, path)
         if not changes:
             self._offer_settings(path)
         with self._paths.find(call, path, follow=follow) as place:
@@ -170,12 +171,12 @@ class OpenCalls:
             return
         own_flags = flags & ~_NOT_FOR_REOPENING | os.O_NOCTTY
         if kind in (stat.S_IFCHR, stat.S_IFBLK):
-            _give(call, self._open_device(call, place, own_flags), flags)
+            self._open_device(call, place, flags, own_flags)
             return
         verb = "write" if writes else "list" if kind == stat.S_IFDIR else "read"
         operation = self._access.permit(Operation(verb, own_flags), place, waived=call.waived)
         if kind == stat.S_IFIFO and not flags & os.O_NONBLOCK:
-            self._open_fifo(call, os.dup(place.existing()), own_flags)
+            self._open_slowly(call, os.dup(place.existing()), own_flags)
             return
         visible = self._access.visible
         if visible.hides:
@@ -198,16 +199,16 @@ class OpenCalls:
         adopt_umask(call)
         _give(call, apply(Operation("tmpfile", flags, mode), folder), flags)
 
-    def _open_device(self, call: Call, place: Place, flags: int) -> int:
+    def _open_device(self, call: Call, place: Place, flags: int, own_flags: int) -> None:
         if place.path in DEVICES:
-            return os.open(place.handle, flags)
-        if (fd := self._terminals.open(call, place, flags)) is not None:
-            return fd
-        detail = "No rule can allow it: devices, such as GPUs, stay outside. Use another kernel"
-        raise Refused(self._access.rules.refusal("file", "open", place.path, None, detail))
+            _give(call, os.open(place.handle, own_flags), flags)
+        elif (fd := self._terminals.open(call, place, own_flags)) is not None:
+            _give(call, fd, flags)
+        elif self._access.devices.permit(call, self._access.rules, place, flags):
+            self._open_slowly(call, os.dup(place.existing()), own_flags)
 
-    def _open_fifo(self, call: Call, pinned: int, flags: int) -> None:
-        """This waits for the other end, whose own open needs the broker."""
+    def _open_slowly(self, call: Call, pinned: int, flags: int) -> None:
+        """A device may take long. A FIFO waits for its other end, whose open needs the broker."""
         name = str(pinned).encode()
         self._waiting.in_thread(
             call,

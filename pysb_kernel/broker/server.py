@@ -13,7 +13,9 @@ from typing import Any
 from pysb_kernel.broker import home_status
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.cgroup import Cgroup
+from pysb_kernel.broker.devices import Devices
 from pysb_kernel.broker.disk import DiskUsage
+from pysb_kernel.broker.execution import Execution
 from pysb_kernel.broker.folders import SHARED_MEMORY, PrivateFolders
 from pysb_kernel.broker.home import Home
 from pysb_kernel.broker.inet import NAME_FILES, Inet
@@ -97,6 +99,7 @@ class Broker:
         self._visible = visible = VisiblePaths(loop, provider, worker, home, program.wants_hiding)
         access = Access(floor, folders, settings["cache_root"], processes, visible)
         access.rules = Rules(settings["rules"])
+        access.devices = Devices(loop, access.rules, has_any=provider.has_devices)
         visible.grant(access.rules.exposed, access.rules.named)
         home.is_open = access.is_exposed
         disk_usage = DiskUsage(access.is_private, lambda: board.cell().number)
@@ -112,6 +115,7 @@ class Broker:
         self._made_up = dict(NAME_FILES)
         self._interrupted_at = 0.0
         others = self._limits.handlers() | home_status.handlers(paths, home)
+        others |= Execution(loop, paths, access, processes).handlers()
         self._mediator = Mediator(
             paths,
             access,

@@ -9,6 +9,7 @@ from pysb_providers.landlock import LandlockProvider
 
 
 class GuestProvider(LandlockProvider):
+    has_devices = False
     _introduced = False
 
     def reveal(self, worker_pid: int, paths: Iterable[str]) -> None:

@@ -15,7 +15,7 @@ from pysb_kernel.wire.frames import FrameError
 LIMIT_KEYS = ("max-memory", "max-processes", "max-disk")
 
 _MAX_TEXT = 2**15
-_KINDS = ("file", "net", "exec", "budget")
+_KINDS = ("file", "net", "exec", "device", "budget")
 _ON_THE_NAME = ("delete", "rename", "metadata")
 _EXEC_RULE = "python-api=ALLOW:process-exec"
 
@@ -79,7 +79,9 @@ def _fits(kind: str, action: str, target: str, rule: str) -> bool:
         return target in LIMIT_KEYS and re.fullmatch(f"{target}=[0-9]{{1,20}}", rule) is not None
     if kind == "net":
         return rule in _net_rules(action, target)
-    return kind == "exec" and rule == _EXEC_RULE
+    is_real = target.startswith("/") and "\0" not in target and target == os.path.realpath(target)
+    is_program = is_real and rule == f"exec={target}" and os.path.isfile(target)
+    return kind == "exec" and (rule == _EXEC_RULE or is_program)
 
 
 def _net_rules(action: str, target: str) -> list[str]:
