@@ -176,8 +176,9 @@ class Processes:
         _signal.sigtimedwait([_signal.SIGCHLD], 0)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                self._launchers.discard(ended[0])
-                self._ended(*ended)
+                if not os.WIFSTOPPED(ended[1]):  # See `restarts`.
+                    self._launchers.discard(ended[0])
+                    self._ended(*ended)
 
 
 def _numbers(tid: int, kind: str) -> list[int]:
