@@ -36,6 +36,9 @@ class Processes:
         self._tokens = count(1)
         #: Each parked pid, with its start tick, which tells it from a later process of that pid.
         self.parked: dict[int, int] = {}
+        #: The parked pids that are copies of the worker, oldest first.
+        self.copies: list[int] = []
+        self._oom_score = procfs.read("self/oom_score_adj")
         self._track(worker)
         _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
         loop.add_reader(libc.signalfd(_signal.SIGCHLD), self._reap)
@@ -83,21 +86,38 @@ class Processes:
         if pid not in self._tracked:
             self._track(pid)
 
-    def park(self, pids: Collection[int] | None, spare: Collection[int]) -> int:
+    def park(
+        self, pids: Collection[int] | None, spare: Collection[int], is_copy: bool = False
+    ) -> int:
         token = next(self._tokens)
-        self._parks[token] = self._stop(
-            lambda pid: pid not in spare and (pids is None or pid in pids)
-        )
+        self._parks[token] = self._stop(pids, spare)
         self.parked |= self._parks[token]
+        if is_copy:
+            for older in self.copies[-1:]:  # If Linux runs out of memory, it kills these first.
+                _set_oom_score(older, b"1000")
+            self.copies += self._parks[token].keys() & self._tracked
         return token
 
     def unpark(self, token: int) -> None:
         for pid in self._release(token):
+            if pid in self.copies:
+                self.copies.remove(pid)
+                _set_oom_score(pid, self._oom_score)
             send_signal(pid, _signal.SIGCONT)
 
     def discard(self, token: int) -> None:
-        doomed = self._release(token)
-        self._kill(lambda pid, _: pid in doomed)
+        members = self._parks.get(token, {}).items() & self.parked.items()
+        if copies := [pid for pid, _ in members if pid in self.copies]:
+            del self._parks[token]
+            self.kill_copy(*copies)
+        elif doomed := self._release(token):
+            self._kill(lambda pid, _: pid in doomed)
+
+    def kill_copy(self, pid: int) -> int:
+        """Return its pidfd. Freeing its memory takes a while, for which it counts as parked."""
+        self.copies.remove(pid)
+        send_signal(pid, _signal.SIGKILL)
+        return self._tracked[pid]
 
     def stop_again(self, pids: Iterable[int]) -> None:
         _stop_threads(pids)
@@ -126,14 +146,20 @@ class Processes:
             if candidate == pid or (pid is None and running[candidate].group in groups):
                 send_signal(candidate, signum)
 
-    def _stop(self, chosen: Callable[[int], bool]) -> dict[int, int]:
+    def _stop(self, pids: Collection[int] | None, spare: Collection[int]) -> dict[int, int]:
         """Scan again after each round, since a fork may have been under way."""
+
+        def chosen() -> dict[int, Stat]:
+            if pids is None:
+                return self.running()
+            return {pid: s for pid in pids if self.is_running(pid) and (s := procfs.stat(pid))}
+
         stopped: dict[int, int] = {}
         deadline = time.monotonic() + _STOP_PATIENCE
         while fresh := {
             pid: stat.start_tick
-            for pid, stat in self.running().items()
-            if chosen(pid) and pid not in stopped
+            for pid, stat in chosen().items()
+            if pid not in spare and pid not in stopped
         }:
             stopped |= fresh
             while _stop_threads(fresh) and time.monotonic() < deadline:
@@ -143,8 +169,9 @@ class Processes:
     def _release(self, token: int) -> list[int]:
         members = self._parks.pop(token, {})
         alive = [pid for pid in members if (s := procfs.stat(pid)) and self.is_parked(pid, s)]
-        for pid in members:
-            self.parked.pop(pid, None)
+        for pid, start_tick in members.items():
+            if self.parked.get(pid) == start_tick:  # Else a later process has its number.
+                del self.parked[pid]
         return alive
 
     def _kill(self, chosen: Callable[[int, Stat], bool]) -> None:
@@ -170,6 +197,9 @@ class Processes:
         if (pidfd := self._tracked.pop(pid, None)) is not None:
             self._loop.remove_reader(pidfd)
             os.close(pidfd)
+            self.parked.pop(pid, None)
+            if pid in self.copies:
+                self.copies.remove(pid)
             self._on_exit(pid, os.waitstatus_to_exitcode(wait_status))
 
     def _reap(self) -> None:
@@ -184,6 +214,11 @@ class Processes:
 def _numbers(tid: int, kind: str) -> list[int]:
     """Its number in each PID namespace, the innermost last."""
     return [int(number) for number in procfs.fields(f"{tid}/status").get(kind, "").split()]
+
+
+def _set_oom_score(pid: int, score: bytes) -> None:
+    with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as file:
+        file.write(score)
 
 
 def _stop_threads(pids: Iterable[int]) -> bool:

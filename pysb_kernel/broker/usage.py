@@ -49,7 +49,7 @@ class _Watch:
     def __init__(self, pid: int) -> None:
         self._stat = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
         self._clock = ~pid << 3 | 2  # as clock_getcpuclockid makes it
-        self._cpu = self._cpu_at_start = 0.0
+        self._cpu = self._cpu_at_start = self._own_cpu = 0.0
         self.resident = 0
 
     def restart(self) -> None:
@@ -58,9 +58,11 @@ class _Watch:
 
     def used(self) -> float:
         try:
-            stat = procfs.Stat(os.pread(self._stat, 2048, 0))
-            self._cpu = time.clock_gettime(self._clock) + stat.reaped_cpu
-            self.resident = stat.resident
+            # Most are parked copies, whose clock stands still.
+            if (own_cpu := time.clock_gettime(self._clock)) != self._own_cpu:
+                stat = procfs.Stat(os.pread(self._stat, 2048, 0))
+                self._own_cpu, self._cpu = own_cpu, own_cpu + stat.reaped_cpu
+                self.resident = stat.resident
         except OSError:
             self.resident = 0
         return self._cpu - self._cpu_at_start

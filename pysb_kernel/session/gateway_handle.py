@@ -46,6 +46,7 @@ _TRUST_VARIABLES = (
     "AWS_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
 )
+_MAX_REACHED = 100
 _STORE_SECONDS = 30.0
 # Loopback answers at once, so even a connect that does not block can wait for its verdict.
 _LOOPBACK_SECONDS = 0.1
@@ -63,6 +64,7 @@ class GatewayHandle:
         self._gateway = GatewayClient(host_environ, self._admission)
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._dialing = 0
+        self._reached: set[str] = set()
         self._dialed: dict[int, tuple[socket.socket, Route, int]] = {}
         self._switches = 0
         self._flows: dict[int, DatagramPort] = {}
@@ -96,6 +98,20 @@ class GatewayHandle:
         return variables | {
             each.name: self._gateway.placeholders.of(each) for each in profile.secrets
         }
+
+    def take_reached(self) -> set[str]:
+        """Where something may have been sent since the last call. An open connection counts."""
+        still_open = {str(each.route.destination) for each in self._gateway.connections.values()}
+        reached, self._reached = self._reached, still_open
+        return reached
+
+    def _note_reached(self, destination: Destination) -> None:
+        if len(self._reached) < _MAX_REACHED:
+            self._reached.add(str(destination))
+
+    async def _send_datagram(self, flow: int, destination: Destination, data: bytes) -> None:
+        await self._flow(flow).send(destination, data)
+        self._note_reached(destination)
 
     async def close(self) -> None:
         ending = list(self._requests.values())
@@ -206,7 +222,7 @@ class GatewayHandle:
             return lambda: self._flow(flow).listen(Destination(host, port, "udp", "IN"))
         if op == "send":
             data = b"".join(frame.buffers)
-            return lambda: self._flow(flow).send(Destination(host, port, "udp"), data)
+            return partial(self._send_datagram, flow, Destination(host, port, "udp"), data)
         raise ValueError("unknown operation")
 
     async def _answer(self, key: int, work: Callable[[], Awaitable[int | None]]) -> None:
@@ -264,6 +280,7 @@ class GatewayHandle:
         profile = self._admission.profile
         if profile and (policy := policy_for(profile, route)):
             self._gateway.carry(client, server, route, policy)
+            self._note_reached(route.destination)
         else:
             server.close()
             client.close()
