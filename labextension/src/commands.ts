@@ -1,9 +1,11 @@
 import { ICommandPalette, showErrorMessage } from '@jupyterlab/apputils';
+import { Cell } from '@jupyterlab/cells';
 import { CommandRegistry } from '@lumino/commands';
 
 import { SandboxedNotebook } from './model/notebook';
+import { SandboxedTab } from './model/tab';
 import { reasonOf } from './views/controls';
-import { CurrentNotebook } from './views/current';
+import { CurrentTab } from './views/current';
 import { reviewDenials, toggleLearning } from './views/dialogs';
 import { openPicker } from './views/picker';
 import { visibleString } from './views/text';
@@ -11,40 +13,38 @@ import { reviewTrust } from './views/trust';
 
 const SHOW_PANEL = 'pysb:show-panel';
 
-interface NotebookCommand {
-  label: (notebook?: SandboxedNotebook) => string;
-  applies: (notebook: SandboxedNotebook) => boolean;
-  run: (notebook: SandboxedNotebook) => unknown;
+interface TabCommand {
+  label: (tab?: SandboxedTab) => string;
+  applies: (tab: SandboxedTab) => boolean;
+  run: (tab: SandboxedTab) => unknown;
 }
 
 /** None takes arguments, and none widens the sandbox without asking: see views/dialogs. */
-const NOTEBOOK_COMMANDS: Record<string, NotebookCommand> = {
+const TAB_COMMANDS: Record<string, TabCommand> = {
   'pysb:allow': {
     label: () => "Allow This Cell's Denials…",
-    applies: notebook => {
-      const cell = notebook.panel.content.activeCell;
-      return !!cell && notebook.denialIds(cell).length > 0;
+    applies: tab => {
+      const cell = activeCell(tab);
+      return !!cell && tab.denialIds(cell).length > 0;
     },
-    run: notebook => {
-      const cell = notebook.panel.content.activeCell;
-      return cell && reviewDenials(notebook, cell);
-    }
+    run: tab => reviewDenials(tab, activeCell(tab))
   },
   'pysb:refuse': {
     label: () => 'Refuse the Waiting Calls',
     applies: ({ sandbox }) => !!sandbox.description?.held.length,
-    run: ({ sandbox }) =>
-      Promise.all((sandbox.description?.held ?? []).map(id => sandbox.request('refuse', { id })))
+    run: tab => tab.refuse(tab.sandbox.description?.held ?? [])
   },
   'pysb:choose-profile': {
     label: () => "Choose This Cell's Profile…",
-    applies: ({ panel }) => panel.content.activeCell?.model.type === 'code',
-    run: ({ panel: { content }, sandbox }) =>
-      content.activeCell && openPicker(sandbox, content.activeCell)
+    applies: tab => tab instanceof SandboxedNotebook && activeCell(tab)?.model.type === 'code',
+    run: tab => {
+      const cell = activeCell(tab);
+      return cell && openPicker(tab.sandbox, cell);
+    }
   },
   'pysb:learn': {
-    label: notebook =>
-      notebook?.sandbox.description?.learning ? 'Stop Learning Rules' : 'Start Learning Rules…',
+    label: tab =>
+      tab?.sandbox.description?.learning ? 'Stop Learning Rules' : 'Start Learning Rules…',
     applies: ({ sandbox }) => !!sandbox.description?.may_learn,
     run: ({ sandbox }) => toggleLearning(sandbox)
   },
@@ -58,29 +58,36 @@ const NOTEBOOK_COMMANDS: Record<string, NotebookCommand> = {
 export function addCommands(
   commands: CommandRegistry,
   palette: ICommandPalette | null,
-  current: CurrentNotebook,
+  current: CurrentTab,
   openPanel: () => void
 ): void {
   commands.addCommand(SHOW_PANEL, { label: 'Show the Sandbox Panel', execute: openPanel });
-  for (const [id, { label, applies, run }] of Object.entries(NOTEBOOK_COMMANDS)) {
+  for (const [id, { label, applies, run }] of Object.entries(TAB_COMMANDS)) {
     const target = () => {
-      const notebook = current.get();
-      return notebook?.sandbox.description && applies(notebook) ? notebook : undefined;
+      const tab = current.get();
+      return tab?.sandbox.description && applies(tab) ? tab : undefined;
     };
     commands.addCommand(id, {
       label: () => label(current.get()),
       isEnabled: () => !!target(),
       execute: async () => {
-        const notebook = target();
+        const tab = target();
         try {
-          await (notebook && run(notebook));
+          await (tab && run(tab));
         } catch (error) {
           await showErrorMessage('Sandbox', visibleString(reasonOf(error)));
         }
       }
     });
   }
-  for (const command of [SHOW_PANEL, ...Object.keys(NOTEBOOK_COMMANDS)]) {
+  for (const command of [SHOW_PANEL, ...Object.keys(TAB_COMMANDS)]) {
     palette?.addItem({ command, category: 'Sandbox' });
   }
+}
+
+/** In a console, that is the one that ran last. */
+function activeCell(tab: SandboxedTab): Cell | undefined {
+  return tab instanceof SandboxedNotebook
+    ? (tab.panel.content.activeCell ?? undefined)
+    : tab.cells.at(-1);
 }

@@ -1,20 +1,26 @@
 import { ILayoutRestorer, JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
+import { ConsolePanel, IConsoleTracker } from '@jupyterlab/console';
 import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import { ISettingRegistry } from '@jupyterlab/settingregistry';
 import { IStatusBar } from '@jupyterlab/statusbar';
 import { ReactWidget } from '@jupyterlab/ui-components';
-import { DisposableDelegate } from '@lumino/disposable';
 import { Signal } from '@lumino/signaling';
 import { Widget } from '@lumino/widgets';
 import * as React from 'react';
 
 import { addCommands } from './commands';
+import { SandboxedConsole } from './model/console';
 import { SandboxedNotebook } from './model/notebook';
+import { stopNamePrefetch } from './model/prefetch';
+import { ResumedRuns } from './model/resumed';
 import { Settings } from './model/settings';
-import { Banner } from './views/banner';
+import { SandboxedTab } from './model/tab';
+import { showAcceptedOutputs } from './model/withheld';
+import { Attention, Waiting } from './views/attention';
+import { addBanner } from './views/banner';
 import { noShieldIcon, shieldIcon } from './views/controls';
-import { CurrentNotebook, CurrentView } from './views/current';
+import { CurrentTab, CurrentView } from './views/current';
 import { NoSandbox, Panel } from './views/panel';
 import { denialRenderers } from './views/renderer';
 import { Status } from './views/status';
@@ -28,7 +34,7 @@ const plugin: JupyterFrontEndPlugin<void> = {
   description: 'Shows the denials of Python (sandboxed), and lets a person accept their rules.',
   autoStart: true,
   requires: [INotebookTracker],
-  optional: [ISettingRegistry, ICommandPalette, IStatusBar, ILayoutRestorer],
+  optional: [IConsoleTracker, ISettingRegistry, ICommandPalette, IStatusBar, ILayoutRestorer],
   activate
 };
 
@@ -37,6 +43,7 @@ export default plugin;
 function activate(
   app: JupyterFrontEnd,
   tracker: INotebookTracker,
+  consoles: IConsoleTracker | null,
   registry: ISettingRegistry | null,
   palette: ICommandPalette | null,
   statusBar: IStatusBar | null,
@@ -45,46 +52,84 @@ function activate(
   const settings = new Settings();
   registry?.load(PLUGIN_ID).then(stored => settings.follow(stored), console.error);
 
-  const notebooks = new WeakMap<Widget, SandboxedNotebook>();
+  stopNamePrefetch();
+
+  const tabs = new Map<Widget, SandboxedTab>();
   const changed = new Signal<unknown, void>(app);
-  // The tracker keeps the last notebook while a console or an editor, with its own kernel, is used.
-  const current: CurrentNotebook = {
-    get: () => (app.shell.currentWidget ? notebooks.get(app.shell.currentWidget) : undefined),
+  const current: CurrentTab = {
+    get: () => (app.shell.currentWidget ? tabs.get(app.shell.currentWidget) : undefined),
     changed
   };
+  // While the profile file is edited in another tab, the panel goes on showing what it does.
+  let last: SandboxedTab | undefined;
+  const latest: CurrentTab = {
+    get: () => (last = current.get() ?? (last?.widget.isDisposed ? undefined : last)),
+    changed
+  };
+  changed.connect(() => void latest.get());
   app.shell.currentChanged?.connect(() => changed.emit());
   tracker.currentChanged.connect(() => changed.emit());
-  const openPanel = () => app.shell.activateById(PANEL_ID);
+  app.serviceManager.contents.fileChanged.connect((_, { newValue }) => {
+    if (newValue?.type !== 'notebook') {
+      tabs.forEach(tab => tab.sandbox.refresh());
+    }
+  });
 
-  const side = sidePanel(current);
+  const side = sidePanel(latest, current);
+  const openPanel = () => app.shell.activateById(PANEL_ID);
   const showConfinement = () => {
     side.title.icon = current.get()?.sandbox.description ? shieldIcon : noShieldIcon;
   };
   changed.connect(showConfinement);
+  const attention = new Attention(({ tab, denial }) => {
+    app.shell.activateById(tab.widget.id);
+    if (!tab.reveal(denial.card)) {
+      openPanel();
+    }
+  });
 
+  const serve = (tab: SandboxedTab) => {
+    tabs.set(tab.widget, tab);
+    tab.sandbox.changed.connect(showConfinement);
+    attention.follow(tab);
+    equipTab(tab, openPanel);
+    tab.widget.disposed.connect(() => {
+      tabs.delete(tab.widget);
+      tab.dispose();
+      changed.emit();
+    });
+    changed.emit();
+  };
   app.docRegistry.addWidgetExtension('Notebook', {
     createNew: (panel: NotebookPanel) => {
       const notebook = new SandboxedNotebook(panel, settings);
-      notebooks.set(panel, notebook);
-      notebook.sandbox.changed.connect(showConfinement);
+      serve(notebook);
       equip(notebook, openPanel);
-      return new DisposableDelegate(() => notebook.dispose());
     }
   });
+  const serveConsole = (panel: ConsolePanel) => {
+    const tab = new SandboxedConsole(panel, settings);
+    panel.console.rendermime.addFactory(denialRenderers(tab));
+    serve(tab);
+  };
+  consoles?.forEach(serveConsole);
+  consoles?.widgetAdded.connect((_, panel) => serveConsole(panel));
   addCommands(app.commands, palette, current, openPanel);
 
   app.shell.add(side, 'right', { rank: 200 });
   restorer?.add(side, PANEL_ID);
 
-  const status = new CurrentView(current, notebook =>
-    notebook ? <Status sandbox={notebook.sandbox} openPanel={openPanel} /> : null
+  const status = new CurrentView(current, tab =>
+    tab ? <Status sandbox={tab.sandbox} openPanel={openPanel} /> : null
   );
   statusBar?.registerStatusItem(PLUGIN_ID, { item: status, align: 'left', rank: 2 });
+  const waiting = ReactWidget.create(<Waiting attention={attention} />);
+  statusBar?.registerStatusItem(`${PLUGIN_ID}:waiting`, { item: waiting, align: 'left', rank: 3 });
 }
 
-function sidePanel(current: CurrentNotebook): CurrentView {
-  const side = new CurrentView(current, notebook =>
-    notebook ? <Panel notebook={notebook} /> : <NoSandbox />
+function sidePanel(shown: CurrentTab, current: CurrentTab): CurrentView {
+  const side = new CurrentView(shown, tab =>
+    tab ? <Panel tab={tab} isCurrent={tab === current.get()} /> : <NoSandbox />
   );
   side.id = PANEL_ID;
   side.title.icon = noShieldIcon;
@@ -93,38 +138,29 @@ function sidePanel(current: CurrentNotebook): CurrentView {
   return side;
 }
 
-/** Give one notebook its cards, strips, banner and toolbar button. */
-function equip(notebook: SandboxedNotebook, openPanel: () => void): void {
-  const { panel, sandbox } = notebook;
-  panel.content.rendermime.addFactory(denialRenderers(notebook));
-  addStrips(notebook);
-  addBanner(notebook, openPanel);
-  // Notebook 7 has no status bar.
-  const button = ReactWidget.create(<Status sandbox={sandbox} openPanel={openPanel} />);
-  if (!panel.toolbar.insertBefore('kernelName', 'pysb', button)) {
-    panel.toolbar.addItem('pysb', button);
-  }
-  sandbox.changed.connect(() => panel.toggleClass('pysb-sandboxed', !!sandbox.description));
-  // The profile file may have been edited in another tab.
-  panel.node.addEventListener('focusin', event => {
-    if (!panel.node.contains(event.relatedTarget as Node | null)) {
+/** What notebooks and consoles have alike. */
+function equipTab(tab: SandboxedTab, openPanel: () => void): void {
+  const { widget, sandbox } = tab;
+  addBanner(tab, openPanel);
+  sandbox.changed.connect(() => widget.toggleClass('pysb-sandboxed', !!sandbox.description));
+  // The profile file may have been edited outside JupyterLab.
+  widget.node.addEventListener('focusin', event => {
+    if (!widget.node.contains(event.relatedTarget as Node | null)) {
       sandbox.refresh();
     }
   });
 }
 
-function addBanner(notebook: SandboxedNotebook, openPanel: () => void): void {
-  const { contentHeader } = notebook.panel;
-  const banner = ReactWidget.create(<Banner notebook={notebook} openPanel={openPanel} />);
-  banner.addClass('pysb-BannerHolder');
-  contentHeader.addWidget(banner);
-  // The header's layout knows nothing of text: it goes by its children's minimum heights.
-  const observer = new ResizeObserver(() => {
-    banner.node.style.minHeight = `${banner.node.firstElementChild?.clientHeight ?? 0}px`;
-    contentHeader.fit();
-  });
-  const watch = () =>
-    banner.node.firstElementChild && observer.observe(banner.node.firstElementChild);
-  new MutationObserver(watch).observe(banner.node, { childList: true });
-  banner.disposed.connect(() => observer.disconnect());
+/** Give one notebook its cards, strips and toolbar button. */
+function equip(notebook: SandboxedNotebook, openPanel: () => void): void {
+  const { panel, sandbox } = notebook;
+  panel.content.rendermime.addFactory(denialRenderers(notebook));
+  showAcceptedOutputs(panel);
+  new ResumedRuns(notebook);
+  addStrips(notebook);
+  // Notebook 7 has no status bar.
+  const button = ReactWidget.create(<Status sandbox={sandbox} openPanel={openPanel} />);
+  if (!panel.toolbar.insertBefore('kernelName', 'pysb', button)) {
+    panel.toolbar.addItem('pysb', button);
+  }
 }

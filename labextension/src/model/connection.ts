@@ -5,6 +5,13 @@ import { COMM_TARGET, Operations, PROTOCOL_VERSION } from './protocol';
 
 const FLOOD_NOTICE = 'IOPub message rate exceeded';
 
+interface ConnectionEvents {
+  changed: () => void;
+  closed: () => void;
+  /** Another client has restarted the kernel. */
+  replaced: () => void;
+}
+
 /**
  * Requests to the host of one run of a kernel, and its answers.
  *
@@ -14,11 +21,15 @@ const FLOOD_NOTICE = 'IOPub message rate exceeded';
 export class Connection {
   constructor(
     private readonly kernel: Kernel.IKernelConnection,
-    private readonly onChange: () => void,
-    private readonly onClosed: () => void
+    private readonly events: ConnectionEvents
   ) {
     kernel.iopubMessage.connect(this.receive, this);
-    void this.send('comm_open', { version: PROTOCOL_VERSION });
+    void this.send('comm_open', { version: PROTOCOL_VERSION, person: true });
+  }
+
+  /** False while its first messages still wait for the kernel. */
+  get isAnswered(): boolean {
+    return this.host !== null;
   }
 
   async request<Op extends keyof Operations>(
@@ -38,9 +49,9 @@ export class Connection {
     return answer.promise;
   }
 
-  close(): void {
+  close(tellTheHost: boolean): void {
     this.kernel.iopubMessage.disconnect(this.receive, this);
-    if (this.kernel.connectionStatus === 'connected' && isRunning(this.kernel)) {
+    if (tellTheHost && isAlive(this.kernel)) {
       void this.send('comm_close', {});
     }
     for (const answer of this.waiting.values()) {
@@ -67,18 +78,24 @@ export class Connection {
 
   private receive(_: unknown, message: KernelMessage.IIOPubMessage): void {
     if (KernelMessage.isStreamMsg(message) && message.content.text.startsWith(FLOOD_NOTICE)) {
-      this.onChange(); // A `changed` may be among what the server drops.
+      this.events.changed(); // A `changed` may be among what the server drops.
+    }
+    const { session } = message.header;
+    if (KernelMessage.isStatusMsg(message) && this.host !== null && session !== this.host) {
+      // The server speaks in the client's name.
+      return session === this.kernel.clientId ? undefined : this.events.replaced();
     }
     if ((message.content as { comm_id?: string }).comm_id !== this.commId) {
       return;
     }
     if (!KernelMessage.isCommMsgMsg(message)) {
-      this.onClosed();
+      this.events.closed();
       return;
     }
+    this.host = session;
     const data = message.content.data as { op: string; request?: string; message?: string };
     if (data.op === 'changed') {
-      this.onChange();
+      this.events.changed();
       return;
     }
     const answer = this.waiting.get(data.request ?? '');
@@ -90,11 +107,12 @@ export class Connection {
     }
   }
 
+  /** The session id with which this run of the kernel signs. */
+  private host: string | null = null;
   private readonly commId = UUID.uuid4();
   private readonly waiting = new Map<string, PromiseDelegate<object>>();
 }
 
-export function isRunning(kernel: Kernel.IKernelConnection): boolean {
-  const between = ['starting', 'restarting', 'autorestarting', 'terminating', 'dead'];
-  return !kernel.isDisposed && !between.includes(kernel.status);
+export function isAlive(kernel: Kernel.IKernelConnection): boolean {
+  return !kernel.isDisposed && kernel.status !== 'dead';
 }

@@ -2,26 +2,20 @@ import { ISessionContext } from '@jupyterlab/apputils';
 import { Kernel } from '@jupyterlab/services';
 import { Signal } from '@lumino/signaling';
 
-import { Connection, isRunning } from './connection';
+import { Connection, isAlive } from './connection';
 import { Denial, Description, MAX_IDS_PER_REQUEST, Operations, Profile } from './protocol';
-
-declare module './protocol' {
-  interface Denial {
-    /** Nothing failed: a tool went without its settings file. */
-    notice: boolean;
-    /** What became of the withheld output that accepting would show, if the kernel kept one. */
-    display?: 'kept' | 'shown' | 'gone';
-  }
-}
 
 const MAX_RETRY_SECONDS = 16;
 
-/** What a notebook's live kernel says of its sandbox. It is all forgotten when the kernel goes. */
+/**
+ * What a live kernel says of its sandbox. It is all forgotten when the kernel goes.
+ *
+ * A refused call is held only if the comm was opened before its cell was sent. So it is opened the
+ * moment that a kernel starts or restarts, and waits in JupyterLab's queue ahead of any cell.
+ */
 export class Sandbox {
   constructor(private readonly session: ISessionContext) {
     session.kernelChanged.connect(this.onKernelChanged, this);
-    session.statusChanged.connect(this.followKernel, this);
-    session.connectionStatusChanged.connect(this.followKernel, this);
     // A page that leaves without a word would still count as a person who can answer.
     window.addEventListener('pagehide', this.onPageHide);
     this.onKernelChanged();
@@ -41,6 +35,18 @@ export class Sandbox {
     return this.connection ? this.denials.get(id) : null;
   }
 
+  /** The denials that one card shows, the card's own first. */
+  onCard(id: string): Denial[] {
+    const known = [...this.denials.values()].filter(denial => denial?.card === id) as Denial[];
+    return known.sort((one, other) => Number(other.id === id) - Number(one.id === id));
+  }
+
+  /** The oldest held call of each card. */
+  get questions(): Denial[] {
+    const held = (this.description?.held ?? []).flatMap(id => this.denials.get(id) ?? []);
+    return held.filter((one, index) => held.findIndex(({ card }) => card === one.card) === index);
+  }
+
   /** Keep `denial(id)` up to date, until the returned function is called. */
   watch(id: string): () => void {
     const watcher = { id };
@@ -54,7 +60,7 @@ export class Sandbox {
     fields: Operations[Op][0]
   ): Promise<Operations[Op][1]> {
     if (!this.connection) {
-      throw new Error('This notebook has no running sandboxed kernel.');
+      throw new Error('This tab has no running sandboxed kernel.');
     }
     return this.connection.request(op, fields);
   }
@@ -66,7 +72,16 @@ export class Sandbox {
       const batch = ids.slice(start, start + MAX_IDS_PER_REQUEST);
       known.push(...(await this.request('denials', { ids: batch })).denials);
     }
-    return known;
+    return known.map(each =>
+      Object.assign(
+        {
+          card: each.id,
+          others: [],
+          choices: each.rule ? [{ label: 'Allow it', rules: [each.rule], risk: each.risk }] : []
+        },
+        each
+      )
+    ); // SHIM
   }
 
   /** Ask the kernel again. Calls that come while it is being asked share one more round. */
@@ -84,8 +99,7 @@ export class Sandbox {
   dispose(): void {
     this.isDisposed = true;
     window.removeEventListener('pagehide', this.onPageHide);
-    this.kernel = null;
-    this.disconnect();
+    this.leaveKernel();
     Signal.clearData(this);
   }
 
@@ -101,6 +115,7 @@ export class Sandbox {
       const known = new Map((await this.lookUp(ids)).map(denial => [denial.id, denial]));
       if (connection === this.connection) {
         this.failures = 0;
+        this.unfinishedLearning = null;
         this.description = description;
         this.denials = new Map(ids.map(id => [id, known.get(id) ?? null]));
         this.changed.emit();
@@ -118,44 +133,88 @@ export class Sandbox {
     setTimeout(() => {
       if (failed === this.connection && this.failures) {
         this.disconnect();
-        this.followKernel();
+        this.connect();
       }
     }, seconds * 1000);
   }
 
   private onKernelChanged(): void {
-    this.kernel = null;
-    this.disconnect();
     const kernel = this.session.session?.kernel;
+    if (kernel === this.kernel) {
+      return; // The end of a restart.
+    }
+    this.leaveKernel();
     const adoptIf = (sandboxed: boolean | undefined) => {
-      if (sandboxed && kernel && kernel === this.session.session?.kernel && !this.isDisposed) {
+      const isCurrent = kernel === this.session.session?.kernel && !this.isDisposed;
+      if (sandboxed && kernel && isCurrent && !this.kernel) {
         this.kernel = kernel;
-        this.followKernel();
+        kernel.statusChanged.connect(this.onStatus, this);
+        kernel.connectionStatusChanged.connect(this.onConnectionStatus, this);
+        this.connect();
       }
     };
+    const spec = kernel && this.session.specsManager.specs?.kernelspecs[kernel.name];
+    adoptIf(spec?.argv.includes('pysb_kernel.jupyter'));
+    // A launcher of someone else's may hide the command.
     void kernel?.info.then(info => adoptIf(info.implementation.startsWith('pysb')));
-    // After a reload, `info` waits for the running cell, which may come to wait for us.
-    void kernel?.spec.then(spec => adoptIf(spec?.argv.includes('pysb_kernel.jupyter')));
   }
 
-  private followKernel(): void {
-    if (this.kernel?.connectionStatus !== 'connected' || !isRunning(this.kernel)) {
+  private leaveKernel(): void {
+    this.kernel?.statusChanged.disconnect(this.onStatus, this);
+    this.kernel?.connectionStatusChanged.disconnect(this.onConnectionStatus, this);
+    this.kernel = this.unfinishedLearning = null;
+    this.disconnect();
+  }
+
+  private onStatus(_: unknown, status: Kernel.Status): void {
+    if (status === 'restarting' || status === 'autorestarting') {
+      this.onRestart();
+    } else if (status === 'dead') {
       this.disconnect();
-    } else if (!this.connection) {
-      this.connection = new Connection(
-        this.kernel,
-        () => this.refresh(),
-        () => this.disconnect()
-      );
-      // It fails only if the kernel goes away, and then this runs again.
-      this.connection.request('subscribe', {}).catch(() => undefined);
-      this.refresh();
     }
   }
 
-  private disconnect(): void {
+  private onRestart(): void {
+    if (this.description?.learning || this.description?.proposals.length) {
+      const { learning, proposals } = this.description;
+      const used = proposals.map(({ profile, review }): [string, string[]] => [
+        profile,
+        review.flatMap(({ rule, narrower }) => (narrower.length ? narrower : [rule]))
+      ]);
+      this.unfinishedLearning = { on: learning, proposed: Object.fromEntries(used) };
+    }
+    this.disconnect(false);
+    queueMicrotask(() => this.connect()); // JupyterLab is about to empty its queue.
+  }
+
+  private onConnectionStatus(_: unknown, status: Kernel.ConnectionStatus): void {
+    if (status !== 'connected' && this.connection?.isAnswered) {
+      this.disconnect(); // Answers may be lost, and the kernel may be another by then.
+    }
+    this.connect();
+  }
+
+  private connect(): void {
+    if (this.connection || !this.kernel || !isAlive(this.kernel)) {
+      return;
+    }
+    const connection: Connection = new Connection(this.kernel, {
+      changed: () => this.refresh(),
+      closed: () => this.reconnectLater(connection),
+      replaced: () => this.onRestart()
+    });
+    this.connection = connection;
+    // These fail only if the kernel goes away, and then this runs again.
+    connection.request('subscribe', {}).catch(() => undefined);
+    if (this.unfinishedLearning) {
+      connection.request('learn', this.unfinishedLearning).catch(() => undefined);
+    }
+    this.refresh();
+  }
+
+  private disconnect(tellTheHost = true): void {
     if (this.connection) {
-      this.connection.close();
+      this.connection.close(tellTheHost);
       this.connection = null;
       this.description = null;
       this.denials.clear();
@@ -168,6 +227,8 @@ export class Sandbox {
   private connection: Connection | null = null;
   private denials = new Map<string, Denial | null>();
   private readonly watchers = new Set<{ id: string }>();
+  /** Kept through a restart, so that "Restart Kernel and Run All" learns a whole notebook. */
+  private unfinishedLearning: Operations['learn'][0] | null = null;
   private isDisposed = false;
   private failures = 0;
   private outdated = false;
@@ -175,5 +236,10 @@ export class Sandbox {
 }
 
 export function isAcceptable(denial: Denial | null | undefined): denial is Denial {
-  return !!denial?.rule && !denial.obstacle && ['open', 'held'].includes(denial.status);
+  return !!denial && ['open', 'held'].includes(denial.status) && firstToAllow(denial) >= 0;
+}
+
+/** The index of the first choice that grants something, or -1. */
+export function firstToAllow(denial: Denial): number {
+  return denial.choices.findIndex(choice => choice.rules.length > 0);
 }

@@ -1,42 +1,83 @@
+import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { SandboxedNotebook } from '../model/notebook';
 import { Description, Grant } from '../model/protocol';
 import { Sandbox } from '../model/sandbox';
-import { Action, OWN_KEYS, Shield, useArmed, useAttempt, useSignal } from './controls';
-import { Lines, Literal, baseName, counted } from './text';
+import { SandboxedTab } from '../model/tab';
+import { Action, Shield, givesFocusBack, useArmed, useAttempt, useSignal } from './controls';
+import { Restart } from './restart';
+import { Lines, Literal, Visible, baseName, counted } from './text';
 import { GrantView, reviewTrust } from './trust';
 
+/** The rest of a tab's height is for its cells. */
+const MAX_SHARE_OF_TAB = 0.35;
 /** More would crowd out the notebook, so Trust then leads to the whole list first. */
 const MAX_RULES_SHOWN = 10;
 const MAX_RISKY_SHOWN = 3;
 const MAX_RULE_LENGTH = 240;
 
-/** Above the cells: an invalid profile file, one that waits for trust, or learning in progress. */
-export function Banner(props: {
-  notebook: SandboxedNotebook;
-  openPanel: () => void;
-}): React.JSX.Element {
-  const { sandbox } = props.notebook;
+export function addBanner(tab: SandboxedTab, openPanel: () => void): void {
+  const { contentHeader, node } = tab.widget;
+  const banner = ReactWidget.create(<Banner tab={tab} openPanel={openPanel} />);
+  banner.addClass('pysb-BannerHolder');
+  contentHeader.addWidget(banner);
+  // The header's layout knows nothing of text: it goes by its children's minimum heights.
+  const observer = new ResizeObserver(() => {
+    banner.node.style.setProperty('--pysb-room', `${node.clientHeight * MAX_SHARE_OF_TAB}px`);
+    const height = `${banner.node.firstElementChild?.clientHeight ?? 0}px`;
+    if (banner.node.style.minHeight !== height) {
+      banner.node.style.minHeight = height;
+      contentHeader.fit();
+    }
+  });
+  const watch = () =>
+    banner.node.firstElementChild && observer.observe(banner.node.firstElementChild);
+  observer.observe(node);
+  new MutationObserver(watch).observe(banner.node, { childList: true });
+  banner.disposed.connect(() => observer.disconnect());
+}
+
+/** Above the cells: why none can run, a file that waits for trust, or learning in progress. */
+function Banner({ tab, openPanel }: { tab: SandboxedTab; openPanel: () => void }) {
+  const { sandbox } = tab;
   useSignal(sandbox.changed);
   const [dismissed, setDismissed] = React.useState('');
-  const { problem, file, untrusted, learning } = sandbox.description ?? {};
+  const { problem, file, untrusted, learning, needs_restart: restart } = sandbox.description ?? {};
   return (
-    <div {...OWN_KEYS}>
+    <div className="pysb-banners" {...givesFocusBack(tab)}>
       {problem && (
         <div className="pysb-banner" data-kind="problem" role="alert">
-          <Shield />
-          <div className="pysb-banner-body">
+          <Head actions={<Action label="Check again" onClick={() => sandbox.refresh()} />}>
             <strong>No cell can run until the profile is fixed.</strong>
+          </Head>
+          <div className="pysb-banner-body">
             <Lines text={problem} />
           </div>
-          <Action label="Check again" onClick={() => sandbox.refresh()} />
+        </div>
+      )}
+      {restart && (
+        <div className="pysb-banner" data-kind="problem" role="alert">
+          <Head actions={<Restart tab={tab} />}>
+            <Visible text={restart} />
+          </Head>
         </div>
       )}
       {file && untrusted && untrusted.digest !== dismissed && (
         <Trust {...{ sandbox, file, untrusted }} dismiss={() => setDismissed(untrusted.digest)} />
       )}
-      {learning && <Learning sandbox={sandbox} openPanel={props.openPanel} />}
+      {learning && <Learning sandbox={sandbox} openPanel={openPanel} />}
+    </div>
+  );
+}
+
+function Head(props: { actions: React.ReactNode; children: React.ReactNode }): React.JSX.Element {
+  return (
+    <div className="pysb-banner-head">
+      <p className="pysb-title">
+        <Shield />
+        {props.children}
+      </p>
+      <div className="pysb-actions">{props.actions}</div>
     </div>
   );
 }
@@ -48,25 +89,47 @@ function Trust(props: {
   dismiss: () => void;
 }): React.JSX.Element {
   const { sandbox, file, dismiss } = props;
-  const { digest, review: rules } = props.untrusted;
+  const { digest, review, changes } = props.untrusted;
   const attempt = useAttempt();
   const disabled = !useArmed(digest) || attempt.busy;
+  const [body, isClipped] = useClipped(digest);
+  const rules = changes ?? review;
   const risky = rules.filter(rule => rule.risk !== 'low');
   const shown = risky.length ? risky.slice(0, MAX_RISKY_SHOWN) : rules.slice(0, MAX_RULES_SHOWN);
   const rest = rules.slice(shown.length);
   const restHigh = rest.filter(rule => rule.risk === 'high').length;
   // One click trusts only what is all of low risk, and all in view.
-  const atOnce = !risky.length && !rest.length && shown.every(grant => shortened(grant) === grant);
+  const isWhole = !rest.length && !isClipped && shown.every(grant => shortened(grant) === grant);
+  const atOnce = !risky.length && isWhole;
   const trust = () => (atOnce ? sandbox.request('trust', { digest }) : reviewTrust(sandbox));
+  const actions = (
+    <>
+      <Action
+        label={atOnce ? 'Trust' : 'Review and trust…'}
+        primary
+        disabled={disabled}
+        onClick={() => attempt.start(trust)}
+      />
+      <Action label="Not now" onClick={dismiss} />
+    </>
+  );
   return (
     <div className="pysb-banner" data-kind="trust" role="region" aria-label="Untrusted profile">
-      <Shield />
-      <div className="pysb-banner-body">
+      <Head actions={actions}>
+        <strong>
+          <Literal text={baseName(file)} />{' '}
+          {changes ? 'has changed since you trusted it.' : 'is not trusted.'}
+        </strong>
+      </Head>
+      {attempt.failure}
+      <div className="pysb-banner-body" ref={body}>
         <p>
-          <strong>
-            <Literal text={baseName(file)} /> is not trusted.
-          </strong>{' '}
-          Until it is, it can only narrow the sandbox. Trusting it would grant:
+          Until you trust it, it can only narrow the sandbox.{' '}
+          {!changes
+            ? 'Trusting it would grant:'
+            : changes.length
+              ? 'The difference:'
+              : 'Its rules are the same.'}
         </p>
         <ul data-risky={risky.length > 0}>
           {shown.map((grant, index) => (
@@ -81,17 +144,24 @@ function Trust(props: {
             {restHigh > 0 && `, ${restHigh} of high risk`}.
           </p>
         )}
-        {attempt.failure}
       </div>
-      <Action
-        label={atOnce ? 'Trust' : 'Review and trust…'}
-        primary
-        disabled={disabled}
-        onClick={() => attempt.start(trust)}
-      />
-      <Action label="Not now" onClick={dismiss} />
     </div>
   );
+}
+
+/** Whether some of an element's content is scrolled out of view. */
+function useClipped(content: string): [React.RefObject<HTMLDivElement>, boolean] {
+  const element = React.useRef<HTMLDivElement>(null);
+  const [isClipped, setClipped] = React.useState(false);
+  React.useEffect(() => {
+    const node = element.current!;
+    const observer = new ResizeObserver(() =>
+      setClipped(node.scrollHeight > node.clientHeight + 1)
+    );
+    observer.observe(node);
+    return () => observer.disconnect();
+  }, [content]);
+  return [element, isClipped];
 }
 
 /** The grant itself, if it fits the banner. */
@@ -111,15 +181,13 @@ function Learning(props: { sandbox: Sandbox; openPanel: () => void }): React.JSX
   const stop = () => sandbox.request('learn', { on: false }).then(openPanel);
   return (
     <div className="pysb-banner" data-kind="learning" role="status">
-      <Shield />
-      <div className="pysb-banner-body">
-        <p>
-          <strong>Learning.</strong> Cells get what they ask for. {counted(rules.length, 'rule')}{' '}
-          proposed so far.
-        </p>
-        {attempt.failure}
-      </div>
-      <Action label="Stop and review" primary onClick={() => attempt.start(stop)} />
+      <Head
+        actions={<Action label="Stop and review" primary onClick={() => attempt.start(stop)} />}
+      >
+        <strong>Learning.</strong> Cells get what they ask for. {counted(rules.length, 'rule')}{' '}
+        proposed so far.
+      </Head>
+      {attempt.failure}
     </div>
   );
 }

@@ -1,67 +1,99 @@
 import { Cell } from '@jupyterlab/cells';
 import * as React from 'react';
 
-import { SandboxedNotebook } from '../model/notebook';
 import { Denial } from '../model/protocol';
-import { isAcceptable } from '../model/sandbox';
-import { Action, Attempt, OWN_KEYS, Shield, useArmed, useAttempt } from './controls';
+import { firstToAllow, isAcceptable } from '../model/sandbox';
+import { SandboxedTab } from '../model/tab';
+import { CardActions } from './card-actions';
+import { Choices, Rules } from './choices';
+import { Action, OWN_KEYS, Shield, givesFocusBack, useAttempt } from './controls';
 import { reviewDenials } from './dialogs';
-import { Risk } from './risk';
 import { Literal, Visible } from './text';
-import { DISPLAY_GONE, SCOPES, SCOPE_ORDER, SHOW_ONCE, attempted, headline } from './wording';
+import { DISPLAY_GONE, attempted, headline } from './wording';
+
+/** Of these, the headline alone does not say what happened. */
+const EXPLAINED_KINDS = ['budget', 'output', 'profile'];
 
 interface CardProps {
-  notebook: SandboxedNotebook;
+  tab: SandboxedTab;
   denial: Denial;
   /** Absent where the card stands outside its cell. */
   cell?: Cell;
 }
 
-/** One denial, in the live kernel's words, with the ways forward. */
-export function Card(props: CardProps): React.JSX.Element {
-  const { denial } = props;
-  const [wantsFolder, setFolder] = React.useState(false);
-  const folder = wantsFolder && !!denial.folder;
-  const settled = !['open', 'held'].includes(denial.status);
+/** A denial and those that wait with it, in the live kernel's words, with the ways forward. */
+export function Card({ tab, denial, cell }: CardProps): React.JSX.Element {
+  const [chosen, setChosen] = React.useState<Record<string, number>>({});
   const attempt = useAttempt();
-  const acceptable = isAcceptable(props.denial);
-  const rule = denial.accepted?.rule ?? (folder ? denial.folder?.rule : denial.rule);
-  const needsReason =
-    !denial.rule || denial.notice || ['budget', 'output', 'profile'].includes(denial.kind);
+  const denials = tab.sandbox.onCard(denial.card);
+  const answers = denials
+    .filter(isAcceptable)
+    .map(each => ({ denial: each, choice: chosen[each.id] ?? firstToAllow(each) }));
+  const { status } = denials.find(each => each.status === 'held') ?? answers[0]?.denial ?? denial;
+  const wentOnUnseen = cell && !tab.runs.last(cell.model.id) && denial.continued && denial.finished;
   return (
     <div
       className="pysb-card"
-      data-status={denial.status}
+      data-status={status}
       role="group"
       aria-label="Sandbox denial"
-      {...OWN_KEYS}
+      {...givesFocusBack(tab)}
     >
+      {denials.map(each => (
+        <Part key={each.id} denial={each}>
+          {isAcceptable(each) && (
+            <Choices
+              denial={each}
+              chosen={chosen[each.id] ?? firstToAllow(each)}
+              choose={index => setChosen({ ...chosen, [each.id]: index })}
+            />
+          )}
+        </Part>
+      ))}
+      {wentOnUnseen && <p className="pysb-note">The cell went on, and has finished.</p>}
+      <CardActions {...{ tab, cell, denials, answers, attempt }} />
+      {attempt.failure}
+    </div>
+  );
+}
+
+function Part({ denial, children }: { denial: Denial; children: React.ReactNode }) {
+  const { status, kind, accepted, others, obstacle } = denial;
+  const isOpen = status === 'open' || status === 'held';
+  const needsReason = !denial.rule || denial.notice || EXPLAINED_KINDS.includes(kind);
+  return (
+    <div className="pysb-card-part">
       <Heading denial={denial} />
-      {needsReason && !settled && (
+      {isOpen && others.length > 0 && (
+        <p className="pysb-note pysb-others">
+          Also{' '}
+          {others.map(other => (
+            <Literal key={other} text={other} />
+          ))}
+        </p>
+      )}
+      {isOpen && needsReason && (
         <p>
           <Visible text={denial.message} />
         </p>
       )}
-      {rule && denial.status !== 'allowed' && (
-        <div className="pysb-row">
-          <span className="pysb-label">Rule</span>
-          <span className="pysb-rule">
-            <Literal text={rule} />
-          </span>
-          {acceptable && denial.folder && (
-            <Check label="Whole folder" checked={folder} onChange={setFolder} />
-          )}
-        </div>
-      )}
-      {acceptable && <Risk denial={denial} folder={folder} />}
-      {denial.display === 'gone' && <p className="pysb-note">{DISPLAY_GONE}</p>}
-      {denial.obstacle && (
+      {isOpen && denial.reason && (
         <p className="pysb-note">
-          <Visible text={denial.obstacle} />
+          <Visible text={denial.reason} />
         </p>
       )}
-      <Choices {...props} folder={folder} attempt={attempt} />
-      {attempt.failure}
+      {accepted && (
+        <p>
+          <Rules rules={accepted.rules ?? [(accepted as unknown as { rule: string }).rule]} />
+        </p>
+      )}
+      {children}
+      {denial.display === 'gone' && <p className="pysb-note">{DISPLAY_GONE}</p>}
+      {obstacle && (
+        <p className="pysb-note">
+          <Visible text={obstacle} />
+        </p>
+      )}
     </div>
   );
 }
@@ -96,7 +128,7 @@ function Heading({ denial }: { denial: Denial }): React.JSX.Element {
         <Literal text={denial.target} />
       </span>
       <span className="pysb-note">
-        {denial.count > 1 && `${denial.count} times · `}
+        {denial.count > 1 && `${denial.count.toLocaleString('en')} times · `}
         {denial.line !== null && `line ${denial.line} · `}
         profile <Visible text={denial.profile} />
       </span>
@@ -104,91 +136,12 @@ function Heading({ denial }: { denial: Denial }): React.JSX.Element {
   );
 }
 
-function Choices(props: CardProps & { folder: boolean; attempt: Attempt }): React.JSX.Element {
-  const { notebook, denial, cell, folder, attempt } = props;
-  const { sandbox, settings } = notebook;
-  const disabled = !useArmed(denial.id) || attempt.busy;
-  const held = denial.status === 'held';
-  const allowed = denial.status === 'accepted' || denial.status === 'allowed';
-  const acceptable = isAcceptable(props.denial);
-  const ended = cell && !held && !notebook.runs.isRunning(cell.model.id);
-  const ids = cell ? notebook.denialIds(cell) : [];
-  const open = ids
-    .map(id => sandbox.denial(id))
-    .filter(isAcceptable)
-    .filter(each => !each.notice);
-  const openIds = open.map(each => each.id);
-  const isKept = denial.display === 'kept';
-  const toRun = isKept ? undefined : cell; // A kept output appears with no rerun.
-  const allToRun = open.every(each => each.display === 'kept') ? undefined : cell;
-  const scopes = SCOPE_ORDER.filter(scope => scope !== 'once' || denial.display !== 'gone');
-  const offered = acceptable
-    ? scopes
-    : isKept && denial.status === 'allowed'
-      ? scopes.slice(0, 1)
-      : [];
-  return (
-    <div className="pysb-actions">
-      {offered.map(scope => (
-        <Action
-          key={scope}
-          label={(isKept && scope === 'once' ? SHOW_ONCE : SCOPES[scope]).label}
-          title={(isKept && scope === 'once' ? SHOW_ONCE : SCOPES[scope]).hint}
-          primary={scope === 'once' && denial.risk !== 'high'}
-          disabled={disabled}
-          onClick={() => attempt.start(() => notebook.allow([denial], scope, toRun, folder))}
-        />
-      ))}
-      {held && (
-        <Action
-          label="Refuse"
-          title="Let the call fail"
-          disabled={disabled}
-          onClick={() => attempt.start(() => sandbox.request('refuse', { id: denial.id }))}
-        />
-      )}
-      {cell && open.length > 1 && open.at(-1)?.id === denial.id && (
-        <Action
-          label={`Allow all ${open.length}…`}
-          title="Review and accept all of this cell's rules together"
-          disabled={disabled}
-          onClick={() => attempt.start(() => reviewDenials(notebook, allToRun, openIds))}
-        />
-      )}
-      {ended && acceptable && !isKept && (
-        <Check
-          label="Then run again"
-          checked={settings.values.runAgain}
-          onChange={checked => settings.setRunAgain(checked)}
-        />
-      )}
-      {ended && allowed && !denial.continued && !isKept && denial.display !== 'shown' && (
-        <Action label="Run again" primary={!open.length} onClick={() => notebook.run(cell)} />
-      )}
-    </div>
-  );
-}
-
-function Check(props: {
-  label: string;
-  checked: boolean;
-  onChange: (checked: boolean) => void;
-}): React.JSX.Element {
-  const { label, checked, onChange } = props;
-  return (
-    <label className="pysb-check">
-      <input type="checkbox" checked={checked} onChange={event => onChange(event.target.checked)} />
-      {label}
-    </label>
-  );
-}
-
 /** A denial inside a widget, where cell code can clip or cover it. Only a dialog can grant it. */
-export function CapturedCard({ notebook, denial, cell }: CardProps): React.JSX.Element {
+export function CapturedCard({ tab, denial, cell }: CardProps): React.JSX.Element {
   const attempt = useAttempt();
   const { id, status, message } = denial;
   return (
-    <div className="pysb-card" data-status={status} {...OWN_KEYS}>
+    <div className="pysb-card" data-status={status} {...givesFocusBack(tab)}>
       <Heading denial={denial} />
       <p>
         <Visible text={message} />
@@ -198,14 +151,11 @@ export function CapturedCard({ notebook, denial, cell }: CardProps): React.JSX.E
           <Action
             label="Review…"
             disabled={attempt.busy}
-            onClick={() => attempt.start(() => reviewDenials(notebook, cell, [id]))}
+            onClick={() => attempt.start(() => reviewDenials(tab, cell, [id]))}
           />
         )}
         {status === 'held' && (
-          <Action
-            label="Refuse"
-            onClick={() => attempt.start(() => notebook.sandbox.request('refuse', { id }))}
-          />
+          <Action label="Refuse" onClick={() => attempt.start(() => tab.refuse([id]))} />
         )}
       </div>
       {attempt.failure}

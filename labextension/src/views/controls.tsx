@@ -31,6 +31,17 @@ export function Shield(): React.JSX.Element {
 /** Keeps Enter and Space for a focused control, where the notebook would take them as commands. */
 export const OWN_KEYS = { 'data-lm-suppress-shortcuts': 'true' };
 
+/** For a container of controls: after a click in it, keys such as Shift+Enter go to the cells. */
+export function givesFocusBack(tab: { focus(): void }) {
+  const onClickCapture = ({ target, detail }: React.MouseEvent) => {
+    // Whoever ticks a box with the keyboard is on the way to a button.
+    if ((target as Element).closest(detail ? 'button, label, summary' : 'button')) {
+      setTimeout(() => document.querySelector('.jp-Dialog') ?? tab.focus());
+    }
+  };
+  return { ...OWN_KEYS, onClickCapture };
+}
+
 /** Render again when a signal fires: with `subject`, only if it names that or nothing. */
 export function useSignal(signal: ISignal<unknown, unknown>, subject?: string): void {
   const [, render] = React.useReducer((count: number) => count + 1, 0);
@@ -69,12 +80,20 @@ export interface Attempt {
 export function useAttempt(): Attempt {
   const [busy, setBusy] = React.useState(false);
   const [reason, setReason] = React.useState('');
+  const working = React.useRef(false); // A second click may come before the next render.
   const start = (work: () => Promise<unknown>) => {
+    if (working.current) {
+      return;
+    }
+    working.current = true;
     setBusy(true);
     setReason('');
     work()
       .catch((error: unknown) => setReason(reasonOf(error)))
-      .finally(() => setBusy(false));
+      .finally(() => {
+        working.current = false;
+        setBusy(false);
+      });
   };
   const failure = reason ? (
     <p className="pysb-failure" role="alert">
@@ -95,10 +114,30 @@ export function Action(props: {
   primary?: boolean;
   disabled?: boolean;
 }): React.JSX.Element {
-  const { label, primary, ...button } = props;
+  const { label, primary, onClick, ...button } = props;
   return (
-    <Button type="button" className={`pysb-action${primary ? ' pysb-primary' : ''}`} {...button}>
+    <Button
+      type="button"
+      className={`pysb-action${primary ? ' pysb-primary' : ''}`}
+      // The second half of a double click would land on whatever has taken the button's place.
+      onClick={event => event.detail < 2 && onClick()}
+      {...button}
+    >
       {label}
     </Button>
+  );
+}
+
+export function Check(props: {
+  checked: boolean;
+  onChange: (checked: boolean) => void;
+  children: React.ReactNode;
+}): React.JSX.Element {
+  const { checked, onChange, children } = props;
+  return (
+    <label className="pysb-check">
+      <input type="checkbox" checked={checked} onChange={event => onChange(event.target.checked)} />
+      <span>{children}</span>
+    </label>
   );
 }

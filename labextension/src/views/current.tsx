@@ -2,18 +2,18 @@ import { ReactWidget } from '@jupyterlab/ui-components';
 import { ISignal } from '@lumino/signaling';
 import * as React from 'react';
 
-import { SandboxedNotebook } from '../model/notebook';
+import { SandboxedTab } from '../model/tab';
 
-export interface CurrentNotebook {
-  get(): SandboxedNotebook | undefined;
+export interface CurrentTab {
+  get(): SandboxedTab | undefined;
   readonly changed: ISignal<unknown, unknown>;
 }
 
-/** A view that follows the current notebook, and costs nothing while it is hidden. */
+/** A view that follows the current tab, and costs nothing while it is hidden. */
 export class CurrentView extends ReactWidget {
   constructor(
-    private readonly current: CurrentNotebook,
-    private readonly view: (notebook: SandboxedNotebook | undefined) => React.JSX.Element | null
+    private readonly current: CurrentTab,
+    private readonly view: (tab: SandboxedTab | undefined) => React.JSX.Element | null
   ) {
     super();
     current.changed.connect(this.update, this);
@@ -28,12 +28,10 @@ export class CurrentView extends ReactWidget {
   }
 
   protected render(): React.JSX.Element {
-    const notebook = this.current.get();
-    // The key keeps one notebook's half-made choices out of another's view.
+    const tab = this.current.get();
+    // The key keeps one tab's half-made choices out of another's view.
     return (
-      <React.Fragment key={notebook?.panel.id}>
-        {this.isHidden ? null : this.view(notebook)}
-      </React.Fragment>
+      <React.Fragment key={tab?.widget.id}>{this.isHidden ? null : this.view(tab)}</React.Fragment>
     );
   }
 }

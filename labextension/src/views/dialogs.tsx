@@ -7,10 +7,11 @@ import { Dialog } from '@jupyterlab/apputils';
 import { Cell } from '@jupyterlab/cells';
 import * as React from 'react';
 
-import { SandboxedNotebook } from '../model/notebook';
-import { Sandbox, isAcceptable } from '../model/sandbox';
+import { Sandbox, firstToAllow, isAcceptable } from '../model/sandbox';
+import { SandboxedTab } from '../model/tab';
+import { Rules } from './choices';
 import { Risk } from './risk';
-import { Literal, Visible, counted } from './text';
+import { Visible, counted } from './text';
 import { SCOPES, SCOPE_ORDER } from './wording';
 
 export const LEARNING_EXPLAINED =
@@ -37,31 +38,35 @@ export async function ask(
 }
 
 export async function reviewDenials(
-  notebook: SandboxedNotebook,
+  tab: SandboxedTab,
   cell: Cell | undefined,
-  ids = cell ? notebook.denialIds(cell) : []
+  ids = cell ? tab.denialIds(cell) : []
 ): Promise<void> {
-  const denials = (await notebook.sandbox.lookUp(ids)).filter(isAcceptable);
+  const denials = (await tab.sandbox.lookUp(ids)).filter(isAcceptable);
   if (!denials.length) {
     throw new Error('This cell has no denial that can be accepted.');
   }
-  const list = (
-    <ul>
-      {denials.map(denial => (
-        <li key={denial.id}>
-          <Literal text={denial.rule ?? ''} />{' '}
-          <span className="pysb-note">
-            profile <Visible text={denial.profile} />
-          </span>
-          <Risk denial={denial} folder={false} />
-        </li>
-      ))}
-    </ul>
-  );
+  const answers = denials.map(denial => ({ denial, choice: firstToAllow(denial) }));
+  const items = new Map<string, React.JSX.Element>(); // Several denials may ask for one folder.
+  for (const { denial, choice: index } of answers) {
+    const choice = denial.choices[index]!;
+    const key = JSON.stringify([denial.profile, choice.rules]);
+    items.set(
+      key,
+      <li key={key}>
+        <Visible text={choice.label} /> <Rules rules={choice.rules} />{' '}
+        <span className="pysb-note">
+          profile <Visible text={denial.profile} />
+        </span>
+        <Risk denial={denial} choice={choice} />
+      </li>
+    );
+  }
   const labels = SCOPE_ORDER.map(scope => SCOPES[scope].label);
-  const scope = SCOPE_ORDER[await ask(`Allow ${counted(denials.length, 'rule')}?`, list, labels)];
+  const list = <ul>{[...items.values()]}</ul>;
+  const scope = SCOPE_ORDER[await ask(`Allow ${counted(items.size, 'rule')}?`, list, labels)];
   if (scope) {
-    await notebook.allow(denials, scope, cell);
+    await tab.allow(answers, scope, cell);
   }
 }
 

@@ -1,17 +1,18 @@
 import * as React from 'react';
 
-import { SandboxedNotebook } from '../model/notebook';
 import { LogEntry } from '../model/protocol';
+import { SandboxedTab } from '../model/tab';
 import { reasonOf } from './controls';
 import { Literal, Visible } from './text';
 
 const TYPING_PAUSE_MILLISECONDS = 150;
 const SUBJECTS = ['rule', 'rules', 'target', 'file'];
+const WITH_DATE = { dateStyle: 'medium', timeStyle: 'short' } as const;
 
 /** The decision log, newest first. The kernel does the filtering, over the whole log. */
-export function Log({ notebook }: { notebook: SandboxedNotebook }): React.JSX.Element {
-  const { sandbox } = notebook;
-  const limit = notebook.settings.values.logEntries;
+export function Log({ tab }: { tab: SandboxedTab }): React.JSX.Element {
+  const { sandbox } = tab;
+  const limit = tab.settings.values.logEntries;
   const [filter, setFilter] = React.useState('');
   const [entries, setEntries] = React.useState<LogEntry[] | string>('Reading the log…');
   React.useEffect(() => {
@@ -58,6 +59,7 @@ function Entry({ entry }: { entry: LogEntry }): React.JSX.Element {
   const text = (fields: string[]) =>
     fields.map(field => [entry[field] ?? []].flat().map(String).join(', ')).filter(Boolean);
   const time = new Date(entry.time);
+  const isToday = time.toDateString() === new Date().toDateString();
   const [subject] = text(entry.action ? ['target', ...SUBJECTS] : SUBJECTS);
   return (
     <li>
@@ -70,7 +72,7 @@ function Entry({ entry }: { entry: LogEntry }): React.JSX.Element {
           {typeof entry.active === 'boolean' && (entry.active ? 'started' : 'stopped')}
         </span>
         <span className="pysb-note" title={time.toLocaleString()}>
-          {time.toLocaleTimeString()}
+          {isToday ? time.toLocaleTimeString() : time.toLocaleString([], WITH_DATE)}
         </span>
       </div>
       {subject && <Literal text={subject} />}

@@ -1,17 +1,17 @@
 import { caretRightIcon } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { SandboxedNotebook } from '../model/notebook';
-import { Description, Scope } from '../model/protocol';
+import { Description } from '../model/protocol';
 import { Sandbox } from '../model/sandbox';
+import { SandboxedTab } from '../model/tab';
 import { Card } from './card';
-import { Action, useArmed, useAttempt, useSignal } from './controls';
-import { LEARNING_EXPLAINED } from './dialogs';
+import { Action, useAttempt, useSignal } from './controls';
 import { Log } from './log';
+import { Proposals } from './proposals';
+import { Restart } from './restart';
 import { RuleRisk } from './risk';
-import { Lines, Literal, Visible, baseName, counted, visibleString } from './text';
+import { Lines, Literal, Visible, baseName, visibleString } from './text';
 import { reviewTrust } from './trust';
-import { SCOPES } from './wording';
 
 interface PartProps {
   sandbox: Sandbox;
@@ -22,43 +22,54 @@ export function NoSandbox(): React.JSX.Element {
   return (
     <div className="pysb-empty">
       <h3>No sandbox</h3>
-      <p>The current tab is not a notebook with a running “Python (sandboxed)” kernel.</p>
+      <p>
+        The current tab is not a notebook or a console with a running “Python (sandboxed)” kernel.
+      </p>
     </div>
   );
 }
 
-/** The side panel's content, for the current notebook. */
-export function Panel({ notebook }: { notebook: SandboxedNotebook }): React.JSX.Element {
-  const { sandbox } = notebook;
-  useSignal(notebook.changed);
-  const { description } = sandbox;
+/** The side panel's content, for the current notebook or console, or else for the last. */
+export function Panel({
+  tab,
+  isCurrent
+}: {
+  tab: SandboxedTab;
+  isCurrent: boolean;
+}): React.JSX.Element {
+  const { sandbox } = tab;
+  useSignal(tab.changed);
+  const { description, questions } = sandbox;
   if (!description) {
     return <NoSandbox />;
   }
   const part = { sandbox, description };
-  const held = description.held.flatMap(id => sandbox.denial(id) ?? []);
   const proposed = description.proposals.flatMap(proposal => proposal.rules);
   return (
     <div className="pysb-panel">
-      <Summary {...part} path={notebook.panel.context.path} />
-      {held.length > 0 && (
-        <Section title="Waiting for you" count={held.length}>
-          {held.map(denial => (
-            <Card key={denial.id} notebook={notebook} denial={denial} />
+      <Summary {...part} tab={tab} isCurrent={isCurrent} />
+      {questions.length > 0 && (
+        <Section title="Waiting for you" count={questions.length}>
+          {questions.map(denial => (
+            <Card key={denial.card} tab={tab} denial={denial} />
           ))}
         </Section>
       )}
-      <Section title="Rules in force">
-        <Rules {...part} />
-      </Section>
+      {!description.problem && (
+        <Section title="Rules in force">
+          <Rules {...part} />
+        </Section>
+      )}
       <Section title="Session grants" count={description.grants.length}>
         <Grants {...part} />
       </Section>
-      <Section title="Proposed rules" count={proposed.length}>
-        <Proposals {...part} />
-      </Section>
+      {!description.problem && (
+        <Section title="Proposed rules" count={proposed.length}>
+          <Proposals {...part} />
+        </Section>
+      )}
       <Section title="Decision log">
-        <Log notebook={notebook} />
+        <Log tab={tab} />
       </Section>
     </div>
   );
@@ -78,16 +89,18 @@ function Section(props: { title: string; count?: number; children: React.ReactNo
   );
 }
 
-function Summary({ sandbox, description, path }: PartProps & { path: string }): React.JSX.Element {
-  const { provider, file, untrusted, pinned, problem } = description;
+function Summary(props: PartProps & { tab: SandboxedTab; isCurrent: boolean }): React.JSX.Element {
+  const { sandbox, description, tab, isCurrent } = props;
+  const { provider, file, untrusted, pinned, problem, needs_restart: restart } = description;
   const attempt = useAttempt();
   return (
     <div className="pysb-summary">
       <h2>Sandbox</h2>
       <dl>
-        <dt>Notebook</dt>
-        <dd>
-          <Visible text={baseName(path)} />
+        <dt>{tab.session.type === 'console' ? 'Console' : 'Notebook'}</dt>
+        <dd title={visibleString(tab.session.path)}>
+          <Visible text={tab.name} />
+          {!isCurrent && <span className="pysb-note"> (not the current tab)</span>}
         </dd>
         <dt>Provider</dt>
         <dd>
@@ -103,13 +116,34 @@ function Summary({ sandbox, description, path }: PartProps & { path: string }): 
           {untrusted && ' (not trusted)'}
         </dd>
       </dl>
-      {problem && <Lines text={problem} />}
-      {untrusted && (
-        <Action
-          label="Review and trust…"
-          onClick={() => attempt.start(() => reviewTrust(sandbox))}
-        />
+      {problem && (
+        <>
+          <p className="pysb-failure">No cell can run until the profile is fixed.</p>
+          <Lines text={problem} />
+        </>
       )}
+      {restart && (
+        <p className="pysb-failure">
+          <Visible text={restart} />
+        </p>
+      )}
+      <div className="pysb-actions">
+        {restart && <Restart tab={tab} />}
+        {untrusted && (
+          <Action
+            label="Review and trust…"
+            onClick={() => attempt.start(() => reviewTrust(sandbox))}
+          />
+        )}
+        {description.has_trust && (
+          <Action
+            label="Stop trusting"
+            title="The file can then only narrow the sandbox. It is not changed."
+            disabled={attempt.busy}
+            onClick={() => attempt.start(() => sandbox.request('untrust', {}))}
+          />
+        )}
+      </div>
       {attempt.failure}
     </div>
   );
@@ -117,6 +151,7 @@ function Summary({ sandbox, description, path }: PartProps & { path: string }): 
 
 function Rules({ sandbox, description }: PartProps): React.JSX.Element {
   const [chosen, setChosen] = React.useState<string | null>(null);
+  const attempt = useAttempt();
   const profile = sandbox.profile(chosen) ?? sandbox.profile(description.default);
   return (
     <>
@@ -132,14 +167,29 @@ function Rules({ sandbox, description }: PartProps): React.JSX.Element {
           </option>
         ))}
       </select>
+      {attempt.failure}
       <ul className="pysb-list">
         {profile?.rules.map((rule, index) => (
-          <li key={index}>
-            <Literal text={rule.rule} />
-            <div className="pysb-note">
-              <Visible text={rule.origin} />
+          <li key={index} className="pysb-grant">
+            <div>
+              <Literal text={rule.rule} />
+              <div className="pysb-note">
+                <Visible text={rule.origin} />
+              </div>
+              <RuleRisk rule={rule} />
             </div>
-            <RuleRisk rule={rule} />
+            {rule.removable && description.may_learn && (
+              <Action
+                label="Remove"
+                title="Take this rule out of the profile file. The other rules keep their trust."
+                disabled={attempt.busy}
+                onClick={() =>
+                  attempt.start(() =>
+                    sandbox.request('remove_rule', { profile: profile.name, rule: rule.rule })
+                  )
+                }
+              />
+            )}
           </li>
         ))}
       </ul>
@@ -169,64 +219,6 @@ function Grants({ sandbox, description: { grants } }: PartProps): React.JSX.Elem
           </li>
         ))}
       </ul>
-      {attempt.failure}
-    </>
-  );
-}
-
-function Proposals({ sandbox, description }: PartProps): React.JSX.Element {
-  const { proposals, learning, may_learn: mayLearn } = description;
-  const attempt = useAttempt();
-  // The kernel is told which rules were shown, and refuses if a running cell has added to them.
-  const rules = Object.fromEntries(proposals.map(each => [each.profile, each.rules]));
-  const disabled = !useArmed(JSON.stringify(rules)) || attempt.busy;
-  const accept = (scope: Scope) => sandbox.request('accept_proposals', { scope, rules });
-  const explanation = mayLearn ? LEARNING_EXPLAINED : 'This kernel is not allowed to learn.';
-  return (
-    <>
-      {!proposals.length && <p className="pysb-note">{explanation}</p>}
-      {proposals.map(({ profile, rules, diff }) => (
-        <div key={profile}>
-          <p className="pysb-note">
-            {counted(rules.length, 'rule')} for the profile <Visible text={profile} />
-          </p>
-          {diff ? (
-            <Lines text={diff} diff />
-          ) : (
-            rules.map(rule => (
-              <p key={rule}>
-                <Literal text={rule} />
-              </p>
-            ))
-          )}
-        </div>
-      ))}
-      <div className="pysb-actions">
-        {proposals.length > 0 &&
-          (['saved', 'session'] as const).map(scope => (
-            <Action
-              key={scope}
-              label={SCOPES[scope].label}
-              primary={scope === 'saved'}
-              disabled={disabled}
-              onClick={() => attempt.start(() => accept(scope))}
-            />
-          ))}
-        {proposals.length > 0 && (
-          <Action
-            label="Discard"
-            disabled={attempt.busy}
-            onClick={() => attempt.start(() => sandbox.request('discard_proposals', {}))}
-          />
-        )}
-        {mayLearn && (
-          <Action
-            label={learning ? 'Stop learning' : 'Start learning'}
-            disabled={attempt.busy}
-            onClick={() => attempt.start(() => sandbox.request('learn', { on: !learning }))}
-          />
-        )}
-      </div>
       {attempt.failure}
     </>
   );

@@ -2,29 +2,23 @@ import { IRenderMime } from '@jupyterlab/rendermime';
 import { ReactWidget } from '@jupyterlab/ui-components';
 import * as React from 'react';
 
-import { SandboxedNotebook, claimed } from '../model/notebook';
-import { stopNamePrefetch } from '../model/prefetch';
 import { DENIAL_MIME_TYPE } from '../model/protocol';
-import { showAcceptedOutputs } from '../model/withheld';
+import { SandboxedTab, claimed } from '../model/tab';
 import { CapturedCard, Card, InertCard, Notice } from './card';
 import { useSignal } from './controls';
 
-// As the extension loads, since consoles show outputs too.
-stopNamePrefetch();
-
-export function denialRenderers(notebook: SandboxedNotebook): IRenderMime.IRendererFactory {
-  showAcceptedOutputs(notebook.panel);
+export function denialRenderers(tab: SandboxedTab): IRenderMime.IRendererFactory {
   return {
     // Safe in an untrusted notebook too: an output gives a card nothing but an id to ask about.
     safe: true,
     mimeTypes: [DENIAL_MIME_TYPE],
     defaultRank: 0,
-    createRenderer: () => new DenialRenderer(notebook)
+    createRenderer: () => new DenialRenderer(tab)
   };
 }
 
 class DenialRenderer extends ReactWidget implements IRenderMime.IRenderer {
-  constructor(private readonly notebook: SandboxedNotebook) {
+  constructor(private readonly tab: SandboxedTab) {
     super();
     this.addClass('pysb-DenialOutput');
   }
@@ -37,24 +31,30 @@ class DenialRenderer extends ReactWidget implements IRenderMime.IRenderer {
 
   protected render(): React.JSX.Element {
     const key = claimed(this.data, 'id');
-    return <DenialOutput key={key} notebook={this.notebook} data={this.data} node={this.node} />;
+    return <DenialOutput key={key} tab={this.tab} data={this.data} node={this.node} />;
   }
 
   private data: unknown;
 }
 
 function DenialOutput(props: {
-  notebook: SandboxedNotebook;
+  tab: SandboxedTab;
   data: unknown;
   node: Element;
-}): React.JSX.Element {
-  const { notebook, data, node } = props;
+}): React.JSX.Element | null {
+  const { tab, data, node } = props;
   const id = claimed(data, 'id');
-  const cell = notebook.cellAround(node);
-  useSignal(notebook.changed);
-  useSignal(notebook.runs.changed, cell?.model.id);
-  React.useEffect(() => notebook.sandbox.watch(id), [notebook, id]);
-  const denial = notebook.sandbox.denial(id);
+  const cell = tab.cellAround(node);
+  useSignal(tab.changed);
+  useSignal(tab.runs.changed, cell?.model.id);
+  React.useEffect(() => tab.sandbox.watch(id), [tab, id]);
+  const denial = tab.sandbox.denial(id);
+  React.useEffect(() => {
+    if (denial && tab.toReveal === id && node.clientHeight) {
+      tab.toReveal = null;
+      node.scrollIntoView({ block: 'nearest' });
+    }
+  });
   if (denial === undefined) {
     return <p className="pysb-note">Asking the kernel about a denial…</p>;
   }
@@ -62,6 +62,9 @@ function DenialOutput(props: {
     return <InertCard savedText={claimed(data, 'message')} />;
   }
   const View = node.matches('.jp-OutputArea .jp-OutputArea *') ? CapturedCard : Card;
-  const card = <View notebook={notebook} denial={denial} cell={cell} />;
+  if (View === Card && denial.card !== id && cell && tab.shownIds(cell).includes(denial.card)) {
+    return null; // It waited together with another, whose card shows both.
+  }
+  const card = <View tab={tab} denial={denial} cell={cell} />;
   return denial.notice ? <Notice denial={denial}>{card}</Notice> : card;
 }

@@ -1,14 +1,14 @@
 import * as React from 'react';
 
-import { Denial, RatedRule } from '../model/protocol';
+import { Choice, Denial, RatedRule } from '../model/protocol';
 import { Visible } from './text';
 import { RISKS, consequence, whyHigh } from './wording';
 
-export function Risk({ denial, folder }: { denial: Denial; folder: boolean }): React.JSX.Element {
-  const risk = folder && denial.folder ? denial.folder.risk : denial.risk;
+export function Risk({ denial, choice }: { denial: Denial; choice: Choice }): React.JSX.Element {
+  const { risk } = choice;
   return (
     <p className="pysb-risk" data-risk={risk}>
-      <strong>{RISKS[risk]}.</strong> {consequence(denial, folder)}{' '}
+      <strong>{RISKS[risk]}.</strong> {consequence(denial, choice)}{' '}
       {risk === 'high' && whyHigh(denial)}
     </p>
   );

@@ -6,7 +6,7 @@ import * as React from 'react';
 import { SandboxedNotebook } from '../model/notebook';
 import { CellReport } from '../model/protocol';
 import { isAcceptable } from '../model/sandbox';
-import { selectedProfile } from '../model/selector';
+import { LIMITS, limitOf, readSelector } from '../model/selector';
 import { Action, OWN_KEYS, Shield, useAttempt, useSignal } from './controls';
 import { reviewDenials } from './dialogs';
 import { openPicker } from './picker';
@@ -45,12 +45,15 @@ function Strip({ notebook, cell }: { notebook: SandboxedNotebook; cell: Cell }) 
   if (!sandbox.description || model.isDisposed) {
     return null;
   }
-  const selected = selectedProfile(model.sharedModel.getSource());
+  const selector = readSelector(model.sharedModel.getSource());
+  const selected = selector.name;
+  const limits = LIMITS.flatMap(limit => limitOf(selector, limit) ?? []);
+  const isPlain = selected === null && !limits.length;
   const name = selected ?? sandbox.description.default;
   const { badges, showBudgets } = settings.values;
-  const badged = badges === 'always' || (badges === 'selected' && selected !== null);
+  const badged = badges === 'always' || (badges === 'selected' && !isPlain);
   const report = showBudgets ? runs.report(id) : undefined;
-  const kind = selected === null ? 'default' : sandbox.profile(name) ? 'selected' : 'unknown';
+  const kind = isPlain ? 'default' : sandbox.profile(name) ? 'selected' : 'unknown';
   return (
     <div className="pysb-strip" {...OWN_KEYS}>
       {!!runs.report(id)?.denials.length && <Unshown notebook={notebook} cell={cell} />}
@@ -61,12 +64,16 @@ function Strip({ notebook, cell }: { notebook: SandboxedNotebook; cell: Cell }) 
           className="pysb-badge"
           data-kind={kind}
           aria-haspopup="menu"
-          title={kind === 'unknown' ? 'No profile has this name' : "Choose this cell's profile"}
+          title={
+            kind === 'unknown'
+              ? 'No profile has this name'
+              : "Choose this cell's profile and limits"
+          }
           aria-label={`Sandbox profile: ${visibleString(name)}`}
           onClick={() => openPicker(sandbox, cell)}
         >
           <Shield />
-          <Visible text={name} />
+          <Visible text={[name, ...limits].join(' · ')} />
         </button>
       )}
     </div>

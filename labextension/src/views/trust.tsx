@@ -6,21 +6,30 @@ import { ask } from './dialogs';
 import { RuleRisk } from './risk';
 import { Literal, Visible } from './text';
 
-/** Show all that the file would grant, and trust it once each rule of high risk is ticked. */
+/** Show what the file would grant, or what an edit changed, and trust it once each rule of high risk is ticked. */
 export async function reviewTrust(sandbox: Sandbox): Promise<void> {
   const { file, untrusted } = await sandbox.request('describe', {});
   if (!file || !untrusted) {
     throw new Error('No profile file is waiting for trust.');
   }
-  const unconfirmed = new Set(untrusted.review.filter(grant => grant.risk === 'high'));
+  const rules = untrusted.changes ?? untrusted.review;
+  const unconfirmed = new Set(rules.filter(grant => grant.risk === 'high'));
   const body = (
     <>
       <p>
-        Trusting <Literal text={file} /> would grant all of this.
+        {untrusted.changes ? (
+          <>
+            This has changed in <Literal text={file} /> since you trusted it.
+          </>
+        ) : (
+          <>
+            Trusting <Literal text={file} /> would grant all of this.
+          </>
+        )}
         {unconfirmed.size > 0 && ' To trust it, first tick each rule of high risk.'}
       </p>
       <ul className="pysb-list">
-        {untrusted.review.map((grant, index) => (
+        {rules.map((grant, index) => (
           <li key={index}>
             <GrantView grant={grant} />
             {grant.risk === 'high' && (
@@ -49,9 +58,14 @@ export async function reviewTrust(sandbox: Sandbox): Promise<void> {
 }
 
 export function GrantView({ grant }: { grant: Grant }): React.JSX.Element {
-  const { rule, profiles } = grant;
+  const { rule, profiles, change } = grant;
   return (
     <>
+      {change && (
+        <span className="pysb-change" data-change={change}>
+          {change === 'added' ? 'Added' : 'Removed'}{' '}
+        </span>
+      )}
       <Literal text={rule} />{' '}
       {profiles.length > 0 && (
         <span className="pysb-note">

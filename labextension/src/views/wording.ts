@@ -1,13 +1,13 @@
-import { Denial, Risk, Scope } from '../model/protocol';
+import { Choice, Denial, Risk, Scope } from '../model/protocol';
 
 export const SCOPES: Record<Scope, { label: string; hint: string; done: string }> = {
   once: {
     label: 'Allow once',
-    hint: 'Allow it for the waiting call, or else for the next run of this cell',
+    hint: 'Allow it for this run of the cell, or for the next if the cell has ended',
     done: 'Allowed once'
   },
   session: {
-    label: 'For this session',
+    label: 'Allow for this session',
     hint: 'Allow it until the kernel restarts or you revoke it',
     done: 'Allowed for this session'
   },
@@ -18,7 +18,7 @@ export const SCOPES: Record<Scope, { label: string; hint: string; done: string }
   }
 };
 
-export const SCOPE_ORDER: Scope[] = ['once', 'session', 'saved'];
+export const SCOPE_ORDER: Scope[] = ['session', 'once', 'saved'];
 
 export const RISKS: Record<Risk, string> = {
   low: 'Low risk',
@@ -68,15 +68,18 @@ export function whyHigh(denial: Denial): string {
 }
 
 /** What accepting would let code do, in plain words. */
-export function consequence(denial: Denial, folder: boolean): string {
+export function consequence(denial: Denial, { rules }: Choice): string {
   if (denial.kind === 'output') {
-    return OUTPUT_CONSEQUENCES.get(denial.rule ?? '') ?? '';
+    return OUTPUT_CONSEQUENCES.get(rules[0] ?? '') ?? '';
   }
   if (denial.kind !== 'file') {
     return CONSEQUENCES.get(denial.kind) ?? '';
   }
-  const verb = denial.rule?.startsWith('expose-ro=') ? 'read' : 'read, change or delete';
-  return `Code could ${verb} ${folder ? 'any file in this folder' : 'what is at this path'}.`;
+  const verb = rules.some(rule => rule.startsWith('expose-rw='))
+    ? 'read, change or delete'
+    : 'read';
+  const isFolder = rules.some(rule => denial.target.startsWith(`${rule.replace(/^.*?=/, '')}/`));
+  return `Code could ${verb} ${isFolder ? 'the files in this folder' : 'what is at this path'}.`;
 }
 
 export const SHOW_ONCE = {
@@ -92,7 +95,10 @@ export function attempted({ kind, action }: Denial): string {
   return kind === 'env' ? `${action} the environment variable` : action;
 }
 
-export function headline({ status, accepted, kind, notice }: Denial): string {
+export function headline({ status, accepted, kind, notice, refused }: Denial): string {
+  if (status === 'open' && refused) {
+    return 'You refused';
+  }
   if (status === 'open' && (notice || kind === 'env')) {
     return 'Withheld'; // The code went on without it.
   }
