@@ -8,6 +8,7 @@ from typing import Any
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.attributes import AttributeCalls
 from pysb_kernel.broker.entries import Entries
+from pysb_kernel.broker.file_access import Postponed
 from pysb_kernel.broker.inet import Inet
 from pysb_kernel.broker.inet.probes import is_client_probe
 from pysb_kernel.broker.opening import Handlers, OnChange, OpenCalls
@@ -65,6 +66,8 @@ class Mediator:
             call.fail(error.errno or errno.EIO)
         except Refused as refused:
             self._hold(call, refused)
+        except Postponed as later:
+            later.then(lambda: self.handle(call))
         except (ValueError, OverflowError):
             call.fail(errno.EINVAL)
         except Exception:
