@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from pysb_kernel.output import altair, bokeh
 from pysb_kernel.output.review import (
     MAX_DEPTH,
     SAFE,
@@ -20,7 +21,6 @@ from pysb_kernel.output.review import (
     is_shallow,
     is_strings,
 )
-from pysb_kernel.output.vega import is_plain_embedding
 
 HTML = "text/html"
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -31,12 +31,19 @@ HOST_ID_PREFIX = "pysb-withheld-"
 WITHHELD_MARK = f"{_RESERVED}withheld"
 
 _PLAIN = {"text/plain", "application/vnd.jupyter.stdout", "application/vnd.jupyter.stderr"}
+# Source code and tables, which front ends show as text.
+_SOURCE = re.compile(r"text/(?:x-[a-z0-9.+-]{1,60}|csv|tab-separated-values)")
+# How VS Code's completions and Variables view get their answers. Nothing renders these.
+_ANSWER = re.compile(r"application/vnd\.vscode\.bg\.execution\.\d{1,12}(?:\.result|\.error)?")
 _RASTER = {f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "bmp")}
 
 # The module that checks each type, imported on first use. Its `check(review, mime, value)` returns
 # the type and value to send, or raises OutputRefused.
 _TEXT_CHECKERS = {
     HTML: "html",
+    "application/mathml+xml": "html",
+    "application/mathml-presentation+xml": "html",
+    "text/mathml": "html",
     "text/markdown": "markdown",
     "text/latex": "tex",
     "image/svg+xml": "svg",
@@ -90,7 +97,11 @@ class BundleFilter:
 
     def display(self, review: Review, content: Content) -> Content:
         """Return the `data` and `metadata` of a display."""
-        bundle = field(content, "data", dict, {})
+        bundle = given = field(content, "data", dict, {})
+        if review.level in (SAFE, SCRIPTS):
+            bundle = altair.as_chart(bundle)
+        if review.level != TRUSTED:
+            bundle = bokeh.withheld(review, bundle)
         data: Content = {}
         for mime, value in bundle.items():
             if not self._admits(review, mime, value):
@@ -98,14 +109,15 @@ class BundleFilter:
             try:
                 sent, value = self._representation(review, mime, value)
             except OutputRefused as refusal:
-                review.withhold(mime, str(refusal))
+                review.withhold(refusal.target or mime, str(refusal))
             except NothingToShow:
                 continue
             else:
                 # One that became HTML gives way to the author's own, which front ends prefer too.
                 if sent == mime or sent not in bundle:
                     data.setdefault(sent, value)
-        metadata = _metadata(review, field(content, "metadata", dict, {}), bundle.keys() - data)
+        absent = (given.keys() | bundle.keys()) - data.keys()
+        metadata = _metadata(review, field(content, "metadata", dict, {}), absent)
         return {"data": data, "metadata": metadata}
 
     def markup(self, review: Review, source: str) -> str:
@@ -119,7 +131,9 @@ class BundleFilter:
             review.withhold(mime, "only the host may send this type", needs=None)
         elif not isinstance(value, str) and not is_shallow(value):
             review.withhold(mime, f"it is nested more than {MAX_DEPTH} deep", needs=None)
-        elif review.level == TRUSTED or mime in _PLAIN or mime in _RASTER:
+        elif (
+            review.level == TRUSTED or _is_text(mime) or mime in _RASTER or _ANSWER.fullmatch(mime)
+        ):
             return True
         elif mime not in _SAFE_TYPES:
             review.withhold(mime, "the filter cannot check this type")
@@ -132,11 +146,11 @@ class BundleFilter:
         return False
 
     def _representation(self, review: Review, mime: str, value: Any) -> tuple[str, Any]:
-        if review.level == TRUSTED or mime == "application/json":
+        if review.level == TRUSTED or mime == "application/json" or _ANSWER.fullmatch(mime):
             return mime, value
         if mime == WIDGET_VIEW:
             return mime, self._widget_view(value)
-        if mime in _PLAIN:
+        if _is_text(mime):
             return mime, _text(value)
         if mime in _RASTER:
             return mime, _raster(_text(value))
@@ -149,7 +163,7 @@ class BundleFilter:
         checker = importlib.import_module(f"{__package__}.{_CHECKERS[mime]}")
         sent, checked = checker.check(review, mime, value)
         if sent == HTML and checked != value:
-            self._made[_digest(checked)] = None
+            self._made[digest(checked)] = None
             if len(self._made) > _REMEMBERED:
                 del self._made[next(iter(self._made))]
         return sent, checked
@@ -157,7 +171,7 @@ class BundleFilter:
     def _is_echo(self, review: Review, markup: str) -> bool:
         # A frame that was made under `scripts` must not run again under `safe`.
         may_pass = review.level == SCRIPTS or "<iframe" not in markup
-        return may_pass and bool(self._made) and _digest(markup) in self._made
+        return may_pass and bool(self._made) and digest(markup) in self._made
 
     def _widget_view(self, view: object) -> Content:
         match view:
@@ -182,7 +196,11 @@ def traceback_lines(traceback: object) -> list[str]:
     return [line for line in lines if isinstance(line, str)]
 
 
-def _digest(text: str) -> bytes:
+def _is_text(mime: str) -> bool:
+    return mime in _PLAIN or _SOURCE.fullmatch(mime) is not None
+
+
+def digest(text: str) -> bytes:
     import hashlib  # Loads OpenSSL, which start-up does without.
 
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
@@ -222,7 +240,7 @@ def _hints(review: Review, metadata: Content) -> Content:
         review.spend(1)
         if key == "isolated":
             continue  # It asks for a frame with the page's own rights; cleaned HTML needs none.
-        if key == "filenames" or (key == "embed_options" and not is_plain_embedding(value)):
+        if key == "filenames" or (key == "embed_options" and not _is_plain_embedding(value)):
             review.withhold(f"metadata {key}", "it can name something for the browser to load")
         elif isinstance(value, dict):
             kept[key] = _hints(review, value)
@@ -231,6 +249,12 @@ def _hints(review: Review, metadata: Content) -> Content:
         else:
             review.withhold(f"metadata {key}", "it is more than numbers and plain words")
     return kept
+
+
+def _is_plain_embedding(options: object) -> bool:
+    from pysb_kernel.output.vega import is_plain_embedding
+
+    return is_plain_embedding(options)
 
 
 def _is_hint(review: Review, value: object) -> bool:

@@ -23,7 +23,10 @@ _FUNCTIONS = words(
 )
 _ATOMS = words("ident whitespace number percentage dimension hash string")
 _CONDITIONS = ("media", "supports", "container")
-_PAGE = re.compile(r"(?::root|html|body)(?![\w-])")
+# The page itself, and what a sheet asks of it to tell a dark theme from a light one.
+_PAGE = re.compile(
+    r"""(?::root|html|body)(?![\w-])((?:\.[\w-]++|\[[\w-]++(?:=(?:"[\w -]*+"|[\w-]++))?\])*+)"""
+)
 
 # These stay within their element's box, so they need no container round them.
 _IN_FLOW = re.compile(
@@ -154,7 +157,12 @@ def _rule_head(review: Review, rule: Token, scope: str | None) -> str | None:
 
 def _scoped(selector: str, scope: str) -> str:
     page = _PAGE.match(selector)
-    return scope + selector[page.end() :] if page else f"{scope} {selector}"
+    if page is None:
+        return f"{scope} {selector}"
+    rest = selector[page.end() :]
+    if page[1] and rest[:1] in ("", " "):
+        return f"{page[0]} {scope}{rest}"
+    return scope + page[1] + rest
 
 
 def _text(tokens: list[Token]) -> str:

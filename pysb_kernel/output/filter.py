@@ -1,6 +1,6 @@
 """The one exit for all that a worker sends towards a browser."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from pysb_kernel.output.bundles import BundleFilter, traceback_lines
@@ -41,10 +41,15 @@ class OutputFilter:
         self._comms: CommFilter = CommFilter(self._bundles)
 
     def message(
-        self, level: str, msg_type: str, content: Content, buffers: Sequence[Buffer] = ()
+        self,
+        level: str,
+        msg_type: str,
+        content: Content,
+        buffers: Sequence[Buffer] = (),
+        granted: Container[str] = (),
     ) -> Filtered:
         """Filter a message for the iopub channel."""
-        review = Review(level)
+        review = Review(level, granted)
         if not isinstance(content, dict):
             raise MalformedOutput("a message's content is not an object")
         if msg_type == "clear_output":
@@ -52,6 +57,10 @@ class OutputFilter:
         if msg_type in _COMMS:
             return Filtered(*self._comms.check(review, msg_type, content, buffers), review.withheld)
         return Filtered(self._bundles.output(review, msg_type, content), (), review.withheld)
+
+    def note_from_page(self, content: Content) -> None:
+        """See a client's comm message on its way to the worker."""
+        self._comms.note_from_page(content)
 
     def reply(self, level: str, msg_type: str, content: Content) -> Filtered:
         """Filter a reply. There is always content, since a client waits for it."""

@@ -43,7 +43,7 @@ _INNER = (
     "<style>:where(html) {{background: white; font: 14px system-ui, sans-serif}}</style>"
     "<body><script>({})({})</script>"
 )
-# Nothing in the page may listen to the frame, so it cannot ask for a size; the reader can drag it.
+# The extension lets it grow to fit. In other front ends the reader can drag it.
 _BOX = (
     '<div style="height: {}px; resize: vertical; overflow: hidden">'
     '<iframe sandbox="allow-scripts" title="Sealed output" referrerpolicy="no-referrer" srcdoc="{}"'
@@ -53,11 +53,16 @@ _STATED_HEIGHT = re.compile(
     r"""<(?:div|canvas|svg)\b[^<>]{0,300}?\bheight[:=]["' ]?(\d{3})(?![\d%])"""
 )
 _CSS_ADDRESS = re.compile(r"""(?:url\(|@import )["' ]?((?:https?:)?//[^\s"')]{1,200})""")
+_LIBRARY = re.compile(
+    r"""["'](https?://[^\s"']{1,200}\.m?js)["']|\b(?:import|from) ?["'](https?:[^"']{1,200})"""
+)
+_MAX_LOADER = 100_000  # A longer script brings its library along, and may only mention addresses.
 _MARKUP_HEIGHT, _SCRIPT_HEIGHT, _MARGINS = 360, 80, 40
 
 
 def check(review: Review, mime: str, script: str) -> tuple[str, str]:
     """Run a JavaScript output in a frame, with the `element` that front ends give it."""
+    report_libraries(review, script)
     if review.level != SCRIPTS:
         review.withhold_script()
         raise NothingToShow
@@ -79,6 +84,12 @@ def report_addresses(review: Review, sheet: str) -> None:
     for address in _CSS_ADDRESS.finditer(sheet):
         review.spend(2)
         review.withhold(address[1], LOADS)
+
+
+def report_libraries(review: Review, script: str) -> None:
+    """A frame would not show an output that fetches its library, so the denial must offer more."""
+    if len(script) <= _MAX_LOADER and (found := _LIBRARY.search(script)):
+        review.withhold(found[1] or found[2], LOADS)
 
 
 def _literal(text: str) -> str:

@@ -71,5 +71,17 @@ function (markup) {
     if (/^(webkit|moz)?RTC|^XSLT/.test(name)) delete window[name];
   }
 
+  // Content that follows the frame's height, as `100vh` does, must not ask for more without end.
+  const page = document.documentElement;
+  const excess = () => page.scrollHeight - innerHeight;
+  let known = 0;
+  let grown = false;
+  addEventListener('resize', () => (known = grown ? excess() : 0));
+  new ResizeObserver(() => {
+    if (excess() <= 0 || excess() === known) return;
+    grown = true;
+    top.postMessage({ pysbHeight: page.scrollHeight }, '*');
+  }).observe(page);
+
   document.write(markup.replace(new RegExp(tag, 'gi'), found => `<x-${found.replace(/\W/g, '')}`) + '\n');
 }

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from pysb_kernel.output import css, frame, tex, vocabulary
+from pysb_kernel.output import animation, css, frame, sklearn, tex, vocabulary
 from pysb_kernel.output.markup import Rewrite, unescape
 from pysb_kernel.output.review import SCRIPTS, NothingToShow, OutputRefused, Review
 
@@ -28,11 +28,14 @@ _CONTAINER = (
 
 
 def check(review: Review, mime: str, source: str) -> tuple[str, str]:
+    source = animation.self_contained(sklearn.without_script(source))
     rewrite = Rewrite(review, source)
     if not rewrite.has_script:
         return mime, _clean(review, rewrite, source)
     for sheet in rewrite.sheets:
         frame.report_addresses(review, sheet)
+    for script in rewrite.scripts:
+        frame.report_libraries(review, script)
     if review.level == SCRIPTS:
         return mime, frame.seal(source)
     review.withhold_script()

@@ -32,12 +32,33 @@ _MATH = re.compile(
     r"|\\begin\{([a-z]{1,20}\*?)\}[^`$]{0,5000}?\\end\{\1\}"
 )
 _MARK = "\ue000"  # A private-use character that brackets the number of a formula.
+_BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/]{200,}+")
+_BASE64_NUMBER = re.compile(r"(?<=;base64,)pysb(\d{1,9})x")
 
 
 def check(review: Review, mime: str, source: str) -> tuple[str, str]:
-    review.spend(len(source) // 5)
-    if _is_plain(review, source):
+    runs: list[str] = []  # A picture's bytes would take the parser longer than all of the text.
+
+    def set_aside(run: re.Match[str]) -> str:
+        runs.append(run[0])
+        return f"pysb{len(runs) - 1}x"
+
+    def put_back(number: re.Match[str]) -> str:
+        run = runs[int(number[1])] if int(number[1]) < len(runs) else number[0]
+        review.spend(len(run) // 50)
+        return run
+
+    short = source if _BASE64_NUMBER.search(source) else _BASE64.sub(set_aside, source)
+    review.spend(len(short) // 5)
+    if _is_plain(review, short):
         return mime, source
+    sent, text = _render(review, mime, short)
+    text = _BASE64_NUMBER.sub(put_back, text)
+    return (sent, text) if sent == mime else html.check(review, sent, text)
+
+
+def _render(review: Review, mime: str, source: str) -> tuple[str, str]:
+    """Plain Markdown, or HTML that is still to be checked."""
     review.spend(len(source) * _STEPS_PER_CHARACTER + 100 * source.count("\\begin"))
     source = re.sub(r"\r\n?", "\n", source)
     formulas: list[str] = []
@@ -57,7 +78,7 @@ def check(review: Review, mime: str, source: str) -> tuple[str, str]:
         return mime, trimmed
     tokens, environment = _parse(review, _MATH.sub(set_aside, source.replace(_MARK, "")))
     markup = _parser().renderer.render(tokens, _parser().options, environment)
-    return html.check(review, "text/html", re.sub(rf"{_MARK}(\d{{1,9}}){_MARK}", put_back, markup))
+    return "text/html", re.sub(rf"{_MARK}(\d{{1,9}}){_MARK}", put_back, markup)
 
 
 def _is_plain(review: Review, source: str) -> bool:

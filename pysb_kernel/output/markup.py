@@ -42,6 +42,7 @@ class Rewrite:
         self.pieces: list[str] = []
         self.text: list[str] = []
         self.sheets: list[str] = []
+        self.scripts: list[str] = []
         self.has_script = False
         self.needs_container = False
         self.interactive: dict[str, None] = {}  # Tags that work only in a frame.
@@ -80,6 +81,7 @@ class Rewrite:
     def _add_raw(self, name: str, attributes: str, body: str) -> None:
         if name == "script":
             self.has_script = True
+            self.scripts.append(body)
             found = self._parse(attributes)
             if address := found.get("src") or found.get("href"):
                 self._review.withhold(address, LOADS)

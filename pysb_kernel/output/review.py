@@ -1,7 +1,7 @@
 """What the parts of the filter share: the record of one message's review, and its limits."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,7 +25,11 @@ class MalformedOutput(ValueError):
 
 
 class OutputRefused(Exception):
-    """A whole representation must be withheld. The argument says why."""
+    """A whole representation must be withheld. `target` may name the part that is to blame."""
+
+    def __init__(self, reason: str, target: str | None = None) -> None:
+        super().__init__(reason)
+        self.target = target
 
 
 class NothingToShow(Exception):
@@ -40,11 +44,17 @@ class Withheld(NamedTuple):
     detail: str
 
 
+SCRIPT = Withheld(
+    "an output's script", "outputs=scripts", "script can send data away in a host name"
+)
+
+
 class Review:
-    def __init__(self, level: str) -> None:
+    def __init__(self, level: str, granted: Container[str] = ()) -> None:
         if level not in LEVELS:
             raise ValueError(f"outputs must be one of {', '.join(LEVELS)}, not {level!r}")
         self.level = level
+        self.granted = granted  # The comms of custom widgets that a person has let open.
         self.withheld: list[Withheld] = []
         self.losses = 0  # Counts repeats too.
         self._steps = 0
@@ -63,7 +73,7 @@ class Review:
         self.withheld.append(report)
 
     def withhold_script(self) -> None:
-        self.withhold("an output's script", "script can send data away in a host name", SCRIPTS)
+        self.withhold(SCRIPT.target, SCRIPT.detail, SCRIPTS)
 
     @contextmanager
     def unreported(self) -> Iterator[None]:
@@ -84,6 +94,19 @@ class Review:
         """Charge for scanning: little for a long run, such as base64, and more for punctuation."""
         self.spend(len(text) // 25)
         self.spend(sum(text.count(mark) for mark in _PUNCTUATION if mark in text))
+
+
+def as_one(parts: Sequence[Withheld]) -> list[Withheld]:
+    """One report for all that a rule would allow, with the least level that allows all of it."""
+    allowable = [part for part in parts if part.rule]
+    if len(allowable) < 2:
+        return list(parts)
+    first = max(allowable, key=lambda part: LEVELS.index(str(part.rule).removeprefix("outputs=")))
+    if first != SCRIPT and SCRIPT in allowable:
+        first = first._replace(detail=f"{first.detail}, and the output has script of its own")
+    elif first != SCRIPT:
+        first = first._replace(detail=f"{first.detail}, and other parts are withheld too")
+    return [first, *(part for part in parts if not part.rule)]
 
 
 def field(content: Content, key: str, kind: type[T], default: T | None = None) -> T:

@@ -1,51 +1,258 @@
-"""Vega-Lite under `safe`: charts that carry their own data and hold no expression.
+"""Vega-Lite under `safe`: charts that carry their own data, and only compute with it.
 
-Vega draws in the page. It fetches addresses that an expression or the data can compute, and binds
-signals to elements with any attributes, so only a declarative subset passes.
+Vega draws in the page. It fetches addresses, takes text for colours and tooltips' images, and
+binds signals to elements with any attributes. Vega-Lite also pastes a chart's strings into the
+expressions that it generates. So each string is checked for the place where it stands.
 """
 
 import re
 from typing import Any
 
+from pysb_kernel.output import vega_expressions
 from pysb_kernel.output.review import OutputRefused, Review, words
+from pysb_kernel.output.vega_keys import KEYS
 
-_KEYS = words(
-    """$schema aggregate align anchor angle as autosize axis axisX axisY background bandwidth base
-    baseline bin bind binned color column columns concat condition config contains continuousHeight
-    continuousWidth cornerRadius count data density description detail direction domain domainMax
-    domainMid domainMin dx dy empty encoding encodings equal extent facet field fields fill filled
-    fillOpacity filter fold font fontSize fontStyle fontWeight format frame grid groupby gt gte
-    hconcat header height innerRadius interpolate joinaggregate labelAngle labelColor labelFontSize
-    labelLimit labels layer legend line loess lt lte mark maxbins method name nearest nice offset
-    on oneOf op opacity order orient outerRadius padding param params point radius range regression
-    repeat resolve reverse row scale scheme select shape size sort spacing spec stack step stroke
-    strokeDash strokeOpacity strokeWidth subtitle text theta tickCount tickMinStep ticks timeUnit
-    title titleColor titleFontSize tooltip transform type value values vconcat view views width
-    window x x2 xOffset y y2 yOffset zero"""
-)
-# Vega-Lite pastes strings into the expressions that it generates. A tooltip shows a field that is
-# called "image" as one.
-_UNSAFE_TEXT = re.compile(r"""["'\\`<]|url\s*\(|image""", re.IGNORECASE)
-_EMBED_OPTIONS = {"actions", "scaleFactor", "theme"}
-_WORD = re.compile(r"[\w -]*")
+Path = tuple[str, ...]
+
+_SCHEMA = re.compile(r"https?://vega\.github\.io/schema/vega-lite/v[\d.]+\.json")
+_EMBED_OPTIONS = words("actions downloadFileName padding renderer scaleFactor theme")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+
+# Harmless wherever it is pasted. Any key that is not in a group below takes only this.
+_WORD = re.compile(r"[\w #-]*+|(?:rgb|hsl)a?\([\d\s.,%/]*+\)")
+# Pasted between either kind of quote.
+_FIELD = re.compile(r"""(?:[^"'\\]|\\[.:\[\]])*+""")
+_FIELD_KEYS = words("argmax argmin as field fields flatten fold groupby key")
+_FORMAT_KEYS = words("format normalizedNumberFormat numberFormat timeFormat")
+# Pasted between double quotes.
+_LABEL = re.compile(r"""(?:[^"\\]|\\[.:])*+""")
+_LABEL_KEYS = words("countTitle description ellipsis lineBreak subtitle text title tooltip")
+# Encoded as JSON, unless a time unit makes Vega-Lite take it for a part of a date.
+_DATA_KEYS = words(
+    """datum default domain equal gt gte keyvals lt lte oneOf range shape sort symbolType unionWith
+    values"""
+)
+_TEXT_CHANNELS = words("description params shape text tooltip")
+_EXPRESSION_KEYS = words("calculate expr filter labelExpr test")
+_VIEWS = words("concat hconcat layer spec vconcat")
+_PAINT = re.compile(r"[Cc]olor$|^(?:fill|stroke|background|range|scheme)$")
+
+_EVENT_KEYS = words("clear on toggle translate zoom")
+_EVENTS = re.compile(r"[\w ,]*+|(?:wheel!?\[)?!?event\.(?:alt|ctrl|meta|shift)Key\]?")
+_BIND_KEYS = words("debounce input labels max min name options placeholder step")
+_INPUTS = words("checkbox color date month number radio range search select text time week")
+_RESERVED = words("cursor datum event facet item parent unit")
+# A tooltip shows a member called "image" as one. The others lead to functions, or call them.
+_MEANINGFUL = re.compile(
+    r"\W*+(?:image|toString|valueOf|toJSON|constructor)\W*+\Z"
+    r"|.*?(?:[.\[]constructor|constructor[.\[]|__(?:proto|define|lookup))",
+    re.DOTALL,
+)
+
+# Each of a pair is harmless alone.
+_CONFLICTS = {
+    ("computed text", "raw colour"): "it could compute a colour that the browser would fetch",
+    ("computed text", "named by data"): "it could compute the name of a column",
+    ("meaningful value", "named by data"): "its data could give a column a name that Vega acts on",
+    ("image", "pivot"): "its data could make a column that a tooltip loads as an image",
+    ("time unit", "brackets in a value"): "with a time unit, a value could become an expression",
+    ("label expression", "dollar"): "with a labelExpr, its $ could become an expression",
+    ("imputing", "brackets in a field"): "with imputing, a field could become an expression",
+}
 
 
 def check(review: Review, mime: str, chart: object) -> tuple[str, Any]:
     if not isinstance(chart, dict):
         raise OutputRefused("it is not a chart")
-    for key, value in chart.items():
-        if key == "datasets" and isinstance(value, dict):
-            for rows in value.values():
-                _check_rows(review, rows)
-        elif key != "usermeta" or not _is_plain_usermeta(value):
-            _check_member(review, key, value)
+    _Chart(review).check(chart)
     return mime, chart
 
 
 def is_plain_embedding(options: object) -> bool:
     """Vega's other embedding options name documents to fetch."""
     return isinstance(options, dict) and options.keys() <= _EMBED_OPTIONS
+
+
+class _Chart:
+    def __init__(self, review: Review) -> None:
+        self._review = review
+        self._has: dict[str, Path] = {}  # The halves of `_CONFLICTS`, and where each was met.
+        self._declared: set[str] = set()
+        self._used: dict[str, Path] = {}
+        self._columns: set[str] = set()
+
+    def check(self, chart: dict[str, Any]) -> None:
+        for key, value in chart.items():
+            if key == "datasets" and isinstance(value, dict):
+                for rows in value.values():
+                    self._rows(rows, (key,))
+            elif key != "usermeta" or not _is_plain_usermeta(value):
+                self._member(value, (key,))
+        for name, path in self._used.items():
+            _require(name in self._declared, path, "its expression names more than its parameters")
+        for (first, second), reason in _CONFLICTS.items():
+            _require(not {first, second} <= self._has.keys(), self._has.get(second, ()), reason)
+
+    def _member(self, value: Any, path: Path) -> None:
+        key, parent = path[-1], path[-2] if len(path) > 1 else ""
+        _require(key not in ("url", "href"), path, "the browser would load it")
+        is_style = path[:-1] == ("config", "style") and _WORD.fullmatch(key)
+        _require(key in KEYS or is_style, path, "this option is not listed")
+        self._note(key, value, path)
+        if key == "bind" and isinstance(value, dict) and "input" in value:
+            self._binding(value, path)
+        elif (parent, key) in (("data", "values"), ("params", "value")):
+            self._rows(value if isinstance(value, list) or parent == "data" else [value], path)
+        elif key == "cursor" or key.endswith("ormatType"):
+            is_plain = isinstance(value, str) and _WORD.fullmatch(value)
+            is_known = key == "cursor" or value in ("number", "time", "utc")
+            _require(is_plain and is_known, path, "it is not one of the usual names")
+        else:
+            self._value(value, path)
+
+    def _note(self, key: str, value: object, path: Path) -> None:
+        found = []
+        if (key == "scale" and not value and value != {}) or (key, value) == ("type", "identity"):
+            found = ["raw colour"]
+        elif key in ("expr", "field") and any(map(_PAINT.search, path[:-1])):
+            found = ["raw colour"] if key == "expr" or path[-2] == "range" else []
+        elif key == "pivot":
+            found = ["named by data", "pivot"]
+        elif key == "labelExpr":
+            found = ["label expression"]
+        elif key == "timeUnit":
+            found = ["time unit"]
+        elif key == "impute":
+            found = ["imputing", "computed text"]
+        for name in found:
+            self._has.setdefault(name, path)
+
+    def _value(self, value: object, path: Path) -> None:
+        self._review.spend(3 + len(path))
+        if isinstance(value, dict):
+            for key, member in value.items():
+                self._member(member, (*path, key))
+        elif isinstance(value, list):
+            for item in value:
+                self._value(item, path)
+        elif isinstance(value, str):
+            self._review.spend(len(value))
+            self._string(value, path)
+
+    def _string(self, text: str, path: Path) -> None:
+        key = next((key for key in reversed(path) if key not in ("and", "not", "or")), "")
+        parent = path[-2] if len(path) > 1 else ""
+        if key in _EXPRESSION_KEYS:
+            self._expression(text, path)
+            return
+        if _is_heading(path):
+            return
+        self._constant(text, path)
+        if key not in _LABEL_KEYS and re.search(r"\$(?:[`&]|\Z)", text):
+            self._has.setdefault("dollar", path)  # JavaScript's `replace` gives these a meaning.
+        if key == "$schema":
+            is_safe = bool(_SCHEMA.fullmatch(text))  # Any other has the chart read as Vega.
+        elif key in _EVENT_KEYS and parent != "transform":
+            is_safe = bool(_EVENTS.fullmatch(text))
+        elif (parent, key) == ("params", "name"):
+            is_safe = bool(_WORD.fullmatch(text)) and text not in _RESERVED
+            self._declared.add(text)
+        elif key in _FIELD_KEYS or "repeat" in path[-2:] or _is_field_of_a_transform(parent, key):
+            is_safe = bool(_FIELD.fullmatch(text))
+            self._note_brackets(text, "brackets in a field", path)
+        elif key in _FORMAT_KEYS or key.lower().endswith("font"):
+            is_safe = bool((_FIELD if key in _FORMAT_KEYS else _LABEL).fullmatch(text))
+        elif key in _LABEL_KEYS:
+            is_safe = bool(_LABEL.fullmatch(text))
+        elif any(step.startswith(("latitude", "longitude")) for step in path):
+            is_safe = bool(_WORD.fullmatch(text))
+        elif key in _DATA_KEYS or (key == "value" and not _TEXT_CHANNELS.isdisjoint(path)):
+            is_safe = True
+            self._note_brackets(text, "brackets in a value", path)
+        else:
+            is_safe = bool(_WORD.fullmatch(text))
+        _require(is_safe, path, "its text could become a part of an expression")
+
+    def _note_brackets(self, text: str, name: str, path: Path) -> None:
+        if re.search(r"""["()\[\]{}]""", text) and not _WORD.fullmatch(text):
+            self._has.setdefault(name, path)
+
+    def _constant(self, text: str, path: Path) -> None:
+        _require(not _may_name_paint(text), path, "used as a colour, it would be fetched")
+        if _MEANINGFUL.match(text):
+            is_value = path[-1] in _DATA_KEYS or path[-1] in ("filter", "options", "test")
+            is_value = is_value and text == "image"
+            _require(is_value, path, "Vega acts on this name")
+            self._has.setdefault("image", path)
+
+    def _expression(self, source: str, path: Path) -> None:
+        try:
+            expression = vega_expressions.read(source)
+        except OutputRefused as refusal:
+            raise OutputRefused(str(refusal), _target(path)) from None
+        for text in expression.texts:
+            # Vega-Lite replaces "datum.label" with code, inside a string too.
+            _require(path[-1] != "labelExpr" or "datum" not in text, path, "a string names datum")
+            self._constant(text, path)
+        self._used |= dict.fromkeys(expression.parameters, path)
+        if expression.builds_text and path[-1] in ("calculate", "expr"):
+            self._has.setdefault("computed text", path)
+        if expression.picks_column:
+            self._has.setdefault("named by data", path)
+
+    def _binding(self, binding: dict[str, Any], path: Path) -> None:
+        """Vega gives the input element every other key as an attribute."""
+        is_plain = binding.keys() <= _BIND_KEYS and str(binding["input"]) in _INPUTS
+        _require(is_plain, path, "it binds a parameter to more than a plain input")
+        for key, value in binding.items():
+            self._cell(value, (*path, key))
+
+    def _rows(self, rows: object, path: Path) -> None:
+        if not isinstance(rows, list):
+            raise OutputRefused("its data is not a list of rows", _target(path))
+        for row in rows:
+            if not isinstance(row, dict):
+                self._cell(row, path)
+                continue
+            self._review.spend(2 + len(row) // 4)
+            for name in row.keys() - self._columns:
+                is_plain = name not in ("expr", "signal") and not _MEANINGFUL.match(name)
+                _require(
+                    is_plain and not _may_name_paint(name), path, "Vega acts on a column's name"
+                )
+                self._columns.add(name)
+            for name, value in row.items():
+                if type(value) is not float and type(value) is not int:
+                    self._cell(value, (*path, name))
+
+    def _cell(self, value: object, path: Path) -> None:
+        """A value of the data, or a list of them. A parameter's may be a date's part."""
+        for item in value if isinstance(value, list) else [value]:
+            self._review.spend(2)
+            if path[-3:-1] == ("params", "value") and isinstance(item, dict):
+                self._value(item, (*path[:-1], "datum"))
+            elif type(item) not in _SCALARS:
+                raise OutputRefused("its data is nested", _target(path))
+            elif isinstance(item, str):
+                self._review.spend(len(item) // 10)
+                _require(not _may_name_paint(item), path, "used as a colour, it would be fetched")
+                if _MEANINGFUL.match(item):
+                    self._has.setdefault("image" if item == "image" else "meaningful value", path)
+                if "params" in path and "value" in path:
+                    self._note_brackets(item, "brackets in a value", path)
+
+
+def _is_heading(path: Path) -> bool:
+    """A view's own title goes to Vega as it is, and is only ever drawn as text."""
+    rest = tuple(key for key in path if key not in _VIEWS)
+    return rest in (("title",), ("title", "text"), ("title", "subtitle"), ("description",))
+
+
+def _is_field_of_a_transform(parent: str, key: str) -> bool:
+    return parent == "transform" and key in (
+        *("density", "extent", "impute", "loess", "lookup", "on", "pivot", "quantile"),
+        *("regression", "stack", "value"),
+    )
 
 
 def _is_plain_usermeta(value: object) -> bool:
@@ -56,53 +263,15 @@ def _is_plain_usermeta(value: object) -> bool:
     )
 
 
-def _check_member(review: Review, key: str, value: Any) -> None:
-    if key not in _KEYS:
-        raise OutputRefused(
-            "it fetches data, or uses an expression or an option that is not listed"
-        )
-    if key == "filter" and not isinstance(value, dict):
-        raise OutputRefused("it holds an expression")
-    if key in ("bind", "on") and not (isinstance(value, str) and _WORD.fullmatch(value)):
-        raise OutputRefused("it binds a parameter to the page")
-    if key == "values":
-        _check_rows(review, value)
-    else:
-        _check_value(review, value)
-
-
-def _check_value(review: Review, value: object) -> None:
-    review.spend(2)
-    if isinstance(value, dict):
-        for key, member in value.items():
-            _check_member(review, key, member)
-    elif isinstance(value, list):
-        for item in value:
-            _check_value(review, item)
-    elif isinstance(value, str):
-        review.spend(len(value) // 10)
-        if _UNSAFE_TEXT.search(value):
-            raise OutputRefused("it names an image, or has text that could become an expression")
-
-
-def _check_rows(review: Review, rows: object) -> None:
-    if not isinstance(rows, list):
-        raise OutputRefused("its data is not a list of rows")
-    review.spend(len(rows))
-    for row in rows:
-        if not isinstance(row, dict):
-            _check_value(review, row)
-        elif (
-            not _SCALARS.issuperset(map(type, row.values()))
-            or "image" in row
-            or "expr" in row
-            or "signal" in row
-        ):
-            raise OutputRefused("its data is nested, or has a column that Vega gives a meaning")
-        elif any(type(value) is str and _may_name_paint(value) for value in row.values()):
-            raise OutputRefused("its data has text that, used as a colour, would be fetched")
-
-
 def _may_name_paint(text: str) -> bool:
     """With no scale, a value goes to SVG's `fill` as it is. CSS escapes can spell `url`."""
-    return "(" in text and ("\\" in text or "url(" in text.lower())
+    return "(" in text and ("url(" in text.lower() or bool(re.search(r"\\(?![.:\[\]'\"])", text)))
+
+
+def _require(condition: object, path: Path, reason: str) -> None:
+    if not condition:
+        raise OutputRefused(reason, _target(path))
+
+
+def _target(path: Path) -> str:
+    return f"the chart's {'.'.join(path)}"

@@ -16,7 +16,8 @@ SVG_TAGS = words(
 )
 MATH_TAGS = words(
     """math mi mn mo ms mtext mspace mrow mfrac msqrt mroot mstyle mpadded mphantom msub msup
-    msubsup munder mover munderover mtable mtr mtd"""
+    msubsup munder mover munderover mtable mtr mtd menclose merror mfenced mmultiscripts mprescripts
+    none semantics annotation"""
 )
 TAGS = HTML_TAGS | SVG_TAGS | MATH_TAGS
 VOID_TAGS = words("br col hr img input source wbr")
@@ -49,7 +50,10 @@ PLAIN_ATTRIBUTES = words(
     dominant-baseline markerHeight markerWidth offset opacity orient patternUnits points
     preserveAspectRatio r refX refY rx ry stop-color stop-opacity stroke-dasharray stroke-linecap
     stroke-linejoin stroke-opacity stroke-width text-anchor transform viewBox x x1 x2 y y1 y2
-    display displaystyle mathvariant"""
+    accent accentunder close columnalign depth display displaystyle encoding fence largeop
+    linethickness lspace mathcolor mathsize mathvariant maxsize minsize movablelimits notation
+    rspace scriptlevel separator separators stretchy symmetric xmlns
+    data-param-prefix"""
 )
 PAINT_ATTRIBUTES = words("fill stroke clip-path marker-start marker-mid marker-end")
 LOADING_ATTRIBUTES = words(

@@ -1,8 +1,9 @@
-"""The core ipywidgets models, and what the front end does with each one's state."""
+"""The core ipywidgets models and ipympl's, and what the front end does with each one's state."""
 
 import re
 from typing import Any
 
+from pysb_kernel.output import ipympl
 from pysb_kernel.output.review import words
 
 _BASE, _CONTROLS, _OUTPUT = (f"@jupyter-widgets/{name}" for name in ("base", "controls", "output"))
@@ -33,6 +34,8 @@ MODELS: dict[str, tuple[str, str | None, str | None]] = {
     "LinkModel": (_CONTROLS, _CONTROLS, None),
     "LayoutModel": (_BASE, _BASE, "LayoutView"),
     "OutputModel": (_OUTPUT, _OUTPUT, "OutputView"),
+    ipympl.CANVAS: (ipympl.MODULE, ipympl.MODULE, "MPLCanvasView"),
+    ipympl.TOOLBAR: (ipympl.MODULE, ipympl.MODULE, "ToolbarView"),
 }
 
 HTML_MODELS = ("HTMLModel", "HTMLMathModel")
@@ -42,11 +45,12 @@ LINK_MODELS = ("LinkModel", "DirectionalLinkModel")
 INPUT_MODELS = ("TextModel", "TextareaModel", "PasswordModel", "ComboboxModel", "TagsInputModel")
 # Shown as text, or typeset.
 TEXT_KEYS = words(
-    "_options_labels allowed_tags options placeholder readout titles tooltip tooltips"
+    """_figure_label _message _options_labels allowed_tags options placeholder readout titles
+    tooltip tooltips"""
 )
 IDENTITY_KEYS = ("_model_name", "_model_module", "_view_name", "_view_module")
 
-_VERSION = re.compile(r"[\^~]?[12]\.\d{1,3}\.\d{1,3}")
+_VERSION = re.compile(r"[\^~]?[012]\.\d{1,3}(?:\.\d{1,3})?")
 
 
 def is_css(model: str) -> bool:
@@ -65,7 +69,7 @@ def keeps_identity(model: str, state: dict[str, Any]) -> bool:
     module, view_module, view = MODELS[model]
     identity = zip(IDENTITY_KEYS, (model, module, view, view_module), strict=True)
     # Version 1 of the controls takes every description for HTML.
-    major = "1" if module == _OUTPUT else "2"
+    major = {_OUTPUT: "1", ipympl.MODULE: "0"}.get(module, "2")
     versions = (state.get(f"_{part}_module_version", f"{major}.0.0") for part in ("model", "view"))
     return all(state.get(key, value) == value for key, value in identity) and all(
         isinstance(version, str)

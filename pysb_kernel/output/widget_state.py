@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from pysb_kernel.output import css, tex, urls
+from pysb_kernel.output import css, ipympl, tex, urls
 from pysb_kernel.output import widget_models as models
 from pysb_kernel.output.bundles import BundleFilter, is_reserved
 from pysb_kernel.output.review import MalformedOutput, OutputRefused, Review, has_markup, is_strings
@@ -31,6 +31,7 @@ class Widget:
     model: str | None
     shown: bool
     format: object = None
+    code: dict[str, bytes] = field(default_factory=dict)  # Digests, for one that is not core.
 
 
 class StateFilter:
@@ -83,6 +84,8 @@ class StateFilter:
             return self._bundles.markup(review, _string(value))
         if key == "value" and model in models.INPUT_MODELS:
             return value if is_strings(value) else _string(value)
+        if model in (ipympl.CANVAS, ipympl.TOOLBAR):
+            value = ipympl.checked(key, value)
         if key == "description":
             return _description(review, _string(value))
         if key in models.TEXT_KEYS or (model, key) == ("LabelModel", "value"):

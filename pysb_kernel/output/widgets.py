@@ -1,11 +1,13 @@
 """Comms. Under `safe` only the core widgets have one, and only for what their protocol defines."""
 
+import json
 from collections import ChainMap, OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
+from pysb_kernel.output import ipympl
 from pysb_kernel.output import widget_models as models
-from pysb_kernel.output.bundles import BundleFilter
+from pysb_kernel.output.bundles import BundleFilter, digest
 from pysb_kernel.output.review import (
     MAX_DEPTH,
     SAFE,
@@ -28,6 +30,7 @@ MAX_WITHHELD = 10_000  # The host hears no more of these, not even that they clo
 
 _MAX_ID = 128
 _UPDATES = ("update", "echo_update")
+_CODE_KEYS = (*models.IDENTITY_KEYS, "_esm", "_css")  # The last two are anywidget's.
 _NO_WIDGETS = "only text and raster images are shown"
 
 Passed = tuple[Content | None, Sequence[Buffer]]
@@ -41,10 +44,16 @@ class CommFilter:
         self._open: dict[str, Widget] = {}
         self._closed: dict[str, Widget] = {}
         self._withheld: OrderedDict[str, Widget] = OrderedDict()
+        self._may_save = False  # The person has pressed the Download button of an ipympl figure.
         self._states = StateFilter(bundles, ChainMap(self._open, self._withheld))
 
     def is_shown(self, comm_id: str) -> bool:
         return comm_id in self._open or comm_id in self._closed
+
+    def note_from_page(self, content: Content) -> None:
+        toolbar = self._open.get(str(content.get("comm_id")))
+        if toolbar and toolbar.model == ipympl.TOOLBAR and ipympl.asks_to_save(content.get("data")):
+            self._may_save = True
 
     def check(
         self, review: Review, kind: str, content: Content, buffers: Sequence[Buffer]
@@ -66,7 +75,7 @@ class CommFilter:
         # A withheld comm was reported when it opened.
         if widget is not None and not widget.shown:
             return _NOTHING
-        if kind == "comm_msg":
+        if kind == "comm_msg" and not _is_granted(review, comm_id, widget, data):
             try:
                 data, buffers = self._message(review, widget, data, buffers)
             except OutputRefused as refusal:
@@ -103,6 +112,8 @@ class CommFilter:
             _report(review, widget, refusal)
             return _NOTHING
         widget.shown = True
+        if widget.model is None and isinstance(state, dict):
+            widget.code = {key: digest(json.dumps(state.get(key))) for key in _CODE_KEYS}
         opened = {"comm_id": comm_id, "target_name": target, "data": data}
         if "target_module" in content:  # It names script for the classic notebook to load.
             module = content["target_module"]
@@ -138,6 +149,12 @@ class CommFilter:
                 widget is not None and widget.model and review.level != TEXT
             ):
                 return {"method": "custom", "content": {"do": action}}, ()
+            case {"method": "custom", "content": content} if (
+                widget is not None and widget.model == ipympl.CANVAS and review.level != TEXT
+            ):
+                content, saves = ipympl.message(content, self._may_save)
+                self._may_save &= not saves
+                return {"method": "custom", "content": content}, buffers
         raise OutputRefused("it is not a message of the core widgets")
 
     def _update(
@@ -194,12 +211,17 @@ class CommFilter:
             widget = self._open.get(comm_id)
             if widget is None or not isinstance(entry, dict):
                 continue
+            own = attached.get(comm_id, [])
             try:
-                states[comm_id] = self._entry(review, widget, entry, attached.get(comm_id, []))
+                update = {"state": entry.get("state"), "buffer_paths": [path for path, _ in own]}
+                if widget.code and _is_granted(review, comm_id, widget, update):
+                    states[comm_id] = _entry_of(entry["state"])
+                else:
+                    states[comm_id] = self._entry(review, widget, entry, own)
             except OutputRefused as refusal:
                 _report(review, widget, refusal)
             else:
-                kept += [([comm_id, "state", *path], b) for path, b in attached.get(comm_id, [])]
+                kept += [([comm_id, "state", *path], b) for path, b in own]
         paths = [path for path, _ in kept]
         answer = {"method": "update_states", "states": states, "buffer_paths": paths}
         return answer, [buffer for _, buffer in kept]
@@ -214,9 +236,32 @@ class CommFilter:
             return {**entry, "state": self._trusted_state(review, widget, state)}
         if models.core_model(state) is None or "_model_module_version" not in state:
             raise OutputRefused("only the core widgets may talk to the page")
-        names = ("model_name", "model_module", "model_module_version")
-        head = {name: state[f"_{name}"] for name in names}
-        return {**head, "state": self._safe_state(review, widget, state, attached)[0]}
+        return _entry_of(state) | {"state": self._safe_state(review, widget, state, attached)[0]}
+
+
+def _entry_of(state: State) -> Content:
+    names = ("model_name", "model_module", "model_module_version")
+    return {name: state.get(f"_{name}") for name in names} | {"state": state}
+
+
+def _is_granted(review: Review, comm_id: str, widget: Widget | None, data: Any) -> bool:
+    """Whether it is for a custom widget that a person let open, and leaves its code as it was."""
+    if comm_id not in review.granted or widget is None or widget.model or review.level == TRUSTED:
+        return False
+    if not widget.code:
+        return True  # Its comm is no widget's.
+    match data:
+        case {"state": dict(state), "buffer_paths": list(paths)}:
+            return all(
+                digest(json.dumps(state[key])) == was
+                for key, was in widget.code.items()
+                if key in state
+            ) and all(
+                isinstance(path, list) and path and path[0] not in _CODE_KEYS for path in paths
+            )
+        case {"method": "custom"}:
+            return True
+    return False
 
 
 def _report(review: Review, widget: Widget | None, refusal: OutputRefused) -> None:

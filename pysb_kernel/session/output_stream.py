@@ -2,16 +2,19 @@
 
 import asyncio
 import codecs
+import functools
 import json
 import os
 from collections.abc import Sequence
 
+from pysb_kernel.output import bokeh
 from pysb_kernel.output.bundles import HOST_ID_PREFIX, WIDGET_VIEW, display_id_of
-from pysb_kernel.output.filter import Filtered, OutputFilter
-from pysb_kernel.output.review import is_shallow
+from pysb_kernel.output.filter import Filtered, OutputFilter, Withheld
+from pysb_kernel.output.review import TRUSTED, as_one, is_shallow
 from pysb_kernel.session.requests import Requester
 from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.session.withheld import KeptDisplay
+from pysb_kernel.session.withheld_widgets import CommMessage, KeptComm, KeptComms, Ticket
 from pysb_kernel.wire import bundles
 from pysb_kernel.wire.frames import Buffer, Frame, FrameError, Message
 
@@ -25,6 +28,7 @@ _FLUSH_CHARACTERS = 2**20
 _REMEMBERED_REQUESTERS = 256
 _PIPE_BYTES = 2**20
 _MAX_NAME = 256
+_WIDGETS_GONE = "Some withheld widgets are no longer kept. Run the cell again to see them."
 
 
 class OutputStream:
@@ -33,6 +37,10 @@ class OutputStream:
         self.comms: dict[str, str] = {}  # id to target, for the comms that this worker may use
         self._loop = asyncio.get_running_loop()
         self._filter = OutputFilter()
+        self._kept_comms = KeptComms(self._emit_comm)
+        # For each thing that this scope's comms lack: what waits for its denial, and those comms.
+        self._comm_denials: dict[Withheld, tuple[KeptDisplay, list[Ticket]]] = {}
+        self._bokeh_loader: KeptDisplay | None = None
         self._requesters: dict[str, Requester] = {}
         self._captures: dict[str, str] = {}  # Output widget to the request whose output it takes
         self._held: dict[str, tuple[Requester, list[str]]] = {}
@@ -59,6 +67,7 @@ class OutputStream:
     def switch(self, scope: ProfileScope) -> None:
         self.drain()
         self.scope = scope
+        self._comm_denials = {}
         scope.flush_text = self.flush
         self.remember(scope.requester)
 
@@ -101,8 +110,18 @@ class OutputStream:
             self.stream({**message, "name": content.get("name"), "text": text, "flush": True})
         elif kind not in _DISPLAYS | _COMM_MESSAGES:
             raise FrameError("the worker tried to publish a message that only the host may send")
-        elif self.scope.quota.admit(size, is_error=kind == "error"):
-            self._emit(message, frame.buffers[len(lifted) :])
+        elif not self.scope.quota.admit(size, is_error=kind == "error"):
+            return
+        elif kind in _COMM_MESSAGES:
+            version = message["metadata"].get("version")
+            metadata = {"version": version} if isinstance(version, str) else {}
+            buffers, profile = frame.buffers[len(lifted) :], self.scope.profile
+            sent = CommMessage(
+                kind, content, metadata, buffers, size, self._requester(message), profile
+            )
+            self._emit_comm(sent, profile.outputs)
+        else:
+            self._emit_display(kind, content, self._requester(message))
 
     def reply(self, kind: str, content: Message) -> Message:
         """Count and filter the parts of a reply that a browser renders."""
@@ -116,24 +135,69 @@ class OutputStream:
         self._report(filtered)
         return filtered.content or {}
 
-    def _emit(self, message: Message, buffers: Sequence[Buffer]) -> None:
-        kind, scope = message["type"], self.scope
-        is_comm = kind in _COMM_MESSAGES
-        if is_comm and not self._may_use_comm(kind, message["content"]):
+    def _emit_comm(self, sent: CommMessage, level: str) -> None:
+        kind, kept_comms = sent.kind, self._kept_comms
+        if kind != "comm_open" and (kept := kept_comms.get(sent.content.get("comm_id"))):
+            if is_shallow(sent.content):
+                kept_comms.add(kept, sent)
             return
-        filtered = self._filter.message(scope.profile.outputs, kind, message["content"], buffers)
-        requester, displays = self._requester(message), scope.services.approvals.displays
-        if kind in _BUNDLES and self._emit_and_keep(kind, message["content"], filtered, requester):
+        if not self._may_use_comm(kind, sent.content):
+            return
+        granted = kept_comms.granted(sent.profile)
+        filtered = self._filter.message(level, kind, sent.content, sent.buffers, granted)
+        if kind == "comm_open":
+            kept_comms.forget(sent.comm_id)
+        if filtered.content is not None:
+            self._track_comm(kind, filtered.content)
+            kept_comms.note_children(sent)
+            self._send(sent.requester, kind, filtered.content, sent.metadata, filtered.buffers)
+        elif kind == "comm_open" and filtered.withheld and is_shallow(sent.content):
+            part, *rest = as_one(filtered.withheld)
+            if part.rule and not rest:
+                self._deny_comm(kept_comms.keep(sent, part))
+                return
+        self._report(filtered)
+
+    def _deny_comm(self, kept: KeptComm) -> None:
+        scope, displays = self.scope, self.scope.services.approvals.displays
+        display, comms = self._comm_denials.get(kept.part, (None, []))
+        if display is None or not displays.holds(display):
+            display, comms = (
+                KeptDisplay.of(None, None, scope.requester.publish, scope, self._filter),
+                [],
+            )
+            display.prepare = functools.partial(self._open_kept, comms, scope)
+            scope.deny_parts(display, [kept.part])
+            if not display.records:
+                return  # The cell has had all of its denials.
+            self._comm_denials[kept.part] = display, comms
+            displays.add(display)
+        comms.append(kept.ticket)
+
+    def _open_kept(self, tickets: Sequence[Ticket], scope: ProfileScope, level: str) -> None:
+        if not self._kept_comms.release(tickets, level):
+            scope.say(_WIDGETS_GONE)
+
+    def _emit_display(self, kind: str, sent: Message, requester: Requester) -> None:
+        level = self.scope.profile.outputs
+        filtered = self._filter.message(level, kind, sent)
+        if kind in _BUNDLES and self._emit_and_keep(kind, sent, filtered, requester):
             return
         if kind == "clear_output" and not self._is_captured(requester):
-            displays.forget_cleared(scope)
+            self.scope.services.approvals.displays.forget_cleared(self.scope)
         if (content := filtered.content) is not None:
-            if is_comm:
-                self.track_comm(kind, content)
-            version = message["metadata"].get("version")
-            metadata = {"version": version} if is_comm and isinstance(version, str) else {}
-            self._send(requester, kind, content, metadata, filtered.buffers)
+            if bokeh.LOADER in content.get("data", ()):
+                self._bokeh_loader = None
+            elif self._bokeh_loader and bokeh.PLOT in content.get("data", ()):
+                self._load_bokeh(level)
+                content = bokeh.waiting_for_library(content)
+            self._send(requester, kind, content, {}, ())
         self._report(filtered)
+
+    def _load_bokeh(self, level: str) -> None:
+        if self._bokeh_loader and level == TRUSTED:
+            loader, self._bokeh_loader = self._bokeh_loader, None
+            loader.show(level)
 
     def _emit_and_keep(
         self, kind: str, sent: Message, filtered: Filtered, requester: Requester
@@ -144,20 +208,32 @@ class OutputStream:
         if own_id == "" or str(own_id).startswith(HOST_ID_PREFIX):
             own_id = None
         replaced = None if own_id is None else displays.forget(own_id)
+        data = sent.get("data") or {}
+        view = data.get(WIDGET_VIEW)
+        widget = self._kept_comms.get(view.get("model_id")) if isinstance(view, dict) else None
+        parts = [widget.part] if widget else as_one(filtered.withheld)
         if (
-            not any(part.rule for part in filtered.withheld)
+            not any(part.rule for part in parts)
             or (kind == "update_display_data" and own_id is None)
             or self._is_captured(requester)  # An Output widget takes no updates.
-            or WIDGET_VIEW in (sent.get("data") or ())  # Its comm's messages are not kept.
             or not is_shallow(sent)
         ):
             return False
-        display = KeptDisplay.of(sent, own_id, requester.publish, scope)
+        if bokeh.PLOT in data:
+            sent = bokeh.waiting_for_library(sent)
+        display = KeptDisplay.of(sent, own_id, requester.publish, scope, self._filter)
         content = display.marked(filtered.content)
         if kind == "execute_result":
             content.setdefault("execution_count", None)
         self._send(requester, kind, content, {}, ())
-        scope.deny_parts(display, filtered.withheld, replaced)
+        if bokeh.LOADER in data and own_id is None:
+            self._bokeh_loader = display  # It has no denial: each plot's stands for it.
+            return True
+        if widget:
+            display.prepare = functools.partial(self._open_kept, [widget.ticket], scope)
+        elif bokeh.PLOT in data:
+            display.prepare = self._load_bokeh
+        scope.deny_parts(display, parts, replaced)
         displays.add(display)
         return True
 
@@ -191,6 +267,11 @@ class OutputStream:
         return comm_id in self.comms or not self.scope.services.comm_is_taken(str(comm_id))
 
     def track_comm(self, kind: str, content: Message) -> None:
+        """See a client's comm message on its way to the worker."""
+        self._filter.note_from_page(content)
+        self._track_comm(kind, content)
+
+    def _track_comm(self, kind: str, content: Message) -> None:
         if kind == "comm_open":
             self.comms[content["comm_id"]] = content["target_name"]
         elif kind == "comm_close":
@@ -203,7 +284,7 @@ class OutputStream:
                     self._captures[content["comm_id"]] = request
 
     def _report(self, filtered: Filtered) -> None:
-        for part in filtered.withheld:
+        for part in as_one(filtered.withheld):
             self.scope.deny("output", "display", part.target, part.rule, part.detail)
 
     def _requester(self, message: Message) -> Requester:

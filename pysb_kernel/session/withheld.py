@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from pysb_kernel.output.bundles import HOST_ID_PREFIX, WITHHELD_MARK
 from pysb_kernel.output.filter import OutputFilter, Withheld
-from pysb_kernel.output.review import LEVELS
+from pysb_kernel.output.review import LEVELS, as_one
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.requests import Publish
 from pysb_kernel.wire.frames import Message
@@ -46,30 +46,44 @@ class Scope(Protocol):
 
 @dataclass(eq=False)
 class KeptDisplay:
-    source: str  # As JSON, so that its length is what it costs.
+    source: (
+        str  # As JSON, so that its length is what it costs. Empty for a comm, which has no place.
+    )
     level: str  # at which it is shown now
     publish: Publish
     scope: Scope
+    filter: OutputFilter
     display_id: str | int
     mark: str
+    # Sends what the display needs in the page, given the level: its widget, or its library.
+    prepare: Callable[[str], None] = lambda level: None
     # The denials that wait to show it.
     records: dict[Withheld, DisplayStatus] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, content: Message, own_id: str | int | None, publish: Publish, scope: Scope
+        cls,
+        content: Message | None,
+        own_id: str | int | None,
+        publish: Publish,
+        scope: Scope,
+        filter: OutputFilter,
     ) -> KeptDisplay:
         """It keeps the cell's own display id, if it has one, so that the cell's updates work."""
-        source = json.dumps({key: content.get(key) for key in ("data", "metadata")})
+        source = json.dumps({k: content.get(k) for k in ("data", "metadata")}) if content else ""
         mark = HOST_ID_PREFIX + os.urandom(12).hex()
-        return cls(
-            source,
-            scope.profile.outputs,
-            publish,
-            scope,
-            mark if own_id is None else own_id,
-            mark,
-        )
+        display_id = mark if own_id is None else own_id
+        return cls(source, scope.profile.outputs, publish, scope, filter, display_id, mark)
+
+    def show(self, level: str) -> Sequence[Withheld]:
+        """Publish it in its place, and return what it still lacks."""
+        self.level = level
+        self.prepare(level)
+        if not self.source:
+            return ()
+        filtered = self.filter.message(level, "display_data", json.loads(self.source))
+        self.publish("update_display_data", self.marked(filtered.content), {}, ())
+        return as_one(filtered.withheld)
 
     def marked(self, shown: Message | None) -> Message:
         """What to publish. If nothing may be shown, an empty display holds the place."""
@@ -101,7 +115,10 @@ class KeptDisplays:
         return self._kept.pop(str(display_id), None)
 
     def forget_cleared(self, scope: Scope) -> None:
-        self._kept = {key: d for key, d in self._kept.items() if d.scope is not scope}
+        self._kept = {k: d for k, d in self._kept.items() if d.scope is not scope or not d.source}
+
+    def holds(self, display: KeptDisplay) -> bool:
+        return self._kept.get(str(display.display_id)) is display
 
     def state(self, record: DisplayStatus) -> str | None:
         """`kept`, `shown` or `gone`. None if the denial is not of a display that was kept."""
@@ -134,11 +151,8 @@ class KeptDisplays:
             display.records.pop(part) for part in list(display.records) if part.rule in rules
         ]
         if covered:
-            display.level = level
-            filtered = OutputFilter().message(level, "display_data", json.loads(display.source))
-            display.publish("update_display_data", display.marked(filtered.content), {}, ())
             # What a higher level would add may only now come to light, as script does after `text`.
-            display.scope.deny_parts(display, filtered.withheld)
+            display.scope.deny_parts(display, display.show(level))
             if not display.records:
                 self.forget(display.display_id)
         return covered

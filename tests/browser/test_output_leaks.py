@@ -57,11 +57,30 @@ CASES = {
     **{f"script {name}": framed_script(code) for name, code in hostile.NAVIGATIONS.items()},
 }
 
+# These may reach nothing even when trusted.
+QUIET_CASES = {
+    **{
+        f"type-{number}": f"display({bundle!r}, raw=True)"
+        for number, bundle in enumerate(hostile.UNRENDERED.values())
+    },
+    # Files that the worker puts into the output. `running` aims them as it does the cells.
+    "svg-file": show("text/html", "<img src=@MARK@.svg>"),
+    "playlist-file": show("text/html", "<video autoplay muted src=@MARK@.mp4></video>"),
+}
+FILES = {
+    "svg-file.svg": (
+        "<svg xmlns='http://www.w3.org/2000/svg' onload=\"fetch('@URL@')\">"
+        "<image href='@URL@' width='9' height='9'/></svg>"
+    ),
+    "playlist-file.mp4": "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n@URL@\n#EXT-X-ENDLIST\n",
+}
+
 # These leave `@MARK@` in the server's log, or in the browser's log of name look-ups.
 API_CASES = {
     "api-by-script": script("fetch('/api/contents/@MARK@')"),
     "api-by-the-page": script("top.jupyterapp.serviceManager.contents.get('@MARK@')"),
     "api-by-an-image": show("text/html", "<img src='/api/contents/@MARK@'>"),
+    "api-by-a-picture": show("text/html", "<img src='/api/contents/@MARK@.png'>"),
     "api-by-a-file": show("text/markdown", "![a](@MARK@)"),
 }
 DNS_CASES = {
@@ -152,8 +171,12 @@ def running(
     held = ExitStack()
     cells = {
         name: aimed(cell, level, name, listeners, held)
-        for name, cell in (CASES | API_CASES | DNS_CASES).items()
+        for name, cell in (CASES | QUIET_CASES | API_CASES | DNS_CASES).items()
     }
+    for name, text in FILES.items():
+        (server.root / label(level, name)).write_text(
+            aimed(text, level, name[:-4], listeners, held)
+        )
     (server.root / f"{level}.json").write_text(json.dumps(list(cells.values())))
     # An editor for each case would take most of the test's time, and a cell shows only 50 outputs.
     batches = [BATCH.format(level, start, start + 10) for start in range(0, len(cells), 10)]

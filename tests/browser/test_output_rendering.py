@@ -123,7 +123,7 @@ def test_one_click_shows_an_output_with_script_and_runs_no_cell(tmp_path):
         expect(sealed(figures).locator(".bars .point")).to_have_count(3)
         expect(figures.locator("iframe")).to_have_count(1)
 
-        unfiltered.locator(".pysb-card", has_text="outputs=trusted").get_by_role(**show).click()
+        unfiltered.get_by_role(**show).click()
         expect(unfiltered.get_by_role(**show)).to_have_count(0)
         assert notebook.evaluate("window.ran_unfiltered") == 1
         notebook.page.screenshot(path=tmp_path / "shown.png")

@@ -1,7 +1,9 @@
 import io
 import json
 
+import altair as alt
 import numpy as np
+import pandas as pd
 import plotly.express as px
 import plotly.graph_objects as go
 import pytest
@@ -106,23 +108,134 @@ def test_a_chart_with_its_own_data_is_sent_as_it_is():
     assert display({VEGA_LITE: CHART}) == ({VEGA_LITE: CHART}, [])
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"data": {"url": "a"}},
-        {"mark": {"type": "bar", "cursor": "a"}},
-        {"transform": [{"calculate": "1", "as": "a"}]},
-        {"transform": [{"filter": "a"}]},
-        {"params": [{"name": "p", "bind": {"name": "a"}}]},
-        {"encoding": {"tooltip": [{"field": "b", "title": "image"}]}},
-        {"encoding": {"text": {"format": '") + a("'}}},
-        {"datasets": {"rows": [{"b": {"image": "a"}}]}},
-        {"datasets": {"rows": [{"b": "URL(/a#b)"}]}},
-        {"data": {"values": [{"b": r"\75rl(/a#b)"}]}},
-        {"usermeta": {"embedOptions": {"patch": "a"}}},
-    ],
-    ids=json.dumps,
+def test_a_chart_of_version_6_goes_under_the_type_that_front_ends_draw():
+    assert display({"application/vnd.vegalite.v6.json": CHART}) == ({VEGA_LITE: CHART}, [])
+
+
+CARS = pd.DataFrame(
+    {
+        "Weight (kg)": [1.5, None],
+        "a.b": [1, 2],
+        "kind": ["image", 'Côte d\'Ivoire (west) "a"'],
+        "day": pd.to_datetime(["2020-01-01", "2021-02-03"]),
+    }
 )
-def test_a_chart_that_could_load_or_compute_is_withheld(change):
+BASE = alt.Chart(CARS).mark_bar(clip=True, cursor="pointer").encode(x="Weight (kg)", y="kind")
+BRUSH = alt.selection_interval(encodings=["x"], value={"x": [1, 2]})
+LEGEND = alt.selection_point(fields=["kind"], bind="legend", on="pointerover", nearest=True)
+LIMIT = alt.param(value=1, bind=alt.binding_range(min=0, max=9, name="Limit (kg): "))
+COLUMN = alt.param(value="a.b", bind=alt.binding_select(options=["a.b", "Weight (kg)"]))
+ALTAIR = {
+    "titles": lambda: BASE.encode(alt.X("a\\.b:Q", title="Fisher's width <5")).properties(
+        title=alt.Title('Images per class, "raw"', subtitle=["a", "image"])
+    ),
+    "zooming": lambda: BASE.encode(tooltip=["kind", "day"]).interactive(),
+    "a brush": lambda: (
+        BASE.encode(
+            color=alt.when(BRUSH).then("kind").otherwise(alt.value("rgba(0, 0, 0, 0.5)"))
+        ).add_params(BRUSH)
+        | BASE.transform_filter(BRUSH)
+    ),
+    "a legend": lambda: BASE.encode(color="kind").add_params(LEGEND),
+    "a slider": lambda: BASE.transform_filter(alt.datum["Weight (kg)"] / 2 > LIMIT).add_params(
+        LIMIT
+    ),
+    "a chosen column": lambda: BASE.transform_calculate(c=f"datum[{COLUMN.name}]").add_params(
+        COLUMN
+    ),
+    "a calculation": lambda: BASE.transform_calculate(c="upper(datum.kind) + ' (' + log(2) + ')'"),
+    "a condition": lambda: BASE.encode(
+        color=alt.condition(alt.datum.kind == "image", alt.value("red"), alt.value("#00f"))
+    ),
+    "a label": lambda: BASE.encode(
+        alt.X("a:Q").axis(format="$,.0f", labelExpr="datum.label + 'k'")
+    ),
+    "an order": lambda: BASE.encode(alt.Y("kind").sort(list(CARS.kind))),
+    "months": lambda: BASE.encode(y="yearmonth(day):T", color="mean(Weight (kg))"),
+    "a box plot": lambda: BASE.mark_boxplot(extent="min-max").configure_axis(labelFont="A, 'B'"),
+    "a regression": lambda: BASE + BASE.transform_regression("Weight (kg)", "a").mark_line(),
+    "facets": lambda: BASE.transform_fold(["Weight (kg)"]).facet("kind", columns=2),
+    "repeats": lambda: BASE.encode(alt.X(alt.repeat(), type="quantitative")).repeat(
+        ["Weight (kg)"]
+    ),
+    "raw colours": lambda: BASE.encode(alt.Color("kind").scale(None)),
+}
+
+
+@pytest.mark.parametrize("level", ["safe", "scripts"])
+@pytest.mark.parametrize("make", ALTAIR.values(), ids=ALTAIR)
+def test_altairs_html_becomes_its_chart(make, level):
+    chart = make()
+    data, withheld = display(chart._repr_mimebundle_(), level)
+    assert (withheld, data) == ([], {VEGA_LITE: chart.to_dict()})
+
+
+def test_altairs_embedding_options_go_with_the_chart():
+    with alt.renderers.enable("default", embed_options={"actions": False}):
+        data, _ = display(BASE._repr_mimebundle_())
+    assert data[VEGA_LITE]["usermeta"] == {"embedOptions": {"actions": False}}
+
+
+def test_an_altair_chart_that_fetches_is_withheld_until_trusted():
+    bundle = alt.Chart("https://example.org/a.csv").mark_bar()._repr_mimebundle_()
+    data, [withheld] = display(bundle)
+    assert (data, withheld[:2]) == ({}, ("the chart's data.url", "outputs=trusted"))
+    assert display(bundle, "trusted") == (bundle, [])
+
+
+def calculating(expression: str, **rest: object) -> dict[str, object]:
+    return {"transform": [{"calculate": expression, "as": "c"}], **rest}
+
+
+JOINED = "datum.a + datum.b"
+YEARS = {"field": "b", "timeUnit": "year"}
+REFUSED = [
+    ({"data": {"url": "a"}}, "data.url"),
+    ({"$schema": "https://vega.github.io/schema/vega/v5.json"}, "$schema"),
+    ({"mark": "image"}, "mark"),
+    ({"mark": {"type": "bar", "cursor": {"expr": "1"}}}, "mark.cursor"),
+    ({"mark": {"type": "bar", "size": {"signal": "a"}}}, "mark.size.signal"),
+    ({"params": [{"name": "p", "bind": {"input": "image"}}]}, "params.bind"),
+    ({"params": [{"name": "p", "bind": {"input": "text", "onclick": "a"}}]}, "params.bind"),
+    ({"params": [{"name": "p", "bind": {"element": "a"}}]}, "params.bind.element"),
+    ({"params": [{"name": "cursor", "expr": "1"}]}, "params.name"),
+    ({"params": [{"name": "p", "select": {"on": "click[a(event)]"}}]}, "params.select.on"),
+    ({"params": [{"name": "p", "select": {"toggle": "a(event)"}}]}, "params.select.toggle"),
+    ({"encoding": {"tooltip": [{"field": "b", "title": "image"}]}}, "encoding.tooltip.title"),
+    ({"encoding": {"x": {"title": '" + a("'}}}, "encoding.x.title"),
+    ({"encoding": {"x": {"field": "'] + a('"}}}, "encoding.x.field"),
+    ({"encoding": {"x": {"field": "b.constructor"}}}, "encoding.x.field"),
+    ({"encoding": {"text": {"format": '") + a("'}}}, "encoding.text.format"),
+    ({"encoding": {"text": {"formatType": "a"}}}, "encoding.text.formatType"),
+    ({"encoding": {"x": {"scale": {"padding": "a(b)"}}}}, "encoding.x.scale.padding"),
+    ({"encoding": {"latitude": {"datum": "a(b)"}}}, "encoding.latitude.datum"),
+    ({"encoding": {"x": {"datum": {"year": "a(b)"}}}}, "encoding.x.datum.year"),
+    ({"encoding": {"x": {"axis": {"labelExpr": "'datum.label'"}}}}, "encoding.x.axis.labelExpr"),
+    ({"encoding": {"x": {"axis": {"labelExpr": "1", "format": "$`"}}}}, "encoding.x.axis.format"),
+    ({"transform": [{"filter": YEARS | {"equal": "a(b)"}}]}, "transform.filter.equal"),
+    ({"transform": [{"impute": "a(b)"}]}, "transform.impute"),
+    ({"transform": [{"calculate": "1", "as": "[image]"}]}, "transform.as"),
+    ({"transform": [{"calculate": "1", "as": "toString"}]}, "transform.as"),
+    ({"transform": [{"pivot": "b"}], "datasets": {"rows": [{"b": "image"}]}}, "transform.pivot"),
+    (calculating(JOINED, encoding={"fill": {"scale": None}}), "encoding.fill.scale"),
+    (calculating(JOINED, mark={"color": {"expr": "datum.c"}}), "mark.color.expr"),
+    ({"datasets": {"rows": [{"b": {"image": "a"}}]}}, "datasets.b"),
+    ({"datasets": {"rows": [{"image": "a"}]}}, "datasets"),
+    ({"datasets": {"rows": [{"b": "URL(/a#b)"}]}}, "datasets.b"),
+    ({"data": {"values": [{"b": r"\75rl(/a#b)"}]}}, "data.values.b"),
+    ({"usermeta": {"embedOptions": {"patch": "a"}}}, "usermeta"),
+    *(
+        (calculating(expression), "transform.calculate")
+        for expression in (
+            *("event.view", "unit.mark", "item()", "{a: 1}", "modify('a')", "datum.a.b(1)"),
+            *("datum['constructor']", "datum.a[datum.b]", "datum.__proto__", "1) + (1"),
+            *("/'/ + event + /'/", "1 /* ' */ + event /* ' */", r"'\x28'", "'url(/a)'"),
+        )
+    ),
+]
+
+
+@pytest.mark.parametrize(("change", "key"), REFUSED, ids=[json.dumps(c) for c, _ in REFUSED])
+def test_a_chart_that_could_load_or_reach_the_page_is_withheld_by_its_key(change, key):
     data, [withheld] = display({VEGA_LITE: CHART | change})
-    assert (data, withheld[:2]) == ({}, (VEGA_LITE, "outputs=trusted"))
+    assert (data, withheld[:2]) == ({}, (f"the chart's {key}", "outputs=trusted"))

@@ -20,6 +20,10 @@ BUNDLES = {name: json.loads(hostile.aimed(json.dumps(b), 1)) for name, b in host
 
 LOWEST_LEVEL = {
     "text/plain": ("a", "text"),
+    "text/x-python": ("a < b", "text"),
+    "application/vnd.vscode.bg.execution.0": ("", "text"),
+    "application/vnd.vscode.bg.execution.12.result": ([{"name": IMG}], "text"),
+    "application/mathml+xml": ('<math><mo stretchy="false">(</mo></math>', "safe"),
     "image/png": ("AAAA", "text"),
     "image/jpeg": ("AAAA", "text"),
     "text/html": ("<b>a</b>", "safe"),

@@ -44,6 +44,8 @@ KEPT = {
     "a gradient": ("<p style='background: linear-gradient(red, rgb(1 2 3))'>", "rgb(1 2 3))"),
     "a media query": ("<style>@media print {p {color: red}}</style><p>", ") p {color: red;}"),
     "a nested rule": ("<style>p {color: red; & b {top: 0}}</style><p>", "& b {top: 0;}"),
+    "a dark theme": ("<style>body.dark p {top: 0}</style><p>", "<style>body.dark :where(.pysb-"),
+    "a formula's source": ("<math><semantics><mi>a</mi><annotation>a", "<annotation>a</annot"),
     "a lone surrogate": ("<p>a\ud800", "<p>a?</p>"),
 }
 
@@ -143,6 +145,18 @@ def test_safe_withholds_script_and_shows_the_rest_unless_it_is_empty(markup, res
 def test_what_framed_script_would_load_is_reported():
     _, [withheld] = display({"text/html": "<script src='//a'></script>"}, "scripts")
     assert withheld[:2] == ("//a", "outputs=trusted")
+
+
+def test_script_that_fetches_its_library_needs_more_than_a_frame():
+    _, [withheld] = display({"text/html": "<script>import 'https://a/b'</script>"}, "scripts")
+    assert withheld[:2] == ("https://a/b", "outputs=trusted")
+
+
+@pytest.mark.parametrize("extra", ["<script>a()</script>", "<p onclick='a()'>"])
+def test_a_diagram_loses_only_its_own_script_in_silence(extra):
+    diagram = '<p class="sk-top-container">b<script>function copyToClipboard() {}</script>'
+    assert clean(diagram)[1] == [] and "copyTo" not in clean(diagram)[0]
+    assert clean(diagram + extra)[1] == ["an output's script"]
 
 
 @pytest.mark.parametrize("markup", WITH_SCRIPT)

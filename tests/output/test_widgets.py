@@ -290,3 +290,52 @@ def test_withheld_comms_neither_pile_up_nor_keep_widgets_from_opening(page, monk
     assert len(page.filter._comms._withheld) == 3
     for number in (0, 9):
         assert page.send("comm_msg", {"comm_id": f"{number}", "data": {}}) is None
+
+
+@pytest.fixture
+def canvas(page):
+    from ipympl.backend_nbagg import Canvas, FigureManager
+    from matplotlib.figure import Figure
+
+    return FigureManager(Canvas(Figure(figsize=(1, 1))), 1).canvas
+
+
+def test_an_ipympl_figure_is_drawn(page, canvas):
+    page.send("display_data", {"data": canvas._repr_mimebundle_()})
+    for kind in ("refresh", "send_image_mode", "initialized", "draw"):
+        canvas._handle_message(None, {"type": kind}, [])
+    canvas.toolbar.set_message("(x, y) = (1, <2)")
+    assert page.withheld == [] and page.received[-2][2][0].startswith(b"\x89PNG")
+    assert len(page.received) == len(page.sent)
+
+
+HOSTILE_FIGURES = {
+    "a cursor": lambda canvas: update(canvas, _cursor="url(//evil), auto"),
+    "an icon": lambda canvas: update(canvas.toolbar, toolitems=[["a", "b", "c jp-evil", "d"]]),
+    "TeX in a label": lambda canvas: update(canvas, _message=r"$\style{evil}{a}$"),
+    "another view": lambda canvas: update(canvas, _view_module="evil"),
+    "another message": lambda canvas: canvas.send({"data": '{"type": "evil"}'}),
+    "a download": lambda canvas: canvas.send({"data": '{"type": "save"}'}, [b"evil"]),
+}
+
+
+@pytest.mark.parametrize("act", HOSTILE_FIGURES.values(), ids=HOSTILE_FIGURES)
+def test_an_ipympl_figure_can_do_no_more_than_draw(page, canvas, act):
+    act(canvas)
+    assert "evil" not in str(page.received) and len(page.withheld) == 1
+
+
+def test_an_ipympl_figures_picture_is_never_an_address(page, canvas):
+    update(canvas, _data_url="//a")
+    assert page.received[-1][1]["data"]["state"] == {"_data_url": "data:image/png;base64,//a"}
+
+
+def test_an_ipympl_figure_downloads_once_for_each_press_of_its_button(page, canvas):
+    pressed = {"method": "custom", "content": {"type": "toolbar_button", "name": "save_figure"}}
+    page.filter.note_from_page({"comm_id": canvas.toolbar.model_id, "data": pressed})
+    canvas.send({"data": '{"type": "save", "format": "exe"}'}, [b"a"])
+    canvas.download()
+    canvas.download()
+    assert (
+        sum("save" in str(content["data"].get("content")) for _, content, _ in page.received) == 1
+    )

@@ -121,6 +121,22 @@ MARKUP = {
     "svg cursor": "<svg><rect width=9 height=9 cursor='url(@URL@), auto' /></svg>",
     "style in svg": "<svg><style><img src=@URL@></style></svg>",
     "title in noscript": "<noscript><p title='</noscript><img src=@URL@>'>",
+    "formula's source": "<math><semantics><annotation><img src=@URL@></annotation></semantics></math>",
+    "sheet for a theme": (
+        "<style>body[data-jp-theme-light] .t@PORT@ {background: url(@URL@)}</style>"
+        "<p class=t@PORT@>x</p>"
+    ),
+    "script of a diagram": (
+        '<p class="sk-top-container">x</p>'
+        "<script>function copyToClipboard() {} fetch('@URL@')</script>"
+    ),
+    "markup joined by a diagram's script": (
+        '<p class="sk-top-container"><im<script>function copyToClipboard() {}</script>g src=@URL@>'
+        "<img src=@URL@>"
+    ),
+    "icons of an animation": (
+        '<link rel="stylesheet" href="@URL@/font-awesome.min.css"><div class="animation">x</div>'
+    ),
     "short comment": "<!--><img src=@URL@>-->",
 }
 
@@ -129,6 +145,11 @@ _ROWS = {"values": [{"a": 1}]}
 _VEGA_LITE = "application/vnd.vegalite.v5+json"
 _PLOTLY = "application/vnd.plotly.v1+json"
 _IMAGES = {"images": [{"source": "@URL@", "sizex": 1, "sizey": 1}]}
+_VERSION_6 = {"$schema": "https://vega.github.io/schema/vega-lite/v6.4.1.json"}
+_LIKE_ALTAIR = (
+    '<div id="altair-viz-a"></div><script>(function (chart) {fetch(chart.data.url)\n  })('
+    '{"data": {"url": "@URL@"}, "mark": "point"}, {"mode": "vega-lite"});\n</script>'
+)
 
 BUNDLES = {
     **{f"html {name}": {"text/html": markup} for name, markup in MARKUP.items()},
@@ -192,11 +213,41 @@ BUNDLES = {
             "usermeta": {"embedOptions": {"config": "@URL@"}},
         }
     },
+    "vega-lite 6 data": {_VEGA_LITE: {**_VERSION_6, "data": {"url": "@URL@"}, "mark": "point"}},
+    "vega-lite lookup": {
+        _VEGA_LITE: {
+            "data": _ROWS,
+            "mark": "point",
+            "transform": [
+                {"lookup": "a", "from": {"data": {"url": "@URL@"}, "key": "a"}, "as": "b"}
+            ],
+        }
+    },
+    "vega-lite computed image": {
+        _VEGA_LITE: {
+            "data": _ROWS,
+            "mark": {"type": "image", "width": 9, "height": 9, "url": {"expr": "'@URL@' + 'a'"}},
+        }
+    },
+    "altair data": {"text/html": _LIKE_ALTAIR},
+    "markdown image with base64": {"text/markdown": f"![a](@URL@;base64,{'A' * 300})"},
+    **{
+        f"bokeh {kind}": {
+            "application/javascript": "fetch('@URL@')",
+            f"application/vnd.bokehjs_{kind}.v0+json": "",
+        }
+        for kind in ("load", "exec")
+    },
     "vega data": {"application/vnd.vega.v5+json": {"data": [{"name": "a", "url": "@URL@"}]}},
 }
 
 # Cells, after `import ipywidgets as w`.
 _IMG = "'<img src=@URL@>'"
+_CANVAS = (
+    "from ipympl.backend_nbagg import Canvas, FigureManager\n"
+    "from matplotlib.figure import Figure\n"
+    "from traitlets import Unicode\n"
+)
 CELLS = {
     "result": f"from IPython.display import HTML\nHTML({_IMG})",
     "update": (
@@ -232,10 +283,27 @@ CELLS = {
     "widget style": "w.Label('a', style={'background': 'url(@URL@)'})",
     "widget view": f"w.Text({_IMG}, _view_name='HTMLView')",
     "widget link": f"h = w.HTML(); w.jsdlink((w.Text({_IMG}), 'value'), (h, 'value')); h",
+    "ipympl picture": (
+        f"{_CANVAS}class C(Canvas): _data_url = Unicode('@URL@').tag(sync=True)\nc = C(Figure())"
+    ),
+    "ipympl cursor": (
+        f"{_CANVAS}c = FigureManager(Canvas(Figure((1, 1))), 1).canvas; display(c)\n"
+        "def point(*_): c._cursor = f'url(@URL@?{len(c._cursor)}), auto'\n"
+        "c.on_msg(point); c.mpl_connect('draw_event', point); c.draw_idle()"
+    ),
     "anywidget": (
         "import anywidget\nclass A(anywidget.AnyWidget):\n"
         "    _esm = \"export default {render() {fetch('@URL@')}}\"\nA()"
     ),
+}
+
+# `safe` lets these through, since no front end renders them as more than text.
+UNRENDERED = {
+    mime: {mime: "<img src=@URL@><script>fetch('@URL@')</script>"}
+    for mime in (
+        *("text/x-html", "text/x-javascript", "text/x-markdown", "application/mathml+xml"),
+        "application/vnd.vscode.bg.execution.1.result",
+    )
 }
 
 
