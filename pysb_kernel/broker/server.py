@@ -102,6 +102,7 @@ class Broker:
         access.devices = Devices(loop, access.rules, has_any=provider.has_devices)
         visible.grant(access.rules.exposed, access.rules.named)
         home.is_open = access.is_exposed
+        home.is_writable = lambda path: access.allows("write", path)
         disk_usage = DiskUsage(access.is_private, lambda: board.cell().number)
         for folder in (*floor.private, SHARED_MEMORY):
             disk_usage.watch_volume(folder)

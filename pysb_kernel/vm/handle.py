@@ -158,7 +158,9 @@ def _spawn_supervisor(
         "rules": compile_rules(launch.profile, launch.protected),
         "options": dict(launch.options),
         "cache": (launch.keeps_cache and not launch.private and lasting_cache(folder))
+        or launch.cache
         or scratch.home,
+        "packages": launch.packages or scratch.tmp,
         "scratch": scratch.root,
         "private": launch.private,
         "search_paths": {name: launch.search_paths.get(name, "") for name in protocol.SEARCH_PATHS},

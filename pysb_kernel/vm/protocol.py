@@ -10,6 +10,8 @@ WARM_COMMAND = (sys.executable, "-P", "-m", WORKER_MODULE)
 GUEST_SCRATCH = "/.pysb/run"
 #: A folder of the host's that the worker has as `~/.cache`.
 GUEST_CACHE = "/.pysb/cache"
+#: The folder that serves the project's package layer. A snapshot has an empty one in its place.
+GUEST_PACKAGES = "/.pysb/packages"
 #: The guest's broker looks for this file, which is never there, to make itself known.
 BROKER_SIGN = "/.pysb/broker"
 

@@ -43,6 +43,10 @@ class Launch(NamedTuple):
     user: Mapping[str, str] = MappingProxyType({})
     #: The host's PYTHONPATH and LD_LIBRARY_PATH, whose modules and libraries are in the floor.
     search_paths: Mapping[str, str] = os.environ
+    #: The folder that serves the project's package layer. It is in the floor.
+    packages: str | None = None
+    #: A folder of the host's to be `~/.cache`, even in a private worker.
+    cache: str | None = None
 
 
 class Ends(ExitStack):

@@ -112,6 +112,7 @@ class Agent:
 
     async def _start(self, folder: str, argv: Sequence[str], environ: dict[str, str]) -> None:
         launch = Launch("", Path(folder), argv, environ, _NO_RULES, Protected())
+        launch = launch._replace(packages=protocol.GUEST_PACKAGES)
         # The host decides which of its folders is the cache, and whether it lasts.
         if (cache := lasting_cache(str(launch.folder))) not in (None, protocol.GUEST_CACHE):
             os.rmdir(str(cache))

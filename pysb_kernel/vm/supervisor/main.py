@@ -63,7 +63,8 @@ class Supervisor:
         self._questions = Questions(self._link.send)
         closed = (cache_root() + "/", PrivateFolders(settings["scratch"]).family)
         floor = plan_floor(environ=settings["search_paths"])
-        self._places = Places(floor, settings["folder"], settings["cache"], closed)
+        folder, cache, packages = (settings[key] for key in ("folder", "cache", "packages"))
+        self._places = Places(floor, folder, cache, closed, packages)
         self._interrupted_at = 0.0
         self._loop.add_signal_handler(signal.SIGINT, self._interrupt)
 

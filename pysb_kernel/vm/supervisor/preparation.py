@@ -137,7 +137,7 @@ async def _make(recipe: Recipe, slot: snapshot.Slot, say: Say) -> snapshot.Snaps
     say(f"Preparing a virtual machine under {manner}. This is done once for this environment.")
     scratch = PrivateFolders.create(None)
     rules = Rules(compile_rules(Profile("start"), Protected()))
-    view = View(Places(recipe.floor, "/", scratch.home), rules, _ignore)
+    view = View(Places(recipe.floor, "/", scratch.home, packages=scratch.tmp), rules, _ignore)
     nodes = _RecordingNodes(view)
     try:
         for part in (hardware.qemu, hardware.kernel.image.resolve(), *_own_sources()):

@@ -12,7 +12,7 @@ from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.files import FilePolicy
 from pysb_kernel.policy.operations import ACTIONS, READING, Area, Areas, Operation
 from pysb_kernel.policy.protected import lies_in, parents_of
-from pysb_kernel.vm.protocol import BROKER_SIGN, GUEST_CACHE
+from pysb_kernel.vm.protocol import BROKER_SIGN, GUEST_CACHE, GUEST_PACKAGES
 from pysb_kernel.vm.supervisor.fuse import FuseRequest, failure
 from pysb_kernel.vm.supervisor.nodes import Node
 from pysb_providers.floor import Floor
@@ -38,6 +38,8 @@ class Places(NamedTuple):
     cache: str
     #: What the paths of the host's caches and of other workers' folders begin with.
     closed: tuple[str, ...] = ()
+    #: What the guest has as its project's package layer.
+    packages: str | None = None
 
 
 class View(FileAccess):
@@ -87,6 +89,8 @@ class View(FileAccess):
             return "/"  # Any folder will do for the guest to mount its own on.
         if path in self.areas.private:
             return self._places.cache + path[len(GUEST_CACHE) :]
+        if self._places.packages and lies_in(path, {GUEST_PACKAGES}):
+            return self._places.packages + path[len(GUEST_PACKAGES) :]
         if lies_in(path, MOUNT_POINTS):
             raise failure(errno.ENOENT)
         return path
@@ -96,6 +100,8 @@ class View(FileAccess):
 
     def is_fixed(self, node: Node) -> bool:
         """Whether it is part of the floor or leads there, and so is the same under any profile."""
+        if lies_in(node.path, {GUEST_PACKAGES}):
+            return False  # An install changes it.
         path = _destination(node.path) if node.is_link else node.path
         return self.is_floor(node.path) or path in self._floor_ways or self.is_floor(path)
 
@@ -122,6 +128,8 @@ class View(FileAccess):
     # What can be done
 
     def area(self, action: str, path: str, *, is_vacant: bool = False) -> Area:
+        if lies_in(path, {GUEST_PACKAGES}):
+            return "floor" if action in READING else "foreign"
         area = self.areas.of(action, path)
         is_hidden = area == "floor" and self.policy.protected.why_unreadable(path)
         return "profile" if is_hidden else area
