@@ -53,6 +53,10 @@ class DiskUsage:
                 self._volumes[device] = folder
                 self._free_then += _free_bytes([folder])
 
+    def watch_file(self, path: str) -> None:
+        """The undo journal has kept a removed file there, which the worker still has open."""
+        self._entries[path] = _Entry(_size(os.lstat(path)), self._cell(), is_new=False)
+
     def follow(self, operation: Operation, fd: int | None) -> None:
         """The operation has been performed. `fd` is the file that it opened for writing."""
         file, last = operation.files[0], operation.files[-1]

@@ -6,7 +6,7 @@ The caller pins the files. Then: fail as Linux would, gather the facts, decide, 
 import errno
 import os
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -28,6 +28,15 @@ if TYPE_CHECKING:
     from pysb_kernel.policy.denial import Refusal
     from pysb_kernel.policy.files import FilePolicy
 
+Perform = Callable[..., int]
+
+
+class Postponed(Exception):
+    """Nothing was done. `then` takes what to call when the operation can be judged again."""
+
+    def __init__(self, then: Callable[[Callable[[], object]], None]) -> None:
+        self.then = then
+
 
 class FileAccess:
     """A subclass gives the running cell's `policy`, and may know more about a path's `area`."""
@@ -36,6 +45,8 @@ class FileAccess:
         self.areas = areas
         #: The dotfiles and notebooks that the sandbox made, and so may go on using.
         self.created: set[str] = set()
+        #: The undo journal's hook. It gets the function that performs, and that one's arguments.
+        self.around: Perform = lambda perform, *arguments: perform(*arguments)
 
     @property
     def policy(self) -> "FilePolicy":
@@ -61,7 +72,10 @@ class FileAccess:
         return operation
 
     def perform(self, permitted: Operation, *places: Place) -> int:
-        """Return what `apply` does."""
+        """Return what `apply` does, or raise Postponed."""
+        return self.around(self._perform, permitted, *places)
+
+    def _perform(self, permitted: Operation, *places: Place) -> int:
         result = apply(permitted, *places)
         file, last = permitted.files[0], permitted.files[-1]
         if permitted.action in ("create", "symlink") or permitted.verb == "link":

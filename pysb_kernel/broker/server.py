@@ -8,7 +8,8 @@ import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from pysb_kernel.broker import home_status
 from pysb_kernel.broker.access import Access
@@ -28,6 +29,7 @@ from pysb_kernel.broker.rules import Rules
 from pysb_kernel.broker.usage import SharedUsage
 from pysb_kernel.broker.visible_paths import VisiblePaths
 from pysb_kernel.broker.waiting import ECHO_SECONDS, Waiting
+from pysb_kernel.wire.file_state import WORK_FOLDER
 from pysb_kernel.wire.frames import Frame, encode
 from pysb_kernel.wire.link import Link
 from pysb_providers.errors import ProviderError
@@ -35,6 +37,9 @@ from pysb_providers.floor import Floor
 from pysb_providers.linux import libc
 from pysb_providers.linux.notify import Listener
 from pysb_providers.provider import Program, Provider
+
+if TYPE_CHECKING:
+    from pysb_kernel.broker.journal.recorder import Recorder
 
 #: Under root, a granted file opens whoever owns it: DAC_OVERRIDE and FOWNER. KILL and SYS_PTRACE
 #: reach a worker that a provider has given another identity.
@@ -128,7 +133,11 @@ class Broker:
             disk_usage.follow,
             others,
         )
+        self._access, self._disk_usage, self._root = access, disk_usage, folders.root
+        self._work_folder = f"{folders.home}/{WORK_FOLDER}" if program.wants_hiding else None
+        self._recorder: Recorder | None = None
         self._requests: dict[str, Callable[..., object]] = {
+            "files_moved": self._files_moved,
             "set_rules": self._set_rules,
             "update_view": self._update_view,
             "decide": waiting.decide,
@@ -155,12 +164,39 @@ class Broker:
 
     def _obey(self, frame: Frame) -> None:
         request = frame.message
+        if request["op"] == "cut_files":  # Its reply may have to wait for copies.
+            self._cut_files(partial(self._reply, request["number"]), **request["arguments"])
+            return
         try:
             outcome = {"value": self._requests[request["op"]](**request["arguments"])}
         except (ProviderError, OSError) as error:
             outcome = {"error": str(error)}
         if "number" in request:
             self._link.send({"event": "reply", "number": request["number"], **outcome})
+
+    def _reply(self, number: int, value: object) -> None:
+        self._link.send({"event": "reply", "number": number, "value": value})
+
+    def _cut_files(self, then: Callable[[object], None], source: str, **next_step: Any) -> None:
+        if not self._recorder:
+            from pysb_kernel.broker.journal.recorder import Recorder, Surroundings
+
+            surroundings = Surroundings(
+                self._access,
+                self._loop.call_later,
+                self._processes.everyone,
+                self._root,
+                self._work_folder,
+                on_touch=lambda: self._link.send({"event": "files"}),
+                on_writable=self._disk_usage.watch_file,
+            )
+            self._recorder = Recorder(source, surroundings)
+        self._recorder.cut(then, **next_step)
+
+    def _files_moved(self, paths: list[list[Any]], gained: list[str], lost: list[str]) -> None:
+        self._access.created = (self._access.created | set(gained)) - set(lost)
+        if self._recorder:
+            self._recorder.follow_files(paths)
 
     def _set_rules(self, rules: dict[str, Any], revoke: bool) -> None:
         self._mediator.set_rules(rules, revoke)

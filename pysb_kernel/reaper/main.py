@@ -71,9 +71,11 @@ def _become_broker(settings: Settings, reaper: int) -> NoReturn:
 def _clean_up(settings: Settings) -> NoReturn:
     from pysb_kernel.broker.cgroup import Cgroup
     from pysb_kernel.broker.folders import PrivateFolders
+    from pysb_kernel.broker.journal import note_end
     from pysb_kernel.broker.tree import kill_and_reap_all
 
     kill_and_reap_all()
+    note_end(settings["root"])
     Cgroup.remove(os.path.basename(settings["root"]))
     PrivateFolders(settings["root"]).remove()
     os._exit(0)

@@ -23,6 +23,7 @@ from pysb_kernel.policy.protected import Protected
 from pysb_kernel.policy.wording import printable, quoted
 from pysb_kernel.session.confinement.interface import Confinement, Ends, Launch
 from pysb_kernel.vm import protocol
+from pysb_kernel.wire.file_state import WORK_FOLDER
 from pysb_providers.errors import ProviderError
 from pysb_providers.linux import libc
 
@@ -79,6 +80,11 @@ class VmConfinement(Confinement):
     ) -> None:
         _refuse_devices(profile)
         await super().set_profile(profile, revoke=revoke, protected=protected)
+
+    @property
+    def work_folder(self) -> Path:
+        """The guest's other private folders are in its memory, where the journal cannot reach."""
+        return Path(protocol.GUEST_CACHE, WORK_FOLDER)
 
     def _show_progress(self, stop: Callable[[], object]) -> None:
         if not (step := self._progress.recv(2**16).decode()):

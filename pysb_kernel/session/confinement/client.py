@@ -35,7 +35,7 @@ class BrokerClient:
         self.provider = ""
         self._numbers = count(1)
         self._deciding: dict[int, asyncio.Future[bool]] = {}
-        self._started = self._closed = False
+        self._started = self._closed = self._has_touched_files = False
         self._link = Link(control.dup(), self._loop, self._receive, self._lost)
         self._link.resume()
 
@@ -49,6 +49,13 @@ class BrokerClient:
 
     def tell(self, operation: str, **arguments: object) -> None:
         self._link.send({"op": operation, "arguments": arguments})
+
+    def take_news_of_files(self) -> bool:
+        """Whether a file was touched since the last time. That news precedes the worker's reply."""
+        while self._link.poll():
+            pass
+        has_touched, self._has_touched_files = self._has_touched_files, False
+        return has_touched
 
     def close(self) -> None:
         self._closed = True
@@ -78,6 +85,8 @@ class BrokerClient:
             case "withdrawn":
                 if decision := self._deciding.get(message["hold"]):
                     decision.cancel()
+            case "files":
+                self._has_touched_files = True
             case "breach":
                 self._loop.call_soon(self._on_breach, message["key"], message["detail"])
             case "exit":

@@ -12,6 +12,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pysb_kernel.policy.compiled import compile_rules
+from pysb_kernel.wire.file_state import WORK_FOLDER
 from pysb_providers.errors import ProviderError
 
 if TYPE_CHECKING:
@@ -126,6 +127,15 @@ class Confinement(ABC):
         """With `revoke`, a process loses the files it could not open now at its next syscall."""
         self._protected = protected or self._protected
         await self.ask("set_rules", rules=compile_rules(profile, self._protected), revoke=revoke)
+
+    @property
+    def work_folder(self) -> Path:
+        """Where a private worker's cells may start. Undo covers no other private folder."""
+        return self.home / WORK_FOLDER
+
+    def take_news_of_files(self) -> bool:
+        """Whether the broker has recorded a change to a file since this was last asked."""
+        return self._client is not None and self._client.take_news_of_files()
 
     async def update_view(self, *, whole: bool = False) -> bool:
         """Before a cell: show the files that were made or replaced since. Was there a change?

@@ -22,6 +22,7 @@ from pysb_kernel.session.confinement.client import readable
 from pysb_kernel.session.confinement.interface import Launch
 from pysb_kernel.session.confinement.local import LocalConfinement
 from pysb_kernel.vm import protocol
+from pysb_kernel.vm.guest.open_files import flush_open_files
 from pysb_kernel.vm.guest.provider import GuestProvider
 from pysb_kernel.vm.guest.serial_port import SerialPort
 from pysb_kernel.vm.packets import Packets
@@ -61,6 +62,7 @@ class Agent:
             "replace": self._replace,
             "open_channel": self._open_channel,
             "claim": self._claim,
+            "flush_files": self._flush_files,
         }
         self._send({"event": "listening"})
 
@@ -144,6 +146,9 @@ class Agent:
                 return await self._confinement.claim(channel)
         finally:
             self._streams.resume(stream)
+
+    async def _flush_files(self) -> None:
+        flush_open_files()
 
     def _begin_cell(self, cell: int) -> None:
         self._cell, self._usage = cell, (0.0, 0)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pysb_kernel.broker.apply import RENAME_NOREPLACE
+from pysb_kernel.broker.file_access import Postponed
 from pysb_kernel.broker.paths import Place
 from pysb_kernel.policy.operations import Operation
 from pysb_kernel.vm.supervisor import fuse
@@ -28,6 +29,8 @@ class FileService:
 
     def __init__(self, view: View, nodes: Nodes) -> None:
         self._view, self._nodes = view, nodes
+        #: Gets each request that had to wait, once it can be answered.
+        self.on_ready: Callable[[FuseRequest], None] = lambda request: None
         self._handlers: dict[int, Callable[[FuseRequest], bytes]] = {
             op: getattr(self, f"_{op.name.lower()}") for op in Op
         }
@@ -39,6 +42,9 @@ class FileService:
             answer = fuse.reply(request, self._handlers[request.opcode](request))
         except OSError as error:
             answer = fuse.reply(request, error=error.errno or errno.EIO)
+        except Postponed as later:
+            later.then(lambda: self.on_ready(request))
+            return b""
         except OverflowError:
             answer = fuse.reply(request, error=errno.EINVAL)
         return b"" if request.opcode in fuse.UNANSWERED else answer
@@ -54,7 +60,7 @@ class FileService:
         return fuse.greeting()
 
     def _interrupt(self, request: FuseRequest) -> bytes:
-        return b""  # Requests are answered in order, so that one already has been.
+        return b""  # That one has been answered, or waits only for the journal's copy.
 
     def _lookup(self, request: FuseRequest) -> bytes:
         path = self._child(request.node, *request.texts(0, 1))

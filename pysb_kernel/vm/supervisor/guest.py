@@ -1,6 +1,7 @@
 """A running machine in the supervisor's loop: its files are served, and its agent can be asked."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
@@ -39,6 +40,8 @@ class Guest:
         self._reader = fuse.RequestReader()
         self._requests: Iterator[fuse.FuseRequest] = iter(())
         self._unsent = memoryview(b"")
+        self._late_answers: deque[bytes] = deque()
+        service.on_ready = self._answer_late
         self._clock_byte = asyncio.Event()
         self.streams = Streams(machine.agent, self._receive, self.end)
         machine.files.setblocking(False)
@@ -139,10 +142,18 @@ class Guest:
             return self.end()
         self._requests = self._reader.feed(data)
         if not self._answer_requests() and not self.ended.done():
-            # One answer at a time is held, and nothing more is read until it has gone.
-            self._loop.remove_reader(self.machine.files)
-            self._loop.add_writer(self.machine.files, self._write_answers)
+            self._write_before_reading()
         return None
+
+    def _write_before_reading(self) -> None:
+        """Nothing more is read until the answers that are held have gone."""
+        self._loop.remove_reader(self.machine.files)
+        self._loop.add_writer(self.machine.files, self._write_answers)
+
+    def _answer_late(self, request: fuse.FuseRequest) -> None:
+        if not self.ended.done():
+            self._late_answers.append(self._service.answer(request))
+            self._write_before_reading()
 
     def _write_answers(self) -> None:
         if self._answer_requests():
@@ -156,9 +167,12 @@ class Guest:
             while self._loop.time() < deadline:
                 while self._unsent:
                     self._unsent = self._unsent[self.machine.files.send(self._unsent) :]
-                if (request := next(self._requests, None)) is None:
+                if self._late_answers:
+                    self._unsent = memoryview(self._late_answers.popleft())
+                elif request := next(self._requests, None):
+                    self._unsent = memoryview(self._service.answer(request))
+                else:
                     return True
-                self._unsent = memoryview(self._service.answer(request))
         except BlockingIOError:
             pass
         except OSError:

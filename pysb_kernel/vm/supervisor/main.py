@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from pysb_kernel.broker.folders import PrivateFolders, cache_root
+from pysb_kernel.broker.journal import note_end
+from pysb_kernel.broker.journal.recorder import Recorder, Surroundings
 from pysb_kernel.broker.rules import Rules
 from pysb_kernel.broker.usage import SharedUsage
 from pysb_kernel.broker.waiting import ECHO_SECONDS
@@ -26,6 +28,7 @@ from pysb_kernel.vm.supervisor import claims, preparation
 from pysb_kernel.vm.supervisor.guest import Guest, GuestEnded
 from pysb_kernel.vm.supervisor.questions import Questions
 from pysb_kernel.vm.supervisor.view import Places, View
+from pysb_kernel.wire.file_state import WORK_FOLDER
 from pysb_kernel.wire.frames import Frame, FrameError, Message
 from pysb_kernel.wire.link import Link
 from pysb_providers.errors import ProviderError
@@ -66,6 +69,7 @@ class Supervisor:
         folder, cache, packages = (settings[key] for key in ("folder", "cache", "packages"))
         self._places = Places(floor, folder, cache, closed, packages)
         self._interrupted_at = 0.0
+        self._recorder: Recorder | None = None
         self._loop.add_signal_handler(signal.SIGINT, self._interrupt)
 
     async def run(self) -> None:
@@ -162,6 +166,14 @@ class Supervisor:
                 self._guest.correct_clock()
             case "decide" if not self._questions.decide(self._view, **arguments):
                 return
+            case "cut_files":
+                self._cut_files(request["number"], **arguments)
+                return
+            case "files_moved":
+                created = self._view.created | set(arguments["gained"])
+                self._view.created = created - set(arguments["lost"])
+                if self._recorder:
+                    self._recorder.follow_files(arguments["paths"])
             case "open_channel":
                 _, (descriptor,), _, _ = socket.recv_fds(self._door, 1, 1)
                 self._guest.streams.join(arguments["stream"], descriptor, after=protocol.PRINTED)
@@ -171,6 +183,26 @@ class Supervisor:
             self._guest.ask(operation, arguments, seconds, partial(self._reply, request["number"]))
         else:
             self._guest.tell(operation, arguments)
+
+    def _cut_files(self, number: int, source: str, **next_step: Any) -> None:
+        """The journal is kept here, where the files are, so the guest has no say in it."""
+        settings = self._settings
+        if not self._recorder:
+            work = f"{settings['cache']}/{WORK_FOLDER}" if settings["private"] else None
+            touched = partial(self._link.send, {"event": "files"})
+            self._recorder = Recorder(
+                source,
+                Surroundings(
+                    self._view, self._loop.call_later, list, settings["scratch"], work, touched
+                ),
+            )
+        cut = partial(
+            self._recorder.cut, lambda value: self._reply(number, {"value": value}), **next_step
+        )
+        if self._recorder.may_hold_files:
+            self._guest.ask("flush_files", {}, settings["patience"], lambda outcome: cut())
+        else:
+            cut()
 
     def _interrupt(self) -> None:
         """VS Code interrupts both the host and the supervisor. The cell must hear of it once."""
@@ -237,6 +269,7 @@ def main(settings_fd: int) -> None:
     try:
         asyncio.run(_run(settings))
     finally:
+        note_end(settings["scratch"])
         PrivateFolders(settings["scratch"]).remove()
 
 

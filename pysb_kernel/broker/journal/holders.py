@@ -1,0 +1,59 @@
+"""Finds the files that processes can write with no call to the broker: by a descriptor or a map."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+
+from pysb_kernel.broker import procfs
+
+Identity = tuple[int, int]
+
+_SHARED_MAP = re.compile(rb"s \S+ \S+ (\d+) +(/.*)")
+
+
+class Holders:
+    def __init__(self, pids: Callable[[], Iterable[int]]) -> None:
+        self._pids = pids
+        #: For each process at the last look: how far it had run, and what it held.
+        self._seen: dict[int, tuple[object, dict[Identity, str]]] = {}
+        #: The files that a process has held, and may have written, between the last two looks.
+        self.in_use: set[Identity] = set()
+
+    def look(self, candidates: Collection[Identity]) -> dict[Identity, str]:
+        """Return those that are still held, each with the path that Linux gives for it."""
+        before, self._seen = self._seen, {}
+        for pid in {*self._pids(), os.getpid()} if candidates else ():
+            progress = _progress(pid)
+            if progress and pid in before and before[pid][0] == progress:
+                self._seen[pid] = before.pop(pid)
+            else:
+                self._seen[pid] = progress, _held_by(pid, candidates)
+        self.in_use = {identity for _, held in before.values() for identity in held}
+        return {key: path for _, held in self._seen.values() for key, path in held.items()}
+
+
+def _progress(pid: int) -> object:
+    """It stays the same for as long as a process is parked. None for one that can run."""
+    status = procfs.fields(f"{pid}/status")
+    switches = status.get("voluntary_ctxt_switches"), status.get("nonvoluntary_ctxt_switches")
+    return switches if status.get("State", "").startswith("T") else None
+
+
+def _held_by(pid: int, candidates: Collection[Identity]) -> dict[Identity, str]:
+    tid, held = procfs.live_thread(pid), {}
+    for fd in procfs.numbered(f"{tid}/fd"):
+        link = f"/proc/{tid}/fd/{fd}"
+        with suppress(OSError):
+            if os.lstat(link).st_mode & stat.S_IWUSR:  # The link's mode says how it is open.
+                status = os.stat(link)
+                if (status.st_dev, status.st_ino) in candidates:
+                    held[status.st_dev, status.st_ino] = os.readlink(link)
+    if len(held) < len(candidates) and pid != os.getpid():
+        # On btrfs and overlayfs, a map names another device than `stat` does.
+        maps = {int(inode): path for inode, path in _SHARED_MAP.findall(procfs.read(f"{tid}/maps"))}
+        for identity in candidates if maps else ():
+            if identity[1] in maps:
+                held.setdefault(identity, os.fsdecode(maps[identity[1]]))
+    return held

@@ -1,0 +1,348 @@
+"""Reverses a step's actions, or does them again. This is the only code by which undo writes.
+
+It runs with the person's rights, so it acts only on the paths that the cell changed, follows no
+symlink, and touches a file only if that is still as the action expects. What it takes away, it
+keeps. Each action can be started again after a kill.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fcntl import ioctl
+from io import FileIO
+
+from pysb_kernel.store.journal.pins import Entry
+from pysb_kernel.store.journal.steps import Action
+from pysb_kernel.wire.file_state import PLAIN_MODE, State, free_bytes, has_room
+from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, syscall
+
+_NO_REPLACE, _EXCHANGE = 1, 2
+_FICLONE, _AT_SYMLINK_FOLLOW = 0x40049409, 0x400
+_PAGE = 4096
+_CHANGED = "it was changed from outside since"
+
+
+class _LeftAlone(Exception):
+    """Says why, in words that follow "because"."""
+
+
+class Replay:
+    def __init__(self, kept: str, open_files: set[tuple[int, int]]) -> None:
+        """`kept` is the journal's folder. `open_files` are those that workers hold for writing."""
+        self._kept, self._open_files = kept, open_files
+        #: Why each path was left alone.
+        self.left_alone: dict[str, str] = {}
+        self.warnings: list[str] = []
+        #: Where each of the open files now is, if it was moved or brought back.
+        self.paths: dict[tuple[int, int], str] = {}
+        #: The action that comes next may be half done.
+        self.resumes = False
+        # Files that had no name but the journal's, so that only a worker can have written to them.
+        self._returned: set[tuple[int, int]] = set()
+
+    def play(self, action: Action, *, forwards: bool) -> None:
+        if action.work and not os.path.isdir(os.path.dirname(action.work.rstrip("/"))):
+            return  # That worker has ended.
+        try:
+            self._play(action, forwards)
+        except (_LeftAlone, OSError) as failure:
+            path = action.to if action.to and not forwards else action.path
+            self.left_alone.setdefault(path, _reason(failure))
+        self.resumes = False
+
+    def _play(self, action: Action, forwards: bool) -> None:
+        state, other, kept = action.state, action.other, f"{self._kept}/{action.id}"
+        if not state or (action.op in ("rewritten", "changed", "exchanged") and not other):
+            if action.op == "made" and not forwards and not os.path.lexists(action.path):
+                return
+            raise _LeftAlone(_CHANGED)
+        if action.op in ("made", "removed"):
+            copy = f"{kept}.new" if action.op == "made" else f"{kept}.old"
+            act = self._bring_back if forwards == (action.op == "made") else self._take_away
+            act(action.path, state, f"{kept}.inode", copy)
+        elif action.op == "moved":
+            source, destination = (action.path, action.to)[:: 1 if forwards else -1]
+            self._move(source, destination, state)
+        else:
+            assert other
+            now, wanted = (state, other)[:: 1 if forwards else -1]
+            if action.op == "exchanged":
+                self._exchange(action.path, action.to, now, wanted)
+            else:
+                copies = (f"{kept}.old", f"{kept}.new")[:: 1 if forwards else -1]
+                self._rewrite(action.path, now, wanted, copies if action.op == "rewritten" else ())
+
+    def _is(self, entry: Entry, state: State) -> bool:
+        if entry.fd is None:
+            return False
+        status = entry.status()
+        if (status.st_dev, status.st_ino) in self._returned:
+            return state.kind == stat.S_IFREG
+        return state.looks_like(State.read(entry.fd, status))
+
+    # Names
+
+    def _take_away(self, path: str, state: State, inode: str, copy: str) -> None:
+        if not os.path.lexists(path):
+            return
+        with Entry(path) as entry:
+            if not self._is(entry, state):
+                raise _LeftAlone(_CHANGED)
+            if state.kind == stat.S_IFDIR:
+                os.rmdir(entry.name, dir_fd=entry.folder)
+                return
+            if state.kind == stat.S_IFREG:
+                with suppress(FileNotFoundError):
+                    os.unlink(inode)
+                if not _link(entry.handle, AT_FDCWD, inode):
+                    self._keep_copy(entry, copy)
+                    status = entry.status()
+                    self._note_lost_inode(path, (status.st_dev, status.st_ino))
+            os.unlink(entry.name, dir_fd=entry.folder)
+
+    def _note_lost_inode(self, path: str, identity: tuple[int, int]) -> None:
+        if identity in self._open_files:
+            self.warnings.append(
+                f"{path} is on another volume than the journal, so it can come back only as a "
+                "copy. Code that has it open must then open it again."
+            )
+
+    def _bring_back(self, path: str, state: State, inode: str, copy: str) -> None:
+        with Entry(path) as entry:
+            is_half_made = self.resumes and _is_half_written(entry, state, copy, None)
+            if entry.fd is not None and not is_half_made:
+                if not self._is(entry, state):
+                    raise _LeftAlone("another file has that name now")
+                if not (self.resumes and state.kind == stat.S_IFDIR):
+                    return
+            elif state.kind == stat.S_IFREG and os.path.exists(inode):
+                self._return_inode(entry, inode)
+                return
+            elif state.kind == stat.S_IFREG:
+                _require_copy(copy, entry, state.size)
+                if entry.fd is None:
+                    os.mknod(entry.name, 0o600, dir_fd=entry.folder)
+            elif state.kind == stat.S_IFDIR:
+                os.mkdir(entry.name, 0o700, dir_fd=entry.folder)
+            elif state.kind == stat.S_IFLNK:
+                os.symlink(state.target, entry.name, dir_fd=entry.folder)
+            elif state.kind == stat.S_IFIFO:
+                os.mkfifo(entry.name, 0o600, dir_fd=entry.folder)
+            else:
+                raise _LeftAlone("it was a socket or a device")
+            if entry.fd is None:
+                entry.pin()
+                _require_new(entry, state)
+            if state.kind == stat.S_IFREG:
+                _fill(entry, copy)
+            _set_status(entry, None, state)
+
+    def _return_inode(self, entry: Entry, inode: str) -> None:
+        """It is the same file, so the descriptors and maps that lead to it are good again."""
+        status = os.stat(inode)
+        if not _link(inode, entry.folder, entry.name):
+            os.link(inode, entry.name, dst_dir_fd=entry.folder)  # to raise the error
+        os.unlink(inode)
+        identity = status.st_dev, status.st_ino
+        if identity in self._open_files:
+            self.paths[identity] = entry.path
+        if status.st_nlink == 1:
+            self._returned.add(identity)
+
+    def _move(self, source: str, destination: str, state: State) -> None:
+        with Entry(source) as old, Entry(destination) as new:
+            if old.fd is None and self._is(new, state):
+                return
+            if not self._is(old, state):
+                raise _LeftAlone(_CHANGED if old.fd is not None else "it is no longer there")
+            if new.fd is not None:
+                raise _LeftAlone(f"another file has the name {destination} now")
+            try:
+                _rename(old, new, _NO_REPLACE)
+            except OSError as failure:
+                if failure.errno != errno.EINVAL:  # NFS takes no flags.
+                    raise
+                _rename(old, new, 0)
+            self._follow(old, destination)
+
+    def _exchange(self, path: str, to: str, state: State, other: State) -> None:
+        with Entry(path) as one, Entry(to) as two:
+            if self._is(one, state) and self._is(two, other):
+                _rename(one, two, _EXCHANGE)
+            elif not (self._is(one, other) and self._is(two, state)):
+                raise _LeftAlone(_CHANGED)
+
+    def _follow(self, moved: Entry, destination: str) -> None:
+        for identity, path in self.paths.items():
+            if path.startswith(f"{moved.path}/"):
+                self.paths[identity] = destination + path[len(moved.path) :]
+        status = moved.status()
+        if (status.st_dev, status.st_ino) in self._open_files:
+            self.paths[status.st_dev, status.st_ino] = destination
+
+    # Content and status
+
+    def _rewrite(self, path: str, now: State, wanted: State, copies: tuple[str, ...]) -> None:
+        """`copies`: where the present content is to be kept, and where the wanted one is."""
+        with Entry(path) as entry:
+            if entry.fd is None:
+                raise _LeftAlone("it is no longer there")
+            if self.resumes and copies and _is_half_written(entry, wanted, copies[1], copies[0]):
+                _fill(entry, copies[1])
+            elif self._is(entry, now):
+                is_chmodded = (entry.status().st_mode ^ now.mode) & PLAIN_MODE
+                if now.kind != stat.S_IFREG and is_chmodded and not self.resumes:
+                    raise _LeftAlone(_CHANGED)
+                if copies:
+                    _require_copy(copies[1], entry, wanted.size - now.size)
+                    self._keep_copy(entry, copies[0])
+                    _fill(entry, copies[1])
+            elif self._is(entry, wanted):
+                return
+            elif copies or not (self.resumes and self._is(entry, now._replace(mode=wanted.mode))):
+                raise _LeftAlone(_CHANGED)
+            _set_status(entry, now, wanted)
+
+    def _keep_copy(self, entry: Entry, copy: str) -> None:
+        if os.path.exists(copy):
+            return
+        try:
+            with _opened(entry, "rb") as source, _new_file(f"{copy}.part") as target:
+                if not _clone(source, target):
+                    if not has_room(free_bytes(self._kept), entry.status().st_size, 0):
+                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                    _send(source, target)
+            os.rename(f"{copy}.part", copy)
+        except OSError as failure:
+            with suppress(OSError):
+                os.unlink(f"{copy}.part")
+            self.warnings.append(
+                f"What {entry.path} held until now could not be kept ({failure.strerror})."
+            )
+
+
+def _reason(failure: Exception) -> str:
+    if not isinstance(failure, OSError):
+        return str(failure)
+    return {
+        errno.ELOOP: "a folder on the way there is a symlink now",
+        errno.ENOENT: "its folder is no longer there",
+        errno.ENOTDIR: "its folder is no longer there",
+        errno.ENOTEMPTY: "it holds files that were not removed",
+    }.get(failure.errno or 0, f"of an error ({failure.strerror})")
+
+
+def _require_copy(copy: str, entry: Entry, growth: int) -> None:
+    if not os.path.exists(copy):
+        raise _LeftAlone("the journal has no copy of it")
+    if growth > free_bytes(f"/proc/self/fd/{entry.folder}"):
+        raise _LeftAlone("the disk has no room for it")
+
+
+def _require_new(entry: Entry, state: State) -> None:
+    """A process that is still running may have put another file there at once."""
+    status = entry.status()
+    is_linked = state.kind != stat.S_IFDIR and status.st_nlink > 1
+    if stat.S_IFMT(status.st_mode) != state.kind or is_linked:
+        raise _LeftAlone("another file has that name now")
+
+
+def _link(path: str, folder: int, name: str) -> bool:
+    with suppress(OSError):
+        names = AT_FDCWD, os.fsencode(path), folder, os.fsencode(name)
+        return not syscall("linkat", *names, _AT_SYMLINK_FOLLOW)
+    return False
+
+
+def _rename(old: Entry, new: Entry, flags: int) -> None:
+    names = old.folder, os.fsencode(old.name), new.folder, os.fsencode(new.name)
+    syscall("renameat2", *names, flags)
+
+
+def _new_file(path: str) -> FileIO:
+    return FileIO(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+@contextmanager
+def _opened(entry: Entry, how: str) -> Iterator[FileIO]:
+    """Open it even if the cell has since taken the owner's permission away."""
+    try:
+        file = FileIO(entry.handle, how)
+    except PermissionError:
+        mode = entry.status().st_mode & PLAIN_MODE
+        os.chmod(entry.handle, mode | 0o600)
+        try:
+            file = FileIO(entry.handle, how)
+        finally:
+            os.chmod(entry.handle, mode)
+    with file:
+        yield file
+
+
+def _fill(entry: Entry, copy: str) -> None:
+    """In place, and cut to size last, so that descriptors, maps and other names stay good."""
+    try:
+        with FileIO(copy) as source, _opened(entry, "r+b") as target:
+            if not _clone(source, target):
+                _send(source, target)
+            target.truncate(os.fstat(source.fileno()).st_size)
+    except OSError as failure:
+        raise _LeftAlone(
+            f"writing it failed ({failure.strerror}), perhaps half way. Its content is in {copy}"
+        ) from None
+
+
+def _clone(source: FileIO, target: FileIO) -> bool:
+    with suppress(OSError):
+        return not ioctl(target, _FICLONE, source.fileno())
+    return False
+
+
+def _send(source: FileIO, target: FileIO) -> None:
+    while os.sendfile(target.fileno(), source.fileno(), None, 2**26):
+        pass
+
+
+def _is_half_written(entry: Entry, state: State, wanted: str, former: str | None) -> bool:
+    """Whether it begins as `wanted` and goes on as `former`, as a `_fill` that was killed leaves
+    it. Anything else is somebody's work."""
+    if entry.fd is None or not stat.S_ISREG(entry.status().st_mode) or state.kind != stat.S_IFREG:
+        return False
+    with suppress(OSError), _opened(entry, "rb") as file, FileIO(wanted) as new:
+        with FileIO(former or os.devnull) as old:
+            is_new = True
+            while page := file.read(_PAGE):
+                new_page, old_page = new.read(_PAGE), old.read(_PAGE)
+                if not (is_new and page == new_page + old_page[len(new_page) :]):
+                    if is_new and page == new_page:
+                        return not file.read(1)  # It has been cut to size.
+                    is_new = False
+                    if page != old_page:
+                        return False
+            return not (new.read(1) and old.read(1)) if is_new else not old.read(1)
+    return False
+
+
+def _set_status(entry: Entry, now: State | None, wanted: State) -> None:
+    """Set-id bits are never set: no cell could, and a cell may have chosen the content."""
+    status = entry.status()
+    if (status.st_uid, status.st_gid) != (wanted.user, wanted.group):
+        with suppress(PermissionError):
+            syscall("fchownat", entry.fd, b"", wanted.user, wanted.group, AT_EMPTY_PATH)
+    if wanted.kind == stat.S_IFLNK:
+        return
+    old, new = (now and now.attributes) or {}, wanted.attributes or {}
+    for name in old.keys() | new.keys():
+        with suppress(OSError):
+            if name not in new:
+                os.removexattr(entry.handle, name)
+            elif old.get(name) != new[name]:
+                os.setxattr(entry.handle, name, bytes.fromhex(new[name]))
+    mode = wanted.mode & (PLAIN_MODE | stat.S_ISGID * (wanted.kind == stat.S_IFDIR))
+    with suppress(PermissionError):  # Only its owner may, though others may write it.
+        if stat.S_IMODE(entry.status().st_mode) != mode:
+            os.chmod(entry.handle, mode)
+        if wanted.kind == stat.S_IFREG:
+            os.utime(entry.handle, ns=(status.st_atime_ns, wanted.modified))
