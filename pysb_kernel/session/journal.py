@@ -69,7 +69,7 @@ class Journal:
 
     @property
     def path(self) -> str | None:
-        return self.history.disk and self.history.disk.path
+        return self.history.disk.path if self.history.disk else None
 
     async def begin(self, *, keep: bool, label: str = "") -> int:
         """A cell is about to run. Return the position before it."""
@@ -114,7 +114,7 @@ class Journal:
     async def close(self, *, keep: bool = False) -> None:
         """Call it once the workers have ended. With `keep`, the command can still use it."""
         if keep and self.history.disk:
-            await self._cut(self._keeps, None, is_last=True)
+            await self._cut(self._keeps, None)  # An ending worker may have flushed its files.
         await self._tasks.finish()
         if self._watching:
             self._watching.cancel()
@@ -134,10 +134,9 @@ class Journal:
 
     # Cutting
 
-    async def _cut(self, keep: bool, label: str | None, *, is_last: bool = False) -> Step:
-        live = [each for each in self._confinements() if each.pid and not is_last]
-        for confinement in live:
-            if confinement not in self._sources:
+    async def _cut(self, keep: bool, label: str | None) -> Step:
+        for confinement in self._confinements():
+            if confinement.pid and confinement not in self._sources:
                 self._sources[confinement] = _Source(os.urandom(4).hex())
         if keep and not self.history.disk:
             self._open()
@@ -147,13 +146,12 @@ class Journal:
             if confinement.take_news_of_files()
             or source.held
             or source.keeps != bool(keep and self.history.disk)
-            or confinement not in live
         ]
         kept, ended = self._keeps, self._label
         self._keeps, self._label = keep, label
         if not due and not self._busy.locked():
             return Step(position=self.position, parent=self.position)
-        return await self._to_the_end(self._seal(due, live, kept, ended))
+        return await self._to_the_end(self._seal(due, kept, ended))
 
     def _open(self) -> None:
         try:
@@ -164,19 +162,15 @@ class Journal:
             root = journals_root(self._environ)
             self._failure = f"the journal cannot be kept in {root} ({error.strerror})"
 
-    async def _seal(
-        self, due: list[Confinement], live: list[Confinement], kept: bool, label: str | None
-    ) -> Step:
+    async def _seal(self, due: list[Confinement], kept: bool, label: str | None) -> Step:
         cut = _Cut()
         for confinement in due:
             if source := self._sources.get(confinement):
                 if kept and source.keeps is False:
                     cut.faults.append(self._failure or "the journal could not be kept at the time")
                 await self._collect(confinement, source, cut, is_cell=label is not None)
-            if confinement not in live:
-                self._sources.pop(confinement, None)
         cut.records.sort(key=lambda record: record["id"])
-        builder = StepBuilder(self._folder(), cut.texts, kept)
+        builder = StepBuilder(self._folder(), cut.texts, self.path if kept else None)
         if len(cut.records) <= _QUICK_RECORDS:
             step = builder.build(cut.records, cut.strangers)
         else:
@@ -200,6 +194,7 @@ class Journal:
                 "cut_files", source=source.name, folder=folder, cell_follows=self._label is not None
             )
         except ProviderError:
+            del self._sources[confinement]
             if disk and kept:  # The broker has died, and left its records behind.
                 cut.logs += (logs := disk.logs(source.name))
                 cut.records += (records := disk.read_logs(logs))
@@ -220,7 +215,7 @@ class Journal:
         held = [identity for source in self._sources.values() for identity in source.held]
         moved = await asyncio.to_thread(self.history.move, position, self._folder(), held)
         paths = [[*identity, path] for identity, path in moved.paths.items()]
-        for confinement, source in self._sources.items():
+        for confinement, source in list(self._sources.items()):
             own = moved.owned.get(source.name, {})
             if own or source.held:
                 gained = [path for path, is_own in own.items() if is_own]
@@ -229,7 +224,7 @@ class Journal:
                     await confinement.ask("files_moved", paths=paths, gained=gained, lost=lost)
         # The open files need new copies. What the move did to them is nobody's step.
         if due := [confinement for confinement, source in self._sources.items() if source.held]:
-            await self._seal(due, due, self._keeps, None)
+            await self._seal(due, self._keeps, None)
         self._watch()
         return moved
 

@@ -36,6 +36,7 @@ from pysb_kernel.wire.file_state import (
 )
 from pysb_providers.linux.libc import syscall
 
+_MAX_LINKED, _MAX_NAMES = 1000, 64
 _TICK_SECONDS = 0.1
 _ALIVE_SECONDS = 0.5
 _START_WRITING = 3  # For sync_file_range: wait for writes under way, then start the others.
@@ -68,6 +69,8 @@ class Recorder:
         self._writable: dict[Identity, str] = {}
         #: For those that were open as the step began, the record of how they were then.
         self._held: dict[Identity, Record] = {}
+        #: The paths that files have had to which the worker gave a second name.
+        self._names: dict[Identity, set[str]] = {}
         self._texts: dict[int, str] = {}
         self._is_ticking = self._expects_writes = False
         self._begin_step()
@@ -119,7 +122,7 @@ class Recorder:
             raise
         try:
             for record in records:
-                self._note(record)
+                self._note(record, operation)
             self._after(operation, places, covered, result)
             if (now := self._owned(operation)) != owned:
                 names = {"lost": sorted(owned - now), "gained": sorted(now - owned)}
@@ -203,6 +206,8 @@ class Recorder:
         elif verb in ("mkdir", "mknod", "symlink", "link"):
             status = os.lstat(last.name, dir_fd=last.parent())
             self._made(last.path, status, is_new=verb != "link" or not covered[0])
+            if verb == "link" and len(self._names) < _MAX_LINKED:
+                self._names.setdefault(_identity(status), set()).update(p.path for p in places)
         elif not all(covered) and (covered[1] or verb == "exchange"):
             for path in _tree(places[covered.index(True)].path):
                 self._made(path, os.lstat(path), is_new=True)
@@ -220,7 +225,7 @@ class Recorder:
         if stat.S_ISREG(status.st_mode) and (is_new or identity in self._writable):
             self._writable[identity] = path
 
-    def _note(self, record: Record) -> None:
+    def _note(self, record: Record, operation: Operation) -> None:
         """Its operation has succeeded."""
         identity = record["file"]
         self._touched.add(identity)
@@ -235,18 +240,28 @@ class Recorder:
                     self._writable.pop(identity, None)
             case "removed" | "moved" if identity in self._born:
                 self._born[identity] = None
+            case "removed" if not record.get("kept", "").endswith(".inode"):
+                self._saved.pop(identity, None)  # Its other names now need a record of their own.
             case "exchanged":  # Neither name can be left out now, should its file be removed.
                 self._born.pop(identity, None)
                 self._born.pop(record["other"], None)
                 self._touched.add(record["other"])
-        if record["op"] == "moved":
-            self._follow(identity, record["path"], record["to"])
+        if "to" in record:
+            self._follow(
+                identity, record["path"], record["to"], is_folder=operation.files[0].is_folder
+            )
+        if "other" in record:
+            self._follow(record["other"], record["to"], record["path"], is_folder=False)
 
-    def _follow(self, identity: Identity, old: str, new: str) -> None:
+    def _follow(self, identity: Identity, old: str, new: str, *, is_folder: bool) -> None:
         """Linux gives no path for a file that was removed and brought back, so it is tracked."""
         if identity in self._writable:
             self._writable[identity] = new
-        for held in self._held:
+        for key in self._names if is_folder else self._names.keys() & {identity}:
+            moved = [path for path in self._names[key] if f"{path}/".startswith(f"{old}/")]
+            if len(self._names[key]) < _MAX_NAMES:
+                self._names[key].update(new + path[len(old) :] for path in moved)
+        for held in self._held if is_folder else ():
             if (path := self._writable.get(held, "")).startswith(f"{old}/"):
                 self._writable[held] = new + path[len(old) :]
 
@@ -397,7 +412,7 @@ class Recorder:
                 os.symlink(f"{folder}/{self._source}.alive", f"{self._around.root}/{ALIVE_LINK}")
 
     def _locate(self, identity: Identity, *paths: str) -> Place:
-        for path in (*paths, self._writable.get(identity, "")):
+        for path in (*paths, self._writable.get(identity, ""), *self._names.get(identity, ())):
             with suppress(OSError), ExitStack() as unless_returned:
                 place = unless_returned.enter_context(_pinned(path))
                 is_private = path.startswith(self._private) and not self._is_work(path)

@@ -51,11 +51,12 @@ class BrokerClient:
         self._link.send({"op": operation, "arguments": arguments})
 
     def take_news_of_files(self) -> bool:
-        """Whether a file was touched since the last time. That news precedes the worker's reply."""
+        """Whether the broker has touched a file since the last time, or has ended."""
+        # That news was sent before the worker's reply, but on another socket.
         while self._link.poll():
             pass
         has_touched, self._has_touched_files = self._has_touched_files, False
-        return has_touched
+        return has_touched or self._closed
 
     def close(self) -> None:
         self._closed = True

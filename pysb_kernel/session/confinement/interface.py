@@ -134,7 +134,7 @@ class Confinement(ABC):
         return self.home / WORK_FOLDER
 
     def take_news_of_files(self) -> bool:
-        """Whether the broker has recorded a change to a file since this was last asked."""
+        """Whether the broker has recorded a change since this was last asked, or has ended."""
         return self._client is not None and self._client.take_news_of_files()
 
     async def update_view(self, *, whole: bool = False) -> bool:

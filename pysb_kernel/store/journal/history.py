@@ -70,7 +70,7 @@ class History:
             records = disk.read_logs(logs)
             label = place.get("cell")
             strangers = () if label else _only_held(records)
-            builder = StepBuilder(disk.notebook_folder, {}, True, disk.end_of_workers())
+            builder = StepBuilder(disk.notebook_folder, {}, disk.path, disk.end_of_workers())
             step = builder.build(records, strangers)
             step.label, step.logs = label, logs
             history.add(step, is_kept=True)

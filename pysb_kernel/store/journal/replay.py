@@ -22,6 +22,10 @@ _NO_REPLACE, _EXCHANGE = 1, 2
 _FICLONE, _AT_SYMLINK_FOLLOW = 0x40049409, 0x400
 _PAGE = 4096
 _CHANGED = "it was changed from outside since"
+_ONLY_A_COPY = (
+    "{} is on another volume than the journal, so it comes back as a copy. Code that had it open "
+    "must open it again."
+)
 
 
 class _LeftAlone(Exception):
@@ -39,7 +43,7 @@ class Replay:
         self.paths: dict[tuple[int, int], str] = {}
         #: The action that comes next may be half done.
         self.resumes = False
-        # Files that had no name but the journal's, so that only a worker can have written to them.
+        # Files that a worker wrote to after it had removed them. An earlier action mends them.
         self._returned: set[tuple[int, int]] = set()
 
     def play(self, action: Action, *, forwards: bool) -> None:
@@ -78,7 +82,7 @@ class Replay:
         if entry.fd is None:
             return False
         status = entry.status()
-        if (status.st_dev, status.st_ino) in self._returned:
+        if _identity(status) in self._returned:
             return state.kind == stat.S_IFREG
         return state.looks_like(State.read(entry.fd, status))
 
@@ -96,18 +100,13 @@ class Replay:
             if state.kind == stat.S_IFREG:
                 with suppress(FileNotFoundError):
                     os.unlink(inode)
-                if not _link(entry.handle, AT_FDCWD, inode):
+                is_open = _identity(entry.status()) in self._open_files
+                is_linked = _link(entry.handle, AT_FDCWD, inode)
+                if is_open or not is_linked:  # A worker could go on writing to it.
                     self._keep_copy(entry, copy)
-                    status = entry.status()
-                    self._note_lost_inode(path, (status.st_dev, status.st_ino))
+                if is_open and not is_linked:
+                    self.warnings.append(_ONLY_A_COPY.format(path))
             os.unlink(entry.name, dir_fd=entry.folder)
-
-    def _note_lost_inode(self, path: str, identity: tuple[int, int]) -> None:
-        if identity in self._open_files:
-            self.warnings.append(
-                f"{path} is on another volume than the journal, so it can come back only as a "
-                "copy. Code that has it open must then open it again."
-            )
 
     def _bring_back(self, path: str, state: State, inode: str, copy: str) -> None:
         with Entry(path) as entry:
@@ -118,7 +117,7 @@ class Replay:
                 if not (self.resumes and state.kind == stat.S_IFDIR):
                     return
             elif state.kind == stat.S_IFREG and os.path.exists(inode):
-                self._return_inode(entry, inode)
+                self._return_inode(entry, state, inode, copy)
                 return
             elif state.kind == stat.S_IFREG:
                 _require_copy(copy, entry, state.size)
@@ -139,17 +138,29 @@ class Replay:
                 _fill(entry, copy)
             _set_status(entry, None, state)
 
-    def _return_inode(self, entry: Entry, inode: str) -> None:
+    def _return_inode(self, entry: Entry, state: State, inode: str, copy: str) -> None:
         """It is the same file, so the descriptors and maps that lead to it are good again."""
         status = os.stat(inode)
+        is_written = not state.looks_like(State.of(status)) and self._has_every_name(status)
         if not _link(inode, entry.folder, entry.name):
             os.link(inode, entry.name, dst_dir_fd=entry.folder)  # to raise the error
         os.unlink(inode)
-        identity = status.st_dev, status.st_ino
-        if identity in self._open_files:
+        if (identity := _identity(status)) in self._open_files:
             self.paths[identity] = entry.path
-        if status.st_nlink == 1:
+        if os.path.exists(copy) and (is_written or status.st_nlink == 1):
+            entry.pin()
+            if _identity(entry.status()) == identity:
+                _fill(entry, copy)
+                _set_status(entry, None, state)
+        elif is_written:
             self._returned.add(identity)
+
+    def _has_every_name(self, status: os.stat_result) -> bool:
+        """Then it can have been written only through a descriptor that outlived its name."""
+        if status.st_nlink == 1:
+            return True
+        with os.scandir(self._kept) as entries:
+            return sum(entry.inode() == status.st_ino for entry in entries) == status.st_nlink
 
     def _move(self, source: str, destination: str, state: State) -> None:
         with Entry(source) as old, Entry(destination) as new:
@@ -178,9 +189,8 @@ class Replay:
         for identity, path in self.paths.items():
             if path.startswith(f"{moved.path}/"):
                 self.paths[identity] = destination + path[len(moved.path) :]
-        status = moved.status()
-        if (status.st_dev, status.st_ino) in self._open_files:
-            self.paths[status.st_dev, status.st_ino] = destination
+        if (identity := _identity(moved.status())) in self._open_files:
+            self.paths[identity] = destination
 
     # Content and status
 
@@ -221,6 +231,10 @@ class Replay:
             self.warnings.append(
                 f"What {entry.path} held until now could not be kept ({failure.strerror})."
             )
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
 
 
 def _reason(failure: Exception) -> str:
@@ -310,18 +324,21 @@ def _is_half_written(entry: Entry, state: State, wanted: str, former: str | None
     it. Anything else is somebody's work."""
     if entry.fd is None or not stat.S_ISREG(entry.status().st_mode) or state.kind != stat.S_IFREG:
         return False
-    with suppress(OSError), _opened(entry, "rb") as file, FileIO(wanted) as new:
-        with FileIO(former or os.devnull) as old:
-            is_new = True
-            while page := file.read(_PAGE):
-                new_page, old_page = new.read(_PAGE), old.read(_PAGE)
-                if not (is_new and page == new_page + old_page[len(new_page) :]):
-                    if is_new and page == new_page:
-                        return not file.read(1)  # It has been cut to size.
-                    is_new = False
-                    if page != old_page:
-                        return False
-            return not (new.read(1) and old.read(1)) if is_new else not old.read(1)
+    with (
+        suppress(OSError),
+        _opened(entry, "rb") as file,
+        FileIO(wanted) as new,
+        FileIO(former or os.devnull) as old,
+    ):
+        is_new = True
+        while page := file.read(_PAGE):
+            new_page, old_page = new.read(_PAGE), old.read(_PAGE)
+            if is_new and page == new_page and len(page) < _PAGE:
+                return True
+            is_new = is_new and page == new_page + old_page[len(new_page) :]
+            if not is_new and page != old_page:
+                return False
+        return not old.read(1) or (is_new and not new.read(1))
     return False
 
 

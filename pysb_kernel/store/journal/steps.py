@@ -153,10 +153,10 @@ class _Names:
 
 class StepBuilder:
     def __init__(
-        self, folder: str, texts: Mapping[int, str], keeps: bool, ended: int | None = None
+        self, folder: str, texts: Mapping[int, str], kept: str | None, ended: int | None = None
     ) -> None:
-        """With `ended`, a file that changed after that time was changed by another program."""
-        self._folder, self._texts, self._keeps, self._ended = folder, texts, keeps, ended
+        """`kept` is the journal's folder. What changed after `ended`, another program changed."""
+        self._folder, self._texts, self._kept, self._ended = folder, texts, kept, ended
         self._names = _Names()
         self._files: dict[tuple[int, ...], _File] = {}
         self._work: tuple[str, ...] = ()
@@ -182,7 +182,7 @@ class StepBuilder:
         reasons: dict[str, str] = {}
         for record in reversed(records):
             action = None if record["op"] == "owned" or "void" in record else self._action(record)
-            if action and self._keeps:
+            if action and self._kept:
                 step.actions.append(action)
             if action and "why" in record and action.op != "changed":
                 reasons[action.path] = record["why"]
@@ -228,7 +228,8 @@ class StepBuilder:
     # The disk
 
     def _look_at(self, path: str, name: _Name) -> None:
-        assert (file := name.file)
+        file = name.file
+        assert file
         with suppress(OSError):
             status = os.lstat(path)
             is_later = self._ended is not None and status.st_ctime_ns > self._ended
@@ -257,6 +258,8 @@ class StepBuilder:
         op, file = record["op"], record["file"]
         later = file.first
         state = State(*record["state"]) if "state" in record else later
+        if op == "removed" and record.get("kept", "").endswith(".inode") and record["links"] > 1:
+            state = later or self._state_of_kept(record["kept"]) or state  # It has lived on.
         other = record["other"].first if op == "exchanged" else None
         if op == "changed":
             assert state
@@ -272,6 +275,13 @@ class StepBuilder:
         file.first = state
         to, work = record.get("to", ""), record.get("work", "")
         return Action(op, record["id"], record["path"], state, other, to, work)
+
+    def _state_of_kept(self, name: str) -> State | None:
+        with suppress(OSError), pinned(f"{self._kept}/{name}") as fd:
+            status = os.fstat(fd)
+            if self._ended is None or status.st_ctime_ns <= self._ended:
+                return State.read(fd, status)
+        return None
 
     def _is_rewritten(self, record: Record, file: _File) -> bool:
         """It may have been opened for writing, and only read."""
