@@ -65,6 +65,9 @@ class Enforcement:
         """Raises ValueError if one of the profile's secrets is missing."""
         return self._gateway.environment(profile) if self._gateway else {}
 
+    def take_reached(self) -> set[str]:
+        return self._gateway.take_reached() if self._gateway else set()
+
     def briefing(self, profile: Profile, network_variables: dict[str, str]) -> Message:
         folder, environ = str(self._services.resolver.folder), self._services.environ
         return {
