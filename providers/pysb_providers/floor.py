@@ -21,11 +21,11 @@ pki/ca-trust ca-certificates crypto-policies gnutls/config pki/java java .java n
 """
 _KERNEL_FACTS = """
 /proc/cpuinfo /proc/meminfo /proc/stat /proc/vmstat /proc/loadavg /proc/uptime /proc/version
-/proc/filesystems /proc/cgroups /proc/sys/vm /proc/sys/crypto /proc/sys/fs/pipe-max-size
-/proc/sys/kernel/osrelease /proc/sys/kernel/ostype /proc/sys/kernel/pid_max
-/proc/sys/kernel/ngroups_max /proc/sys/kernel/cap_last_cap /proc/sys/kernel/random/uuid
-/proc/sys/net/core/somaxconn /sys/devices/system/cpu /sys/devices/system/node
-/sys/kernel/mm/transparent_hugepage /sys/kernel/mm/hugepages
+/proc/diskstats /proc/filesystems /proc/cgroups /proc/sys/vm /proc/sys/crypto
+/proc/sys/fs/pipe-max-size /proc/sys/kernel/osrelease /proc/sys/kernel/ostype
+/proc/sys/kernel/pid_max /proc/sys/kernel/ngroups_max /proc/sys/kernel/cap_last_cap
+/proc/sys/kernel/random/uuid /proc/sys/net/core/somaxconn /sys/devices/system/cpu
+/sys/devices/system/node /sys/kernel/mm/transparent_hugepage /sys/kernel/mm/hugepages
 """
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 #: ROCm's node serves only the process that opened it, so the broker cannot do that for a worker.

@@ -14,13 +14,14 @@ STAND_IN_DESCRIPTORS = range(896, 1024)
 #: An open with exactly these flags is left to Landlock. O_NOFOLLOW keeps it from the links in
 #: /proc, which lead to pipes that Landlock does not judge.
 DIRECT_READ = os.O_RDONLY | os.O_CLOEXEC | os.O_NOFOLLOW | os.O_NOCTTY | os.O_DSYNC
+TIOCSCTTY = 0x540E
 
 #: These act only on the caller, on descriptors that it holds, or read metadata.
 _ALLOWED = """
 read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close close_range
 dup dup2 dup3 pipe pipe2 sendfile splice tee vmsplice copy_file_range ftruncate flock fsync
 fdatasync sync syncfs sync_file_range fadvise64 readahead getdents getdents64 memfd_create umask
-stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat
+stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2
 getcwd chdir fchdir fgetxattr flistxattr
 poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait
 epoll_pwait2 eventfd eventfd2 signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime
@@ -45,7 +46,7 @@ _BROKERED = """
 creat mkdir mkdirat mknod mknodat rmdir unlink unlinkat rename renameat renameat2 link linkat
 symlink symlinkat truncate fallocate chmod fchmod fchmodat chown lchown fchown fchownat
 utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr
-fremovexattr getxattr lgetxattr listxattr llistxattr inotify_add_watch
+fremovexattr getxattr lgetxattr listxattr llistxattr inotify_add_watch readlink
 execve execveat fork vfork kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal
 setpgid setpriority ioprio_set socket socketpair connect bind listen accept accept4 getpeername
 """
@@ -62,7 +63,6 @@ _MSG_FASTOPEN = 0x20000000
 _SOL_IP, _SOL_IPV6, _SO_BINDTODEVICE, _SO_BINDTOIFINDEX = 0, 41, 25, 62
 _SIGCHLD = 17
 _PR_SET_DUMPABLE, _PR_SET_MM, _PR_SCHED_CORE = 4, 35, 62
-_TIOCSCTTY = 0x540E
 _F_SETOWN, _F_SETSIG, _F_SETOWN_EX, _F_SETLEASE = 8, 10, 15, 1024
 _FCNTLS = (
     *range(8),  # duplication, flags and locks
@@ -96,6 +96,8 @@ def _rules_by_argument() -> dict[str, Rule]:
         # An O_PATH descriptor reads nothing, and the broker could not inject one.
         "openat": (When(2, DIRECT_READ, ALLOW), _if_set(2, os.O_PATH, ALLOW), NOTIFY),
         "open": (_if_set(1, os.O_PATH, ALLOW), NOTIFY),
+        # For /proc/self/exe, which no program reads by way of a folder's descriptor.
+        "readlinkat": (When(0, AT_FDCWD % 2**32, NOTIFY), ALLOW),
         "fcntl": (
             When(1, _F_SETOWN, NOTIFY),
             *(When(1, command, _REFUSE) for command in (_F_SETSIG, _F_SETOWN_EX, _F_SETLEASE)),
@@ -103,9 +105,8 @@ def _rules_by_argument() -> dict[str, Rule]:
             fail(errno.EINVAL),
         ),
         "ioctl": (
-            When(1, _TIOCSCTTY, NOTIFY),
             *(When(1, request, ALLOW) for request in _IOCTLS),
-            fail(errno.ENOTTY),
+            NOTIFY,
         ),
         # No socket of the worker's is a datagram socket, so only Fast Open uses an address here.
         "sendto": (stand_in, _if_set(3, _MSG_FASTOPEN, NOTIFY), ALLOW),

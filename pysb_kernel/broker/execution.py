@@ -72,14 +72,17 @@ class Execution:
         name = call.read_text(address)
         with self._paths.at(call, folder, address, flags or 0) as place:
             _require_program(place)
-            if not self._access.rules.may_exec:
+            try:
+                if not self._access.rules.may_exec:
+                    self._ask(call, place.path, "python-api=ALLOW:process-exec")
+                if place.held_mode is not None:  # A file in memory, or one that Landlock judges.
+                    call.proceed()
+                    return
+                self._permit(call, place, name and self._paths.absolute(call, folder, name))
+            except Refused:
                 if is_font_probe(call, place.path, argv):
-                    raise error(errno.EACCES)
-                self._ask(call, place.path, "python-api=ALLOW:process-exec")
-            if place.held_mode is not None:
-                call.proceed()
-                return
-            self._permit(call, place, name and self._paths.absolute(call, folder, name))
+                    raise error(errno.EACCES) from None
+                raise
             if as_int(folder) != AT_FDCWD and not name.startswith("/"):
                 name = f"/dev/fd/{as_int(folder)}/{name}".rstrip("/")
             image = self._image(call, place, name)
@@ -168,7 +171,8 @@ class Execution:
         self, call: Call, folder: int, address: int, buffer: int, size: int, *_: int
     ) -> None:
         """A program finds its libraries and files by /proc/self/exe, so that names the original."""
-        if self._copies.used and call.read_text(address).endswith("/exe") and as_int(size) > 0:
+        path = call.read_text(address) if self._copies.used and as_int(size) > 0 else ""
+        if path.startswith("/proc/") and path.endswith("/exe"):
             with self._paths.entry(call, folder, address) as link:
                 is_own = self._processes.is_running(process_in(link.path))
             if is_own and (original := original_of(os.readlink(link.path))):

@@ -1,4 +1,4 @@
-"""The calls that start a program or act on another process.
+"""The calls that act on another process.
 
 A pid comes in a register, where it cannot change after the check, so these calls are continued.
 """
@@ -7,21 +7,16 @@ import errno
 import os
 import struct
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.opening import Handlers
-from pysb_kernel.broker.paths import Paths, Place
-from pysb_kernel.broker.probes import is_font_probe
+from pysb_kernel.broker.paths import Paths
 from pysb_kernel.broker.processes import Processes
-from pysb_kernel.broker.rules import Refused, error
+from pysb_kernel.broker.rules import error
 from pysb_kernel.broker.tree import send_signal
-from pysb_providers.linux.libc import AT_FDCWD
 from pysb_providers.linux.notify import Call, as_int
-
-if TYPE_CHECKING:
-    from pysb_kernel.policy.denial import Refusal
+from pysb_providers.syscall_rules import TIOCSCTTY
 
 _SA_RESTART = 0x10000000
 _LAST_SIGNAL = 64
@@ -33,51 +28,20 @@ sched_setaffinity sched_setparam sched_setscheduler sched_setattr
 
 class Programs:
     def __init__(self, paths: Paths, access: Access, processes: Processes) -> None:
-        self._paths, self._access, self._processes = paths, access, processes
-        self._launched = False
+        self._access, self._processes = access, processes
 
     def handlers(self) -> Handlers:
         return {
-            "execveat": self._execute,
-            "execve": lambda call, path, argv, *_: self._execute(call, AT_FDCWD, path, argv, 0, 0),
             "kill": self._kill,
             "pidfd_send_signal": self._signal_by_descriptor,
             "setpgid": self._change_group,
             "fcntl": self._set_owner,
-            "ioctl": self._take_terminal,
+            "ioctl": self._control,
             "rt_sigaction": _restart_after_sigchld,
             "setpriority": self._if_one_process(os.PRIO_PROCESS),
             "ioprio_set": self._if_one_process(1),
             **dict.fromkeys(_ONE_TARGET.split(), self._act_on),
         }
-
-    def _execute(
-        self, call: Call, folder: int, address: int, argv: int, _env: int, flags: int, *_: int
-    ) -> None:
-        """Landlock holds a changed path to the floor, and a profile's `may_exec` needs no path."""
-        if not self._launched:
-            self._launched = True
-            call.proceed()
-            return
-        with self._paths.at(call, folder, address, flags) as place:
-            place.existing()
-            if refusal := self._judge_program(call, place):
-                if is_font_probe(call, place.path, argv):
-                    raise error(errno.EACCES)
-                raise Refused(refusal)
-        call.proceed()
-
-    def _judge_program(self, call: Call, place: Place) -> "Refusal | None":
-        rules = self._access.rules
-        if place.held_mode is None and place.path not in self._access.runnable:
-            detail = (
-                "No rule can allow it: only the system's and Python's programs can be run. "
-                "Give a script to its interpreter, or copy the program to $TMPDIR"
-            )
-            return rules.refusal("exec", "run", place.path, None, detail)
-        if rules.may_exec or ("run", place.path) in call.waived:
-            return None
-        return rules.refusal("exec", "run", place.path, "python-api=ALLOW:process-exec")
 
     def _act_on(self, call: Call, pid: int, *_: int) -> None:
         if pid := as_int(pid):
@@ -139,7 +103,13 @@ class Programs:
             raise error(errno.EPERM)
         call.proceed()
 
-    def _take_terminal(self, call: Call, *_: int) -> None:
+    def _control(self, call: Call, fd: int, request: int, *_: int) -> None:
+        if as_int(request) == TIOCSCTTY:
+            self._take_terminal(call)
+        else:
+            self._access.devices.control(call, self._access.rules, fd, request)
+
+    def _take_terminal(self, call: Call) -> None:
         """A controlling terminal signals the members of its session, parked ones too."""
         if self._processes.parked:
             session = os.getsid(call.tid)

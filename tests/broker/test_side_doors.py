@@ -236,8 +236,8 @@ def test_only_matplotlibs_own_try_of_fc_list_is_refused_without_a_denial(box, ar
     assert len(box.refusals) == shown
 
 
-def test_running_a_file_in_an_exposed_folder_is_a_denial_with_the_way_round(box):
+def test_running_a_file_in_an_exposed_folder_is_a_denial_with_its_rule(box):
     box.run("write('run.sh', '#!/bin/sh\\necho hi'); os.chmod('run.sh', 0o755)")
     assert box.error("subprocess.run('./run.sh')") == "EACCES"
-    assert (box.refusals[0].rule, box.run("sh('sh run.sh')")) == (None, "hi\n")
-    assert "interpreter" in box.refusals[0].message
+    assert box.refusals[0].rule == f"exec={box.refusals[0].target}"
+    assert box.run("sh('sh run.sh')") == "hi\n"

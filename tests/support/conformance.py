@@ -15,7 +15,17 @@ EVERY_PROVIDER = ("landlock", "bwrap", "unshare", "firejail", "qemu")
 UNDER_TEST = os.environ.get("PYSB_CONFORMANCE", ",".join(EVERY_PROVIDER)).split(",")
 SUITE = [
     REPOSITORY / f"tests/conformance/test_{name}.py"
-    for name in ("files", "life", "notebook", "state", "home", "names", "moved_folder", "interrupt")
+    for name in (
+        "files",
+        "life",
+        "notebook",
+        "state",
+        "home",
+        "names",
+        "moved_folder",
+        "interrupt",
+        "programs",
+    )
 ]
 #: firejail refuses "nobody". scripts/test makes this account.
 LOGIN_ACCOUNT = "pysb-test"

@@ -34,6 +34,7 @@ class Connecting:
         self._tid = call.tid
         self._blocks = os.get_blocking(shared.fileno())
         self._request = 0
+        self._from: Endpoint | None = None
         self._pair: LoopbackPair | None = None
         self._begun = self._over = False
         self._watched: int | None = None
@@ -51,6 +52,8 @@ class Connecting:
         def begin() -> None:
             begin_connect(self._shared, self._to)
             self._begun = True
+            self._from = Endpoint.of(*self._shared.getsockname()[:2])
+            self._context.own_ports.expect(self._from, self._to)
             self._when_writable(self._shared, self._settle_direct)
             if not self._blocks:
                 self._wait.end(errno.EINPROGRESS)
@@ -152,6 +155,8 @@ class Connecting:
         self._unwatch()
         if self._request:
             self._context.link.drop(self._request)
+        if code and self._from:
+            self._context.own_ports.take(self._from, self._to)
         if code and self._begun:
             with suppress(OSError):
                 at_once("connect", self._shared, bytes(16), 16)

@@ -8,12 +8,13 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.inet.link import HostLink
 from pysb_kernel.broker.inet.names import Names
+from pysb_kernel.broker.inet.own_ports import OwnPorts
 from pysb_kernel.broker.loop import Loop, Timer
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import error
@@ -128,6 +129,7 @@ class InetContext:
     copies: SocketCopies
     #: Connected sockets, of which no copy is kept: they are to end when the worker closes them.
     connected: dict[int, "Connected"]
+    own_ports: OwnPorts = field(default_factory=OwnPorts)
 
 
 @dataclass

@@ -17,7 +17,7 @@ from pysb_kernel.broker.inet.calls import (
 from pysb_kernel.broker.inet.connecting import Connecting
 from pysb_kernel.broker.inet.copies import Connected, InetContext, SocketCopy
 from pysb_kernel.broker.rules import Refused, error
-from pysb_kernel.policy.network_decisions import Destination
+from pysb_kernel.policy.network_decisions import Destination, Objection
 from pysb_providers.linux.notify import Call
 
 MAX_REMEMBERED = 8192
@@ -29,13 +29,15 @@ class _Grant(NamedTuple):
     place: Destination
     #: The profile under which a person allowed it once; None if a rule allows it.
     once_under: str | None
+    #: It needs no rule, because connections from other programs do.
+    is_internal: bool = False
 
 
 class TcpSocket(SocketCopy):
     def __init__(self, context: InetContext, shared: socket.socket) -> None:
         super().__init__(context, shared)
         self._connecting: Connecting | None = None
-        self._accepted = False
+        self._accepted = self._is_reporting = False
         self._bound: _Grant | None = None
         #: Set while it listens. An accepted socket has its listener's.
         self._grant: _Grant | None = None
@@ -61,7 +63,7 @@ class TcpSocket(SocketCopy):
     def _holds(self, grant: _Grant) -> bool:
         context = self.context
         once = grant.once_under == context.access.rules.name
-        return once or context.link.objection_to(grant.place) is None
+        return grant.is_internal or once or context.link.objection_to(grant.place) is None
 
     def close(self) -> None:
         if self._connecting:
@@ -97,8 +99,11 @@ class TcpSocket(SocketCopy):
             if connected:
                 self._remember(Connected(peer, unreported=not told))
 
+        is_own = to.address.is_loopback and self._is_own_listener(to)
+        if not is_own and self.context.own_ports.is_free(to):
+            raise error(errno.ECONNREFUSED)  # Its own server has ended, or is yet to start.
         connecting = self._connecting = Connecting(self.context, self.shared, call, to, on_end)
-        if to.address.is_loopback and self._is_own_listener(to):
+        if is_own:
             connecting.directly()
         else:
             connecting.through_host()
@@ -132,9 +137,11 @@ class TcpSocket(SocketCopy):
     def _option(self, level: int, name: int) -> bool:
         return bool(self.shared.getsockopt(level, name))
 
-    def _require(self, call: Call, place: Destination) -> _Grant:
+    def _require(self, call: Call, place: Destination, is_internal: bool) -> _Grant:
         profile = self.context.access.rules.name
         objection = self.context.link.objection_to(place)
+        if objection and is_internal and objection.rule_text:
+            return _Grant(place, None, is_internal)
         if objection and (objection.action, objection.target) not in call.waived:
             raise Refused(objection.refusal(profile))
         return _Grant(place, profile if objection else None)
@@ -145,9 +152,11 @@ class TcpSocket(SocketCopy):
         if local is None:
             raise error(errno.EAFNOSUPPORT)
         # Port 0 takes nothing from anyone, and clients bind so. It is judged if it listens.
-        grant = self._require(call, _incoming(local)) if local.port else None
-        if grant:
+        grant = None
+        if local.port:
             self.context.copies.sweep()  # A socket that was just closed may hold the port.
+            is_internal = self.context.own_ports.is_free(local)
+            grant = self._require(call, _incoming(local), is_internal)
         # IP_FREEBIND could give it another machine's address, which replies would then go to.
         with socket.socket(family) as plain:
             plain.bind((local.for_family(family)[0], 0))
@@ -155,6 +164,8 @@ class TcpSocket(SocketCopy):
             raise error(errno.EADDRNOTAVAIL)
         self.shared.bind(local.for_family(family))
         self._bound = grant
+        if not local.port:
+            self.context.own_ports.note_chosen(self._local().port)
         call.succeed()
 
     def _listen(self, call: Call) -> None:
@@ -163,9 +174,9 @@ class TcpSocket(SocketCopy):
         grant = self._bound or _Grant(_incoming(self._local()), None)
         if not self._holds(grant):
             # A port that the kernel chose differs from run to run, so its rule says 0.
-            grant = self._require(
-                call, grant.place if self._bound else grant.place._replace(port=0)
-            )
+            place = grant.place if self._bound else grant.place._replace(port=0)
+            is_internal = not self._bound and self._local().address.is_loopback
+            grant = self._require(call, place, is_internal)
         listen_as_asked(self.shared, call)
         self._grant = grant
         call.succeed()
@@ -174,8 +185,31 @@ class TcpSocket(SocketCopy):
         self.context.copies.make_room()
         accepted = TcpSocket(self.context, accept_at_once(self.shared, call))
         accepted.urgent = accepted._accepted = True
-        accepted._grant = self._grant
+        accepted._grant = grant = self._grant
+        if not accepted._comes_from_worker() and grant and grant.is_internal:
+            accepted._grant = grant._replace(is_internal=False)
+            if objection := self.context.link.objection_to(grant.place):
+                accepted.close()
+                self._report_stranger(objection)
+                raise error(errno.EAGAIN)
         self.context.copies.give(call, accepted, flags)
+
+    def _comes_from_worker(self) -> bool:
+        try:
+            peer = Endpoint.of(*self.shared.getpeername()[:2])
+        except OSError:
+            return False
+        return self.context.own_ports.take(peer, self._local())
+
+    def _report_stranger(self, objection: Objection) -> None:
+        """Nothing is held, or any program on this machine could stall the worker's server."""
+        if not self._is_reporting:
+            self._is_reporting = True
+            detail = (
+                f"A program outside the sandbox was turned away from port {self._local().port}."
+            )
+            objection = objection._replace(detail=detail)
+            self.context.link.show(objection, lambda: setattr(self, "_is_reporting", False))
 
 
 def _incoming(local: Endpoint) -> Destination:
