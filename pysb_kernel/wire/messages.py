@@ -46,6 +46,8 @@ FROM_WORKER: dict[str, dict[str, Any]] = {
     "violations": {"id": int, "violations": list},
     "variable": {"id": int, "name": str, "line": int},  # A withheld one, or "*" for all.
     "address": {"id": int, "name": str, "line": int},  # A lookup has given a stand-in.
+    "packages": {"id": int, "tool": str, "words": list},  # An install, or with no words its news.
+    "startup": {"id": int},  # Offer the person their IPython start-up files.
     "tool": {"id": int, "name": str, "arguments": object},
 }
 
