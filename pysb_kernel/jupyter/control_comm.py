@@ -25,6 +25,7 @@ Publish = Callable[[str, Message, Message], None]  # message type, content, pare
 @dataclass
 class _Client:
     session: object
+    is_person: bool
     subscribed: bool = False
 
 
@@ -53,6 +54,13 @@ class ControlComm:
         """Whether that client has the comm open, and so can answer a held call."""
         return any(client.session == session for client in self._clients.values())
 
+    def has_person(self, session: object) -> bool:
+        return any(one.is_person and one.session == session for one in self._clients.values())
+
+    def may_answer_for(self, session: object) -> bool:
+        """A program may answer for another. A person's tab may have crashed, and cannot."""
+        return any(not one.is_person or one.session == session for one in self._clients.values())
+
     @property
     def is_open(self) -> bool:
         return bool(self._clients)
@@ -80,7 +88,7 @@ class ControlComm:
             return
         if len(self._clients) >= MAX_COMMS:
             self._close(next(iter(self._clients)), {})
-        self._clients[comm_id] = _Client(request.header.get("session"))
+        self._clients[comm_id] = _Client(request.header.get("session"), data.get("person") is True)
         self._engine.host_comms[comm_id] = TARGET
 
     def _close(self, comm_id: str, parent: Message) -> None:

@@ -1,46 +1,47 @@
 """Questions on the stdin channel: a cell's `input()`, and the host's own about a denial."""
 
 import asyncio
+from weakref import WeakValueDictionary
 
 from pysb_kernel.jupyter.sockets import Channel, Request
 from pysb_kernel.policy.denial import Denial
 
-_SCOPES = {"once": "once", "session": "session", "save": "saved", "saved": "saved"}
+_Client = tuple[bytes, ...]
 
 
 class Prompts:
-    """One at a time, so that an answer meant for a cell is never taken for an acceptance."""
+    """One at a time for a client, so that an answer for a cell is never taken for an acceptance."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._one_at_a_time = asyncio.Lock()
-        self._open: tuple[Request, str, asyncio.Future[str]] | None = None
+        self._turns: WeakValueDictionary[_Client, asyncio.Lock] = WeakValueDictionary()
+        self._open: dict[_Client, tuple[str, asyncio.Future[str]]] = {}
         channel.listen(self._on_reply)
 
-    async def read_line(self, request: Request, prompt: str, password: bool) -> str:
-        async with self._one_at_a_time:
+    async def read_line(self, request: Request, prompt: str, password: bool = False) -> str:
+        client = tuple(request.idents)
+        turn = self._turns.setdefault(client, asyncio.Lock())
+        async with turn:
             self._channel.poll()  # Answers to abandoned prompts are dropped.
             content = {"prompt": prompt, "password": password}
             prompt_id = self._channel.send("input_request", content, request.header, request.idents)
             answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-            self._open = request, prompt_id, answer
+            self._open[client] = prompt_id, answer
             try:
                 return await answer
             finally:
-                self._open = None
+                del self._open[client]
 
-    async def ask(self, request: Request, denial: Denial) -> str | None:
-        prompt = (
-            f"{denial.message}. Risk: {denial.risk}.\n"
-            "Type once, session or save to allow it; anything else refuses: "
-        )
-        return _SCOPES.get((await self.read_line(request, prompt, False)).strip().lower())
+    async def ask(self, request: Request, denial: "Denial") -> str | None:
+        prompt = f"{denial.message}. Type once, session or save to allow it: "
+        scopes = {"once": "once", "session": "session", "save": "saved"}
+        return scopes.get((await self.read_line(request, prompt)).strip().lower())
 
     def _on_reply(self, reply: Request) -> None:
-        if self._open is None or reply.kind != "input_reply":
+        if reply.kind != "input_reply" or tuple(reply.idents) not in self._open:
             return
-        request, prompt_id, answer = self._open
+        prompt_id, answer = self._open[tuple(reply.idents)]
         answered = reply.message["parent_header"]
         is_stale = answered.get("msg_type") == "input_request" and answered["msg_id"] != prompt_id
-        if reply.idents == request.idents and not is_stale and not answer.done():
+        if not is_stale and not answer.done():
             answer.set_result(str(reply.content.get("value", "")))

@@ -2,12 +2,20 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pysb_kernel.policy.containment import within
+from pysb_kernel.policy.choice import (
+    Choice,
+    Surroundings,
+    is_about_a_path,
+    is_asked_by,
+    is_open,
+    key_of,
+)
 from pysb_kernel.policy.denial import Denial, Refusal
 from pysb_kernel.policy.errors import ProfileError, RuleRefused, UnknownProfile
 from pysb_kernel.policy.profile import Profile
@@ -20,8 +28,20 @@ from pysb_kernel.wire.frames import Message
 
 SCOPES = ("once", "session", "saved")
 MAX_RECORDS = 2000
+#: After this many refusals for one key, a run of a cell asks no more about that key.
+MAX_REFUSALS = 3
+#: A question with this key is about one call. No answer to it adds a rule.
+_ONE_CALL = "install"
+_REFUSED_BEFORE = "You refused this before, so you were not asked again"
+_REFUSED_OFTEN = f"You were not asked, after {MAX_REFUSALS} refusals in this cell"
+_CLOSED_FOLDER = "The notebook is in {}, which holds too much to be opened as a whole"
 
 Ask = Callable[[Denial], Awaitable[str | None]]
+
+
+async def answered_elsewhere(denial: Denial) -> str | None:
+    """The `ask` of an adapter that calls `accept` and `refuse` by itself, with every choice."""
+    return await asyncio.Future[str | None]()
 
 
 class ApprovalError(ValueError):
@@ -41,16 +61,51 @@ class CellKey(NamedTuple):
 
 
 @dataclass(eq=False)
+class Run:
+    """One run of a cell, or another stretch of time in which denials come up."""
+
+    #: A person is asked few questions: they have choices, are shared, and a no is remembered.
+    #: Else each call is asked about by itself.
+    is_attended: bool = False
+    #: Whether whoever is asked sees the choices, or only the denial's own rule.
+    has_choices: bool = False
+    once: list[str] = field(default_factory=list)  # accepted until it ends
+    refusals: Counter[str] = field(default_factory=Counter)  # by key
+    finished: bool = False
+
+
+@dataclass(eq=False)
 class DenialRecord(DisplayStatus):
     denial: Denial
     profile: Profile
     cell: CellKey | None
+    run: Run = field(default_factory=Run)
+    choices: list[Choice] | None = None  # made when first needed
+    question: tuple[str, ...] = ()  # the rules that are asked about
+    card: str | None = None  # the denial that was already waiting when this one was held
+    others: list[str] = field(default_factory=list)  # a few targets that were folded into it
+    reason: str | None = None
     scope: str | None = None  # in which it was accepted
-    accepted_rule: str | None = None
+    accepted: Choice | None = None
     verdict: asyncio.Future[bool] | None = None  # while its call is held
+    callers: int = 0  # the calls that wait for the verdict
     asked: bool = False
+    refused: bool = False
     let_through: bool = False
     settled_by_another: bool = False  # Whoever accepts a list of denials may still come to it.
+
+    @property
+    def accepted_rule(self) -> str | None:
+        return self.accepted.rules[0] if self.accepted else None
+
+    @property
+    def is_for_one_call(self) -> bool:
+        return key_of(self.denial) == _ONE_CALL
+
+    def explain(self, reason: str) -> None:
+        refused, to, cure = self.denial.message.partition(". To allow it, ")
+        self.reason = reason
+        self.denial = replace(self.denial, message=f"{refused}. {reason}{to}{cure}")
 
     @property
     def status(self) -> str:
@@ -66,15 +121,22 @@ class Approvals:
         log: DecisionLog,
         notify: Callable[[Message], None],
         reapply: Callable[[], Awaitable[None]],
+        environ: Mapping[str, str] = os.environ,
     ) -> None:
         """`reapply` brings every worker under the rules as they now stand."""
         self._resolver = resolver
         self._log = log
         self._notify = notify
         self._reapply = reapply
+        self._environ = environ
         self._records: dict[str, DenialRecord] = {}
+        self._held: dict[str, DenialRecord] = {}
+        self._refused: list[tuple[str, tuple[str, ...]]] = []  # a profile, and a question
         self._once: list[tuple[CellKey, str, str]] = []
-        self._learning = Learning(resolver)
+        self._last_taken: list[tuple[CellKey, str, str]] = []
+        #: From then on, a connection that no rule allows may have to be held.
+        self.has_met_a_person = False
+        self.learner = Learning(resolver)
         self.displays = KeptDisplays()
 
     def record(self, denial_id: object) -> DenialRecord:
@@ -92,32 +154,85 @@ class Approvals:
             record for record in self._records.values() if record.denial.rule and not record.scope
         ]
 
-    async def accept(self, denial_id: object, scope: object, folder: bool = False) -> None:
-        """Accept a denial's rule. `folder` widens a file's rule to the folder that holds it."""
+    def held(self) -> list[DenialRecord]:
+        """The denials whose calls wait for an answer, oldest first."""
+        return list(self._held.values())
+
+    def choices(self, record: DenialRecord) -> list[Choice]:
+        """What a person may answer, the likeliest first. The list never changes."""
+        if record.choices is None:
+            from pysb_kernel.session.choices import choices_for
+
+            offered = choices_for(record.denial, self._around(record)) if record.denial.rule else []
+            usable = [choice for choice in offered if self._is_usable(record, choice)]
+            record.choices = usable if any(choice.rules for choice in usable) else []
+        return record.choices
+
+    def offers(self, record: DenialRecord) -> list[Choice]:
+        """The choices for a prompt. A program that sits at one gets the denial's own rule."""
+        choices = self.choices(record)
+        own = [choice for choice in choices if choice.rules == (record.denial.rule,)]
+        return choices if record.run.has_choices else own
+
+    async def accept(
+        self, denial_id: object, scope: object, folder: bool = False, choice: object = None
+    ) -> None:
+        """Accept a denial's rule, or with `folder` that for its file's folder, or else the choice
+        that has this index."""
         record = self.record(denial_id)
         if scope not in SCOPES:
             raise ApprovalError(f"The scope must be one of {', '.join(SCOPES)}.")
         if record.scope and not record.settled_by_another:
             raise ApprovalError("That denial has been accepted already.")
-        rule, name = self._rule_for(record, folder), record.profile.name
+        chosen = self._chosen(record, folder, choice)
+        if not chosen.rules:
+            self.refuse(denial_id)
+        elif record.is_for_one_call:
+            if record.verdict is None:
+                raise ApprovalError("That is no longer waiting. Run the cell again to be asked.")
+            self._note_acceptance(record, chosen, "once")
+            self.release(record, allowed=True)
+        else:
+            await self._grant(record, chosen, str(scope))
+        self._notify({"event": "changed"})
+
+    async def _grant(self, record: DenialRecord, chosen: Choice, scope: str) -> None:
         if scope == "once" and self.displays.state(record) == "gone":
             raise ApprovalError(GONE)
+        is_held, name = record.verdict is not None, record.profile.name
         with _as_approval_error():
             self._resolver.refresh()
-            widened = self._resolver.widen(record.profile, [rule])
+            widened = self._resolver.widen(record.profile, chosen.rules)
             if scope != "once":
-                self._keep(name, [rule], str(scope))
-            elif record.verdict is None and not record.has_display:
-                self._keep_for_next_run(record, rule)
-        record.scope, record.accepted_rule, record.settled_by_another = str(scope), rule, False
-        self._log.write("accepted", id=record.denial.id, profile=name, rule=rule, scope=scope)
+                self._keep(name, chosen.rules, scope)
+            elif is_held:
+                record.run.once += chosen.rules
+            elif not record.has_display:
+                self._keep_for_next_run(record, chosen.rules)
+        self._note_acceptance(record, chosen, scope)
+        self._refused = [
+            (profile, question)
+            for profile, question in self._refused
+            if profile != name or not is_asked_by(question, record.denial)
+        ]
         if record.has_display:
             self._show_displays(record, widened.outputs)
-        if scope != "once":
-            await self._reapply()
-            self._release_covered(record.profile, rule)
-        self.release(record, allowed=True)
-        self._notify({"event": "changed"})
+        if scope == "once" and not is_held:
+            return
+        await self._reapply()
+        # Other held calls that the new rules allow need no answer of their own.
+        for other in self.held():
+            is_reached = other.run is record.run or scope != "once"
+            if is_reached and other.profile.name == name and self.allows(other, chosen.rules):
+                self.release(other, allowed=True)
+        self.release(record, allowed=False)  # The person chose something else in its place.
+
+    def _note_acceptance(self, record: DenialRecord, chosen: Choice, scope: str) -> None:
+        record.scope, record.accepted, record.settled_by_another = scope, chosen, False
+        record.refused = False
+        for rule in chosen.rules:
+            fields = {"id": record.denial.id, "profile": record.profile.name}
+            self._log.write("accepted", **fields, rule=rule, scope=scope)
 
     def propose(self, rule: str) -> DenialRecord:
         """Put a rule for the default profile before a person. Nothing is granted."""
@@ -136,28 +251,35 @@ class Approvals:
         self._log.write("proposed", **record.denial.to_json())
         return record
 
-    def refuse(self, denial_id: object) -> None:
+    def refuse(self, denial_id: object, *, remember: bool = True) -> None:
         record = self.record(denial_id)
-        if record.verdict is not None:
-            self._log.write("refused", id=record.denial.id, profile=record.profile.name)
+        if record.verdict is None or record.scope:
+            return
+        self._log.write("refused", id=record.denial.id, profile=record.profile.name)
+        record.refused = True
+        record.run.refusals[key_of(record.denial)] += 1
+        # Stopping one cell says nothing of the next that runs long.
+        is_lasting = record.denial.kind != "budget" and not record.is_for_one_call
+        if remember and is_lasting and record.run.is_attended:
+            self._refused = [*self._refused[-MAX_RECORDS:], (record.profile.name, record.question)]
         self.release(record, allowed=False)
 
     async def revoke(self, profile: str, rule: str) -> None:
         with _as_approval_error():
             self._resolver.revoke(profile, rule)
         self._log.write("revoked", profile=profile, rule=rule)
-        await self._changed()
+        await self.apply_changes()
 
     async def trust(self, digest: str | None = None) -> None:
         with _as_approval_error():
             self._resolver.trust(digest)
             self._resolver.refresh()
-        self._log.write("trusted", digest=digest)
-        await self._changed()
+        self._log.write("trusted", digest=digest, file=self._resolver.describe()["file"])
+        await self.apply_changes()
 
     @property
     def learning(self) -> bool:
-        return self._learning.active
+        return self.learner.active
 
     def start_learning(self) -> None:
         with _as_approval_error():
@@ -166,46 +288,56 @@ class Approvals:
             raise ApprovalError(
                 "Learning is forbidden here: by learn=false, or by a pin with no ceiling."
             )
-        self._learning.start()
+        self.learner.start()
         self._log.write("learning", active=True)
         self._notify({"event": "changed"})
 
     def stop_learning(self) -> None:
-        self._learning.active = False
+        self.learner.active = False
         self._log.write("learning", active=False)
         self._notify({"event": "changed"})
 
     def proposals(self) -> dict[str, list[str]]:
-        return self._learning.proposals()
+        return self.learner.proposals()
 
     def discard_proposals(self) -> None:
-        self._learning.forget()
+        self.learner.forget()
         self._notify({"event": "changed"})
 
-    async def accept_proposals(self, scope: object) -> None:
+    async def accept_proposals(
+        self, scope: object, chosen: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
         if scope not in SCOPES[1:]:
             raise ApprovalError("Learned rules are accepted for the session, or saved.")
         with _as_approval_error():
             self._resolver.refresh()
-            proposals = self.proposals()
+            proposals = self.proposals() if chosen is None else chosen
             for name, rules in proposals.items():
                 self._resolver.widen(self._resolver.choose(name), rules)
             for name, rules in proposals.items():
                 self._keep(name, rules, str(scope))
                 for rule in rules:
                     self._log.write("accepted", profile=name, rule=rule, scope=scope)
-        self._learning.forget()
-        await self._changed()
+        self.learner.forget()
+        await self.apply_changes()
 
     # The rest is the engine's side.
 
-    def open(self, refused: Refusal, profile: Profile, cell: CellKey | None) -> DenialRecord:
+    def open(
+        self, refused: Refusal, profile: Profile, cell: CellKey | None, run: Run | None = None
+    ) -> DenialRecord:
         denial = Denial.of(
             refused, id=os.urandom(12).hex(), profile=profile.name, home=os.path.expanduser("~")
         )
-        record = self._records[denial.id] = DenialRecord(denial, profile, cell)
+        record = self._records[denial.id] = DenialRecord(denial, profile, cell, run or Run())
         if len(self._records) > MAX_RECORDS:
             del self._records[next(key for key, old in self._records.items() if not old.verdict)]
+        if is_about_a_path(denial) and not denial.notice:
+            self._explain_a_closed_folder(record)
+        if denial.rule:
+            has_choices = record.run.has_choices and not denial.notice
+            first = self.choices(record)[:1] if has_choices else []
+            record.question = (first[0].rules if first else ()) or (denial.rule,)
         return record
 
     def announce(self, record: DenialRecord) -> None:
@@ -213,21 +345,45 @@ class Approvals:
         self._notify({"event": "held" if record.verdict else "denial", "id": record.denial.id})
 
     def learn(self, profile: Profile, refusals: Sequence[Refusal]) -> bool:
-        new = self._learning.admit(profile, refusals)
+        new = self.learner.admit(profile, refusals)
         for refused in new or ():
             self._log.write(
                 "learned", profile=profile.name, target=refused.target, rule=refused.rule
             )
         return new is not None
 
-    def hold(self, record: DenialRecord, profile: Profile) -> None:
-        """Make the call wait for a person, unless nobody could accept it anyway."""
-        if record.denial.rule and record.denial.kind != "budget":
-            try:
-                self._resolver.widen(profile, [record.denial.rule])
-            except RuleRefused:
-                return
-            record.verdict = asyncio.get_running_loop().create_future()
+    def hold(self, record: DenialRecord) -> None:
+        """Make the call wait for a person, unless nobody could accept it, or they have refused."""
+        denial, run = record.denial, record.run
+        if denial.rule is None or (denial.kind == "budget" and not run.is_attended):
+            return
+        if not self._is_usable(record, Choice("", (denial.rule,), denial.risk)):
+            return
+        if run.is_attended and (reason := self._why_not_to_ask(record)):
+            record.refused = True
+            record.explain(reason)
+            return
+        waiting = next((other for other in self._held.values() if other.run is run), None)
+        record.card = waiting and (waiting.card or waiting.denial.id)
+        record.verdict = asyncio.get_running_loop().create_future()
+        self._held[denial.id] = record
+
+    def allows(
+        self, record: DenialRecord, rules: Sequence[str], refused: Refusal | None = None
+    ) -> bool:
+        """Whether the record's profile, with these rules, allows its denial or else `refused`."""
+        wanted = refused or record.denial
+        if wanted.rule in rules:
+            return True
+        if wanted.rule is None or key_of(wanted) in ("profile", _ONE_CALL):
+            return False
+        with suppress(RuleRefused):
+            wider = self._resolver.widen(record.profile, rules)
+            if is_about_a_path(wanted):
+                return is_open(wider.files, wanted)
+            is_lacking = self._resolver.widen(record.profile, [wanted.rule]) is not record.profile
+            return is_lacking and self._resolver.widen(wider, [wanted.rule]) is wider
+        return False
 
     async def decide(
         self, record: DenialRecord, ask: Ask | None, say: Callable[[str], None]
@@ -244,6 +400,7 @@ class Approvals:
     def release(self, record: DenialRecord, *, allowed: bool) -> None:
         if (verdict := record.verdict) is not None:
             record.verdict, record.let_through = None, allowed
+            del self._held[record.denial.id]
             verdict.set_result(allowed)
             self._notify({"event": "released", "id": record.denial.id})
 
@@ -251,12 +408,18 @@ class Approvals:
         """Remove and return the rules that were accepted for this one run."""
         taken = [grant for grant in self._once if grant[1] == profile and grant[0].matches(cell)]
         self._once = [grant for grant in self._once if grant not in taken]
+        self._last_taken = [
+            *taken,
+            *(g for g in self._last_taken if g[0] == cell and g[1] != profile),
+        ]
         return [rule for _, _, rule in taken]
 
     async def _ask(self, record: DenialRecord, ask: Ask, say: Callable[[str], None]) -> None:
         try:
             if scope := await ask(record.denial):
                 await self.accept(record.denial.id, scope)
+            else:
+                self.refuse(record.denial.id)
         except ApprovalError as error:
             say(f"The rule was not accepted. {error}")
         finally:
@@ -265,19 +428,61 @@ class Approvals:
     def _show_displays(self, record: DenialRecord, level: str) -> None:
         shown = set(self.displays.show(record, level, whole_cell=record.scope != "once"))
         for settled in [each for each in self._records.values() if each in shown]:
-            settled.scope, settled.accepted_rule = record.scope, record.accepted_rule
+            settled.scope, settled.accepted = record.scope, record.accepted
             settled.settled_by_another = settled is not record
 
-    def _rule_for(self, record: DenialRecord, folder: bool) -> str:
+    def _chosen(self, record: DenialRecord, folder: bool, index: object) -> Choice:
         rule = record.denial.rule
         if rule is None:
             raise ApprovalError("No rule can allow that.")
+        if index is not None:
+            choices = self.choices(record)
+            if type(index) is not int or not 0 <= index < len(choices):
+                raise ApprovalError(f"That denial has {len(choices)} choices, numbered from 0.")
+            return choices[index]
         if folder:
             from pysb_kernel.profiles.learning import folder_rule
 
             if (rule := folder_rule(rule)) is None:
                 raise ApprovalError("That rule cannot be widened to a folder.")
-        return rule
+        return Choice("", (rule,), record.denial.risk)
+
+    def _is_usable(self, record: DenialRecord, choice: Choice) -> bool:
+        if record.is_for_one_call:
+            return True
+        try:
+            wider = self._resolver.widen(record.profile, choice.rules)
+        except RuleRefused:
+            return False
+        # A folder's rule does not reach into a part of it that has a narrower rule of its own.
+        is_wider = record.denial.rule not in choice.rules and is_asked_by(
+            choice.rules, record.denial
+        )
+        return not is_wider or is_open(wider.files, record.denial)
+
+    def _around(self, record: DenialRecord) -> Surroundings:
+        resolver = self._resolver
+        granted = [*resolver.grants.get(record.profile.name, ()), *record.run.once]
+        folder, project = str(resolver.folder), str(resolver.project)
+        return Surroundings(folder, project, self._home, self._environ, granted)
+
+    @property
+    def _home(self) -> str:
+        return os.path.realpath(self._environ.get("HOME") or os.path.expanduser("~"))
+
+    def _explain_a_closed_folder(self, record: DenialRecord) -> None:
+        folder = str(self._resolver.folder)
+        is_beside = os.path.dirname(record.denial.target) == folder
+        if (is_beside or record.denial.target == folder) and record.profile.files.dotfiles_closed:
+            place = {self._home: "your home folder", "/": "the root folder"}.get(folder)
+            if place:
+                record.explain(_CLOSED_FOLDER.format(place))
+
+    def _why_not_to_ask(self, record: DenialRecord) -> str | None:
+        name, denial = record.profile.name, record.denial
+        if any(one == name and is_asked_by(question, denial) for one, question in self._refused):
+            return _REFUSED_BEFORE
+        return _REFUSED_OFTEN if record.run.refusals[key_of(denial)] >= MAX_REFUSALS else None
 
     def _keep(self, profile: str, rules: Sequence[str], scope: str) -> None:
         if scope == "saved":
@@ -287,26 +492,15 @@ class Approvals:
             for rule in rules:
                 self._resolver.grant(profile, rule)
 
-    def _keep_for_next_run(self, record: DenialRecord, rule: str) -> None:
-        if record.cell is None:
+    def _keep_for_next_run(self, record: DenialRecord, rules: Sequence[str]) -> None:
+        """The next run also needs what took the last one this far."""
+        if (cell := record.cell) is None:
             raise ApprovalError("That did not happen in a cell, so there is no next run.")
-        self._once = [*self._once[-MAX_RECORDS:], (record.cell, record.profile.name, rule)]
+        again = [grant for grant in self._last_taken if grant[0] == cell]
+        new = [(cell, record.profile.name, rule) for rule in (*record.run.once, *rules)]
+        self._once = list(dict.fromkeys([*self._once[-MAX_RECORDS:], *again, *new]))
 
-    def _release_covered(self, profile: Profile, rule: str) -> None:
-        """Other held calls that the new rule allows need no answer of their own."""
-        held = [c for c in self._records.values() if c.verdict and c.profile.name == profile.name]
-        for record in held:
-            wanted = record.denial.rule
-            if wanted == rule or self._covers(profile, rule, record):
-                self.release(record, allowed=True)
-
-    def _covers(self, profile: Profile, rule: str, record: DenialRecord) -> bool:
-        widen = self._resolver.widen
-        return record.denial.kind == "file" and within(
-            widen(profile, [str(record.denial.rule)]), widen(profile, [rule])
-        )
-
-    async def _changed(self) -> None:
+    async def apply_changes(self) -> None:
         await self._reapply()
         self._notify({"event": "changed"})
 

@@ -51,7 +51,8 @@ class Enforcement:
         return has_new_view or (self._gateway is not None and not had_gateway)
 
     async def _apply_network(self, profile: Profile) -> None:
-        may_gain_rules = profile.on_denial == "ask" or self._services.approvals.learning
+        approvals = self._services.approvals
+        may_gain_rules = profile.asks(person=approvals.has_met_a_person) or approvals.learning
         if self._gateway is None and (profile.net or profile.secrets or may_gain_rules):
             from pysb_kernel.session.gateway_handle import GatewayHandle
 

@@ -1,13 +1,18 @@
 """A stretch of a worker's time under one profile: a request, or the wait between two."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from pysb_kernel.output.filter import Withheld
+from pysb_kernel.policy.choice import is_asked_by
 from pysb_kernel.policy.denial import Denial, Refusal, refusal
+from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.profile import DEFAULT_LIMITS, Profile
-from pysb_kernel.session.approvals import CellKey, DenialRecord
+from pysb_kernel.session.approvals import CellKey, DenialRecord, Run, answered_elsewhere
+from pysb_kernel.session.failures import EXPECTED
 from pysb_kernel.session.limits import Deadline, Quota
 from pysb_kernel.session.requests import DENIAL_MIME_TYPE, Requester
 from pysb_kernel.session.services import Services, Tasks
@@ -16,6 +21,10 @@ from pysb_kernel.wire.frames import Message
 
 MAX_DENIALS = 200
 MAX_SCRIPT_DENIALS = 10  # The last of them stands for all further outputs with script.
+MAX_OTHERS = 5
+#: From this count on, the cell's output says how often a call was refused.
+MANY_TIMES = 100
+_UNDEFINED_NAME = re.compile(r"name '(\w{1,100})' is not defined")
 
 Locate = Callable[[], Awaitable[int | None]]
 #: Gives a profile as it stands now, which an acceptance or an edit of the file changes.
@@ -31,6 +40,7 @@ class Purpose:
     stays_awake: bool = False  # A worker that is due to be suspended afterwards may wait a moment.
     is_rest: bool = False  # the wait between two requests
     is_quiet: bool = False  # It shows no denial, and asks nobody.
+    own_limits: frozenset[str] = frozenset()  # the keys that no rule raises: the cell set them
 
 
 @dataclass
@@ -62,23 +72,50 @@ class ProfileScope:
         self, services: Services, requester: Requester, resolve: Resolve, purpose: Purpose
     ) -> None:
         self.services = services
-        self.requester = requester
-        self.resolve = resolve
+        self._resolve = resolve
         self.purpose = purpose
         self.profile = resolve()
+        self.run = Run()
+        self.requester = requester
         self.deadline = Deadline()
         self.quota = Quota(self.profile.limits.output or DEFAULT_LIMITS.output or 0, self._on_cut)
         self.denials = Denials()
         self.questions = Questions()
         self.flush_text: Callable[[], None] = lambda: None  # keeps our words in their place
         self.shown_error: str | None = None
-        self._finished = False
         self._waiting: set[asyncio.Task[object]] = set()
+
+    @property
+    def requester(self) -> Requester:
+        return self._requester
+
+    @requester.setter
+    def requester(self, requester: Requester) -> None:
+        self._requester, person, run = requester, requester.person, self.run
+        run.has_choices = person and requester.ask is answered_elsewhere
+        # Under `on-denial: ask`, a function that answers may be a program's own policy.
+        run.is_attended = run.has_choices or (person and self.profile.on_denial != "ask")
+        self.services.approvals.has_met_a_person |= person
+
+    def resolve(self) -> Profile:
+        """The profile as it stands now, with what was accepted for this run."""
+        profile = self._resolve()
+        if self.run.once:
+            with suppress(RuleRefused):  # The file has changed since, and no longer admits them.
+                return self.services.resolver.widen(profile, self.run.once)
+        return profile
+
+    @property
+    def may_ask(self) -> bool:
+        """Whether a refused call would now wait for an answer."""
+        is_heard = self.requester.ask and not (self.purpose.is_quiet or self.run.finished)
+        return bool(is_heard) and self.profile.asks(person=self.requester.person)
 
     def deny(self, kind: str, action: str, target: str, rule: str | None, detail: str = "") -> None:
         """Record a refusal of the host's own, which nobody can lift in mid-cell."""
         refused = refusal(self.profile.name, kind, action, target, rule, layer="os", detail=detail)
-        if _key(refused) not in self.denials.records and (record := self._open(refused)):
+        known = self.denials.records.get(_key(refused))
+        if (not known or known.let_through) and (record := self._open(refused)):
             self._show(record)
 
     def deny_parts(
@@ -121,47 +158,113 @@ class ProfileScope:
         approvals = self.services.approvals
         if held and not self.purpose.is_quiet and approvals.learn(self.profile, refusals):
             return True
-        may_ask = held and self.profile.on_denial == "ask" and not self.purpose.is_quiet
+        may_ask = held and self.may_ask
         task = asyncio.current_task()
         assert task
         if may_ask:
             self._waiting.add(task)  # Already now: an interrupt may come before the question.
-        waiting: list[DenialRecord] = []
         try:
-            records = [await self._record_refusal(refused, may_ask, locate) for refused in refusals]
-            waiting = [record for record in records if record and record.verdict]
-            return len(waiting) == len(records) and await self._wait_for_person(waiting)
+            while refusals := [r for r in refusals if not (held and self._was_just_allowed(r))]:
+                records = await self._put(refusals, may_ask, locate)
+                if records is None:
+                    return False
+                # Whoever shared a question that got a narrower answer asks again.
+                pairs = zip(records, refusals, strict=True)
+                refusals = [one for record, one in pairs if not self._is_answered(record, one)]
+            return True
         finally:
             self._waiting.discard(task)
-            for record in waiting:
-                approvals.release(record, allowed=False)
 
-    async def _record_refusal(
-        self, refused: Refusal, may_ask: bool, locate: Locate | None
-    ) -> DenialRecord | None:
-        key = _key(refused)
-        if (known := self.denials.records.get(key)) and not known.let_through:
-            known.denial = replace(known.denial, count=known.denial.count + 1)
-            return known
-        record = self._open(refused)
-        if record is None:
-            return None
+    async def _put(
+        self, refusals: Sequence[Refusal], may_ask: bool, locate: Locate | None
+    ) -> list[DenialRecord] | None:
+        """Show the refusals, and wait for a person. Return their records if all were allowed."""
+        approvals = self.services.approvals
+        records: list[DenialRecord] = []
+        opened: list[DenialRecord] = []
         try:
-            line = await locate() if locate and not self.purpose.is_quiet else refused.line
-            if line is not None:
-                record.denial = replace(record.denial, line=line + self.purpose.line_offset)
-            if may_ask and self.requester.ask and not self._finished:
-                self.services.approvals.hold(record, self.profile)
+            for refused in refusals:
+                if record := self.record_of(refused):
+                    self.count(record, refused.target)
+                elif record := self._open(refused):
+                    opened.append(record)
+                    if may_ask:  # At once, so that the calls that follow can wait with it.
+                        approvals.hold(record)
+                else:
+                    continue
+                record.callers += 1
+                records.append(record)
+            await self._show_with_lines(opened, locate)
+            if not may_ask or len(records) < len(refusals):
+                return None
+            if not all(record.verdict or record.let_through for record in records):
+                return None
+            with self.deadline.paused():
+                for record in records:
+                    if not await approvals.decide(record, self.requester.ask, self.say):
+                        return None
+            return records
         finally:
-            self._show(record)
-        return record
-
-    async def _wait_for_person(self, records: Sequence[DenialRecord]) -> bool:
-        with self.deadline.paused():
             for record in records:
-                if not await self.services.approvals.decide(record, self.requester.ask, self.say):
-                    return False
-        return True
+                record.callers -= 1
+                if not record.callers:
+                    approvals.release(record, allowed=False)
+
+    async def _show_with_lines(self, records: list[DenialRecord], locate: Locate | None) -> None:
+        found = None
+        try:
+            if records and locate and not self.purpose.is_quiet:
+                found = await locate()
+        finally:
+            for record in records:
+                if (line := record.denial.line if found is None else found) is not None:
+                    record.denial = replace(record.denial, line=line + self.purpose.line_offset)
+                self._show(record)
+
+    def record_of(self, refused: Refusal) -> DenialRecord | None:
+        """The denial into which this one is folded: the same, or one whose question covers it."""
+        if (known := self.denials.records.get(_key(refused))) and not known.let_through:
+            return known
+        if self.run.has_choices and refused.layer == "os" and not refused.notice:
+            for record in self.denials.records.values():
+                is_unsettled = record.verdict or not (record.let_through or record.scope)
+                is_like = is_unsettled and not record.denial.notice
+                if is_like and is_asked_by(record.question, refused):
+                    return record
+        return None
+
+    def count(self, record: DenialRecord | None, target: str | None, times: int = 1) -> None:
+        if record is None:
+            self.denials.unlisted += times
+            return
+        record.denial = replace(record.denial, count=record.denial.count + times)
+        is_new = target and target not in (record.denial.target, *record.others)
+        if target and is_new and len(record.others) < MAX_OTHERS:
+            record.others.append(target)
+            self.services.notify({"event": "changed"})
+
+    def _is_answered(self, record: DenialRecord, refused: Refusal) -> bool:
+        if (record.denial.rule, record.denial.target) == (refused.rule, refused.target):
+            return True
+        rules = record.accepted.rules if record.accepted else ()
+        if self.services.approvals.allows(record, rules, refused):
+            return True
+        record.denial = replace(record.denial, count=record.denial.count - 1)
+        record.others = [target for target in record.others if target != refused.target]
+        return False
+
+    def _was_just_allowed(self, refused: Refusal) -> bool:
+        """A call may be refused just before an accepted rule reaches the broker."""
+        if refused.kind not in ("file", "net", "exec"):
+            return False
+        resolver, approvals = self.services.resolver, self.services.approvals
+        for record in self.denials.records.values():
+            if record.accepted and approvals.allows(record, record.accepted.rules, refused):
+                with suppress(RuleRefused, *EXPECTED):
+                    profile = self.resolve()
+                    if resolver.widen(profile, record.accepted.rules) is profile:
+                        return True
+        return False
 
     def stop_waiting(self) -> None:
         """End each wait for a person or a tool, as an interrupt does."""
@@ -171,7 +274,9 @@ class ProfileScope:
 
     def finish(self) -> None:
         """The profile is about to change, so nothing may stay held under this one."""
-        self._finished = True
+        if self.run.has_choices and self.denials.records and not self.run.finished:
+            self.services.notify({"event": "changed"})
+        self.run.finished = True
         self.deadline.clear()
         for record in self.denials.records.values():
             self.services.approvals.release(record, allowed=False)
@@ -182,6 +287,8 @@ class ProfileScope:
         for denial in self.denials.standing:
             if denial.id in self.denials.cleared:
                 self._display(denial)
+            if denial.count >= MANY_TIMES and denial.kind != "output":
+                self.say(f"{denial.count:,} calls like this were refused: {denial.message}")
         if unlisted := self.denials.unlisted:
             self.say(f"{unlisted:,} more denials are not listed; the limit is {MAX_DENIALS}.")
         if self.quota.cut:
@@ -194,19 +301,39 @@ class ProfileScope:
     def note_output(self, kind: str, content: Message) -> None:
         if kind == "error":
             self.shown_error = content.get("ename")
+            self._say_how_to_pass_a_name(content)
         elif kind == "clear_output":
             self.denials.cleared = {record.denial.id for record in self.denials.records.values()}
             self.denials.scripts = 0
         elif kind == "execute_result" and self.purpose.count is not None:
             content["execution_count"] = self.purpose.count
 
+    def _say_how_to_pass_a_name(self, error: Message) -> None:
+        name, lines = self.profile.name, error.get("traceback")
+        is_apart = self.profile.state == "private" and self.purpose.count and not self.purpose.pin
+        if is_apart and error.get("ename") == "NameError" and isinstance(lines, list):
+            missing = _UNDEFINED_NAME.match(str(error.get("evalue")))
+            if missing and name != self.services.resolver.default().name:
+                lines.append(
+                    f'Profile "{name}" does not see the notebook\'s variables. To pass this one, '
+                    f"add in={missing[1]} to the first line: %%sandbox {name} in={missing[1]}"
+                )
+
     def _open(self, refused: Refusal, key: tuple[object, ...] = ()) -> DenialRecord | None:
         # What ended the cell is listed whatever came before it.
         ended_cell = refused.kind == "budget" and refused.layer == "os"
+        records = self.denials.records
+        if len(records) >= MAX_DENIALS:
+            self.denials.records = {k: one for k, one in records.items() if not one.let_through}
         if len(self.denials.records) >= MAX_DENIALS and not ended_cell:
             self.denials.unlisted += 1
             return None
-        record = self.services.approvals.open(refused, self.profile, self.purpose.cell)
+        if refused.kind == "budget" and refused.target in self.purpose.own_limits:
+            name, detail = self.profile.name, "The cell's first line sets this limit"
+            refused = refusal(
+                name, "budget", refused.action, refused.target, None, layer="os", detail=detail
+            )
+        record = self.services.approvals.open(refused, self.profile, self.purpose.cell, self.run)
         self.denials.records[key or _key(refused)] = record
         return record
 

@@ -1,7 +1,6 @@
 """Only a person accepts a rule: by the comm, a prompt of the host's, or the command."""
 
 import itertools
-import json
 import os
 import subprocess
 import sys
@@ -86,18 +85,15 @@ def test_an_acceptance_reaches_a_cell_that_is_running(attended, read):
     assert attended.finish(running).result == "'inside'"
 
 
-def test_ask_holds_a_native_call_and_once_covers_only_that_call(attended, project):
+def test_ask_holds_a_native_call_and_once_covers_that_run_of_the_cell(attended, project):
     cat = f"subprocess.getoutput('cat {project.outside}/notes.txt')"
-    running = attended.start(
-        f"%%sandbox asking\nimport subprocess\nprint({cat}, flush=True)\n{cat}"
-    )
-    first = attended.wait_for_denial(running)
-    assert first["line"] == 3
-    attended.control(op="accept", id=first["id"], scope="once")
-    attended.wait_for_text(running, "private notes")
-    attended.wait_for(running, lambda m: '"line": 4' in json.dumps(m["content"]))
-    attended.manager.interrupt_kernel()
-    assert attended.finish(running).content["ename"] == "KeyboardInterrupt"
+    cell = f"%%sandbox asking\nimport subprocess\n{cat} + {cat}"
+    for _ in range(2):
+        running = attended.start(cell)
+        denial = attended.wait_for_denial(running)
+        assert denial["line"] == 3
+        attended.control(op="accept", id=denial["id"], scope="once")
+        assert attended.finish(running).result == repr("private notes" * 2)
 
 
 def test_ask_holds_an_import_too(attended):
