@@ -11,6 +11,8 @@ from pysb_kernel.session.pool import WorkerKey
 from pysb_kernel.session.requests import Cell, CellError, CellReply, EncodedVariables, Requester
 from pysb_kernel.session.scope import ProfileScope, Purpose, Resolve
 from pysb_kernel.session.services import Services
+from pysb_kernel.session.steps import unique
+from pysb_kernel.session.timeline import Timeline
 from pysb_kernel.session.turn import Copy, Turn
 from pysb_kernel.session.worker import Worker
 from pysb_kernel.wire.frames import Frame, Message
@@ -21,14 +23,22 @@ BUDGET_ERROR = "BudgetExceeded"
 
 class CellRun:
     def __init__(
-        self, services: Services, turn: Turn, cell: Cell, requester: Requester, count: int
+        self,
+        services: Services,
+        timeline: Timeline,
+        turn: Turn,
+        cell: Cell,
+        requester: Requester,
+        count: int,
     ):
         self.next_count: object = None  # as the worker has it, after cells that ran other cells
         self._services = services
+        self._timeline = timeline
         self._turn = turn
         self._cell = cell
         self._requester = requester
         self._count = count
+        self._is_recording = False
         self._scopes: list[ProfileScope] = []
         self._reply = CellReply({}, None, None, [], {})
 
@@ -39,6 +49,10 @@ class CellRun:
             await self._run()
         except EXPECTED as error:
             failure = as_cell_error(error)
+        finally:
+            await self._end_step()
+        if failure and failure.ename == "WorkerDied" and reply.step and reply.changes:
+            failure = CellError(failure.ename, f"{failure} Undo this cell to take those back too.")
         for scope in self._scopes:
             scope.finish()
             scope.report_losses()
@@ -81,7 +95,7 @@ class CellRun:
         inputs = await self._fetch_inputs(plan, base, scope) if plan.inputs else None
         worker = await turn.pool.get(plan.worker, scope, plan.resting_profile)
         reply.provider = worker.confinement.provider
-        worker.copies.wanted = plan.copy is not Copy.NONE
+        await self._begin_step(plan, worker, scope, base)
         async with turn.visit(worker, scope, plan.copy):
             await self._bind_tools(worker, scope)
             for variables in filter(None, (cell.given, inputs)):
@@ -93,6 +107,37 @@ class CellRun:
         worker, receiving = await self._base_worker(base)
         async with turn.visit(worker, receiving, Copy.NONE):
             await turn.absorb(worker, outputs, "out=")
+
+    async def _begin_step(
+        self, plan: Plan, worker: Worker, scope: ProfileScope, base: ProfileScope
+    ) -> None:
+        timeline, turn, copies = self._timeline, self._turn, worker.copies
+        if worker in turn.forks:
+            return  # The grader's copy, with all that it writes, is thrown away.
+        profiles = (scope.profile, base.profile)
+        step = turn.step = timeline.begin(self._cell, self._requester, self._count, profiles)
+        copies.serve_undo = bool(step) or (copies.serve_undo and timeline.depth > 0)
+        copies.wanted = plan.copy is not Copy.NONE or copies.serve_undo
+        worker.take_effects()
+        keep = bool(timeline.depth or timeline.marks)
+        label = f"[{step.count}] {step.line}" if step else ""
+        position = await timeline.journal.begin(keep=keep, label=label)
+        self._is_recording = True
+        if step:
+            step.files_before = position
+
+    async def _end_step(self) -> None:
+        step, self._turn.step = self._turn.step, None
+        if not self._is_recording:
+            return
+        files = await self._timeline.journal.end()
+        self._reply.changes = files.changes
+        if step:
+            step.files_after, step.changes = files.position, files.changes
+            effects = (effect for worker in self._turn.pool for effect in worker.take_effects())
+            step.effects = unique(effects)
+            self._timeline.add(step)
+            self._reply.step = step.id
 
     async def _base_worker(self, base: ProfileScope) -> tuple[Worker, ProfileScope]:
         """The other end of in= and out=. Each crossing has a scope, and so a budget, of its own."""
@@ -116,9 +161,11 @@ class CellRun:
     async def _execute(self, plan: Plan, worker: Worker, scope: ProfileScope) -> None:
         call, request = self._cell.call, self._request(plan)
         worker.confinement.begin_cell()
+        worker.time_limit = plan.time_limit
         try:
             reply = await self._turn.request(worker, request, call.buffers if call else ())
         finally:
+            worker.time_limit = None
             usage = self._reply.usage
             usage["cpu_time"], usage["peak_memory"] = worker.confinement.usage()
         self._take_reply(worker, scope, reply)
@@ -145,6 +192,8 @@ class CellRun:
             "call": call and {k: getattr(call, k) for k in ("name", "arguments", "is_carried")},
             "is_fork": plan.copy is Copy.FORK,
             "want_value": cell.want_value,
+            # A program's session has no console to close, so there `exit()` only ends the cell.
+            "may_exit": self._requester.outlives_reply,
         }
 
     def _take_reply(self, worker: Worker, scope: ProfileScope, frame: Frame) -> None:

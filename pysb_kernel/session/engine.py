@@ -7,9 +7,11 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.session import restoring
 from pysb_kernel.session.approvals import Approvals
 from pysb_kernel.session.cell_run import CellRun
 from pysb_kernel.session.failures import EXPECTED
+from pysb_kernel.session.journal import Journal
 from pysb_kernel.session.launch import Launched, Launcher, start_worker
 from pysb_kernel.session.lifecycle import State
 from pysb_kernel.session.pool import NOBODY, Pool, WorkerKey
@@ -17,6 +19,8 @@ from pysb_kernel.session.process import WorkerLost
 from pysb_kernel.session.requests import Cell, CellError, CellReply, Requester
 from pysb_kernel.session.scope import ProfileScope, Purpose
 from pysb_kernel.session.services import Services, Tasks
+from pysb_kernel.session.steps import Mark, Restored, Step
+from pysb_kernel.session.timeline import Timeline
 from pysb_kernel.session.tools import Tools
 from pysb_kernel.session.turn import Copy, Turn
 from pysb_kernel.session.worker import Worker
@@ -25,6 +29,8 @@ from pysb_kernel.wire.frames import Buffer, Message
 
 # With no request for this long, the copy that the next cell will need is made ahead.
 IDLE_SECONDS = 0.02
+# The same after what is not a cell. A slider's messages must not each wait for a fork.
+LONG_IDLE_SECONDS = 0.5
 # A worker that stayed awake for the next call is suspended if none comes within this time.
 AWAKE_SECONDS = 0.005
 CLOSING_SECONDS = 1.0
@@ -59,6 +65,12 @@ class Engine:
             environ, resolver, self.approvals, self.log, self.tools, self._notify, self._has_comm
         )
         self._pool = Pool(self.services, launcher)
+        self.journal = Journal(
+            environ,
+            folder=lambda: str(resolver.folder),
+            confinements=lambda: [worker.confinement for worker in self._pool],
+        )
+        self._timeline = Timeline(self.journal, lambda: self._notify({"event": "timeline"}))
         self._subscribers: list[Callable[[Message], None]] = []
         self._turns = asyncio.Lock()
         self._queue: list[Turn] = []  # The first is under way, or is about to be.
@@ -85,7 +97,7 @@ class Engine:
         return comms | self.host_comms
 
     def subscribe(self, callback: Callable[[Message], None]) -> None:
-        """Events are `denial`, `held` and `released` with an `id`, `usage`, and `changed`."""
+        """Events: `denial`, `held` and `released` with an `id`; `usage`; `changed`; `timeline`."""
         self._subscribers.append(callback)
 
     async def execute(self, cell: Cell, requester: Requester) -> CellReply:
@@ -110,8 +122,9 @@ class Engine:
 
     async def _run(self, turn: Turn, cell: Cell, requester: Requester) -> CellReply:
         count = self.execution_count + 1
-        run = CellRun(self.services, turn, cell, requester, count)
+        run = CellRun(self.services, self._timeline, turn, cell, requester, count)
         reply = await run.perform()
+        turn.has_run_a_cell = not cell.silent and cell.store_history
         if cell.store_history and not cell.silent and cell.source.strip():
             self.execution_count = count
         if type(run.next_count) is int and count < run.next_count < count + _MAX_NESTED_CELLS:
@@ -154,6 +167,56 @@ class Engine:
         if self._queue:
             self._queue[0].interrupt()
 
+    def force_stop(self) -> None:
+        """Kill the running cell. If it has a copy, the variables are as they were before it."""
+        if self._queue:
+            self._queue[0].force_stop()
+
+    def cancel(self) -> None:
+        """Interrupt; and stop a cell that runs on by force, if that costs no variable."""
+        if self._queue:
+            self._queue[0].cancel()
+
+    async def mark(self) -> Mark:
+        """Keep the variables of every worker, and the files, as they are. May raise UndoError."""
+        async with self.turn() as turn:
+            return await restoring.mark(turn, self._timeline)
+
+    def find_mark(self, mark_id: int) -> Mark:
+        return self._timeline.find_mark(mark_id)
+
+    async def drop_mark(self, mark: Mark) -> None:
+        async with self.turn():
+            self._timeline.drop_mark(mark, "it was dropped")
+            self._timeline.changed()
+
+    async def rewind(self, mark: Mark) -> Restored:
+        async with self.turn() as turn:
+            return await restoring.rewind(turn, self._timeline, mark)
+
+    async def undo(self, step_id: int | None = None) -> Restored:
+        """Take back the last cell, or all from that step on."""
+        async with self.turn() as turn:
+            return await restoring.undo(turn, self._timeline, step_id)
+
+    async def redo(self, step_id: int | None = None) -> Restored:
+        """Bring back the cell that was undone last, or all up to that step."""
+        async with self.turn() as turn:
+            return await restoring.redo(turn, self._timeline, step_id)
+
+    def timeline(self) -> list[Message]:
+        return self._timeline.describe()
+
+    def find_step(self, step_id: int) -> Step:
+        """For its `changes`, which have their diffs."""
+        return self._timeline.find_step(step_id)
+
+    async def reset(self) -> None:
+        """Begin again with no variable, mark or step. Files stay as they are."""
+        async with self.turn():
+            self._timeline.clear()
+            await self._pool.reset()
+
     async def close(self) -> None:
         self._closed = True
         self._cancel_idle_work()
@@ -166,6 +229,7 @@ class Engine:
         self._background.cancel()
         self.resolver.close()
         await self._pool.close()
+        await self.journal.close(keep=self._timeline.has_had_steps)
 
     async def _turn_ends(self) -> bool:
         try:
@@ -187,7 +251,8 @@ class Engine:
                 yield turn
         finally:
             self._queue.remove(turn)
-            self._plan_idle_work()
+            self._pool.close_unneeded()
+            self._plan_idle_work(IDLE_SECONDS if turn.has_run_a_cell else LONG_IDLE_SECONDS)
 
     @asynccontextmanager
     async def visit(
@@ -247,12 +312,12 @@ class Engine:
                         continue
                 worker.lose("was ended, because its profile is no longer allowed")
 
-    def _plan_idle_work(self) -> None:
+    def _plan_idle_work(self, delay: float) -> None:
         is_awake = any(worker.must_be_suspended(worker.scope) for worker in self._pool)
-        has_work = is_awake or any(worker.copies.wanted for worker in self._pool)
+        has_work = is_awake or any(worker.needs_copy_ahead for worker in self._pool)
         if has_work and not self._closed and not self._queue:
             self._idle_timer = asyncio.get_running_loop().call_later(
-                AWAKE_SECONDS if is_awake else IDLE_SECONDS,
+                AWAKE_SECONDS if is_awake else delay,
                 lambda: self._background.start(self._do_idle_work()),
             )
 

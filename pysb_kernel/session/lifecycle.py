@@ -4,6 +4,7 @@ The state is that of the one process that serves the worker's requests. A forked
 beside it is always stopped, so a process that takes over begins in `SUSPENDED`:
 
     a rollback   ... LOSE, REPLACE (by the copy), WAKE
+    an undo      SUSPEND, LOSE, REPLACE (by a copy of the copy), WAKE
     a fork cell  SUSPEND, REPLACE (by the copy), WAKE ... LOSE, REPLACE (by the original), WAKE
 """
 

@@ -6,6 +6,7 @@ A notebook's cell, `call`, `@sandbox` and a grader's test are all planned here, 
 
 import asyncio
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -22,6 +23,8 @@ from pysb_kernel.session.selector import Selector, leading_blank_lines, parse
 from pysb_kernel.session.services import Services
 from pysb_kernel.session.turn import Copy, Turn
 
+_SHORTEST_SECONDS = 0.001
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -30,6 +33,7 @@ class Plan:
     resting_profile: Resolve  # without what was accepted for this run alone
     copy: Copy
     limits: Mapping[str, float]
+    time_limit: float | None  # the cell's own, if that is shorter than the profile's
     purpose: Purpose
     selector: Selector
     # Of the variables that in= and out= name, those that have to be encoded to get there.
@@ -72,6 +76,10 @@ async def make_plan(turn: Turn, base: ProfileScope, cell: Cell, count: int) -> P
     crosses = worker != WorkerKey.of(base.profile)
     returns = (crosses or profile.state == "fork") and not cell.fork
     copy = Copy.FORK if profile.state == "fork" or cell.fork else Copy.in_place(profile)
+    limits, time_limit = limits_of(profile), None
+    if cell.timeout is not None and cell.timeout < limits.get("eval-timeout", math.inf):
+        time_limit = limits["eval-timeout"] = max(cell.timeout, _SHORTEST_SECONDS)
+        copy = Copy.CHECKPOINT if copy is Copy.NONE else copy
     # Suspending and waking take longer than the rest of a `@sandbox` call, which is made in loops.
     stays_awake = cell.carries_function and copy is Copy.NONE and not _reaches_out(profile)
     line_offset = 0 if selector.name else leading_blank_lines(selector.body)
@@ -82,7 +90,8 @@ async def make_plan(turn: Turn, base: ProfileScope, cell: Cell, count: int) -> P
         profile=running,
         resting_profile=selected,
         copy=copy,
-        limits=limits_of(profile),
+        limits=limits,
+        time_limit=time_limit,
         purpose=Purpose(key, count, line_offset, pin, stays_awake),
         selector=selector,
         inputs=selector.inputs if crosses else (),

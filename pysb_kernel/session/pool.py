@@ -1,7 +1,7 @@
 """A session's workers: the shared one, one for each private profile, and a warm spare."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _LAST_LINES = 5
 NOBODY = Requester(publish=lambda *_: None)
 ROLLED_BACK = (
     "The variables were rolled back to their state before {when}. Threads, child processes "
-    "and what was half read from open connections are lost; changes to files stay."
+    "and {connections} are lost; changes to files stay."
 )
 
 
@@ -46,7 +46,7 @@ class WorkerKey(NamedTuple):
         return f"All variables of {whose} are lost."
 
 
-@dataclass
+@dataclass(eq=False)
 class Member:
     worker: Worker
     booted: asyncio.Future[None]
@@ -59,6 +59,8 @@ class Pool:
         self._services = services
         self._launcher = launcher
         self._members: dict[WorkerKey, Member] = {}
+        # Workers of which only copies are left, for a mark or a step that may bring them back.
+        self._shelved: dict[Member, WorkerKey] = {}
         self._spare: Member | None = None
         self._closing = Tasks()
         self._has_launched = False
@@ -113,19 +115,83 @@ class Pool:
         purpose = Purpose(pin=key.pin, is_rest=True)
         return ProfileScope(self._services, requester.afterwards(), resolve, purpose)
 
-    async def recover(self, worker: Worker, when: str) -> str:
-        """Go on after the worker's process was lost, and say what that cost."""
+    async def recover(self, worker: Worker, when: str, count: int | None = None) -> str:
+        """Go on after the worker's process was lost, and say what that cost.
+
+        `when` names the request that it was serving, and `count` is that cell's number.
+        """
         key = self.key_of(worker)
-        with suppress(ProviderError):
-            if await worker.roll_back():
-                return ROLLED_BACK.format(when=when)
-        self._remove(key)
+        with suppress(OSError, ProviderError, WorkerLost):
+            if said := await self._roll_back(worker, when, count):
+                return said
+        await self._shelve(key)
+        self.close_unneeded()
         return f"{key.lost_variables} The next cell gets a new worker."
 
+    async def _roll_back(self, worker: Worker, when: str, count: int | None) -> str | None:
+        is_meant = worker.process.is_leaving
+        await worker.stop("was lost")
+        parked = worker.copies.latest
+        if is_meant or not parked or not (copy := await worker.copies.take(parked)):
+            return None
+        cells = list(parked.cells_since)
+        resting = self.resting(worker, worker.scope.requester)
+        await worker.go_back_to(parked, copy, resting, is_undo=False)
+        for _, tell in cells:
+            tell()
+        if cells and cells[0][0] != count:
+            when = f"cell [{cells[0][0]}]"
+        lost = "open connections" if parked.connections else "what was half read from connections"
+        return ROLLED_BACK.format(when=when, connections=lost)
+
+    async def settle(self) -> None:
+        """Return when every worker has started, and none is lost."""
+        for key, member in list(self._members.items()):
+            await asyncio.wait([member.booted])
+            if member.booted.cancelled() or member.booted.exception():
+                self._remove(key)
+            else:
+                await self._recover_from_rest(member.worker)
+
+    def members(self) -> dict[WorkerKey, Member]:
+        return dict(self._members)
+
+    async def rearrange(
+        self, wanted: Mapping[WorkerKey, Member] | None, returning: Iterable[Worker]
+    ) -> None:
+        """Have just the `wanted` members; or, with None, let the `returning` ones back in."""
+        if wanted is None:
+            places = {member.worker: (key, member) for member, key in self._shelved.items()}
+            places |= {member.worker: (key, member) for key, member in self._members.items()}
+            wanted = self._members | dict(places[worker] for worker in returning)
+        for key, member in list(self._members.items()):
+            if wanted.get(key) is not member:
+                await self._shelve(key)
+        self._members = dict(wanted)
+        for member in wanted.values():
+            self._shelved.pop(member, None)
+
+    async def _shelve(self, key: WorkerKey) -> None:
+        member = self._members.pop(key)
+        self._shelved[member] = key
+        member.worker.copies.drop()
+        with suppress(ProviderError):
+            await member.worker.stop("was set aside")
+
+    def close_unneeded(self) -> None:
+        for member in [one for one in self._shelved if not one.worker.copies.are_held]:
+            del self._shelved[member]
+            self._closing.start(_close(member))
+
+    async def reset(self) -> None:
+        """End every worker. The next request starts a fresh one."""
+        members = [*self._members.values(), *self._shelved]
+        self._members, self._shelved, self.news = {}, {}, []
+        await asyncio.shield(asyncio.gather(*(self._closing.start(_close(m)) for m in members)))
+
     async def close(self) -> None:
-        for key in list(self._members):
-            self._remove(key)
         self._drop_spare()
+        await self.reset()
         await self._closing.finish()
 
     async def _recover_from_rest(self, worker: Worker) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pysb_kernel.policy.denial import Denial
+from pysb_kernel.store.journal.changes import Change
 from pysb_kernel.wire.frames import Buffer, Message
 
 DENIAL_MIME_TYPE = "application/vnd.pysb.denial+json"
@@ -70,6 +71,8 @@ class Cell:
     fork: bool = False  # run in a throw-away copy, whatever the profile's state
     want_value: bool = False
     pinned: bool = False  # to the default profile, as it applies here, if `profile` names none
+    timeout: float | None = None  # seconds; it can only shorten the profile's limit
+    queued: int = 0  # how many cells are known to wait behind it
 
     @property
     def carries_function(self) -> bool:
@@ -86,6 +89,8 @@ class CellReply:
     value: EncodedVariables | None = None
     value_problem: str | None = None
     bases: Sequence[str] = ()  # the built-in classes of the error
+    changes: list[Change] = field(default_factory=list)  # to files
+    step: int | None = None  # its id in the timeline
 
     def metadata(self) -> Message:
         return {
@@ -93,6 +98,8 @@ class CellReply:
             "provider": self.provider,
             "denials": [denial.to_json() for denial in self.denials],
             "usage": self.usage,
+            "changes": [change.to_json() for change in self.changes],
+            "step": self.step,
         }
 
 
@@ -102,3 +109,17 @@ class CellError(Exception):
     def __init__(self, ename: str, message: str) -> None:
         super().__init__(message)
         self.ename = ename
+
+
+class UndoError(Exception):
+    """A mark, rewind, undo or redo did not happen, and nothing has changed.
+
+    `reason` is "nothing" (to undo), "dropped", "cannot-fork" or "files".
+    """
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.reason, str(self))

@@ -8,14 +8,16 @@ from contextlib import asynccontextmanager, suppress
 
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.wording import printable
 from pysb_kernel.session import questions
+from pysb_kernel.session.copies import COPY_SECONDS, Copies, Parked
 from pysb_kernel.session.enforcement import Enforcement
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched
 from pysb_kernel.session.lifecycle import TRANSITIONS, Event, State, next_state
 from pysb_kernel.session.limits import raised_limit
 from pysb_kernel.session.output_stream import OutputStream
-from pysb_kernel.session.process import Copies, Process, WorkerLost
+from pysb_kernel.session.process import Process, WorkerLost
 from pysb_kernel.session.requests import CellError
 from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.wire.frames import Buffer, Frame, Message
@@ -24,6 +26,8 @@ from pysb_kernel.wire.frames import Buffer, Frame, Message
 GRACE_SECONDS = 0.25
 REPORT_SECONDS = 2.0
 EXIT_SECONDS = 1.0
+# How long a copy that only undo wants waits for native threads to come to rest.
+UNDO_PATIENCE = 0.5
 # The broker's report of an exit, which says more, is usually this far behind the channel's end.
 _EXIT_REPORT_SECONDS = 0.2
 _HUNG_UP = "closed its channel to the host"
@@ -34,7 +38,14 @@ class Worker:
         self.confinement, self.launch = launched
         self.output = OutputStream(scope, (self.confinement.stdout, self.confinement.stderr))
         self.process = self._connect(self.confinement.channel)
-        self.copies = Copies(self.confinement, self._connect, self.lose)
+        self.copies = Copies(
+            self.confinement,
+            self._connect,
+            self.lose,
+            lambda: scope.services.notify({"event": "timeline"}),
+        )
+        self.time_limit: float | None = None  # the running cell's own, below its profile's
+        self._tools_called: set[str] = set()
         self.state = State.STARTING
         self._enforcement = Enforcement(scope.services, launched, self._on_refusal)
         self._switching = asyncio.Lock()
@@ -86,7 +97,7 @@ class Worker:
             profile = self.scope.profile
             if await self._enforcement.apply(profile, is_resting=self.scope.purpose.is_rest):
                 self.process.told = None
-            if self.process.told is not profile:
+            if self.process.told is not profile and not self.process.is_dormant:
                 self._tell(profile)
 
     def _tell(self, profile: Profile) -> None:
@@ -104,7 +115,7 @@ class Worker:
         """Send a request and return its reply, within the profile's time budget."""
         scope = self.scope
         self._advance_alive(Event.REQUEST)
-        if (seconds := scope.profile.language.effective().timeout) is not None:
+        if (seconds := self.time_limit or scope.profile.language.effective().timeout) is not None:
             scope.deadline.set(seconds, self._on_timeout, lambda: self.confinement.usage()[0])
         try:
             if self._signal_in_flight:  # One that was meant for the last request must not hit this.
@@ -136,7 +147,12 @@ class Worker:
 
     def _on_timeout(self) -> None:
         self._advance(Event.TIME_OUT)
-        self._spend("eval-timeout")
+        if self.time_limit:  # No rule would lift it.
+            self.output.drain()
+            detail = f"This run was given {self.time_limit:g} s"
+            self.scope.deny("budget", "exceed", "eval-timeout", None, detail)
+        else:
+            self._spend("eval-timeout")
         self._signal(signal.SIGXCPU, self.process.pid)
         self._kill_after(GRACE_SECONDS)
 
@@ -170,7 +186,19 @@ class Worker:
             self._on_progress(Event[op.upper()])
         else:
             self.output.drain()
+            if op == "tool" and frame.message["name"] in self.process.tools:
+                self._tools_called.add(frame.message["name"])
             questions.receive(op, frame, size, self.scope, self.process.link)
+
+    def take_effects(self) -> list[str]:
+        """What it has done outside the sandbox since the last call, but for changing files."""
+        tools, self._tools_called = sorted(self._tools_called), set()
+        places = sorted(self._enforcement.take_reached())
+        return [
+            f"{what} {printable(', '.join(names), 300)} are not taken back."
+            for what, names in (("Requests sent to", places), ("Calls of the tool", tools))
+            if names
+        ]
 
     def _on_progress(self, event: Event) -> None:
         """Out of turn it means nothing, so a worker cannot gain time by saying it again."""
@@ -183,6 +211,8 @@ class Worker:
 
     async def _on_refusal(self, refusal: Refusal, held: bool) -> bool:
         scope = self.scope
+        if self.state is State.COPYING and refusal.kind == "budget":
+            return False  # The fork was ours. Whoever needs the copy says that there is none.
 
         async def locate() -> int | None:
             is_cell = scope.purpose.count is not None
@@ -210,8 +240,7 @@ class Worker:
             self.lose(_HUNG_UP)
 
     def _on_exit(self, pid: int, status: int) -> None:
-        if (copy := self.copies.parked) and pid in (0, copy.pid):
-            copy.lose(WorkerLost(_describe_exit(status)))
+        self.copies.note_exit(pid, status, WorkerLost(_describe_exit(status)))
         if pid == 0:
             self.lose("was killed, because its broker died")
         elif pid == self.process.pid:
@@ -244,27 +273,42 @@ class Worker:
             if not self.loss:
                 self._advance(Event.SUSPEND)
 
-    async def wake(self) -> None:
+    async def wake(self, *, is_undo: bool = False) -> None:
         process = self.process
         if self.state is State.SUSPENDED and (parking := process.parking) is not None:
             self._advance(Event.WAKE)
             process.parking = None
             await self.confinement.unpark(parking)
             process.link.resume()
+            if process.is_dormant:
+                stuck = asyncio.get_running_loop().call_later(
+                    COPY_SECONDS, self.lose, f"did not wake within {COPY_SECONDS:.0f} s"
+                )
+                try:
+                    await process.request({"op": "wake", "is_undo": is_undo})
+                finally:
+                    stuck.cancel()
+                process.is_dormant = False
 
-    async def make_copy(self) -> None:
+    async def make_copy(self, patience: float | None = None, *, lasting: bool = False) -> Parked:
+        """Raises OSError if there can be none."""
         self._advance_alive(Event.COPY)
         try:
-            await self.copies.park(self.process)
+            return await self.copies.make(self.process, patience, lasting=lasting)
         finally:
             self._advance(Event.FINISH)
 
     async def copy_ahead(self) -> None:
         """Make the next cell's copy now, unless a thread or a task would leave it behind."""
-        if self.copies.wanted and self.state is State.IDLE and self.process.quiet:
-            await self.make_copy()
+        if self.needs_copy_ahead:
+            await self.make_copy(UNDO_PATIENCE)
             # After a fork, the first write to each page is slow. Have the usual ones written now.
             self.process.link.send({"op": "warm"})
+
+    @property
+    def needs_copy_ahead(self) -> bool:
+        is_wanted = self.copies.wanted and not self.copies.is_current
+        return is_wanted and self.state is State.IDLE and self.process.quiet
 
     def _replace(self, process: Process) -> None:
         self._advance(Event.REPLACE)
@@ -272,25 +316,36 @@ class Worker:
         if process.lost:  # It hung up while another process served.
             self._advance(Event.LOSE)
 
-    async def roll_back(self) -> bool:
-        """After a loss, carry on in the parked copy. Return False if there is none."""
+    async def stop(self, reason: str) -> None:
+        """Return when only parked copies are left."""
+        self.lose(reason)
         await self._finish_killing()
-        if self.process.parking is not None:  # It was lost while suspended, which spared it.
-            await self.confinement.discard(self.process.parking)
-        if copy := self.copies.take():
-            self._replace(copy)
-            await self.wake()
-        return copy is not None
+        if (parking := self.process.parking) is not None:  # It was suspended, which spared it.
+            self.process.parking = None
+            await self.confinement.discard(parking)
+
+    async def go_back_to(
+        self, parked: Parked, copy: Process, resting: ProfileScope, *, is_undo: bool
+    ) -> None:
+        """Carry on in `copy`, which `copies.take` gave for `parked`."""
+        await self.stop("was replaced by a copy")
+        self._replace(copy)
+        await self.enter(resting)
+        # The profile may have narrowed since the copy opened its files.
+        await self.confinement.set_profile(resting.profile, revoke=True)
+        await self.wake(is_undo=is_undo)
+        await self.enforce()
+        self.copies.has_taken_over(parked, copy)
 
     @asynccontextmanager
     async def forked(self, rest: Callable[[], ProfileScope]) -> AsyncIterator[None]:
         """Serve requests in a copy while all else is parked; then go back under `rest()`."""
-        await self.make_copy()
+        parked = await self.make_copy()
         await self.suspend()
         original = self.process
         original.link.drain()
         original.link.pause()
-        if self.loss or not (copy := self.copies.take()):
+        if self.loss or not (copy := await self.copies.take(parked)):
             raise self.lose("lost its copy before the cell began")
         self._replace(copy)
         try:

@@ -27,7 +27,7 @@ _MAX_THREADS = 16_384
 _SIGSETXID = 33  # glibc's own signal, which no thread can block.
 _TID_OFFSET = 0x2D0  # in glibc's `struct pthread`, at which a thread's TLS register points
 _CLONE, _FUTEX, _TGKILL, _FUTEX_WAKE = 56, 202, 234, 129
-_AS_FORK, _AS_PTHREAD_CREATE = 0x1200011, 0x3D0F00
+_AS_FORK, _AS_PTHREAD_CREATE, _CLONE_PARENT = 0x1200011, 0x3D0F00, 0x8000
 # ZeroMQ's sockets serve only the process that made them, and these would take its messages.
 _ZEROMQ = "ZMQbg"
 # This sees the new pid and starts threads on the same locks, where the old ones would interfere.
@@ -116,17 +116,17 @@ class Carrier:
         self._resume = machine_code.load(_RESUME)
         self._carried: list[tuple[int, int]] = []
 
-    def fork(self) -> int:
+    def fork(self, patience: float | None, plain_fork: Callable[[], int]) -> int:
         start = time.monotonic()
         with self._holding():
-            held = self._wait_until_held()
+            held = self._wait_until_held(patience or IDLE_SECONDS)
             in_python = sys._current_frames().keys()  # A fork deletes their frames.
             carried = [
                 (registers, tls)
                 for tid, (registers, tls) in held.items()
                 if tls not in in_python and not _stays_behind(tid, registers)
             ]
-            pid = fork_without_libc() if held else os.fork()
+            pid = fork_without_libc() if held else plain_fork()
         if pid == 0:
             if time.monotonic() - start > _HOLD_SECONDS:
                 os._exit(1)  # Some thread may have gone on, and written over its registers.
@@ -158,8 +158,8 @@ class Carrier:
             table.round += 1
             syscall(_FUTEX, ctypes.byref(table), _FUTEX_WAKE, _MAX_THREADS)
 
-    def _wait_until_held(self) -> dict[int, tuple[int, int]]:
-        table, deadline = self._table, time.monotonic() + IDLE_SECONDS
+    def _wait_until_held(self, patience: float) -> dict[int, tuple[int, int]]:
+        table, deadline = self._table, time.monotonic() + patience
         seen: set[int] = set()
         places: set[int] = set()
         while True:
@@ -170,7 +170,7 @@ class Carrier:
                 owners = ", ".join(sorted({_owner(tid, places) for tid in free}))
                 raise OSError(
                     f"The worker cannot be copied: threads of {owners} are still at work after "
-                    f"{IDLE_SECONDS} s. Stop that work, or wait for it."
+                    f"{patience:g} s. Stop that work, or wait for it."
                 )
             for tid in free & seen:  # A thread of Python's looks native while it starts or ends.
                 with suppress(ProcessLookupError, PermissionError):
@@ -181,10 +181,12 @@ class Carrier:
 
 
 def fork_without_libc() -> int:
-    """`os.fork`, but libc's `fork` would free the other threads' stacks and reset their pools."""
+    """Make a sibling. libc's `fork` would free the other threads' stacks and reset their pools."""
     python = ctypes.PyDLL(None, use_errno=True)  # Calls through it keep the GIL.
     tid = threading.get_ident() + _TID_OFFSET
-    clone = functools.partial(python.syscall, *words(_CLONE, _AS_FORK, 0, 0, tid, 0))
+    clone = functools.partial(
+        python.syscall, *words(_CLONE, _AS_FORK | _CLONE_PARENT, 0, 0, tid, 0)
+    )
     pids: list[int] = []
     after = map({0: python.PyOS_AfterFork_Child}.get, pids, [python.PyOS_AfterFork_Parent])
     # One call makes all three steps. Between bytecodes, the child could yield to a lost thread.

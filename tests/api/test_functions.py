@@ -225,7 +225,7 @@ def test_no_copy_is_made_ahead_of_a_stopped_worker():
     assert functions._warm_session("brief", None, None).run("1", fork=True).value == 1
     time.sleep(10 * engine.IDLE_SECONDS)
     worker = warm_worker("brief")
-    assert (worker.state, worker.copies.parked) == (State.SUSPENDED, None)
+    assert (worker.state, worker.copies.latest) == (State.SUSPENDED, None)
 
 
 def test_language_rules_that_are_added_between_two_calls_govern_the_second(tmp_path):

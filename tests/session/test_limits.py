@@ -116,13 +116,19 @@ def test_a_checkpoint_made_in_idle_time_is_never_behind(session):
 
 
 async def _has_copy(session):
-    return any(worker.copies.parked for worker in session.engine._pool)
+    return any(worker.copies.latest for worker in session.engine._pool)
 
 
 def test_a_checkpointed_cell_cannot_kill_its_checkpoint(session):
+    tell_pid = """
+        import mmap, struct
+        board = mmap.mmap(-1, 8)
+        os.register_at_fork(after_in_child=lambda: struct.pack_into('q', board, 0, os.getpid()))
+    """
+    run(session, tell_pid)
     code = """
         %%sandbox patient
-        parked = os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOWAIT).si_pid
+        (parked,) = struct.unpack('q', board)
         libc = ctypes.CDLL(None)
         print(libc.kill(parked, 9), libc.open(f'/proc/{parked}/mem'.encode(), 2), flush=True)
         os._exit(1)

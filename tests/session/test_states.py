@@ -275,7 +275,7 @@ gc.unfreeze()
 (server,) = (found for found in gc.get_objects() if type(found).__name__ == 'Server')
 def reply(*arguments, send=server._reply):
     send(*arguments)
-    if server._copies:
+    if 'seconds' in arguments[1]:  # the reply to `copy`
         server._channel._socket.shutdown(socket.SHUT_WR)
 server._reply = reply
 """
