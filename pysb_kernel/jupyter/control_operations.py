@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from pysb_kernel.jupyter import control_views
+from pysb_kernel.jupyter import control_views, denial_views
 from pysb_kernel.session.approvals import ApprovalError
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.wire.frames import Message
@@ -32,8 +32,8 @@ def _field(request: Message, name: str, kind: type[T], default: T | None = None)
 
 
 async def _accept(engine: Engine, request: Message) -> Message:
-    folder = _field(request, "folder", bool, False)
-    await engine.approvals.accept(request.get("id"), request.get("scope"), folder)
+    folder, choice = _field(request, "folder", bool, False), request.get("choice")
+    await engine.approvals.accept(request.get("id"), request.get("scope"), folder, choice)
     return {"op": "accepted", "id": request["id"]}
 
 
@@ -87,7 +87,7 @@ async def _denials(engine: Engine, request: Message) -> Message:
     ids = _field(request, "ids", list)
     if len(ids) > MAX_IDS:
         raise ApprovalError(f"Ask about at most {MAX_IDS} ids at a time.")
-    views, approvals = control_views.denials(engine, ids), engine.approvals
+    views, approvals = denial_views.denials(engine, ids), engine.approvals
     for view in views:
         if state := approvals.displays.state(approvals.record(view["id"])):
             view["display"] = state

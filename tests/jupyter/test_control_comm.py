@@ -100,7 +100,16 @@ def test_a_bad_request_gets_an_error_and_changes_nothing(control, request_, reas
 def test_only_this_kernels_denials_are_described(kernel, control, data):
     (denial,) = kernel.run(reading(data / "a.txt")).denials
     (found,) = control(op="denials", ids=["unknown", None, [], denial["id"]])["denials"]
+    assert [choice["rules"] for choice in found.pop("choices")] == [
+        [f"expose-ro={data}"],
+        [denial["rule"]],
+    ]
     assert found == denial | {
+        "card": denial["id"],
+        "others": [],
+        "reason": None,
+        "refused": False,
+        "finished": True,
         "status": "open",
         "accepted": None,
         "continued": False,
