@@ -22,7 +22,9 @@ _SOCKETS = ("/run/nscd/", "/var/run/nscd/", "/run/systemd/", "/var/lib/sss/", "/
 def is_harmless_probe(action: str, real_path: str) -> bool:
     tree = f"{real_path}/"
     if action in ("read", "list"):
-        return tree.startswith(_READS)
+        # Python then reads the source, which is the file to ask about.
+        is_bytecode = real_path.endswith(".pyc") and "/__pycache__/" in real_path
+        return is_bytecode or tree.startswith(_READS)
     if action == "connect":
         return tree.startswith(_SOCKETS)
     return "/__pycache__/" in tree or tree.startswith(_WRITES)
