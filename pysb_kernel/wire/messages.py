@@ -7,7 +7,8 @@ The host sends one request at a time, and the worker ends each with `reply`:
     comm        a client's comm message
     export      encode variables
     absorb      decode variables and bind them
-    copy        fork, and serve the new channel in the child
+    copy        fork; the copy lies dormant on a new channel
+    wake        to a dormant copy: take the worker's place
     tools       bind the host's functions
     exit        run exit handlers and leave
 

@@ -36,6 +36,9 @@ class Channel:
         """Whether this is the thread that senders wait for. A finalizer can run in it too."""
         return threading.get_ident() == self._writer
 
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
     def close(self) -> None:
         self._socket.close()
 

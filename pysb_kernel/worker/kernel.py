@@ -4,6 +4,7 @@ import logging
 import os
 import pdb
 import sys
+import warnings
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
@@ -21,6 +22,7 @@ class WorkerKernel(IPythonKernel):
     """What `get_ipython().kernel` is. Only the `do_*` methods and the comms are used."""
 
     outbox: Outbox
+    may_exit = True  # Else `exit()` ends only the cell.
 
     def _input_request(self, prompt: str, ident: Any, parent: Any, password: bool = False) -> str:
         if self.outbox.channel is None:
@@ -67,6 +69,13 @@ def _adapt_shell(shell: Any) -> None:
         """%%sandbox NAME [in=a,b] [out=c]: run this cell under the named profile."""
         raise UsageError("%%sandbox must be the first line of a cell, and stand there once.")
 
+    def ask_exit(leave: Any = shell.ask_exit) -> None:
+        if not shell.kernel.may_exit:
+            warnings.filterwarnings("ignore", "To exit: use")  # IPython's advice is this very call.
+            raise SystemExit
+        leave()
+
+    shell.ask_exit = ask_exit
     shell.enable_gui = enable_gui
     shell.register_magic_function(sandbox, "cell")
     shell.extension_manager.load_extension("storemagic")

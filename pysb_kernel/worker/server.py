@@ -15,12 +15,11 @@ from pysb_kernel.language.violation import Violation
 from pysb_kernel.policy.language.rules import LanguageRules
 from pysb_kernel.wire.frames import Buffer, Frame, Message
 from pysb_kernel.wire.messages import CHANNEL_FD, DOOR_FD
-from pysb_kernel.worker import restarting, signals, tracebacks, variables
+from pysb_kernel.worker import copying, restarting, signals, tracebacks, variables
 from pysb_kernel.worker.cells import CellRunner, describe
 from pysb_kernel.worker.channel import Channel
 from pysb_kernel.worker.connection_magics import refuse_connection_magics
 from pysb_kernel.worker.environment import Environment
-from pysb_kernel.worker.forking import Forker
 from pysb_kernel.worker.kernel import make_kernel
 from pysb_kernel.worker.outbox import Outbox, send_cleaned
 from pysb_kernel.worker.shell_guard import ShellGuard
@@ -45,8 +44,7 @@ class Server:
         self._cells = CellRunner(self._kernel, self._guard, self._context, self._announce_start)
         self._environment = Environment(self._shell)
         refuse_connection_magics(self._report)
-        self._forker = Forker(loop)
-        self._copies: set[int] = set()
+        self._copier = copying.Copier(loop, self._door)
         self._serving: asyncio.Task[None] | None = None
         self._exiting = False
         tracebacks.install(self._shell, self._announce_traceback)
@@ -67,8 +65,6 @@ class Server:
     def _receive(self, frame: Frame) -> None:
         """Runs in the reader thread, so it answers while a cell keeps the main thread busy."""
         message = frame.message
-        with self._guard.kernel_work():
-            self._forker.wake()
         if message["op"] == "profile":
             with self._guard.kernel_work():
                 # The broker withholds and returns open files at our next call that it sees.
@@ -86,7 +82,7 @@ class Server:
 
     def _dispatch(self, frame: Frame) -> None:
         if frame.message["op"] == "copy":
-            self._copy(frame.message["id"])
+            self._copy(frame.message)
         elif frame.message["op"] == "warm":
             self._cells.rehearse()
         elif frame.message["op"] == "exit":
@@ -113,7 +109,8 @@ class Server:
     def _reply(self, request_id: int, content: Message, buffers: Sequence[Buffer] = ()) -> None:
         with suppress(OSError):
             self._outbox.drain()
-        content["quiet"] = self._is_quiet()
+        content |= {"quiet": self._is_quiet(), "leaving": self._shell.exit_now}
+        content |= copying.activity()
         try:
             reply = {"op": "reply", "id": request_id, "content": content}
             send_cleaned(self._channel, reply, buffers)
@@ -149,6 +146,7 @@ class Server:
     async def _execute(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
         if request["is_fork"]:
             self._door.close()  # A shutdown of it would reach the parent too.
+        self._kernel.may_exit = request["may_exit"]
         variables.require(self._shell.user_ns, request["required"], "in=: ")
         call = self._prepare_call(request["call"], buffers) if request["call"] else None
         content, value = await self._cells.run(request, call)
@@ -220,38 +218,26 @@ class Server:
             self._shell.user_ns[name] = HostTool(name, doc, self._outbox, self._guard)
         return {"status": "ok"}, ()
 
-    def _copy(self, request_id: int) -> None:
+    def _copy(self, request: Message) -> None:
         try:
             with self._guard.kernel_work():
                 self._outbox.drain()
-                self._reap_copies()
-                _, (descriptor,), _, _ = socket.recv_fds(self._door, 1, 1)
-                with socket.socket(fileno=descriptor) as connection:
-                    if not (pid := self._forker.fork()):
-                        self._become_copy(connection.dup())
-                        return
-            self._copies.add(pid)
+                outcome = self._copier.copy(request, self._channel.fileno())
+                if isinstance(outcome, copying.Woken):
+                    request = outcome.request
+                    outcome = self._become_copy(*outcome)
         except Exception as error:
-            self._reply(request_id, _failure(error))
-        else:
-            self._reply(request_id, {"status": "ok"})
+            outcome = _failure(error)
+        self._reply(request["id"], outcome)
 
-    def _become_copy(self, connection: socket.socket) -> None:
-        # Linux sends SIGHUP to the stopped members of a process group that becomes orphaned.
-        os.setsid()
-        self._copies.clear()
+    def _become_copy(self, connection: socket.socket, request: Message) -> Message:
         self._channel.close()
         self._channel = Channel(connection)
         self._outbox.connect(self._channel)
         self._channel.listen(self._receive)
-        connection.sendall(b"\0")  # The host learns our pid from this byte's credentials.
-
-    def _reap_copies(self) -> None:
-        for pid in list(self._copies):
-            with suppress(ChildProcessError):
-                if os.waitpid(pid, os.WNOHANG)[0] == 0:
-                    continue
-            self._copies.remove(pid)
+        if request["is_undo"]:
+            self._context.run(copying.show_widgets_anew)
+        return {"status": "ok"}
 
 
 def _arguments(content: Message, accepted: Any) -> Message:
