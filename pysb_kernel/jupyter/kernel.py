@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import dataclasses
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
@@ -172,7 +173,9 @@ class Kernel:
             self._aborted.remove(id(request))
             self._reply(request, {"status": "aborted"}, {"status": "aborted"})
             return
-        cell, started = _cell_of(request), timestamp()
+        self._sockets.shell.poll()
+        queued = sum(waiting.kind == "execute_request" for waiting in self._queue)
+        cell, started = dataclasses.replace(_cell_of(request), queued=queued), timestamp()
         if not cell.silent:
             content = {"code": cell.source, "execution_count": self._engine.execution_count + 1}
             self._publish("execute_input", content, request.header)
