@@ -8,13 +8,12 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from pysb_kernel.jupyter.asking import Asking
 from pysb_kernel.jupyter.control_comm import ControlComm
 from pysb_kernel.jupyter.info import empty_reply, kernel_info
 from pysb_kernel.jupyter.prompts import Prompts
 from pysb_kernel.jupyter.signing import timestamp
 from pysb_kernel.jupyter.sockets import Request, Sockets
-from pysb_kernel.policy.denial import Denial
-from pysb_kernel.session.approvals import Ask
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.requests import Cell, Requester
 from pysb_kernel.session.services import Tasks
@@ -35,6 +34,7 @@ class Kernel:
         self._info = kernel_info()  # now, while the worker boots
         self._prompts = Prompts(sockets.stdin)
         self._comm = ControlComm(engine, self._publish)
+        self._asking = Asking(engine, self._comm, self._prompts, self._publish, self._unfinished)
         self._queue: collections.deque[Request] = collections.deque()
         self._aborted: set[int] = set()  # the identities of requests in the queue
         self._running: Request | None = None
@@ -73,17 +73,19 @@ class Kernel:
             log.warning("A comm message with no id was dropped")
         elif request.kind != "comm_info_request" and self._comm.claims(request):
             self._tasks.start(self._serve_aside(request, self._comm.handle))
-        elif request.kind == "kernel_info_request" and self._is_waiting_for_a_person():
+        elif request.kind == "kernel_info_request" and self._asking.is_waiting:
             # A reloaded page sends nothing else until it has this answer.
             self._tasks.start(self._serve_aside(request, self._kernel_info))
+        elif self._asking.note(request):
+            self._tasks.start(self._serve_aside(request, self._reply_empty))
         else:
             self._queue.append(request)
             if self._running is None:
                 self._running = request
                 self._tasks.start(self._serve_queue())
 
-    def _is_waiting_for_a_person(self) -> bool:
-        return any(record.status == "held" for record in self._engine.approvals.pending())
+    def _unfinished(self) -> list[Request]:
+        return [self._running, *self._queue] if self._running else []
 
     def _on_control(self, request: Request) -> None:
         # No cell runs from here: two at once would race the profile switch.
@@ -158,15 +160,10 @@ class Kernel:
             publish,
             header={field: str(request.header.get(field, "")) for field in _HEADER_FIELDS},
             read_line=functools.partial(self._prompts.read_line, request) if has_stdin else None,
-            ask=self._asker(request, has_stdin),
+            ask=self._asking.asker(request),
             outlives_reply=True,
+            person=self._asking.is_person(request),
         )
-
-    def _asker(self, request: Request, has_stdin: bool) -> Ask | None:
-        """With no person attached there is nobody to ask, and the answer is no."""
-        if has_stdin and not self._comm.watches(request.header.get("session")):
-            return functools.partial(self._prompts.ask, request)
-        return _wait_for_the_comm if self._comm.is_open else None
 
     async def _execute(self, request: Request) -> None:
         if id(request) in self._aborted:
@@ -201,12 +198,16 @@ class Kernel:
     def _abort_queued_cells(self) -> None:
         self._sockets.shell.poll()
         self._aborted = {id(r) for r in self._queue if r.kind == "execute_request"}
+        self._aborted.discard(id(self._asking.spared))
 
     async def _introspect(self, request: Request) -> None:
         reply = await self._engine.introspect(
             request.kind, request.content, self._requester(request)
         )
         self._reply(request, reply or empty_reply(request.kind, request.content))
+
+    async def _reply_empty(self, request: Request) -> None:
+        self._reply(request, empty_reply(request.kind, request.content))
 
     async def _to_worker_comm(self, request: Request) -> None:
         if self._comm.claims(request):
@@ -251,10 +252,6 @@ class Kernel:
     async def _refuse(self, request: Request) -> None:
         reason = f"This kernel does not serve {request.kind} on this channel."
         self._reply_error(request, "NotImplementedError", reason)
-
-
-async def _wait_for_the_comm(denial: Denial) -> str | None:
-    return await asyncio.Future[str | None]()
 
 
 def _captures_output(content: Message) -> bool:
