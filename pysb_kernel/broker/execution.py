@@ -165,7 +165,8 @@ class Execution:
         try:
             restart(self._loop, call, change)
         except PermissionError:
-            self._refuse(path, "This machine forbids ptrace. Copy it to $TMPDIR, and run it there")
+            if call.is_waiting():  # Else it is ending, and so cannot be traced.
+                self._refuse(path, "This machine forbids ptrace. Run a copy in $TMPDIR")
 
     def _read_link(
         self, call: Call, folder: int, address: int, buffer: int, size: int, *_: int

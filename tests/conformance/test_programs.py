@@ -8,7 +8,7 @@ import tty
 
 import pytest
 
-from tests.support.conformance import allowed, open_session, refused
+from tests.support.conformance import allowed, open_session, refused, still_has_its_variables
 from tests.support.kernels import make_project
 
 pytestmark = pytest.mark.timeout(900)  # A virtual machine is prepared on first use.
@@ -16,11 +16,13 @@ pytestmark = pytest.mark.timeout(900)  # A virtual machine is prepared on first 
 PROFILES = """
 default: workspace
 profiles:
+  workspace: {extends: workspace, on-denial: fail}
   runs: {extends: workspace, exec: [., node_modules/.bin]}
   links: {extends: workspace, exec: [node_modules/.bin]}
   alone: {state: private, exec: [.]}
   banning: {extends: runs, exec: ["DENY:sleep", "DENY:./show.sh"]}
   ignoring: {extends: runs, ignore: [show.sh]}
+  deaf: {extends: runs, net: ["DENY|tcp|127.0.0.0/8|*|IN"]}
   asking: {extends: workspace, on-denial: ask}
 """
 FILES = {
@@ -192,6 +194,7 @@ def test_a_device_opens_with_its_own_requests_and_no_others(tmp_path, provider):
         if provider == "qemu":
             said = str(session.run(code, profile="serial").error)
             assert f"devices: {path}" in said and "another provider" in said
+            assert still_has_its_variables(session)
             assert refused(session, "native('open', '/dev/nvidiactl', 2)") == ("ENOENT", [None])
             return
         assert refused(session, code) == ("EACCES", [f"devices={path}"])
@@ -236,3 +239,9 @@ peer == own.getsockname()
         is_own, (rule,) = refused(session, code, profile="runs")
         assert is_own and rule.startswith("net=") and "IN" in rule
         assert stranger.recv(6) == b""
+
+
+@pytest.mark.parametrize(("profile", "host"), [("deaf", "127.0.0.1"), ("runs", "0.0.0.0")])
+def test_a_deny_rule_closes_such_ports_and_other_addresses_need_a_rule(session, profile, host):
+    result = session.run(f"socket.create_server(({host!r}, 0))", profile=profile)
+    assert result.error.ename == "PermissionError" and result.denials[0].action == "listen"
