@@ -177,7 +177,11 @@ class CellRun:
         given = cell.given.names or () if cell.given else ()
         return {
             "op": "execute",
-            "message": {"header": self._requester.header, "content": {"code": cell.source}},
+            "message": {
+                "header": self._requester.header,
+                "metadata": self._requester.metadata,
+                "content": {"code": cell.source},
+            },
             "source": cell.source,
             "body": None if chosen.name is None else chosen.body,
             "skipped_lines": chosen.skipped_lines,

@@ -56,7 +56,7 @@ class Engine:
         resolver.on_move = self.log.follow
         # A switch of profile that was cancelled half way would leave the broker's rules unknown.
         self.approvals = Approvals(
-            resolver, self.log, self._notify, lambda: asyncio.shield(self._reapply())
+            resolver, self.log, self._notify, lambda: asyncio.shield(self._reapply()), environ
         )
         self.tools = Tools(self.log)
         self.execution_count = 0

@@ -30,6 +30,7 @@ class Requester:
     # Given the worker and each request, before its clock starts: a debugger sets its breakpoints.
     prepare: Callable[[Any, Message], Awaitable[None]] | None = None
     person: bool = False  # It comes from a notebook or console that someone is using.
+    metadata: Message = field(default_factory=dict)  # of the request, for `get_parent()`
 
     def afterwards(self) -> "Requester":
         """Who is left once the reply is sent: nobody waits at a prompt."""
