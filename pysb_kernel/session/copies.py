@@ -37,6 +37,7 @@ class Parked:
         #: if a crash takes them back.
         self.cells_since: list[tuple[int, Callable[[], None]]] = []
         self.holders = 0
+        self.made_at = time.monotonic()
         self._copies = copies
 
     def hold(self) -> "Parked":
@@ -83,10 +84,13 @@ class Copies:
     def _earned(self) -> float:
         return min(self._credit + _FORK_SHARE * (time.monotonic() - self._made_at), _MOST_CREDIT)
 
-    async def make(self, original: Process, patience: float | None, *, lasting: bool) -> Parked:
+    async def make(
+        self, original: Process, patience: float | None, *, lasting: bool, is_hurried: bool
+    ) -> Parked:
         """Have a copy of the process as it is now, stopped and out of the worker's reach.
 
         A `lasting` one has no connections, since it would keep open those that a cell closes.
+        If it `is_hurried`, a worker that is slow to answer is killed.
         Raises OSError if none can be made. The worker is then as it was.
         """
         lasting |= self.serve_undo
@@ -96,7 +100,9 @@ class Copies:
             self.drop()
         was_quiet = original.quiet
         request = {"op": "copy", "patience": patience, "keeps_connections": not lasting}
-        copy, said = await self._fork(original, request, self._on_stuck)
+        copy, said = await self._fork(
+            original, request, self._on_stuck if is_hurried else lambda _: None
+        )
         self._all.add(parked := Parked(self, copy, said))
         self._make_latest(parked, is_current=was_quiet and original.quiet)
         self._shares_connections = not lasting

@@ -157,6 +157,7 @@ class Engine:
                     scope.requester = requester
                     async with turn.visit(owner, scope, Copy.in_place(scope.profile)):
                         owner.output.track_comm(kind, content)
+                        owner.note_comm(content["comm_id"])
                         await turn.request(owner, {"op": "comm", "message": message}, buffers)
                 elif kind == "comm_open":
                     async with self.visit(turn, requester) as worker:

@@ -64,10 +64,11 @@ class Timeline:
         self._end_redo()
         self.done = [*self.done[1 - MAX_LISTED :], step]
         self._listed.append(step)
-        for old in self._listed[: -self.depth]:
-            if not old.barred and old not in self.done[-self.depth :]:
+        recent = {*self._listed[-self.depth :], *self.done[-self.depth :]}
+        for age, old in enumerate(reversed(self._listed)):
+            if not old.barred and (old not in recent or age >= MAX_LISTED):
                 old.bar(f"only the last {self.depth:,} cells can be undone")
-        self._listed = self._listed[-MAX_LISTED:]
+        del self._listed[:-MAX_LISTED]
         self.changed()
 
     def bar_all(self, why: str) -> None:

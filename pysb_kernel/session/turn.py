@@ -45,6 +45,7 @@ class Turn:
         self.step: Step | None = None  # It gets a copy of each worker that the turn may change.
         self._interrupted = False
         self._serving: Worker | None = None
+        self._copying: Worker | None = None
         self._is_in_a_fork = False
 
     def interrupt(self) -> None:
@@ -56,8 +57,8 @@ class Turn:
 
     def force_stop(self) -> None:
         self._interrupted = True
-        if self._serving:
-            self._serving.lose("was stopped by force")
+        if worker := self._serving or self._copying:
+            worker.lose("was stopped by force")
         else:
             self.interrupt()
 
@@ -65,7 +66,8 @@ class Turn:
         """Interrupt; and stop a cell that runs on by force, if that costs no variable."""
 
         def insist() -> None:
-            if (worker := self._serving) and (worker.copies.latest or self._is_in_a_fork):
+            worker = self._serving or self._copying
+            if worker and (worker.copies.latest or self._is_in_a_fork):
                 worker.lose("was stopped by force, because the cell ignored an interrupt")
 
         self.interrupt()
@@ -99,7 +101,7 @@ class Turn:
         except (WorkerLost, ProviderError):
             loss = worker.lose("was killed, because its broker died")
             when = "this cell" if scope.purpose.cell else "that"
-            cost = await self.pool.recover(worker, when, self.step and self.step.count)
+            cost = await self.pool.recover(worker, when, self.step.count if self.step else None)
             raise CellError("WorkerDied", f"The worker {loss}. {cost}") from None
         finally:
             if copy is not Copy.KEEP and not worker.copies.serve_undo:
@@ -114,8 +116,12 @@ class Turn:
             copies.serve_undo = copies.wanted = True
         if checkpoint or (step and not step.can_do_without(copies)):
             await worker.wake()
+            # With no time limit, a cell waits for a task that blocks the loop, as on ipykernel.
+            is_hurried = checkpoint or scope.profile.language.effective().timeout is not None
+            self._copying = worker
             try:
-                kept = await worker.make_copy(None if checkpoint else UNDO_PATIENCE)
+                patience = None if checkpoint else UNDO_PATIENCE
+                kept = await worker.make_copy(patience, is_hurried=is_hurried)
                 copies.failure = None
             except OSError as error:
                 kept = f"{NOT_COPIED}{error}"
@@ -123,6 +129,8 @@ class Turn:
                     cost = "it cannot be undone" if step else "a crash would lose the variables"
                     scope.say(f"No checkpoint could be taken before this cell, so {cost}. {error}")
                 copies.failure = kept
+            finally:
+                self._copying = None
         if step:
             step.before[worker] = held(kept)
             if copies.latest:

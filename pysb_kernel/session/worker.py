@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
@@ -46,6 +47,7 @@ class Worker:
         )
         self.time_limit: float | None = None  # the running cell's own, below its profile's
         self._tools_called: set[str] = set()
+        self._comms_used: dict[str, float] = {}  # when each last carried a message
         self.state = State.STARTING
         self._enforcement = Enforcement(scope.services, launched, self._on_refusal)
         self._switching = asyncio.Lock()
@@ -182,6 +184,7 @@ class Worker:
             self.output.stream(frame.message)
         elif op == "publish":
             self.output.publish(frame, size)
+            self.note_comm(frame.message["content"].get("comm_id"))
         elif op in ("started", "unwound"):
             self._on_progress(Event[op.upper()])
         else:
@@ -189,6 +192,13 @@ class Worker:
             if op == "tool" and frame.message["name"] in self.process.tools:
                 self._tools_called.add(frame.message["name"])
             questions.receive(op, frame, size, self.scope, self.process.link)
+
+    def note_comm(self, comm_id: object) -> None:
+        """The front end's widget may now differ from the one in each older copy."""
+        if isinstance(comm_id, str):
+            self._comms_used[comm_id] = time.monotonic()
+            if comm_id not in self.output.comms:
+                del self._comms_used[comm_id]
 
     def take_effects(self) -> list[str]:
         """What it has done outside the sandbox since the last call, but for changing files."""
@@ -273,7 +283,8 @@ class Worker:
             if not self.loss:
                 self._advance(Event.SUSPEND)
 
-    async def wake(self, *, is_undo: bool = False) -> None:
+    async def wake(self, comms: Sequence[str] = (), *, is_undo: bool = False) -> None:
+        """A dormant copy sends the state of those `comms` anew. `is_undo` has restored files."""
         process = self.process
         if self.state is State.SUSPENDED and (parking := process.parking) is not None:
             self._advance(Event.WAKE)
@@ -285,16 +296,20 @@ class Worker:
                     COPY_SECONDS, self.lose, f"did not wake within {COPY_SECONDS:.0f} s"
                 )
                 try:
-                    await process.request({"op": "wake", "is_undo": is_undo})
+                    await process.request({"op": "wake", "is_undo": is_undo, "comms": comms})
                 finally:
                     stuck.cancel()
                 process.is_dormant = False
 
-    async def make_copy(self, patience: float | None = None, *, lasting: bool = False) -> Parked:
+    async def make_copy(
+        self, patience: float | None = None, *, lasting: bool = False, is_hurried: bool = True
+    ) -> Parked:
         """Raises OSError if there can be none."""
         self._advance_alive(Event.COPY)
         try:
-            return await self.copies.make(self.process, patience, lasting=lasting)
+            return await self.copies.make(
+                self.process, patience, lasting=lasting, is_hurried=is_hurried
+            )
         finally:
             self._advance(Event.FINISH)
 
@@ -333,7 +348,8 @@ class Worker:
         await self.enter(resting)
         # The profile may have narrowed since the copy opened its files.
         await self.confinement.set_profile(resting.profile, revoke=True)
-        await self.wake(is_undo=is_undo)
+        comms = [name for name, when in self._comms_used.items() if when >= parked.made_at]
+        await self.wake(comms, is_undo=is_undo)
         await self.enforce()
         self.copies.has_taken_over(parked, copy)
 
@@ -349,7 +365,10 @@ class Worker:
             raise self.lose("lost its copy before the cell began")
         self._replace(copy)
         try:
-            await self.wake()
+            try:
+                await self.wake()
+            except WorkerLost as loss:
+                raise OSError(f"The copy of the worker {loss}. No variable has changed.") from None
             yield
         finally:
             self.lose("finished its fork cell")

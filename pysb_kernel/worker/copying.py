@@ -9,7 +9,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ class Copier:
             descriptors = Descriptors(self._to_the_host | own)
             if descriptors.device:
                 raise OSError(f"The worker uses {descriptors.device}, which no copy could.")
-            if wake := self._forker.fork_dormant(request["patience"]):
+            if wake := self._forker.fork(request["patience"]):
                 try:
                     os.dup2(connection.fileno(), channel_fd, inheritable=False)
                     connection.close()
@@ -116,12 +116,12 @@ class Copier:
         raise OSError("Too many files are open to copy the worker. Close some.")
 
 
-def show_widgets_anew() -> None:
-    """The front end still has the values that the undone cells gave them."""
-    module = sys.modules.get("ipywidgets.widgets.widget")
-    for widget in list(getattr(module, "_instances", {}).values()):
+def show_widgets_anew(comm_ids: Sequence[str] = ()) -> None:
+    """The front end still has the values that they were given after this copy was made."""
+    widgets = getattr(sys.modules.get("ipywidgets.widgets.widget"), "_instances", {})
+    for comm_id in comm_ids:
         with suppress(Exception):
-            widget.send_state()
+            widgets[comm_id].send_state()
 
 
 def activity() -> Message:

@@ -35,16 +35,7 @@ class Forker:
         self._libraries: dict[str, ctypes.CDLL] = {}
         self._carrier: native_threads.Carrier | None = None
 
-    def fork(self) -> int:
-        if not (wake := self.fork_dormant(None)):
-            return 2**22
-        wake()
-        return 0
-
-    def wake(self) -> None:
-        pass
-
-    def fork_dormant(self, patience: float | None) -> Callable[[], None] | None:
+    def fork(self, patience: float | None) -> Callable[[], None] | None:
         """Return None in the original, and in the copy what makes it fit to run cells.
 
         Call it from a plain callback of the loop, not from a task. `patience` is how long to wait
@@ -143,7 +134,8 @@ def _take_over(loop: Any) -> None:
         os.dup2(fresh.fileno(), selector.fileno(), inheritable=False)
     for key in list(selector.get_map().values()):
         selector.unregister(key.fileobj)
-        selector.register(key.fileobj, key.events, key.data)
+        with suppress(OSError, ValueError):  # It was closed, here or in the original.
+            selector.register(key.fileobj, key.events, key.data)
     loop._close_self_pipe()
     loop._make_self_pipe()
     if loop._signal_handlers:

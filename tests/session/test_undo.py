@@ -274,7 +274,12 @@ def test_a_widget_shows_its_old_value_and_still_answers(project):
         moved = kernel.run("slider.value = 7")
         assert moved.pysb["step"] == made.pysb["step"] + 1
         crashed = kernel.start("slider.value = 8; import os; os._exit(1)")
-        assert not kernel.finish(crashed).ok
+        shown = []
+        while shown != [8, 7]:  # The second may answer an earlier request.
+            message = kernel.client.get_iopub_msg(timeout=60)
+            if message["msg_type"] == "comm_msg":
+                shown.append(message["content"]["data"]["state"]["value"])
+        assert kernel.reply_to(crashed)["content"]["ename"] == "WorkerDied"
         update = {"method": "update", "state": {"value": 3}, "buffer_paths": []}
         assert kernel.run("slider.value").result == "7"
         kernel.until_idle(kernel.send("comm_msg", {"comm_id": comm_id, "data": update}))
