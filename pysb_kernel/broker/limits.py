@@ -9,6 +9,7 @@ from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.cgroup import Cgroup
 from pysb_kernel.broker.disk import DiskUsage
 from pysb_kernel.broker.folders import SHARED_MEMORY
+from pysb_kernel.broker.headroom import Headroom
 from pysb_kernel.broker.loop import Loop, Timer
 from pysb_kernel.broker.memory import MemoryUse
 from pysb_kernel.broker.opening import Handlers
@@ -44,6 +45,8 @@ class LimitMonitor:
         self._loop, self._access, self._processes = loop, access, processes
         self._disk_usage, self._shared, self._on_breach = disk_usage, shared, on_breach
         self._cgroup = cgroup
+        self._headroom = Headroom(processes)
+        self._sample_due = 0.0
         self._known: list[int] = []
         self._parked_memory = self._left_charged = 0
         self._forks_since_scan = 0
@@ -64,8 +67,14 @@ class LimitMonitor:
     def changed(self) -> None:
         """The limits, or the processes that run, are not what they were."""
         self._last_scan = 0.0
-        self._timer.cancel()
-        self._timer = self._loop.call_later(SHORTEST_INTERVAL, self._sample)
+        # A stream of short cells must not put the sample off for ever.
+        if self._sample_due > time.monotonic() + SHORTEST_INTERVAL:
+            self._timer.cancel()
+            self._sample_in(SHORTEST_INTERVAL)
+
+    def _sample_in(self, seconds: float) -> None:
+        self._sample_due = time.monotonic() + seconds
+        self._timer = self._loop.call_later(seconds, self._sample)
 
     def clear_breach(self) -> None:
         if self._breach and self._breach[0] in _FILLED:
@@ -131,7 +140,7 @@ class LimitMonitor:
         # Far from any limit, sampling takes a hundredth of a CPU; near one, never more than half.
         relaxed = min(max(USUAL_INTERVAL, 100 * cost), LONGEST_INTERVAL)
         interval = max(min(relaxed, safe), SHORTEST_INTERVAL, cost)
-        self._timer = self._loop.call_later(interval, self._sample)
+        self._sample_in(interval)
 
     def _check(self) -> float:
         """Return the bytes that are left below the nearest limit."""
@@ -151,7 +160,8 @@ class LimitMonitor:
             self._breached("max-disk", f"{_passed(self._disk_used, disk_limit)} of disk space")
         elif threads > MAX_THREADS:
             self._breached("max-processes", f"it had {threads:,} of {MAX_THREADS:,} threads")
-        return float(min(memory_limit - max(memory, at_most), disk_limit - self._disk_used))
+        spare = self._headroom.keep(running, memory, memory_limit)
+        return float(min(memory_limit - max(memory, at_most), disk_limit - self._disk_used, spare))
 
     def _memory(self, running: Mapping[int, Stat], limit: float) -> tuple[int, int]:
         """Return bounds on the memory in use. They are made to meet where that matters."""
