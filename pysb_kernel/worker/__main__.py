@@ -3,13 +3,14 @@
 import gc
 import sys
 
-from pysb_kernel.worker import deferred_imports, direct_imports
+from pysb_kernel.worker import closed_folders, deferred_imports, direct_imports
 
 
 def main() -> None:
     # Start-up makes almost no garbage, and frozen objects stay shared with forked copies.
     gc.disable()
     direct_imports.install()
+    closed_folders.install()
     deferred_imports.import_ipykernel()
     import asyncio
 

@@ -42,7 +42,10 @@ class Environment:
         if briefing["home"] != self._home:
             self._home = briefing["home"]
             home.install(briefing["home"])
-        self._open_folder(briefing["folder_is_readable"])
+        # In the notebook's own worker, a module in a closed folder is a denial like any file.
+        self._open_folder(briefing["folder_is_readable"] or briefing["home"] is not None)
+        if notebook := briefing["environ"].get("JPY_SESSION_NAME"):
+            self._shell.user_ns.setdefault("__session__", notebook)
         self._set_variables(briefing["environ"])
 
     def _set_variables(self, wanted: Mapping[str, str]) -> None:
@@ -66,12 +69,12 @@ class Environment:
                 here = before
             os.chdir(folder + here[len(before) :] if Path(here).is_relative_to(before) else here)
 
-    def _open_folder(self, is_readable: bool) -> None:
-        """Look for modules in the notebook's folder only if that would not be a denial."""
-        if is_readable == self._folder_is_open:
+    def _open_folder(self, is_searched: bool) -> None:
+        """Look for modules in the notebook's folder, or stop doing so."""
+        if is_searched == self._folder_is_open:
             return
-        self._folder_is_open = is_readable
-        if is_readable:
+        self._folder_is_open = is_searched
+        if is_searched:
             # As IPython does: after the standard library, before installed packages.
             packages = [i for i, path in enumerate(sys.path) if path.endswith("-packages")]
             sys.path.insert(packages[0] if packages else 0, "")
