@@ -91,6 +91,11 @@ class ProfileResolver:
         return Path(self._finder.project)
 
     @property
+    def file(self) -> str | None:
+        """The profile file in force, also while it is invalid."""
+        return self._finder.file_in_force()
+
+    @property
     def provider(self) -> str:
         if override := self._environ.get("PYSB_PROVIDER"):
             return override.lower() if override.isupper() else override
@@ -194,7 +199,24 @@ class ProfileResolver:
         trust_folder_file(self._finder, digest)
         self._reload()
 
-    def origins(self, profile: Profile) -> list[dict[str, str]]:
+    def remove(self, profile_name: str, rule: str) -> None:
+        """Take a rule out of the file in force, or raise RuleRefused and leave it as it was."""
+        from pysb_kernel.profiles.saving import remove
+
+        self._check_saving(profile_name, [])
+        if reason := self._why_no_rules(self.pinned):
+            raise RuleRefused(reason)
+        remove(self._finder, profile_name, rule)
+        self._reload()
+
+    def untrust(self) -> None:
+        from pysb_kernel.profiles.saving import untrust_folder_file
+
+        self._follow_folder()
+        untrust_folder_file(self._finder)
+        self._reload()
+
+    def origins(self, profile: Profile) -> list[dict[str, Any]]:
         """Return each rule of the profile, and where it came from."""
         from pysb_kernel.profiles.description import rules_with_origins
 
@@ -202,6 +224,7 @@ class ProfileResolver:
 
     def describe(self) -> dict[str, Any]:
         from pysb_kernel.profiles.description import describe_file
+        from pysb_kernel.profiles.trust_changes import changes
 
         profiles = {}
         for name in self.names():
@@ -211,7 +234,8 @@ class ProfileResolver:
                 profile, selectable = self.choose(name), False
             profiles[name] = {"selectable": selectable, "rules": self.origins(profile)}
         summary = {"default": self._resolution.default, "pinned": self.pinned, "profiles": profiles}
-        return describe_file(self._setup) | summary
+        edits = changes(self._finder, self._setup.catalogue) if self._setup.outer else None
+        return describe_file(self._setup) | summary | {"changes": edits}
 
     @property
     def _resolution(self) -> Resolution:

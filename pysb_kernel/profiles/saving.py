@@ -1,9 +1,9 @@
-"""The two ways in which a person changes what is on disk: saving rules, and trusting a file."""
+"""How a person changes what is on disk: saving or removing rules, and giving or ending trust."""
 
 import contextlib
 import difflib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pysb_kernel.policy.errors import RuleRefused
@@ -13,8 +13,10 @@ from pysb_kernel.profiles.discovery import Finder, Setup, Watch
 from pysb_kernel.profiles.editing import new_file, with_rules
 from pysb_kernel.profiles.folder import Move
 from pysb_kernel.profiles.loader import load, parse
+from pysb_kernel.profiles.removing import without_rule
 from pysb_kernel.profiles.resolution import Earlier, Resolution
 from pysb_kernel.profiles.source import Source, read_source
+from pysb_kernel.profiles.trust_changes import remember_rules
 from pysb_kernel.store.atomic import locked, write_whole
 from pysb_kernel.store.places import state_folder
 from pysb_kernel.store.trust import Approval
@@ -42,14 +44,32 @@ def save(finder: Finder, name: str, rules: Sequence[str]) -> str:
     """Return the path of the file in force. It is read again under the lock."""
     with _exclusively(finder, "saved"):
         edit = _plan(finder, name, rules)
-        path = edit.after.path
-        if os.path.exists(path) and not os.access(path, os.W_OK):
-            raise RuleRefused(f"{printable(path)} is read-only. Allow the rule for this session.")
-        if edit.setup.in_folder or edit.setup.catalogue.document.path is None:
-            _write_with_approval(finder, edit, _approval(edit, name, rules))
-        else:
-            write_whole(path, edit.after.encode())
-    return path
+        saved = dict(edit.setup.saved)
+        saved[name] = list(dict.fromkeys([*saved.get(name, ()), *rules]))
+        _write(finder, edit, saved, "Allow the rule for this session.")
+    return edit.after.path
+
+
+def remove(finder: Finder, name: str, rule: str) -> None:
+    """Take a rule out of the file in force, which keeps the trust that it has."""
+    with _exclusively(finder, "removed"):
+        setup = finder.find(Watch())
+        source, new = without_rule(setup.catalogue, name, rule)
+        saved = dict(setup.saved)
+        # A variable's rule is shown without its value.
+        saved[name] = [
+            one for one in saved.get(name, ()) if one != rule and not one.startswith(f"{rule}=${{")
+        ]
+        edit = _Edit(setup, setup.catalogue.document.main, source, new)
+        _write(finder, edit, saved, "Ask its owner to remove the rule.")
+
+
+def untrust_folder_file(finder: Finder) -> None:
+    with _exclusively(finder, "changed"):
+        setup = finder.find(Watch())
+        if not setup.in_folder:
+            raise RuleRefused("The profile file in force is your own, and needs no trust.")
+        finder.record(setup.catalogue.document.main.path, setup.catalogue.context.folder).write([])
 
 
 def trust_folder_file(finder: Finder, digest: str | None) -> None:
@@ -73,6 +93,7 @@ def record_trust(finder: Finder, catalogue: Catalogue) -> None:
     source = catalogue.document.main
     record = finder.record(source.path, catalogue.context.folder)
     record.write([Approval(source.content_hash, catalogue.digest, {})])
+    remember_rules(finder, catalogue)
 
 
 def carry_trust(old: Setup, was: Finder, finder: Finder, move: Move) -> None:
@@ -117,13 +138,18 @@ def _plan(finder: Finder, name: str, rules: Sequence[str]) -> _Edit:
     return _Edit(setup, before, *with_rules(old, name, rules, project))
 
 
-def _approval(edit: _Edit, name: str, rules: Sequence[str]) -> Approval:
-    content = edit.after.content_hash
-    if edit.setup.outer is None:
-        return Approval(content, edit.catalogue.digest, {})
-    saved = dict(edit.setup.saved)
-    saved[name] = list(dict.fromkeys([*saved.get(name, ()), *rules]))
-    return Approval(content, None, saved)
+def _write(finder: Finder, edit: _Edit, saved: Mapping[str, Sequence[str]], advice: str) -> None:
+    """`saved`: the rules that hold if the rest of the file is not trusted."""
+    path, content = edit.after.path, edit.after.content_hash
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise RuleRefused(f"{printable(path)} is read-only. {advice}")
+    if not edit.setup.in_folder and edit.setup.catalogue.document.path:
+        write_whole(path, edit.after.encode())
+    elif edit.setup.outer:
+        _write_with_approval(finder, edit, Approval(content, None, saved))
+    else:
+        _write_with_approval(finder, edit, Approval(content, edit.catalogue.digest, {}))
+        remember_rules(finder, edit.catalogue)
 
 
 def _write_with_approval(finder: Finder, edit: _Edit, approval: Approval) -> None:
