@@ -49,6 +49,8 @@ def worker_environment(profile: Profile, host_environ: Mapping[str, str]) -> dic
     """Return the variables under `profile`, without HOME and TMPDIR."""
     names = sorted(MINIMAL - profile.env.removed)
     minimal = {name: host_environ[name] for name in names if name in host_environ}
+    if profile.state == "private":
+        minimal.pop("JPY_SESSION_NAME", None)  # It is the notebook's path.
     if "PYTHONPATH" in minimal:
         # Whether the notebook's own folder is searched is for the profile to say.
         entries = [entry for entry in minimal["PYTHONPATH"].split(":") if entry not in ("", ".")]
