@@ -23,6 +23,8 @@ host's imports | session/import_guard.py | distrust | return | api/test_planted_
 hidden files | policy/protected.py | why_unreadable | return | jupyter/test_life.py | connection_file
 Landlock | linux/landlock.py | restrict | return | broker/test_files.py | direct_read
 capabilities | linux/libc.py | drop_capabilities | return | broker/test_side_doors.py | privilege
+program rules | broker/execution.py | _permit | return | broker/test_side_doors.py | exposed_folder
+device rules | broker/devices.py | _require | return | broker/test_gpu.py | landlock
 parked processes | broker/processes.py | is_parked | return False | session/test_limits.py | cannot_kill
 revocation | broker/revocation.py | apply | return | broker/test_files.py | narrowing
 memory and disk | broker/limits.py | _breached | return | session/test_limits.py | runaway and child
