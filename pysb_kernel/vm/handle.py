@@ -18,13 +18,9 @@ from weakref import WeakKeyDictionary
 from pysb_kernel.broker.folders import PrivateFolders, lasting_cache
 from pysb_kernel.broker.usage import SharedUsage
 from pysb_kernel.policy.compiled import compile_rules
-from pysb_kernel.policy.profile import Profile
-from pysb_kernel.policy.protected import Protected
-from pysb_kernel.policy.wording import printable, quoted
 from pysb_kernel.session.confinement.interface import Confinement, Ends, Launch
 from pysb_kernel.vm import protocol
 from pysb_kernel.wire.file_state import WORK_FOLDER
-from pysb_providers.errors import ProviderError
 from pysb_providers.linux import libc
 
 if TYPE_CHECKING:
@@ -40,6 +36,7 @@ _USER_SITE_VARIABLES = ("PYTHONUSERBASE", "PYTHONNOUSERSITE")
 
 
 class VmConfinement(Confinement):
+    has_devices = False
     slowness = 15  # under emulation
     boot_seconds = None  # The first start takes minutes, and shows its progress.
 
@@ -51,7 +48,6 @@ class VmConfinement(Confinement):
         super().__init__(launch)
 
     def _start(self, launch: Launch, ends: Ends) -> None:
-        _refuse_devices(launch.profile)
         self._scratch = PrivateFolders.create(None)
         ends.on_failure(self._scratch.remove)
         self._progress = ends.pair("progress", socket.SOCK_SEQPACKET)
@@ -74,12 +70,6 @@ class VmConfinement(Confinement):
             finally:
                 loop.remove_reader(progress)
         self.pid, self.home, self.tmp = started["pid"], Path(started["home"]), Path(started["tmp"])
-
-    async def set_profile(
-        self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
-    ) -> None:
-        _refuse_devices(profile)
-        await super().set_profile(profile, revoke=revoke, protected=protected)
 
     @property
     def work_folder(self) -> Path:
@@ -143,14 +133,6 @@ class VmConfinement(Confinement):
             self._client.close()
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
-
-
-def _refuse_devices(profile: Profile) -> None:
-    if profile.devices:
-        raise ProviderError(
-            f'The provider "qemu" cannot give devices: {printable(min(profile.devices))}, which '
-            f"the profile {quoted(profile.name)} has. Remove the rule, or choose another provider."
-        )
 
 
 def _spawn_supervisor(

@@ -97,6 +97,8 @@ class Confinement(ABC):
     on_progress: Callable[[str], None] | None = None
     _client: BrokerClient | None = None
     _killed = False
+    #: Whether a `devices` rule can reach the host's devices.
+    has_devices = True
 
     def __init__(self, launch: Launch) -> None:
         """Start the processes, and return at once."""
