@@ -11,6 +11,8 @@ from pysb_providers.linux.seccomp import ALLOW, NEW_LISTENER, NOTIFY, Rule, When
 
 #: The broker puts its stand-ins for UDP sockets at these descriptors.
 STAND_IN_DESCRIPTORS = range(896, 1024)
+#: The broker puts databases that may only be read at these, and sees their locks.
+DATABASE_DESCRIPTORS = range(864, 896)
 #: An open with exactly these flags is left to Landlock. O_NOFOLLOW keeps it from the links in
 #: /proc, which lead to pipes that Landlock does not judge.
 DIRECT_READ = os.O_RDONLY | os.O_CLOEXEC | os.O_NOFOLLOW | os.O_NOCTTY | os.O_DSYNC
@@ -63,7 +65,7 @@ _MSG_FASTOPEN = 0x20000000
 _SOL_IP, _SOL_IPV6, _SO_BINDTODEVICE, _SO_BINDTOIFINDEX = 0, 41, 25, 62
 _SIGCHLD = 17
 _PR_SET_DUMPABLE, _PR_SET_MM, _PR_SCHED_CORE = 4, 35, 62
-_F_SETOWN, _F_SETSIG, _F_SETOWN_EX, _F_SETLEASE = 8, 10, 15, 1024
+_F_SETLK, _F_SETOWN, _F_SETSIG, _F_SETOWN_EX, _F_SETLEASE = 6, 8, 10, 15, 1024
 _FCNTLS = (
     *range(8),  # duplication, flags and locks
     *(9, 11, 16, 1025, 1027, 1028),  # questions
@@ -101,7 +103,9 @@ def _rules_by_argument() -> dict[str, Rule]:
         "fcntl": (
             When(1, _F_SETOWN, NOTIFY),
             *(When(1, command, _REFUSE) for command in (_F_SETSIG, _F_SETOWN_EX, _F_SETLEASE)),
-            *(When(1, command, ALLOW) for command in _FCNTLS),
+            *(When(1, command, ALLOW) for command in _FCNTLS if command != _F_SETLK),
+            When(0, DATABASE_DESCRIPTORS.start, NOTIFY, mask=2**32 - len(DATABASE_DESCRIPTORS)),
+            When(1, _F_SETLK, ALLOW),
             fail(errno.EINVAL),
         ),
         "ioctl": (
