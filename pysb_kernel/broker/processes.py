@@ -38,7 +38,6 @@ class Processes:
         self.parked: dict[int, int] = {}
         #: The parked pids that are copies of the worker, oldest first.
         self.copies: list[int] = []
-        self._oom_score = procfs.read("self/oom_score_adj")
         self._track(worker)
         _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
         loop.add_reader(libc.signalfd(_signal.SIGCHLD), self._reap)
@@ -93,8 +92,6 @@ class Processes:
         self._parks[token] = self._stop(pids, spare)
         self.parked |= self._parks[token]
         if is_copy:
-            for older in self.copies[-1:]:  # If Linux runs out of memory, it kills these first.
-                _set_oom_score(older, b"1000")
             self.copies += self._parks[token].keys() & self._tracked
         return token
 
@@ -102,7 +99,6 @@ class Processes:
         for pid in self._release(token):
             if pid in self.copies:
                 self.copies.remove(pid)
-                _set_oom_score(pid, self._oom_score)
             send_signal(pid, _signal.SIGCONT)
 
     def discard(self, token: int) -> None:
@@ -214,11 +210,6 @@ class Processes:
 def _numbers(tid: int, kind: str) -> list[int]:
     """Its number in each PID namespace, the innermost last."""
     return [int(number) for number in procfs.fields(f"{tid}/status").get(kind, "").split()]
-
-
-def _set_oom_score(pid: int, score: bytes) -> None:
-    with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as file:
-        file.write(score)
 
 
 def _stop_threads(pids: Iterable[int]) -> bool:

@@ -66,6 +66,7 @@ def test_a_crash_costs_one_cell(session, crash):
     assert "before this cell" in session.run(f"rows.clear(); {crash}").error.evalue
     assert engine(session, "timeline")[-1]["crashed"]
     assert look(session, "rows") == [1, 2]
+    assert look(session, "open('/proc/self/oom_score_adj').read()") == "1000\n"
 
 
 TELL_PIDS = """
