@@ -235,8 +235,7 @@ class Server:
         self._channel = Channel(connection)
         self._outbox.connect(self._channel)
         self._channel.listen(self._receive)
-        if request["is_undo"]:
-            self._context.run(copying.show_widgets_anew)
+        self._context.run(copying.show_widgets_anew, request["comms"])
         return {"status": "ok"}
 
 
