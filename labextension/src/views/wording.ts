@@ -37,6 +37,7 @@ const HEADLINES: Record<Denial['status'], string> = {
 const CONSEQUENCES = new Map([
   ['net', 'Code could send this host anything it can read, and fetch from it.'],
   ['exec', 'Code could run this program, inside the same sandbox.'],
+  ['device', 'Code could use this device, and reach its driver in the kernel.'],
   ['env', 'Code could read the value that this variable has outside the sandbox.'],
   ['import', 'Code could use all that this module offers, inside the same sandbox.'],
   ['api', 'Code could make this sensitive call, inside the same sandbox.'],
