@@ -1,5 +1,6 @@
 """Holds the running processes to max-memory, max-processes and max-disk, and measures them."""
 
+import _signal  # type: ignore[import-not-found]
 import errno
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +17,7 @@ from pysb_kernel.broker.opening import Handlers
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.procfs import Stat
 from pysb_kernel.broker.rules import Refused, error
+from pysb_kernel.broker.tree import send_signal
 from pysb_kernel.broker.usage import SharedUsage
 from pysb_providers.linux.notify import Call, as_int
 
@@ -53,6 +55,9 @@ class LimitMonitor:
         self._last_fork = self._last_scan = 0.0
         self._disk_used = 0
         self._breach: tuple[str, int] | None = None  # its key and its cell
+        self._is_paused = False
+        #: While a person is asked about a breach, these stand in for the limits.
+        self._tolerated = (0.0, 0.0)
         self._cell = self._peak = 0
         self._cpu_seen: dict[int, float] = {}
         self._cpu = self._next_exact = 0.0
@@ -76,6 +81,20 @@ class LimitMonitor:
         self._sample_due = time.monotonic() + seconds
         self._timer = self._loop.call_later(seconds, self._sample)
 
+    def pause(self) -> None:
+        """Keep the running processes stopped, until `resume` or `clear_breach`."""
+        self._is_paused = True
+        self._processes.stop_again(self._processes.running())
+
+    def resume(self) -> None:
+        self._end_pause()
+        for pid in self._processes.running():
+            send_signal(pid, _signal.SIGCONT)
+
+    def _end_pause(self) -> None:
+        self._breach, self._is_paused, self._tolerated = None, False, (0.0, 0.0)
+        self.changed()
+
     def clear_breach(self) -> None:
         if self._breach and self._breach[0] in _FILLED:
             self._disk_usage.remove_private_files_of(self._breach[1], _FILLED[self._breach[0]])
@@ -83,8 +102,7 @@ class LimitMonitor:
         if self._breach and self._cgroup:
             # Files on a tmpfs outlive their writers, and must not fail every later cell.
             self._left_charged = max(0, self._cgroup.charged() - self._parked_memory)
-        self._breach = None
-        self.changed()
+        self._end_pause()
 
     def _fork(self, call: Call, *_: int) -> None:
         rules = self._access.rules
@@ -95,7 +113,7 @@ class LimitMonitor:
             detail = f"It may have {limit:,} at a time"
             rule = f"max-processes={2 * limit}"
             refusal = rules.refusal("budget", "fork", "max-processes", rule, detail)
-            raise Refused(refusal, errno.EAGAIN, final=True)
+            raise Refused(refusal, errno.EAGAIN)
         self._forks_since_scan += 1
         self._last_fork = time.monotonic()
         call.proceed()
@@ -106,7 +124,7 @@ class LimitMonitor:
         limit = rules.limits["disk"]
         if not as_int(mode) & _FALLOCATE_FREES and limit < size < 2**63:
             refusal = rules.refusal("budget", "reserve", "max-disk", f"max-disk={2 * size}")
-            raise Refused(refusal, errno.ENOSPC, final=True)
+            raise Refused(refusal, errno.ENOSPC)
         if self._disk_usage.used(self._known, limit) > limit:
             raise error(errno.ENOSPC)
         call.proceed()
@@ -131,11 +149,9 @@ class LimitMonitor:
 
     def _sample(self) -> None:
         started = time.thread_time()
-        safe = USUAL_INTERVAL
-        if self._breach:
-            self._processes.freeze()
-        else:
-            safe = self._check() / _FASTEST_GROWTH
+        if self._breach or self._is_paused:  # A timer of its own can wake a process.
+            self._processes.stop_again(self._processes.running())
+        safe = self._check() / _FASTEST_GROWTH
         cost = time.thread_time() - started
         # Far from any limit, sampling takes a hundredth of a CPU; near one, never more than half.
         relaxed = min(max(USUAL_INTERVAL, 100 * cost), LONGEST_INTERVAL)
@@ -147,6 +163,7 @@ class LimitMonitor:
         limits = self._access.rules.limits
         running = self._current()
         memory_limit, disk_limit = limits["memory"] or float("inf"), limits["disk"]
+        memory_limit, disk_limit = map(max, (memory_limit, disk_limit), self._tolerated)
         disk_before, self._disk_used = self._disk_used, self._disk_usage.used(running, disk_limit)
         names = self._disk_usage.bookkeeping()
         memory, at_most = self._memory(running, memory_limit - names)
@@ -158,8 +175,10 @@ class LimitMonitor:
         # A cell may start above the limit, and must be able to delete files.
         elif self._disk_used > max(disk_limit, disk_before):
             self._breached("max-disk", f"{_passed(self._disk_used, disk_limit)} of disk space")
-        elif threads > MAX_THREADS:
+        elif threads > MAX_THREADS and not self._breach:
             self._breached("max-processes", f"it had {threads:,} of {MAX_THREADS:,} threads")
+        if self._breach and not any(self._tolerated):
+            self._tolerated = (2.0 * memory, 2.0 * self._disk_used)
         spare = self._headroom.keep(running, memory, memory_limit)
         return float(min(memory_limit - max(memory, at_most), disk_limit - self._disk_used, spare))
 

@@ -1,12 +1,14 @@
 """Takes each of the worker's calls to its handler, and holds a refused one for the host."""
 
 import errno
+import fcntl
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.attributes import AttributeCalls
+from pysb_kernel.broker.databases import Databases, looks_like_sqlite
 from pysb_kernel.broker.entries import Entries
 from pysb_kernel.broker.file_access import Postponed
 from pysb_kernel.broker.inet import Inet
@@ -16,11 +18,14 @@ from pysb_kernel.broker.paths import Paths
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.programs import Programs
 from pysb_kernel.broker.revocation import Revocation
-from pysb_kernel.broker.rules import Refused, Rules
+from pysb_kernel.broker.rules import Refused, Rules, error
 from pysb_kernel.broker.sockets import SocketCalls
 from pysb_kernel.broker.waiting import Waiting
-from pysb_providers.linux.notify import Call
+from pysb_providers.linux.notify import Call, as_int
 from pysb_providers.linux.numbers import native
+
+if TYPE_CHECKING:
+    from pysb_kernel.policy.denial import Refusal
 
 
 class Mediator:
@@ -47,7 +52,12 @@ class Mediator:
             **Programs(paths, access, processes).handlers(),
             **SocketCalls(paths, access, waiting, inet, tmp).handlers(),
         }
+        self._databases = Databases(paths, access, on_change)
+        self._set_owner, handlers["fcntl"] = handlers["fcntl"], self._fcntl
+        #: Counts a refusal that the host need not see again. It gets the call's errno too.
+        self.is_repeat: Callable[[Call, Refusal, int], bool] = lambda *_: False
         numbers = native().numbers
+        self._openat = numbers["openat"]
         self._handlers = {numbers[name]: handlers[name] for name in handlers.keys() & numbers}
 
     def set_rules(self, rules: dict[str, Any], revoke: bool) -> None:
@@ -61,7 +71,13 @@ class Mediator:
         try:
             if self._revocation.due:
                 self._revocation.apply(call)
-            self._handlers[call.number](call, *call.args)
+            try:
+                self._handlers[call.number](call, *call.args)
+            except Refused as refused:
+                is_open = call.number == self._openat and refused.refusal.action == "write"
+                if not (is_open and looks_like_sqlite(call.args[2])):
+                    raise
+                self._databases.open_for_reading(call, refused)
         except OSError as error:
             call.fail(error.errno or errno.EIO)
         except Refused as refused:
@@ -75,9 +91,17 @@ class Mediator:
             sys.excepthook(*sys.exc_info())
             call.fail(errno.EIO)
 
+    def _fcntl(self, call: Call, fd: int, command: int, *others: int) -> None:
+        if as_int(command) == fcntl.F_SETLK:
+            self._databases.lock(call, fd, command, *others)
+        elif as_int(command) == fcntl.F_SETOWN:
+            self._set_owner(call, fd, command, *others)
+        else:
+            raise error(errno.EINVAL)
+
     def _hold(self, call: Call, refused: Refused) -> None:
         refusal, code, may_be_allowed = refused.refusal, refused.code, refused.may_be_allowed
-        if is_client_probe(call, refusal.target):
+        if is_client_probe(call, refusal.target) or self.is_repeat(call, refusal, code):
             call.fail(code)
             return
 

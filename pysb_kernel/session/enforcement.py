@@ -12,6 +12,7 @@ from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.session.confinement.client import OnRefusal
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched
+from pysb_kernel.session.repeats import Repeats
 from pysb_kernel.session.services import Services
 from pysb_kernel.wire.frames import Message
 
@@ -28,9 +29,11 @@ class Enforcement:
         self._gateway: GatewayHandle | None = None
         #: A refused call was let through, and its file stays visible until the view is updated.
         self.has_let_through = False
+        self.repeats = Repeats(self._confinement)
 
     async def apply(self, profile: Profile, *, is_resting: bool) -> bool:
         """Return whether the worker needs a new briefing even if it knows this profile."""
+        await self.repeats.collect()
         is_new = profile is not self._enforced
         had_gateway = self._gateway is not None
         await self._apply_network(profile)

@@ -1,0 +1,92 @@
+"""Lets SQLite read a database without the right to write it, and asks for that at the first write.
+
+SQLite opens for writing even to run a SELECT. It is given a descriptor that can only read, at a
+number whose locks come to the broker. A write begins with a write lock, which is judged as an
+open for writing.
+"""
+
+import errno
+import fcntl
+import os
+import stat
+import struct
+
+from pysb_kernel.broker import procfs
+from pysb_kernel.broker.access import Access
+from pysb_kernel.broker.opening import OnChange
+from pysb_kernel.broker.paths import Paths
+from pysb_kernel.broker.rules import Refused, error
+from pysb_kernel.policy.operations import Operation
+from pysb_providers.linux.notify import Call, as_int
+from pysb_providers.syscall_rules import DATABASE_DESCRIPTORS
+
+_FLAGS = os.O_RDWR | os.O_NOFOLLOW | os.O_CLOEXEC
+_TELLING = _FLAGS | os.O_ACCMODE | os.O_TRUNC | os.O_EXCL | os.O_APPEND
+_MAGIC = b"SQLite format 3\0"
+#: At offset 18. With a write-ahead log instead, reading changes files too.
+_ROLLBACK_JOURNAL = b"\1\1"
+_LOCK = struct.Struct("hhqqi4x")
+
+
+def looks_like_sqlite(flags: int) -> bool:
+    return flags & _TELLING == _FLAGS
+
+
+class Databases:
+    def __init__(self, paths: Paths, access: Access, on_change: OnChange) -> None:
+        self._paths, self._access, self._on_change = paths, access, on_change
+
+    def open_for_reading(self, call: Call, refused: Refused) -> None:
+        """Answer an `openat` that was refused its writing. Raise `refused` if it is no database."""
+        folder, address = call.args[:2]
+        with self._paths.named(call, folder, address, follow=False) as place:
+            number = _free_number(call)
+            if number is None or not stat.S_ISREG(place.status().st_mode):
+                raise refused
+            asked = Operation("read", os.O_RDONLY)
+            fd = self._access.perform(self._access.permit(asked, place, waived=call.waived), place)
+        try:
+            header = os.pread(fd, 20, 0)
+            if not (header.startswith(_MAGIC) and header[18:] == _ROLLBACK_JOURNAL):
+                raise refused
+            try:
+                call.succeed(call.install(fd, close_on_exec=True, at=number))
+            except OSError:  # The process may not have so many descriptors.
+                raise refused from None
+        finally:
+            os.close(fd)
+
+    def lock(self, call: Call, fd: int, _command: int, address: int, *_: int) -> None:
+        fd, wanted = as_int(fd), _LOCK.unpack(call.read(address, _LOCK.size))
+        if wanted[0] == fcntl.F_WRLCK:
+            flags = int(procfs.fields(f"{call.tid}/fdinfo/{fd}").get("flags", "2"), 8)
+            if flags & (os.O_ACCMODE | os.O_PATH) == os.O_RDONLY:
+                self._make_writable(call, fd, _LOCK.pack(*wanted[:4], 0))
+        call.proceed()
+
+    def _make_writable(self, call: Call, fd: int, wanted: bytes) -> None:
+        with self._paths.of_descriptor(call, fd) as place:
+            if place.held_mode is not None or not stat.S_ISREG(place.status().st_mode):
+                return
+            try:
+                asked = Operation("write", os.O_RDWR)
+                operation = self._access.permit(asked, place, waived=call.waived)
+            except Refused as refused:  # SQLite would take EACCES for another's lock, and wait.
+                raise Refused(refused.refusal, errno.EPERM) from None
+            writable = self._access.perform(operation, place)
+        try:
+            # Replacing the descriptor drops the read lock, so the write lock must follow it.
+            if _LOCK.unpack(fcntl.fcntl(writable, fcntl.F_OFD_GETLK, wanted))[0] != fcntl.F_UNLCK:
+                raise error(errno.EAGAIN)
+            self._on_change(operation, writable)
+            call.install(writable, close_on_exec=True, at=fd)
+        finally:
+            os.close(writable)
+
+
+def _free_number(call: Call) -> int | None:
+    """None if the process has so many descriptors that another thread could take it."""
+    taken = set(procfs.numbered(f"{call.tid}/fd"))
+    if DATABASE_DESCRIPTORS.start - 1 in taken:
+        return None
+    return max(set(DATABASE_DESCRIPTORS) - taken, default=None)

@@ -1,0 +1,172 @@
+"""What a person's cell meets under each provider: budgets, databases and floods of denials."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.support.kernels import kernel_in, make_project
+from tests.support.person import Person, cards
+
+PROFILES = """
+profiles:
+  timed: {extends: notebook, eval-timeout: 500ms}
+  small: {extends: notebook, max-memory: 400MB}
+  few: {extends: notebook, max-processes: 3}
+  counted: {extends: notebook, eval-max-iterations: 1000}
+  failing: {extends: notebook, on-denial: fail}
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, provider):
+    return make_project(tmp_path_factory.mktemp("held"), f"provider: {provider}\n{PROFILES}")
+
+
+@pytest.fixture(scope="module")
+def shared(project):
+    with kernel_in(project.folder, project.config) as kernel:
+        person = Person(kernel)
+        person.run("import os, sqlite3, subprocess, time")
+        yield person
+
+
+@pytest.fixture
+def person(shared):
+    yield shared
+    shared.forget_grants()
+
+
+def raise_limit(person):
+    return lambda denial: person.allow(denial, "once", 1)
+
+
+def test_an_endless_loop_is_paused_and_its_first_choice_stops_it(person):
+    running = person.kernel.start("%%sandbox timed\nwhile True: pass")
+    question = person.question()
+    assert question["choices"][0] == {"label": "Stop the cell", "rules": [], "risk": "low"}
+    person.allow(question)
+    assert person.kernel.finish(running).content["ename"] == "BudgetExceeded"
+    assert person.request("describe")["grants"] == []
+
+
+def test_a_paused_cell_does_no_work_and_an_interrupt_ends_it(person):
+    running = person.kernel.start(
+        "%%sandbox timed\ntimes = []\nwhile True: times.append(time.time()); time.sleep(0.01)"
+    )
+    person.question()
+    time.sleep(0.5)
+    person.kernel.manager.interrupt_kernel()
+    assert not person.kernel.finish(running).ok
+    gaps = "max(b - a for a, b in zip(times, [*times[1:], time.time()]))"
+    assert float(person.run(gaps)[0].result) >= 0.5
+
+
+@pytest.mark.parametrize(
+    ("profile", "work"),
+    [
+        ("timed", "for _ in range(70): time.sleep(0.01)"),
+        ("small", "held = b'x' * 500_000_000; time.sleep(0.5); del held"),
+        ("few", "[p.communicate() for p in [subprocess.Popen('cat', stdin=-1) for _ in 'abcd']]"),
+        ("counted", "for _ in range(1500): pass"),
+    ],
+)
+def test_a_cell_goes_on_from_where_it_stood_once_its_limit_is_raised(person, profile, work):
+    person.run("runs = 0")
+    ran, asked = person.run(f"%%sandbox {profile}\nruns += 1\n{work}\nruns", raise_limit(person))
+    assert (ran.result, ran.denials) == ("1", [])
+    assert asked and {denial["kind"] for denial in asked} == {"budget"}
+
+
+def test_a_cell_that_is_refused_more_memory_is_ended_and_the_variables_stay(person):
+    person.run("kept = 1")
+    code = "%%sandbox small\nheld = b'x' * 500_000_000; time.sleep(60)"
+    ran, asked = person.run(code, person.refuse)
+    assert (ran.content["ename"], len(asked), len(cards(ran))) == ("BudgetExceeded", 1, 1)
+    assert person.run("kept")[0].result == "1"
+
+
+def database(path, *statements):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        for statement in statements:
+            rows = connection.execute(statement).fetchall()
+    return rows
+
+
+def test_sqlite_reads_with_no_question_and_writes_after_one(person, project):
+    database(project.folder / "a.db", "create table t(n)", "insert into t values (1)")
+    ran, asked = person.run(
+        "db = sqlite3.connect('a.db'); db.execute('select n from t').fetchall()"
+    )
+    assert (ran.result, asked, ran.denials) == ("[(1,)]", [], [])
+    insert = "db.execute('insert into t values (2)'); db.commit()"
+    ran, _ = person.run(f"%%sandbox failing\ntry: {insert}\nfinally: db.rollback()")
+    assert ran.content["ename"] == "OperationalError"
+    assert [denial["rule"] for denial in ran.denials] == [f"expose-rw={project.folder}/a.db"]
+    ran, asked = person.run(f"{insert}; db.close()")
+    assert (ran.ok, len(asked), ran.denials) == (True, 1, [])
+    assert database(project.folder / "a.db", "select n from t") == [(1,), (2,)]
+
+
+def test_a_closed_database_is_asked_for_only_to_be_read(person, project):
+    database(project.outside / "b.db", "create table t(n)", "insert into t values (3)")
+    select = "sqlite3.connect('../outside/b.db').execute('select n from t').fetchall()"
+    ran, (question,) = person.run(select)
+    assert (ran.result, question["action"]) == ("[(3,)]", "read")
+
+
+def test_the_descriptor_of_a_database_cannot_write_and_keeps_other_writers_locks(person, project):
+    path = project.folder / "c.db"
+    database(path, "create table t(n)")
+    flags = "os.O_RDWR | os.O_NOFOLLOW | os.O_CLOEXEC"
+    ran, _ = person.run(
+        f"fd = os.open('c.db', {flags})\ntry: os.write(fd, b'x')\nfinally: os.close(fd)"
+    )
+    assert "Bad file descriptor" in ran.content["evalue"]
+    person.run("db = sqlite3.connect('c.db', timeout=0)")
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("begin immediate")
+        ran, _ = person.run("try: db.execute('insert into t values (1)')\nfinally: db.close()")
+    assert ran.content["evalue"] == "database is locked"
+
+
+def test_another_file_that_is_opened_like_a_database_is_refused_its_writing(person, project):
+    (project.folder / "d.txt").write_text("text")
+    ran, _ = person.run("%%sandbox failing\nos.open('d.txt', os.O_RDWR | os.O_NOFOLLOW)")
+    assert [denial["action"] for denial in ran.denials] == ["write"]
+
+
+FLOOD = """%%sandbox failing
+errors = []
+for n in range(3000):
+    try: open({}).close()
+    except OSError as error: errors.append(error.errno)
+{{code: errors.count(code) for code in sorted(set(errors))}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "errors"),
+    [
+        ("'../outside/notes.txt'", {13: 3000}),
+        ("f'../outside/{n % 500}'", {2: 600, 13: 2400}),
+        ("f'new{n}', 'w'", {13: 3000}),
+    ],
+)
+def test_a_flood_of_denials_is_one_card_that_counts_them(person, project, arguments, errors):
+    for number in range(400):
+        (project.outside / str(number)).touch()
+    ran, _ = person.run(FLOOD.format(arguments))
+    assert (ran.result, len(cards(ran))) == (str(errors), 1)
+    assert [denial["count"] for denial in ran.denials] == [errors[13]]
+    assert f"{errors[13]:,} calls like this were refused" in ran.text("stderr")
+    assert person.run("%%sandbox failing\nopen('../outside/notes.txt')")[0].denials[0]["count"] == 1
+
+
+def test_a_file_with_a_rule_of_its_own_opens_amid_a_flood(person, project):
+    for number in range(400):
+        (project.outside / str(number)).touch()
+    (denial,) = person.run("%%sandbox failing\nopen('../outside/300')")[0].denials
+    person.allow(denial, choice=None)
+    assert person.run(FLOOD.format("f'../outside/{n % 400}'"))[0].result == "{13: 2993}"
