@@ -57,7 +57,10 @@ def rate(kind: str, action: str, target: str, rule: str | None) -> str:
     if kind == "file":
         return _rate_file(target, writing=action not in ("read", "list"), fixed=rule is None)
     if key == "exec":  # A program is as confined as the cell, so this is the risk of reading it.
-        return _rate_file(target, writing=False, fixed=False)
+        risk = _rate_file(target, writing=False, fixed=False)
+        # A folder such as ~/.local/bin is in a dotfile, but holds programs and no settings.
+        is_for_programs = not {"bin", ".bin"}.isdisjoint(components(target)[-2:])
+        return "medium" if risk == "high" and is_for_programs else risk
     if rule == "devices=gpu":
         return "medium"
     if kind == "net":
