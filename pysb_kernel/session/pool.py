@@ -264,6 +264,12 @@ class Pool:
                 f"The profile file now asks for the provider {wanted}, but the worker runs under "
                 f"{running}. Restart the kernel to change it, or put the old provider back.",
             )
+        if profile.devices and not worker.confinement.has_devices:
+            raise CellError(
+                "ProviderError",
+                f"The provider {running} cannot give devices: {min(profile.devices)}, which the "
+                f'profile "{profile.name}" has. Remove the rule, or choose another provider.',
+            )
 
 
 async def _boot_or_explain(worker: Worker) -> None:
