@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -220,6 +222,33 @@ def test_a_copy_loses_the_files_that_the_profile_has_closed_since(tmp_path):
         session.run("%%sandbox q\n1")
         engine(session, "rewind", mark)
         assert session.run("file.read(7)").error.ename == "OSError"
+
+
+def test_a_database_is_still_locked_against_others_after_an_undo(session, project):
+    start = """
+        import sqlite3
+        db = sqlite3.connect('locked.db', isolation_level=None)
+        _ = db.execute('pragma locking_mode = exclusive'), db.execute('create table t (a)')
+    """
+    value(session, start)
+    session.run("db.close()")
+    engine(session, "undo")
+    other = sqlite3.connect(project.folder / "locked.db", timeout=0)
+    with closing(other), pytest.raises(sqlite3.OperationalError, match="locked"):
+        other.execute("select * from t")
+    assert value(session, "rows = db.execute('select * from t').fetchall(); db.close(); rows") == []
+
+
+def test_a_checkpoint_that_is_no_step_keeps_its_connections(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        host, port = server.getsockname()
+        profiles = f"default: p\nprofiles:\n  p: {{checkpoint: true, net: ['{host}:{port}']}}"
+        with session_in(make_project(tmp_path, profiles)) as session:
+            value(session, f"import os, socket; line = socket.create_connection({host, port})")
+            assert "rolled back" in session.run("os._exit(1)").error.evalue
+            value(session, "line.sendall(b'!')")
+            with server.accept()[0] as accepted:
+                assert accepted.recv(1) == b"!"
 
 
 LIBRARIES = """
