@@ -7,7 +7,7 @@ import errno
 import os
 
 from pysb_providers.linux.libc import AT_FDCWD, AT_SYMLINK_NOFOLLOW
-from pysb_providers.linux.seccomp import ALLOW, NEW_LISTENER, NOTIFY, Rule, When, fail
+from pysb_providers.linux.seccomp import ALLOW, NEW_LISTENER, NOTIFY, Rule, Unless, When, fail
 
 #: The broker puts its stand-ins for UDP sockets at these descriptors.
 STAND_IN_DESCRIPTORS = range(896, 1024)
@@ -104,9 +104,9 @@ def _rules_by_argument() -> dict[str, Rule]:
             When(1, _F_SETOWN, NOTIFY),
             *(When(1, command, _REFUSE) for command in (_F_SETSIG, _F_SETOWN_EX, _F_SETLEASE)),
             *(When(1, command, ALLOW) for command in _FCNTLS if command != _F_SETLK),
+            Unless(1, _F_SETLK, fail(errno.EINVAL)),
             When(0, DATABASE_DESCRIPTORS.start, NOTIFY, mask=2**32 - len(DATABASE_DESCRIPTORS)),
-            When(1, _F_SETLK, ALLOW),
-            fail(errno.EINVAL),
+            ALLOW,
         ),
         "ioctl": (
             *(When(1, request, ALLOW) for request in _IOCTLS),

@@ -70,7 +70,13 @@ class Execution:
                 call.proceed()
                 return
         name = call.read_text(address)
-        with self._paths.at(call, folder, address, flags or 0) as place:
+        # The worker's dotfiles are private, but `~/.local/bin/tool` means the person's program.
+        persons = self._access.visible.home.settings_behind(name)
+        with (
+            self._paths.find(call, name := persons, follow=True)
+            if persons
+            else self._paths.at(call, folder, address, flags or 0)
+        ) as place:
             _require_program(place)
             try:
                 if not self._access.rules.may_exec:
@@ -86,6 +92,8 @@ class Execution:
             if as_int(folder) != AT_FDCWD and not name.startswith("/"):
                 name = f"/dev/fd/{as_int(folder)}/{name}".rstrip("/")
             image = self._image(call, place, name)
+        if image is None and persons:
+            image = _trampoline([persons])
         if image is None:
             call.proceed()
         else:

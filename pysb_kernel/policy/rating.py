@@ -113,6 +113,8 @@ def rate_program(text: str, context: Context) -> Rating:
     if text.startswith("DENY:"):
         return LOW
     reading = rate_path(text, context)
+    if reading.risk == "high" and re.search(r"/\.?bin(/[^/]+)?$", text):  # as on a card
+        return Rating("medium", "Code could read and run these programs, inside the sandbox.")
     reason = reading.reason.replace("could read", "could read and run", 1)
     return Rating(reading.risk, f"{reason} Programs stay in the sandbox.")
 

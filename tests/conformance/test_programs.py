@@ -85,9 +85,13 @@ def asked():
 def session(project, provider, asked):
     def ask(denial):
         asked.append(denial.rule)
-        return "session"
+        return "once"
 
-    environ = {"PATH": f"{os.environ['PATH']}:{project.outside}"}
+    home = project.outside / "home"
+    (home / ".local/bin").mkdir(parents=True)
+    for name in ("first", "second"):
+        shutil.copy(project.folder / "show.sh", home / ".local/bin" / name)
+    environ = {"HOME": str(home), "PATH": f"{os.environ['PATH']}:{home}/.local/bin"}
     with open_session(project, provider, environ, ask=ask) as session:
         allowed(session, SPAWN)
         yield session
@@ -149,10 +153,13 @@ def test_a_private_worker_runs_them_too(session, project):
     assert allowed(session, code, profile="alone") == printed
 
 
-def test_a_program_on_the_path_takes_one_question_and_the_call_goes_on(session, project, asked):
+@pytest.mark.parametrize("command", ["first", "~/.local/bin/second"])
+def test_a_program_of_the_persons_takes_one_question_and_goes_on(session, project, asked, command):
     asked.clear()
-    printed = allowed(session, "spawn('mine', 'x')", profile="asking")
-    assert (printed, asked) == (f"{project.outside}/mine|x|", [f"exec={project.outside}/mine"])
+    real = f"{project.outside}/home/.local/bin/{os.path.basename(command)}"
+    printed = allowed(session, f"sh('{command} x')", profile="asking")
+    assert printed.endswith(f"home/.local/bin/{os.path.basename(real)}|x|")
+    assert asked == [f"exec={real}"]
 
 
 @pytest.mark.parametrize(

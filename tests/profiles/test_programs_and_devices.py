@@ -97,12 +97,13 @@ def test_a_saved_program_does_not_narrow_a_folder_that_is_made_writable_later(pr
 
 
 def test_the_review_rates_each_rule():
-    keys = {"exec": ["bin", "~", "DENY:curl"], "devices": ["gpu", "/dev/video0"]}
+    keys = {"exec": ["bin", "~", "~/.local/bin", "DENY:curl"], "devices": ["gpu", "/dev/video0"]}
     rated = review(catalogue_of(one_profile({"extends": "notebook", **keys})), None)
     risks = {rule["rule"].partition(" (")[0]: rule["risk"] for rule in rated}
     assert risks.items() >= {
         (f"exec={FOLDER}/bin", "low"),
         ("exec=/nowhere/home", "high"),
+        ("exec=/nowhere/home/.local/bin", "medium"),
         ("exec=DENY:curl", "low"),
         ("devices=gpu", "medium"),
         ("devices=/dev/video0", "high"),

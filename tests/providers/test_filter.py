@@ -56,6 +56,9 @@ CASES = [
     ("fcntl", (0, 1030), ALLOW),
     ("fcntl", (0, 1040), fail(errno.EINVAL)),  # F_SETDELEG, which is a lease by another name
     ("ioctl", (0, 0x5413), ALLOW),
+    ("fcntl", (3, 6), ALLOW),
+    ("fcntl", (870, 6), NOTIFY),
+    ("fcntl", (870, 1040), fail(errno.EINVAL)),
     ("ioctl", (0, 0x5412 | 1 << 32), NOTIFY),
     ("sendmsg", (3, 0, 0), ALLOW),
     ("sendmsg", (3, 0, 0x20000000), NOTIFY),

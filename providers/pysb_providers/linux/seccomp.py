@@ -27,6 +27,10 @@ class When:
         self.argument, self.value, self.action, self.mask = argument, value, action, mask
 
 
+class Unless(When):
+    """Take `action` if they differ."""
+
+
 #: Cases that are tried in order, and last the action to take if none fits.
 Rule = Sequence[When | int]
 
@@ -59,7 +63,7 @@ def _compile_case(case: When | int) -> list[bytes]:
     return [
         _instruction(_LOAD, 0, 0, _ARGUMENTS_OFFSET + 8 * case.argument),
         *([] if case.mask == _WHOLE else [_instruction(_AND, 0, 0, case.mask)]),
-        _instruction(_JUMP_IF_EQUAL, 0, 1, case.value),
+        _instruction(_JUMP_IF_EQUAL, *((1, 0) if isinstance(case, Unless) else (0, 1)), case.value),
         _instruction(_RETURN, 0, 0, case.action),
     ]
 
