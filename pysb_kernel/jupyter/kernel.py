@@ -163,6 +163,7 @@ class Kernel:
             ask=self._asking.asker(request),
             outlives_reply=True,
             person=self._asking.is_person(request),
+            metadata=request.message["metadata"],
         )
 
     async def _execute(self, request: Request) -> None:
