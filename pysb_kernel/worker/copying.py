@@ -8,6 +8,7 @@ import asyncio
 import os
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -124,10 +125,25 @@ def show_widgets_anew(comm_ids: Sequence[str] = ()) -> None:
             widgets[comm_id].send_state()
 
 
+def working_threads() -> list[threading.Thread]:
+    """The cell's threads, but for idle pools and the one that redraws tqdm's bars."""
+    threads = [one for one in cell_threads() if type(one).__module__ != "tqdm._monitor"]
+    return [thread for thread in threads if not _is_an_idle_pools(thread)]
+
+
+def _is_an_idle_pools(thread: threading.Thread) -> bool:
+    module = sys.modules.get("concurrent.futures.thread")
+    if not module or (work := module._threads_queues.get(thread)) is None:
+        return False
+    # In this order: an item that leaves the queue meanwhile then shows in the frame.
+    is_empty, frame = work.empty(), sys._current_frames().get(thread.ident or 0)
+    is_waiting = frame is not None and frame.f_code is module._worker.__code__
+    return bool(is_empty and frame and is_waiting and frame.f_locals.get("work_item") is None)
+
+
 def activity() -> Message:
-    """What is at work now, and would not be in a copy. A pool starts new threads by itself."""
-    names = [thread.name for thread in cell_threads()]
-    names = [name for name in names if not name.startswith(("ThreadPoolExecutor", "asyncio_"))]
+    """What is at work now, and would not be in a copy."""
+    names = [thread.name for thread in working_threads()]
     said: Message = {"threads": names[:_MAX_NAMES]} if names else {}
     with suppress(ChildProcessError):
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)

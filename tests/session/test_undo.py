@@ -251,6 +251,24 @@ def test_a_checkpoint_that_is_no_step_keeps_its_connections(tmp_path):
                 assert accepted.recv(1) == b"!"
 
 
+def test_only_a_pool_that_is_at_work_keeps_the_copy_from_being_made_ahead(session):
+    async def is_ahead(owner):
+        return next(iter(owner.engine.pool)).copies.is_current
+
+    start = """
+        from concurrent.futures import ThreadPoolExecutor
+        pool, gate = ThreadPoolExecutor(1, 'pool'), threading.Event()
+        _ = pool.submit(gate.wait)
+    """
+    value(session, start)
+    assert engine(session, "timeline")[-1]["lost"] == ["Threads do not carry on: pool_0."]
+    assert not session.within(is_ahead)
+    session.run("gate.set()")
+    wait_until(lambda: session.run("1").ok and not engine(session, "timeline")[-1]["lost"])
+    wait_until(lambda: session.within(is_ahead))
+    session.run("pool.shutdown()")
+
+
 LIBRARIES = """
 import asyncio, io, random, duckdb, numpy as np, pandas as pd, polars as pl, pyarrow as pa
 import matplotlib.pyplot as plt
