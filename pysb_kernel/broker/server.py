@@ -25,6 +25,7 @@ from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.mediator import Mediator
 from pysb_kernel.broker.paths import Paths
 from pysb_kernel.broker.processes import Processes
+from pysb_kernel.broker.repeats import Repeats
 from pysb_kernel.broker.rules import Rules
 from pysb_kernel.broker.usage import SharedUsage
 from pysb_kernel.broker.visible_paths import VisiblePaths
@@ -136,11 +137,17 @@ class Broker:
         self._access, self._disk_usage, self._root = access, disk_usage, folders.root
         self._work_folder = f"{folders.home}/{WORK_FOLDER}" if program.wants_hiding else None
         self._recorder: Recorder | None = None
+        self._repeats = repeats = Repeats(paths, access)
+        self._mediator.is_repeat = repeats.count
         self._requests: dict[str, Callable[..., object]] = {
             "files_moved": self._files_moved,
             "set_rules": self._set_rules,
             "update_view": self._update_view,
             "decide": waiting.decide,
+            "mute": repeats.mute,
+            "collect_repeats": repeats.collect,
+            "pause": self._limits.pause,
+            "resume": self._limits.resume,
             "signal": self._signal,
             "track": processes.track,
             "park": self._then_recheck(processes.park),
@@ -159,7 +166,8 @@ class Broker:
         self._loop.run()
 
     def _take_call(self) -> None:
-        if call := self._listener.receive():
+        call = self._listener.receive()
+        if call and not (self._repeats.recent and self._repeats.answer(call)):
             self._mediator.handle(call)
 
     def _obey(self, frame: Frame) -> None:
