@@ -39,7 +39,9 @@ const TAB_COMMANDS: Record<string, TabCommand> = {
     applies: tab => tab instanceof SandboxedNotebook && activeCell(tab)?.model.type === 'code',
     run: tab => {
       const cell = activeCell(tab);
-      return cell && openPicker(tab.sandbox, cell);
+      if (cell) {
+        openPicker(tab.sandbox, cell);
+      }
     }
   },
   'pysb:learn': {

@@ -1,19 +1,28 @@
 """What a client may ask on the `pysb` comm. Each operation checks its fields, then acts."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from pysb_kernel.jupyter import control_views, denial_views
+from pysb_kernel.policy.errors import ProfileError, RuleRefused
 from pysb_kernel.session.approvals import ApprovalError
 from pysb_kernel.session.engine import Engine
+from pysb_kernel.session.learning import MAX_LEARNED
 from pysb_kernel.wire.frames import Message
 
 MAX_IDS = 500
 MAX_LOG_ENTRIES = 1000
 
 T = TypeVar("T")
-_TYPE_NAMES = {str: "text", bool: "true or false", int: "a whole number", list: "a list"}
+_TYPE_NAMES = {
+    str: "text",
+    bool: "true or false",
+    int: "a whole number",
+    list: "a list",
+    dict: "an object",
+}
 
 
 async def perform(engine: Engine, request: Message) -> Message:
@@ -29,6 +38,17 @@ def _field(request: Message, name: str, kind: type[T], default: T | None = None)
     if type(value) is not kind:
         raise ApprovalError(f'"{name}" must be {_TYPE_NAMES[kind]}.')
     return value
+
+
+def _rules(value: object, name: str) -> list[str]:
+    if type(value) is not list or len(value) > MAX_LEARNED or {*map(type, value)} - {str}:
+        raise ApprovalError(f'"{name}" must hold lists of at most {MAX_LEARNED:,} rules, as text.')
+    return value
+
+
+def _rules_by_profile(request: Message, name: str) -> dict[str, list[str]]:
+    found = {key: _rules(value, name) for key, value in _field(request, name, dict, {}).items()}
+    return {profile: rules for profile, rules in found.items() if rules}
 
 
 async def _accept(engine: Engine, request: Message) -> Message:
@@ -55,22 +75,63 @@ async def _trust(engine: Engine, request: Message) -> Message:
     return {"op": "trusted"}
 
 
+async def _untrust(engine: Engine, request: Message) -> Message:
+    with _reported():
+        engine.resolver.untrust()
+    engine.log.write("untrusted", file=engine.resolver.file)
+    await engine.approvals.apply_changes()
+    return {"op": "untrusted"}
+
+
+async def _remove_rule(engine: Engine, request: Message) -> Message:
+    profile, rule = _field(request, "profile", str), _field(request, "rule", str)
+    with _reported():
+        engine.resolver.remove(profile, rule)
+    engine.log.write("removed", profile=profile, rule=rule, file=engine.resolver.file)
+    await engine.approvals.apply_changes()
+    return {"op": "rule_removed"}
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except (ProfileError, RuleRefused) as error:
+        raise ApprovalError(str(error)) from None
+
+
 async def _learn(engine: Engine, request: Message) -> Message:
     approvals, on = engine.approvals, _field(request, "on", bool)
+    proposed = _rules_by_profile(request, "proposed")
     if on and not approvals.learning:
         approvals.start_learning()
     elif not on and approvals.learning:
         approvals.stop_learning()
+    if proposed:
+        with _reported():
+            approvals.learner.add(proposed)
     return {"op": "learning", "on": on}
 
 
+async def _preview(engine: Engine, request: Message) -> Message:
+    profile, rules = _field(request, "profile", str), _rules(request.get("rules"), "rules")
+    return {"op": "preview", "diff": control_views.diff(engine.resolver, profile, rules)}
+
+
 async def _accept_proposals(engine: Engine, request: Message) -> Message:
-    proposals = engine.approvals.proposals()
-    if not proposals:
+    approvals = engine.approvals
+    if not (proposals := approvals.proposals()):
         raise ApprovalError("No rules are proposed.")
     if request.get("rules") != proposals:
         raise ApprovalError("The proposed rules have changed. Look at them again.")
-    await engine.approvals.accept_proposals(request.get("scope"))
+    chosen = _rules_by_profile(request, "chosen") if "chosen" in request else proposals
+    used = approvals.learner.used()
+    for name, rules in chosen.items():
+        if not {*rules} <= {*proposals.get(name, ()), *used.get(name, ())}:
+            raise ApprovalError('"chosen" may hold only proposed rules, or their narrower ones.')
+    await approvals.accept_proposals(request.get("scope"), chosen)
+    if approvals.learning:
+        approvals.stop_learning()
     return {"op": "proposals_accepted"}
 
 
@@ -110,8 +171,11 @@ _OPERATIONS: dict[str, Callable[[Engine, Message], Awaitable[Message]]] = {
     "accept": _accept,
     "refuse": _refuse,
     "revoke": _revoke,
+    "remove_rule": _remove_rule,
     "trust": _trust,
+    "untrust": _untrust,
     "learn": _learn,
+    "preview": _preview,
     "accept_proposals": _accept_proposals,
     "discard_proposals": _discard_proposals,
     "describe": _describe,

@@ -11,19 +11,6 @@ from playwright.sync_api import expect
 from tests.support.lab import NotebookPage, chromium, jupyter_server
 
 IMAGES = Path(__file__).parents[2] / "docs/images"
-PROFILES = """\
-version: 1
-default: analysis
-profiles:
-  analysis:
-    extends: notebook
-    expose-rw: [out]
-  agent:
-    extends: notebook
-    on-denial: ask
-    eval-timeout: 5s
-    eval-max-iterations: 1_000_000
-"""
 DOWNLOADED = """\
 version: 1
 profiles:
@@ -36,13 +23,15 @@ profiles:
   plots:
     expose-ro: [., ../data]
 """
+SALES = "region,revenue\nnorth,120\nsouth,95\nnorth,80\nwest,143\n"
 CELLS = [
-    "%%sandbox agent\nsum(n * n for n in range(400_000))",
-    "import csv\n\ntry:\n    rows = list(csv.DictReader(open('../data/q3.csv')))\n"
-    "except OSError:\n    rows = []",
-    "%%sandbox agent\nwith open('../data/summary.txt', 'w') as report:\n"
-    "    report.write(f'{len(rows)} rows')",
-    "regions = open('../data/regions.txt').read().split()",
+    "import pandas as pd\n\nsales = pd.read_csv('../data/q3.csv')",
+    "totals = sales.groupby('region').revenue.sum()\ntotals.to_csv('totals.csv')",
+    "totals.idxmax()",
+]
+LEARNED = [
+    "quarters = [pd.read_csv(f'../data/q{n}.csv') for n in (1, 2, 3)]\nsales = pd.concat(quarters)",
+    "try:\n    key = open('../.env').read()\nexcept OSError:\n    key = None",
 ]
 
 
@@ -74,30 +63,29 @@ def widen_the_panel(notebook: NotebookPage) -> None:
     mouse.up()
 
 
-def denials(notebook: NotebookPage) -> None:
+def question(notebook: NotebookPage) -> None:
+    notebook.evaluate("void app.commands.execute('notebook:run-all-cells')")
+    notebook.output(0).get_by_role("button", name="Save to profile").click()
+    expect(notebook.output(1)).to_contain_text("Waiting for you")
+    notebook.page.locator(".pysb-section[aria-label='Waiting for you'] summary").click()
+    shoot(notebook, "light")
+    notebook.output(1).get_by_role("button", name="Allow once").click()
+    expect(notebook.output(2)).to_contain_text("north")
+
+
+def learning(notebook: NotebookPage) -> None:
     page = notebook.page
-    page.locator(".pysb-banner").get_by_role("button", name="Review and trust…").click()
-    page.get_by_role("button", name="Trust", exact=True).click()
-    expect(page.locator(".pysb-banner")).to_have_count(0)
-    notebook.run(3).get_by_role("button", name="For this session").click()
-    expect(notebook.output(3)).to_have_text("")
+    page.get_by_role("button", name="Remove").click()
+    page.get_by_role("button", name="Start learning").click()
+    expect(page.locator(".pysb-banner")).to_be_visible()
+    notebook.write(0, LEARNED[0])
+    notebook.write(2, LEARNED[1])
     notebook.run(0)
     notebook.run(1)
     notebook.start(2)
     expect(notebook.output(2)).to_contain_text("Waiting for you")
-    page.locator(".pysb-section[aria-label='Waiting for you'] summary").click()
-    shoot(notebook, "light")
-    notebook.output(2).get_by_role("button", name="Allow once").click()
-    notebook.wait_until_idle()
-
-
-def learning(notebook: NotebookPage) -> None:
-    notebook.page.get_by_role("button", name="Start learning").click()
-    expect(notebook.page.locator(".pysb-banner")).to_be_visible()
-    notebook.run(1)
-    notebook.write(3, "try:\n    key = open('../.env').read()\nexcept OSError:\n    key = None")
-    notebook.run(3)
-    notebook.page.locator(".pysb-section[aria-label='Rules in force'] summary").click()
+    for title in ("Waiting for you", "Rules in force", "Session grants"):
+        page.locator(f".pysb-section[aria-label='{title}'] summary").click()
     notebook.command("apputils:change-theme", theme="JupyterLab Dark")
     shoot(notebook, "dark")
 
@@ -111,18 +99,18 @@ def trust(notebook: NotebookPage) -> None:
 
 def main() -> None:
     with demo_folder() as folder, jupyter_server(folder) as server, chromium() as browser:
-        for name in ("data/q3.csv", "data/regions.txt", ".env", "sales/sandbox.yaml"):
-            (server.root / name).parent.mkdir(exist_ok=True)
-            (server.root / name).write_text(PROFILES if "sandbox" in name else "north\n")
+        for name in ("data/q1.csv", "data/q2.csv", "data/q3.csv", ".env"):
+            (file := server.root / "sales" / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(SALES)
         (server.root / "download").mkdir()
         (server.root / "download/sandbox.yaml").write_text(DOWNLOADED)
         with server.notebook(browser, "download/demo.ipynb", ["import pandas"]) as notebook:
             trust(notebook)
-        with server.notebook(browser, "sales/report.ipynb", CELLS) as notebook:
+        with server.notebook(browser, "sales/notebooks/report.ipynb", CELLS) as notebook:
             notebook.command("application:toggle-left-area")
             notebook.command("pysb:show-panel")
             widen_the_panel(notebook)
-            denials(notebook)
+            question(notebook)
             learning(notebook)
 
 

@@ -80,6 +80,12 @@ BAD_REQUESTS = [
     ({"op": "trust", "digest": None}, '"digest" must be text'),
     ({"op": "learn", "on": "false"}, '"on" must be true'),
     ({"op": "accept_proposals", "scope": "saved", "rules": {}}, "No rules are proposed"),
+    ({"op": "learn", "on": True, "proposed": []}, '"proposed" must be an object'),
+    ({"op": "learn", "on": True, "proposed": {"notebook": [1]}}, "rules, as text"),
+    ({"op": "preview", "profile": "notebook", "rules": "net=x.test"}, "rules, as text"),
+    ({"op": "remove_rule", "profile": "notebook", "rule": "net=x.test"}, "does not give"),
+    ({"op": "remove_rule", "profile": "nobody", "rule": "net=x.test"}, "no profile"),
+    ({"op": "untrust"}, "needs no trust"),
     ({"op": "denials", "ids": "abc"}, '"ids" must be a list'),
     ({"op": "denials", "ids": ["x"] * 501}, "at most 500"),
     ({"op": "log", "limit": 0}, "from 1 to 1000"),
@@ -162,7 +168,13 @@ def test_a_comm_that_is_opened_and_used_in_one_breath_is_answered_during_a_cell(
     assert kernel.finish(running).result == "'a.txt'"
 
 
-def test_only_the_proposals_that_were_shown_are_accepted(kernel, control, data):
+@pytest.fixture
+def no_grants(control):
+    for grant in control(op="describe")["grants"]:
+        control(op="revoke", **grant)
+
+
+def test_only_the_proposals_that_were_shown_are_accepted(kernel, control, data, no_grants):
     control(op="learn", on=True)
     assert kernel.run(reading(data / "a.txt")).ok
     (shown,) = control(op="describe")["proposals"]
@@ -178,6 +190,28 @@ def test_only_the_proposals_that_were_shown_are_accepted(kernel, control, data):
     answer = control(op="accept_proposals", scope="session", rules=rules)
     assert answer == {"op": "proposals_accepted"}
     assert kernel.run(reading(data / "b.txt")).ok
+
+
+def test_grants_are_proposed_too_and_only_the_chosen_rules_are_accepted(
+    kernel, control, data, no_grants
+):
+    (data / "c.txt").write_text("c")
+    a, b, c = (f"expose-ro={data / name}" for name in ("a.txt", "b.txt", "c.txt"))
+    (denial,) = kernel.run(reading(data / "a.txt")).denials
+    control(op="accept", id=denial["id"], scope="session")
+    control(op="learn", on=True, proposed={"notebook": [c, "nonsense"], "nobody": [c]})
+    assert kernel.run(reading(data / "b.txt")).ok
+    (shown,) = control(op="describe")["proposals"]
+    (folder,) = shown["review"]
+    assert (folder["rule"], folder["risk"]) == (f"expose-ro={data}", "medium")
+    assert folder["narrower"] == [a, b, c]
+
+    accept = {"op": "accept_proposals", "scope": "session", "rules": {"notebook": shown["rules"]}}
+    assert "only proposed" in control(**accept, chosen={"notebook": ["net=x.test"]})["message"]
+    assert control(**accept, chosen={"notebook": [b]}) == {"op": "proposals_accepted"}
+    described = control(op="describe")
+    assert (described["learning"], described["proposals"]) == (False, [])
+    assert [kernel.run(reading(data / name)).ok for name in ("b.txt", "c.txt")] == [True, False]
 
 
 def test_discarded_proposals_grant_nothing(kernel, control, data):

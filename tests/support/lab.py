@@ -126,6 +126,11 @@ class NotebookPage:
         self.evaluate("panel.sessionContext.restartKernel()")
         self.wait_until_idle()
 
+    def restart_and_run_all(self) -> None:
+        """As from the Kernel menu. It waits for no cell."""
+        self.evaluate("void app.commands.execute('notebook:restart-run-all')")
+        self.page.locator(".jp-Dialog .jp-mod-accept").click()
+
     def reload(self) -> None:
         """Save the notebook and load the page again. The kernel lives on."""
         self.evaluate("panel.context.save()")

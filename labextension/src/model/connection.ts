@@ -81,9 +81,10 @@ export class Connection {
       this.events.changed(); // A `changed` may be among what the server drops.
     }
     const { session } = message.header;
-    if (KernelMessage.isStatusMsg(message) && this.host !== null && session !== this.host) {
-      // The server speaks in the client's name.
-      return session === this.kernel.clientId ? undefined : this.events.replaced();
+    const known = [this.host, this.kernel.clientId]; // The server speaks in the client's name.
+    if (KernelMessage.isStatusMsg(message) && this.isAnswered && !known.includes(session)) {
+      this.events.replaced();
+      return;
     }
     if ((message.content as { comm_id?: string }).comm_id !== this.commId) {
       return;

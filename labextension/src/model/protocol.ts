@@ -39,7 +39,7 @@ export interface Denial {
   reason: string | null;
   /** Why this kernel would not accept the rule. */
   obstacle: string | null;
-  accepted: { scope: Scope; rules: string[] } | null;
+  accepted: { scope: Scope; rule: string; rules?: string[] } | null;
   /** The call was held, and went on. */
   continued: boolean;
   /** A person refused this, now or earlier in the session. */

@@ -63,14 +63,26 @@ export class ResumedRuns {
       return;
     }
     const outputs = this.current?.model.outputs;
+    const { transient } = message.content as { transient?: { display_id?: string } };
+    const displayId = transient?.display_id;
     if (KernelMessage.isExecuteInputMsg(message)) {
       this.beginNext(message.content.code, message.content.execution_count);
     } else if (KernelMessage.isStatusMsg(message) && message.content.execution_state === 'idle') {
       this.end();
     } else if (KernelMessage.isClearOutputMsg(message)) {
       outputs?.clear(message.content.wait);
+      this.displays.clear();
     } else if (OUTPUT_TYPES.includes(type)) {
       outputs?.add({ ...(message.content as object), output_type: type });
+      if (displayId && outputs) {
+        this.displays.set(displayId, { outputs, index: outputs.length - 1 });
+      }
+    } else if (KernelMessage.isUpdateDisplayDataMsg(message)) {
+      const { data, metadata } = message.content;
+      const { outputs, index = Infinity } = this.displays.get(displayId ?? '') ?? {};
+      if (outputs && index < outputs.length && outputs.get(index).type === 'display_data') {
+        outputs.set(index, { output_type: 'display_data', data, metadata });
+      }
     }
   }
 
@@ -110,5 +122,9 @@ export class ResumedRuns {
   }
 
   private current: { model: ICodeCellModel; count: number | null } | null = null;
+  private readonly displays = new Map<
+    string,
+    { outputs: ICodeCellModel['outputs']; index: number }
+  >();
   private previous: ICodeCellModel | null = null;
 }

@@ -72,16 +72,7 @@ export class Sandbox {
       const batch = ids.slice(start, start + MAX_IDS_PER_REQUEST);
       known.push(...(await this.request('denials', { ids: batch })).denials);
     }
-    return known.map(each =>
-      Object.assign(
-        {
-          card: each.id,
-          others: [],
-          choices: each.rule ? [{ label: 'Allow it', rules: [each.rule], risk: each.risk }] : []
-        },
-        each
-      )
-    ); // SHIM
+    return known;
   }
 
   /** Ask the kernel again. Calls that come while it is being asked share one more round. */
@@ -242,4 +233,9 @@ export function isAcceptable(denial: Denial | null | undefined): denial is Denia
 /** The index of the first choice that grants something, or -1. */
 export function firstToAllow(denial: Denial): number {
   return denial.choices.findIndex(choice => choice.rules.length > 0);
+}
+
+/** Such a question, as for installing packages, adds no rule. Its message says what it allows. */
+export function isForOneCall(denial: Denial): boolean {
+  return !!denial.rule?.startsWith('install=');
 }

@@ -124,8 +124,11 @@ export abstract class SandboxedTab {
   /** Accept denials, then run their cell again if it has ended and nothing else holds it back. */
   async allow(answers: Answer[], scope: Scope, cell?: Cell): Promise<void> {
     const denials = answers.map(answer => answer.denial);
-    for (const { denial, choice } of answers) {
-      await this.sandbox.request('accept', { id: denial.id, scope, choice });
+    for (const [index, { denial, choice }] of answers.entries()) {
+      // An earlier answer may have settled this denial too.
+      if (index === 0 || isAcceptable((await this.sandbox.lookUp([denial.id]))[0])) {
+        await this.sandbox.request('accept', { id: denial.id, scope, choice });
+      }
     }
     if (cell && this.settings.values.runAgain && this.toRunAgain(cell, denials).length) {
       const remaining = await this.sandbox.lookUp(this.denialIds(cell));

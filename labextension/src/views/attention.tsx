@@ -43,7 +43,9 @@ export class Attention {
 
   showOldest(): void {
     const [question] = this.questions.values();
-    return question && this.show(question);
+    if (question) {
+      this.show(question);
+    }
   }
 
   private update(): void {

@@ -154,7 +154,10 @@ function useClipped(content: string): [React.RefObject<HTMLDivElement>, boolean]
   const element = React.useRef<HTMLDivElement>(null);
   const [isClipped, setClipped] = React.useState(false);
   React.useEffect(() => {
-    const node = element.current!;
+    const node = element.current;
+    if (!node) {
+      return;
+    }
     const observer = new ResizeObserver(() =>
       setClipped(node.scrollHeight > node.clientHeight + 1)
     );

@@ -2,7 +2,7 @@ import { Cell } from '@jupyterlab/cells';
 import * as React from 'react';
 
 import { Denial, Scope } from '../model/protocol';
-import { isAcceptable } from '../model/sandbox';
+import { isAcceptable, isForOneCall } from '../model/sandbox';
 import { Answer, SandboxedTab } from '../model/tab';
 import { Action, Attempt, Check, useArmed, useSignal } from './controls';
 import { reviewDenials } from './dialogs';
@@ -67,6 +67,9 @@ function offers(denials: Denial[], answers: Answer[]): { offered: Scope[]; grant
     return answers.length
       ? { offered: ['once', 'session', 'saved'], granted: answers }
       : { offered: denial.status === 'allowed' ? ['once'] : [], granted: [{ denial, choice: 0 }] };
+  }
+  if (answers.length && answers.every(answer => isForOneCall(answer.denial))) {
+    return { offered: ['once'], granted: answers };
   }
   const scopes = SCOPE_ORDER.filter(scope => scope !== 'once' || denial?.display !== 'gone');
   return { offered: answers.length ? scopes : [], granted: answers };

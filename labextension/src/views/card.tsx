@@ -2,7 +2,7 @@ import { Cell } from '@jupyterlab/cells';
 import * as React from 'react';
 
 import { Denial } from '../model/protocol';
-import { firstToAllow, isAcceptable } from '../model/sandbox';
+import { firstToAllow, isAcceptable, isForOneCall } from '../model/sandbox';
 import { SandboxedTab } from '../model/tab';
 import { CardActions } from './card-actions';
 import { Choices, Rules } from './choices';
@@ -41,7 +41,7 @@ export function Card({ tab, denial, cell }: CardProps): React.JSX.Element {
     >
       {denials.map(each => (
         <Part key={each.id} denial={each}>
-          {isAcceptable(each) && (
+          {isAcceptable(each) && !isForOneCall(each) && (
             <Choices
               denial={each}
               chosen={chosen[each.id] ?? firstToAllow(each)}
@@ -60,7 +60,8 @@ export function Card({ tab, denial, cell }: CardProps): React.JSX.Element {
 function Part({ denial, children }: { denial: Denial; children: React.ReactNode }) {
   const { status, kind, accepted, others, obstacle } = denial;
   const isOpen = status === 'open' || status === 'held';
-  const needsReason = !denial.rule || denial.notice || EXPLAINED_KINDS.includes(kind);
+  const needsReason =
+    !denial.rule || denial.notice || isForOneCall(denial) || EXPLAINED_KINDS.includes(kind);
   return (
     <div className="pysb-card-part">
       <Heading denial={denial} />
@@ -77,14 +78,14 @@ function Part({ denial, children }: { denial: Denial; children: React.ReactNode 
           <Visible text={denial.message} />
         </p>
       )}
-      {isOpen && denial.reason && (
+      {isOpen && !needsReason && denial.reason && (
         <p className="pysb-note">
           <Visible text={denial.reason} />
         </p>
       )}
-      {accepted && (
+      {accepted && !isForOneCall(denial) && (
         <p>
-          <Rules rules={accepted.rules ?? [(accepted as unknown as { rule: string }).rule]} />
+          <Rules rules={accepted.rules ?? [accepted.rule]} />
         </p>
       )}
       {children}

@@ -7,6 +7,7 @@ import { Dialog } from '@jupyterlab/apputils';
 import { Cell } from '@jupyterlab/cells';
 import * as React from 'react';
 
+import { Choice } from '../model/protocol';
 import { Sandbox, firstToAllow, isAcceptable } from '../model/sandbox';
 import { SandboxedTab } from '../model/tab';
 import { Rules } from './choices';
@@ -49,7 +50,7 @@ export async function reviewDenials(
   const answers = denials.map(denial => ({ denial, choice: firstToAllow(denial) }));
   const items = new Map<string, React.JSX.Element>(); // Several denials may ask for one folder.
   for (const { denial, choice: index } of answers) {
-    const choice = denial.choices[index]!;
+    const choice = denial.choices[index] as Choice;
     const key = JSON.stringify([denial.profile, choice.rules]);
     items.set(
       key,

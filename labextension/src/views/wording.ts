@@ -73,14 +73,17 @@ export function consequence(denial: Denial, { rules }: Choice): string {
   if (denial.kind === 'output') {
     return OUTPUT_CONSEQUENCES.get(rules[0] ?? '') ?? '';
   }
+  const isFolder = rules.some(rule => denial.target.startsWith(`${rule.replace(/^.*?=/, '')}/`));
+  if (denial.kind === 'exec' && isFolder) {
+    return 'Code could run the programs in this folder, inside the same sandbox.';
+  }
   if (denial.kind !== 'file') {
     return CONSEQUENCES.get(denial.kind) ?? '';
   }
   const verb = rules.some(rule => rule.startsWith('expose-rw='))
     ? 'read, change or delete'
     : 'read';
-  const isFolder = rules.some(rule => denial.target.startsWith(`${rule.replace(/^.*?=/, '')}/`));
-  return `Code could ${verb} ${isFolder ? 'the files in this folder' : 'what is at this path'}.`;
+  return `Code could ${verb} ${rules.length > 1 ? 'the files in these folders' : isFolder ? 'the files in this folder' : 'what is at this path'}.`;
 }
 
 export const SHOW_ONCE = {
