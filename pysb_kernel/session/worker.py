@@ -18,6 +18,7 @@ from pysb_kernel.session.launch import Launched
 from pysb_kernel.session.lifecycle import TRANSITIONS, Event, State, next_state
 from pysb_kernel.session.limits import raised_limit
 from pysb_kernel.session.output_stream import OutputStream
+from pysb_kernel.session.overruns import Overruns
 from pysb_kernel.session.process import Process, WorkerLost
 from pysb_kernel.session.requests import CellError
 from pysb_kernel.session.scope import ProfileScope
@@ -50,6 +51,7 @@ class Worker:
         self._comms_used: dict[str, float] = {}  # when each last carried a message
         self.state = State.STARTING
         self._enforcement = Enforcement(scope.services, launched, self._on_refusal)
+        self._overruns = Overruns(self.confinement)
         self._switching = asyncio.Lock()
         self._killing: asyncio.Future[None] | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
@@ -118,7 +120,7 @@ class Worker:
         scope = self.scope
         self._advance_alive(Event.REQUEST)
         if (seconds := self.time_limit or scope.profile.language.effective().timeout) is not None:
-            scope.deadline.set(seconds, self._on_timeout, lambda: self.confinement.usage()[0])
+            self._give_time(seconds)
         try:
             if self._signal_in_flight:  # One that was meant for the last request must not hit this.
                 self._signal_in_flight = False
@@ -130,6 +132,7 @@ class Worker:
             return reply
         finally:
             scope.deadline.clear()
+            await self._overruns.finish()
             self._kill_after(None)
             self._advance(Event.FINISH)
             self.output.drain()
@@ -147,7 +150,17 @@ class Worker:
         # A cell that stopped itself would never see the signal.
         self.confinement.send_signal(signal.SIGCONT, self.process.pid)
 
+    def _give_time(self, seconds: float) -> None:
+        self.scope.deadline.set(seconds, self._on_timeout, lambda: self.confinement.usage()[0])
+
     def _on_timeout(self) -> None:
+        self.output.drain()
+        if self.time_limit:
+            self._time_out()
+        else:
+            self._overruns.ask(self.scope, "eval-timeout", "", self._time_out, self._give_time)
+
+    def _time_out(self) -> None:
         self._advance(Event.TIME_OUT)
         if self.time_limit:  # No rule would lift it.
             self.output.drain()
@@ -172,8 +185,15 @@ class Worker:
         self._kill_timer = None if seconds is None else loop.call_later(seconds, self.lose, reason)
 
     def _on_breach(self, key: str, detail: str) -> None:
-        self._spend(key, detail)
-        self.lose(f"was killed, because it passed {key}")
+        def kill() -> None:
+            self._spend(key, detail)
+            self.lose(f"was killed, because it passed {key}")
+
+        self.output.drain()
+        if self.state is State.RUNNING:
+            self._overruns.ask(self.scope, key, detail, kill)
+        else:
+            kill()
 
     def _spend(self, key: str, detail: str = "") -> None:
         self.output.drain()
@@ -234,6 +254,8 @@ class Worker:
         self._enforcement.has_let_through |= allowed
         if allowed and str(refusal.rule).startswith("expose-rw="):
             distrust([refusal.target], self.launch.protected)
+        if not allowed and scope is self.scope:
+            await self._enforcement.repeats.note(scope, refusal)
         return allowed and scope is self.scope
 
     def _on_link_end(self, process: Process, fault: str | None) -> None:
