@@ -67,6 +67,8 @@ async def make_plan(turn: Turn, base: ProfileScope, cell: Cell, count: int) -> P
         once += services.approvals.take_once(key, selector.name)
     rules = [rule for rule in once if not rule.startswith("profile=")]
     running = _widened(services, selected, rules) if rules else selected
+    own_limits = frozenset(selector.tighter_than(running()) if selector.limits else ())
+    running = _limited(running, selector) if own_limits else running
     profile = running()
     if pin is not None and (selector.inputs or selector.outputs):
         _check_crossing(base.profile, profile)
@@ -82,7 +84,7 @@ async def make_plan(turn: Turn, base: ProfileScope, cell: Cell, count: int) -> P
         copy = Copy.CHECKPOINT if copy is Copy.NONE else copy
     # Suspending and waking take longer than the rest of a `@sandbox` call, which is made in loops.
     stays_awake = cell.carries_function and copy is Copy.NONE and not _reaches_out(profile)
-    line_offset = 0 if selector.name else leading_blank_lines(selector.body)
+    line_offset = 0 if selector.skipped_lines else leading_blank_lines(selector.body)
     if cell.silent or not cell.store_history:
         count -= 1  # Its result bears the last number, as its reply does.
     return Plan(
@@ -92,7 +94,7 @@ async def make_plan(turn: Turn, base: ProfileScope, cell: Cell, count: int) -> P
         copy=copy,
         limits=limits,
         time_limit=time_limit,
-        purpose=Purpose(key, count, line_offset, pin, stays_awake),
+        purpose=Purpose(key, count, line_offset, pin, stays_awake, own_limits=own_limits),
         selector=selector,
         inputs=selector.inputs if crosses else (),
         outputs=selector.outputs if returns else (),
@@ -142,6 +144,10 @@ def _check_crossing(pin: Profile, selected: Profile) -> None:
             f'This code is pinned to the profile "{pin.name}", so in= and out= cannot reach '
             "another worker's variables. Remove them from the %%sandbox line.",
         )
+
+
+def _limited(resolve: Resolve, selector: Selector) -> Resolve:
+    return lambda: selector.limit(resolve())
 
 
 def _widened(services: Services, selected: Resolve, rules: list[str]) -> Resolve:
