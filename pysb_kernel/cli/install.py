@@ -21,7 +21,7 @@ def kernel_spec(python: str, display_name: str = "Python (sandboxed)") -> dict[s
         "display_name": display_name,
         "language": "python",
         "interrupt_mode": "signal",
-        "metadata": {"debugger": False, "supported_encryption": "curve"},
+        "metadata": {"debugger": True, "supported_encryption": "curve"},
     }
 
 

@@ -27,7 +27,7 @@ async def _run(
     loop = asyncio.get_running_loop()
     engine = Engine(resolver, environ, first)
     kernel = Kernel(engine, sockets)
-    loop.add_signal_handler(signal.SIGINT, engine.interrupt)
+    loop.add_signal_handler(signal.SIGINT, kernel.interrupt)
     loop.add_signal_handler(signal.SIGTERM, kernel.stopped.set)
     watching = asyncio.ensure_future(_watch_parent(kernel))
     try:

@@ -20,8 +20,8 @@ def kernel_info() -> Message:
         "language_info": LANGUAGE_INFO,
         "banner": f"Python {python} (sandboxed), pysb-kernel {__version__}\n",
         "help_links": [{"text": "Python Reference", "url": "https://docs.python.org/3/"}],
-        "debugger": False,
-        "supported_features": [],
+        "debugger": True,
+        "supported_features": ["kernel subshells", "debugger"],
     }
 
 

@@ -1,25 +1,30 @@
 """Speaks the Jupyter messaging protocol for the engine."""
 
 import asyncio
-import collections
 import dataclasses
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pysb_kernel.jupyter.asking import Asking
 from pysb_kernel.jupyter.control_comm import ControlComm
 from pysb_kernel.jupyter.info import empty_reply, kernel_info
 from pysb_kernel.jupyter.prompts import Prompts
+from pysb_kernel.jupyter.shells import Shell, Shells, UnknownSubshellError
 from pysb_kernel.jupyter.signing import timestamp
 from pysb_kernel.jupyter.sockets import Request, Sockets
 from pysb_kernel.session.engine import Engine
+from pysb_kernel.session.lifecycle import State
 from pysb_kernel.session.requests import Cell, Requester
 from pysb_kernel.session.services import Tasks
 from pysb_kernel.wire.frames import Buffer, Message
 
+if TYPE_CHECKING:
+    from pysb_kernel.jupyter.debugger import Debugger
+
 Handler = Callable[[Request], Awaitable[None]]
+ShellHandler = Callable[[Shell, Request], Awaitable[None]]
 _ECHO_SECONDS, _MAX_ECHO_WAITS = 0.1, 20
 _HEADER_FIELDS = ("msg_id", "msg_type", "version")
 
@@ -35,24 +40,32 @@ class Kernel:
         self._prompts = Prompts(sockets.stdin)
         self._comm = ControlComm(engine, self._publish)
         self._asking = Asking(engine, self._comm, self._prompts, self._publish, self._unfinished)
-        self._queue: collections.deque[Request] = collections.deque()
-        self._aborted: set[int] = set()  # the identities of requests in the queue
-        self._running: Request | None = None
+        self._shells = Shells(engine)
+        self._debugger: Debugger | None = None
+        self._debug_header: Message = {}  # of the latest request, as the parent of events
+        self._debugging = asyncio.Lock()  # Clients count on answers in order.
         self._capturing: Request | None = None  # the latest that wrote to an Output widget
         self._tasks = Tasks()
-        self._control_handlers: dict[str, Handler] = {
+        either: dict[str, Handler] = {
             "kernel_info_request": self._kernel_info,
             "interrupt_request": self._interrupt,
             "shutdown_request": self._shutdown,
         }
-        self._shell_handlers = self._control_handlers | {
+        self._control_handlers = either | {
+            "create_subshell_request": self._create_subshell,
+            "delete_subshell_request": self._delete_subshell,
+            "list_subshell_request": self._list_subshells,
+        }
+        self._shell_handlers = either | {
+            "comm_info_request": self._comm_info,
+            "connect_request": self._connect,
+        }
+        self._worker_handlers: dict[str, ShellHandler] = {
             "execute_request": self._execute,
             "complete_request": self._introspect,
             "inspect_request": self._introspect,
             "history_request": self._introspect,
             "is_complete_request": self._introspect,
-            "comm_info_request": self._comm_info,
-            "connect_request": self._connect,
             "comm_open": self._to_worker_comm,
             "comm_msg": self._to_worker_comm,
             "comm_close": self._to_worker_comm,
@@ -65,7 +78,17 @@ class Kernel:
         self._sockets.control.listen(self._on_control)
         self._status("starting", {})
         await self.stopped.wait()
-        self._queue.clear()
+        for shell in self._shells:
+            shell.queue.clear()
+
+    def interrupt(self) -> None:
+        """Stop the running cell; with none, what the subshells and the debugger are running."""
+        self._engine.interrupt()
+        if self._debugger:
+            self._debugger.interrupt()
+        if all(worker.state is not State.RUNNING for worker in self._engine.pool):
+            for worker in self._engine.pool:
+                worker.process.beside.stop(None)
 
     def _on_shell(self, request: Request) -> None:
         comm_id = request.content.get("comm_id")
@@ -79,30 +102,54 @@ class Kernel:
         elif self._asking.note(request):
             self._tasks.start(self._serve_aside(request, self._reply_empty))
         else:
-            self._queue.append(request)
-            if self._running is None:
-                self._running = request
-                self._tasks.start(self._serve_queue())
+            self._enqueue(request)
+
+    def _enqueue(self, request: Request) -> None:
+        try:
+            shell = self._shells.of(request)
+        except UnknownSubshellError as error:
+            self._status("busy", request.header)
+            self._reply_error(request, type(error).__name__, str(error))
+            self._status("idle", request.header)
+            return
+        shell.queue.append(request)
+        if shell.running is None:
+            shell.running = request
+            self._tasks.start(self._serve_queue(shell))
 
     def _unfinished(self) -> list[Request]:
-        return [self._running, *self._queue] if self._running else []
+        """What the main shell is serving and has queued; with nothing, the subshells'."""
+        busy = [shell for shell in self._shells if shell.running]
+        return [r for r in (busy[0].running, *busy[0].queue) if r] if busy else []
 
     def _on_control(self, request: Request) -> None:
         # No cell runs from here: two at once would race the profile switch.
-        handler = self._control_handlers.get(request.kind, self._refuse)
-        self._tasks.start(self._serve(request, handler))
+        if request.kind == "debug_request":
+            self._tasks.start(self._serve_debugger(request))
+        else:
+            handler = self._control_handlers.get(request.kind, self._refuse)
+            self._tasks.start(self._serve(request, handler))
 
-    async def _serve_queue(self) -> None:
-        while self._queue:
-            self._running = request = self._queue.popleft()
-            await self._serve(request, self._shell_handlers.get(request.kind, self._refuse))
-        self._running = None
+    async def _serve_queue(self, shell: Shell) -> None:
+        while shell.queue:
+            shell.running = request = shell.queue.popleft()
+            handler = self._shell_handlers.get(request.kind, self._refuse)
+            if request.kind in self._worker_handlers:
+                handler = functools.partial(self._worker_handlers[request.kind], shell)
+            is_aside = shell.name is not None and request.kind.startswith("comm_")
+            await (self._serve_aside if is_aside else self._serve)(request, handler)
+        shell.running = None
+        shell.release()
 
     async def _serve_aside(self, request: Request, handler: Handler) -> None:
         await self._serve(request, handler)
-        if self._running and self._running.kind == "execute_request":
+        if (running := self._shells.main.running) and running.kind == "execute_request":
             # A front end would take our `idle` to mean that the cell has ended.
             self._status("busy", {})
+
+    async def _serve_debugger(self, request: Request) -> None:
+        async with self._debugging:
+            await self._serve(request, self._debug)
 
     async def _serve(self, request: Request, handler: Handler) -> None:
         self._status("busy", request.header)
@@ -164,45 +211,50 @@ class Kernel:
             outlives_reply=True,
             person=self._asking.is_person(request),
             metadata=request.message["metadata"],
+            prepare=self._prepare,
         )
 
-    async def _execute(self, request: Request) -> None:
-        if id(request) in self._aborted:
-            self._aborted.remove(id(request))
+    async def _prepare(self, worker: Any, message: Message) -> None:
+        if self._debugger:
+            await self._debugger.prepare(worker, message)
+
+    async def _execute(self, shell: Shell, request: Request) -> None:
+        if id(request) in shell.aborted:
+            shell.aborted.remove(id(request))
             self._reply(request, {"status": "aborted"}, {"status": "aborted"})
             return
         self._sockets.shell.poll()
-        queued = sum(waiting.kind == "execute_request" for waiting in self._queue)
+        queued = sum(waiting.kind == "execute_request" for waiting in shell.queue)
         cell, started = dataclasses.replace(_cell_of(request), queued=queued), timestamp()
-        if not cell.silent:
+        if not cell.silent and shell.name is None:  # A subshell learns its number later.
             content = {"code": cell.source, "execution_count": self._engine.execution_count + 1}
             self._publish("execute_input", content, request.header)
-        reply = await self._engine.execute(cell, self._requester(request))
+        reply = await shell.engine.execute(cell, self._requester(request))
         if self._capturing is request and not request.content.get("allow_stdin"):
-            await self._let_the_client_finish_sending()
+            await self._let_the_client_finish_sending(shell)
         status = reply.content["status"]
         if status == "error" and not cell.silent and request.content.get("stop_on_error", True):
-            self._abort_queued_cells()
+            self._abort_queued_cells(shell)
         metadata = {"started": started, "status": status, "pysb": reply.metadata()}
         self._reply(request, reply.content, metadata)
 
-    async def _let_the_client_finish_sending(self) -> None:
+    async def _let_the_client_finish_sending(self, shell: Shell) -> None:
         """nbclient echoes what an Output widget captures, and misses for ever a reply that
         arrives while it does: its send swallows the socket's wake-up. It offers no stdin.
         """
         for _ in range(_MAX_ECHO_WAITS):
-            queued = len(self._queue)
+            queued = len(shell.queue)
             await asyncio.sleep(_ECHO_SECONDS)
-            if len(self._queue) == queued:
+            if len(shell.queue) == queued:
                 return
 
-    def _abort_queued_cells(self) -> None:
+    def _abort_queued_cells(self, shell: Shell) -> None:
         self._sockets.shell.poll()
-        self._aborted = {id(r) for r in self._queue if r.kind == "execute_request"}
-        self._aborted.discard(id(self._asking.spared))
+        shell.aborted = {id(r) for r in shell.queue if r.kind == "execute_request"}
+        shell.aborted.discard(id(self._asking.spared))
 
-    async def _introspect(self, request: Request) -> None:
-        reply = await self._engine.introspect(
+    async def _introspect(self, shell: Shell, request: Request) -> None:
+        reply = await shell.engine.introspect(
             request.kind, request.content, self._requester(request)
         )
         self._reply(request, reply or empty_reply(request.kind, request.content))
@@ -210,7 +262,7 @@ class Kernel:
     async def _reply_empty(self, request: Request) -> None:
         self._reply(request, empty_reply(request.kind, request.content))
 
-    async def _to_worker_comm(self, request: Request) -> None:
+    async def _to_worker_comm(self, shell: Shell, request: Request) -> None:
         if self._comm.claims(request):
             # Its comm was opened while this message stood in the queue.
             await self._comm.handle(request)
@@ -223,7 +275,7 @@ class Kernel:
             "content": request.content,
             **{field: requester.header[field] for field in ("msg_id", "msg_type")},
         }
-        await self._engine.send_to_comm(message, request.message["buffers"], requester)
+        await shell.engine.send_to_comm(message, request.message["buffers"], requester)
 
     async def _comm_info(self, request: Request) -> None:
         wanted = request.content.get("target_name")
@@ -241,8 +293,33 @@ class Kernel:
         self._reply(request, {"status": "ok", **self._sockets.ports})
 
     async def _interrupt(self, request: Request) -> None:
-        self._engine.interrupt()
+        self.interrupt()
         self._reply(request, {"status": "ok"})
+
+    async def _create_subshell(self, request: Request) -> None:
+        self._reply(request, {"status": "ok", "subshell_id": self._shells.create()})
+
+    async def _delete_subshell(self, request: Request) -> None:
+        try:
+            self._shells.delete(request.content.get("subshell_id"))
+        except UnknownSubshellError as error:
+            self._reply_error(request, type(error).__name__, str(error))
+        else:
+            self._reply(request, {"status": "ok"})
+
+    async def _list_subshells(self, request: Request) -> None:
+        self._reply(request, {"status": "ok", "subshell_id": self._shells.names})
+
+    async def _debug(self, request: Request) -> None:
+        from pysb_kernel.jupyter.debugger import Debugger
+
+        if self._debugger is None:
+            self._debugger = Debugger(self._engine, self._publish_debug_event)
+        self._debug_header = request.header
+        self._reply(request, await self._debugger.answer(request.content, self._requester(request)))
+
+    def _publish_debug_event(self, event: Message) -> None:
+        self._publish("debug_event", event, self._debug_header)
 
     async def _shutdown(self, request: Request) -> None:
         content = {"status": "ok", "restart": bool(request.content.get("restart"))}

@@ -21,6 +21,7 @@ from pysb_kernel.language.permissions import refusal
 from pysb_kernel.language.rewriter import rewrite
 
 _compile: Function = builtins.compile
+_eval: Function = builtins.eval
 _FUTURE_FLAGS = sum(
     {getattr(__future__, name).compiler_flag for name in ("annotations", "barry_as_FLUFL")}
 )
@@ -107,6 +108,19 @@ def compile_source(
     sources.admit(tree, text, str(filename), given=given)
     rewritten: Any = rewrite(tree, ENFORCER.rules, flags)
     return link(_compile(rewritten, filename, mode, flags, True, optimize))
+
+
+def run_as_cell(text: str, mode: str, flags: int, global_names: Any, local_names: Any) -> Any:
+    """Run text that a person gave the debugger, under the rules that the cell's own text is."""
+    rules = ENFORCER.rules
+    if rules.governs_source:
+        given = _given(global_names, local_names)
+        code = compile_source(text, "<string>", mode, flags, given=given)
+    else:
+        code = _compile(text, "<string>", mode, flags, True)
+        if rules.api is not None or rules.imports is not None:
+            code = link(code)  # Those guards judge a call by whose code makes it.
+    return _run(_eval, None, code, global_names, local_names)
 
 
 def _plain_copy(tree: Any) -> Any:

@@ -16,6 +16,7 @@ _INSTALLED = ("/site-packages/", "/dist-packages/")
 _COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"})
 _CO_OPTIMIZED = 1
 
+_kernel_folders = [_KERNEL]
 # By identity: equal code objects can have different authors, and a file name can be forged.
 _governed: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 
@@ -31,6 +32,11 @@ class Author(enum.Enum):
 
 USERS = (Author.CELL, Author.USER_MODULE)
 """The authors whose calls the guards judge."""
+
+
+def count_as_kernel(folder: str) -> None:
+    _kernel_folders.append(folder + os.sep)
+    _of_file.cache_clear()
 
 
 def govern(code: CodeType) -> None:
@@ -66,7 +72,7 @@ def of(frame: FrameType, namespace: Mapping[str, object]) -> Author:
 def _of_file(path: str) -> Author:
     if path.startswith(_GUARDS):
         return Author.GUARD
-    if path.startswith(_KERNEL):
+    if path.startswith(tuple(_kernel_folders)):
         return Author.KERNEL
     if path.startswith((_STANDARD_LIBRARY, "<frozen ")) or any(part in path for part in _INSTALLED):
         return Author.LIBRARY

@@ -14,6 +14,7 @@ from IPython.core.async_helpers import _asyncio_runner, _pseudo_sync_runner
 
 from pysb_kernel.wire.frames import Message
 from pysb_kernel.worker import signals, tracebacks
+from pysb_kernel.worker.channel import foreign_threads
 from pysb_kernel.worker.kernel import WorkerKernel
 from pysb_kernel.worker.shell_guard import ShellGuard
 
@@ -26,8 +27,15 @@ class Outcome:
 
 class CellRunner:
     def __init__(
-        self, kernel: WorkerKernel, guard: ShellGuard, context: Context, started: Callable[[], None]
+        self,
+        kernel: WorkerKernel,
+        guard: ShellGuard,
+        context: Context | None,
+        started: Callable[[], None],
     ) -> None:
+        """A subshell's runner has no `context` of its own."""
+        self.is_awaiting = False  # The cell is a task, so its loop may have time for more.
+        self._beside = context is None
         self._context = context
         self._kernel: Any = kernel
         self._shell: Any = kernel.shell
@@ -55,22 +63,21 @@ class CellRunner:
         shell._last_traceback = None
         shell._last_traceback_during_displayhook = False
         self._source = request["source"]
-        threads_before = set(threading.enumerate())
-        self._kernel._forward_input(request["allow_stdin"])
-        try:
-            with self._guard.cell(request["inputs"]) as meter:
-                outcome = Outcome()
-                if request["source"] or not call:
-                    outcome = await self._run_source(request)
-                if call and outcome.error is None:
-                    outcome = await self._call(call)
-        finally:
-            self._kernel._restore_input()
+        threads_before = foreign_threads()
+        with (
+            self._kernel.forwarding_input(request["allow_stdin"]),
+            self._guard.cell(request["inputs"], beside=self._beside) as meter,
+        ):
+            outcome = Outcome()
+            if request["source"] or not call:
+                outcome = await self._run_source(request)
+            if call and outcome.error is None:
+                outcome = await self._call(call)
         if meter.spent is not None and outcome.error is None:
             outcome.error = meter.spent
         content = self._reply(outcome, request)
         content["iterations"] = meter.iterations
-        content["left_threads"] = not threads_before.issuperset(threading.enumerate())
+        content["left_threads"] = not threads_before >= foreign_threads()
         return content, outcome.value
 
     def rehearse(self) -> None:
@@ -124,6 +131,7 @@ class CellRunner:
             shell.showtraceback(exception_only=True)
             return Outcome(error=error)
         finally:
+            self.is_awaiting = False
             cell.close()
             self._finish_cell(result, silent)
 
@@ -144,6 +152,7 @@ class CellRunner:
         if runner is _asyncio_runner:
             task = asyncio.create_task(cell, context=self._context)
             with signals.cancelling(task, self._guard.expire):
+                self.is_awaiting = True
                 self._started()
                 return await task
         with signals.raising(self._guard.expire):
@@ -173,7 +182,10 @@ class CellRunner:
             ]
             content["traceback"] = shell._last_traceback or []
         elif expressions := request["user_expressions"]:
-            with self._guard.introspecting(), signals.raising(self._guard.expire):
+            with (
+                self._guard.introspecting(beside=self._beside),
+                signals.raising(self._guard.expire),
+            ):
                 content["user_expressions"] = shell.user_expressions(expressions)
         content["payload"] = shell.payload_manager.read_payload()
         shell.payload_manager.clear_payload()

@@ -85,8 +85,8 @@ class Channel:
                     waiting.put(frame)
 
 
-def start_thread(name: str, work: Callable[[], None]) -> None:
-    """Run `work` for the life of the process, which is of no use to the host without it."""
+def start_thread(name: str, work: Callable[[], None], *, is_vital: bool = True) -> threading.Thread:
+    """Start a thread of our own. Without a vital one, the process is of no use to the host."""
 
     def run() -> None:
         try:
@@ -96,6 +96,17 @@ def start_thread(name: str, work: Callable[[], None]) -> None:
         except Exception as error:
             os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
         finally:
-            os._exit(1)
+            if is_vital:
+                os._exit(1)
 
-    threading.Thread(target=run, name=name, daemon=True).start()
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    # pydevd marks its own threads so, and neither lists nor stops them.
+    vars(thread).update(is_pydev_daemon_thread=True, pydev_do_not_trace=True)
+    thread.start()
+    return thread
+
+
+def foreign_threads() -> set[threading.Thread]:
+    """Those that cell code or its libraries have started."""
+    others = set(threading.enumerate()) - {threading.main_thread()}
+    return {thread for thread in others if not getattr(thread, "is_pydev_daemon_thread", False)}

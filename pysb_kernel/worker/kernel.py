@@ -1,12 +1,17 @@
 """ipykernel's own kernel object and shell, with the host's channel in place of its sockets."""
 
+import functools
 import logging
 import os
 import pdb
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from ipykernel import compiler
 from ipykernel.ipkernel import IPythonKernel
 from IPython.core import debugger
 from IPython.core.error import StdinNotImplementedError, UsageError
@@ -23,6 +28,30 @@ class WorkerKernel(IPythonKernel):
 
     outbox: Outbox
     may_exit = True  # Else `exit()` ends only the cell.
+    _forwarding = 0
+    _forwarding_lock = threading.Lock()
+
+    def set_thread_parent(self, parent: dict[str, Any]) -> None:
+        """As `set_parent`, but the output of other threads stays with the running cell."""
+        shell: Any = self.shell
+        self._shell_parent.set(parent)
+        shell.set_thread_parent(parent)
+
+    @contextmanager
+    def forwarding_input(self, allow_stdin: bool) -> Iterator[None]:
+        """Cells in subshells overlap, so the last to end puts `input` back."""
+        with self._forwarding_lock:
+            if not self._forwarding:
+                self._forward_input(allow_stdin)
+            self._allow_stdin |= allow_stdin
+            self._forwarding += 1
+        try:
+            yield
+        finally:
+            with self._forwarding_lock:
+                self._forwarding -= 1
+                if not self._forwarding:
+                    self._restore_input()
 
     def _input_request(self, prompt: str, ident: Any, parent: Any, password: bool = False) -> str:
         if self.outbox.channel is None:
@@ -43,6 +72,8 @@ class WorkerKernel(IPythonKernel):
 
 def make_kernel(outbox: Outbox) -> WorkerKernel:
     os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
+    # It has the pid in it. A cell's file name must last, for the breakpoints in a forked copy.
+    compiler.get_tmp_directory = functools.cache(compiler.get_tmp_directory)
     session = OutboxSession(key=b"")
     session.outbox = outbox
     # History on disk would carry one start's text into the next, and costs a thread.

@@ -8,8 +8,8 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
+from contextlib import nullcontext, suppress
+from typing import TYPE_CHECKING, Any
 
 from pysb_kernel.language.violation import Violation
 from pysb_kernel.policy.language.rules import LanguageRules
@@ -17,7 +17,7 @@ from pysb_kernel.wire.frames import Buffer, Frame, Message
 from pysb_kernel.wire.messages import CHANNEL_FD, DOOR_FD
 from pysb_kernel.worker import copying, restarting, signals, tracebacks, variables
 from pysb_kernel.worker.cells import CellRunner, describe
-from pysb_kernel.worker.channel import Channel
+from pysb_kernel.worker.channel import Channel, foreign_threads
 from pysb_kernel.worker.connection_magics import refuse_connection_magics
 from pysb_kernel.worker.environment import Environment
 from pysb_kernel.worker.kernel import make_kernel
@@ -25,8 +25,11 @@ from pysb_kernel.worker.outbox import Outbox, send_cleaned
 from pysb_kernel.worker.shell_guard import ShellGuard
 from pysb_kernel.worker.tools import HostTool
 
+if TYPE_CHECKING:
+    from pysb_kernel.worker.beside import BesideThreads
+    from pysb_kernel.worker.debugger import Debugger
+
 Reply = tuple[Message, Sequence[Buffer]]
-_OWN_THREADS = 4
 
 
 class Server:
@@ -47,6 +50,8 @@ class Server:
         self._copier = copying.Copier(loop, self._door)
         self._serving: asyncio.Task[None] | None = None
         self._exiting = False
+        self._beside: BesideThreads | None = None
+        self._debugger: Debugger | None = None
         tracebacks.install(self._shell, self._announce_traceback)
 
     def serve(self) -> None:
@@ -74,6 +79,9 @@ class Server:
                 self._guard.set_rules(LanguageRules.from_json(message["language"]))
         elif message["op"] == "settle":
             self._environment.settle(message)
+        elif message["op"] == "beside":
+            with self._guard.kernel_work():
+                self._receive_beside(frame)
         elif message["op"] == "locate":
             with self._guard.kernel_work():
                 self._channel.send({"op": "located", "line": self._cells.running_line()})
@@ -100,40 +108,94 @@ class Server:
             self._kernel.set_parent(b"", request["message"])
         try:
             handler = getattr(self, f"_{request['op']}")
-            self._reply(request["id"], *await handler(request, frame.buffers))
+            with self._debugger.tracing() if self._debugger else nullcontext():
+                reply = await handler(request, frame.buffers)
+            self._reply(request["id"], *reply)
         except BaseException as error:
             self._reply(request["id"], _failure(error))
         if self._shell.exit_now:
             self._exit()
 
+    def _receive_beside(self, frame: Frame) -> None:
+        from pysb_kernel.worker.beside import BesideThreads
+
+        self._beside = self._beside or BesideThreads(self._answer_beside, self._guard)
+        try:
+            self._beside.receive(frame)
+        except (OSError, RuntimeError) as error:  # A limit leaves no room for another thread.
+            self._send_reply("beside_reply", frame.message["id"], _failure(error))
+
+    async def _answer_beside(self, frame: Frame) -> None:
+        request = frame.message["request"]
+        try:
+            if "message" in request:
+                self._kernel.set_thread_parent(request["message"])
+            content = await self._serve_beside(request, frame.buffers)
+            self._send_reply("beside_reply", frame.message["id"], content)
+        except BaseException as error:
+            self._send_reply("beside_reply", frame.message["id"], _failure(error))
+
+    async def _serve_beside(self, request: Message, buffers: Sequence[Buffer]) -> Message:
+        from pysb_kernel.worker.beside import in_loop_if_free
+
+        def deliver() -> Message:
+            self._kernel.set_thread_parent(request["message"])
+            return self._deliver(request["message"], buffers)
+
+        if request["op"] == "debug":
+            return await self._loaded_debugger().handle(request["command"], request["arguments"])
+        if request["op"] == "introspect":
+            return (await self._introspect(request, buffers))[0]
+        if request["op"] == "execute":
+            runner = CellRunner(self._kernel, self._guard, None, self._announce_start)
+            return (await runner.run(request, None))[0]
+        if self._cells.is_awaiting:
+            return await in_loop_if_free(self._loop, self._context.copy(), deliver)
+        return deliver()
+
+    def _loaded_debugger(self) -> "Debugger":
+        if self._debugger is None:
+            with self._guard.kernel_work():
+                from pysb_kernel.worker.debugger import Debugger
+
+                self._debugger = Debugger(self._kernel, self._outbox, self._guard)
+        return self._debugger
+
     def _reply(self, request_id: int, content: Message, buffers: Sequence[Buffer] = ()) -> None:
-        with suppress(OSError):
-            self._outbox.drain()
         content |= {"quiet": self._is_quiet(), "leaving": self._shell.exit_now}
         content |= copying.activity()
+        self._send_reply("reply", request_id, content, buffers)
+
+    def _send_reply(
+        self, op: str, request_id: int, content: Message, buffers: Sequence[Buffer] = ()
+    ) -> None:
+        with suppress(OSError):
+            self._outbox.drain()
         try:
-            reply = {"op": "reply", "id": request_id, "content": content}
-            send_cleaned(self._channel, reply, buffers)
+            send_cleaned(self._channel, {"op": op, "id": request_id, "content": content}, buffers)
         except OSError:
             os._exit(1)  # Cell code has closed the channel, and the host would wait for ever.
 
     def _is_quiet(self) -> bool:
         """With no thread, task or callback at work, nothing changes until the next request."""
-        loop: Any = self._loop
-        return not (
-            threading.active_count() > _OWN_THREADS
-            or asyncio.all_tasks(loop) - {self._serving}
+        loops = self._loop, *(self._beside.loops if self._beside else ())
+        return not foreign_threads() and not any(map(self._has_work, loops))
+
+    def _has_work(self, loop: Any) -> bool:
+        return bool(
+            asyncio.all_tasks(loop) - {self._serving}
             or not all(handle.cancelled() for handle in loop._scheduled)
             or len(loop._selector.get_map()) > 1  # One is the loop's own wake-up socket.
         )
 
     def _announce_start(self) -> None:
         """Tell the host that a signal will now be heard."""
-        self._channel.send({"op": "started"})
+        if _is_main_thread():
+            self._channel.send({"op": "started"})
 
     def _announce_traceback(self) -> None:
         """Formatting one takes a while, which the host should not mistake for a stuck cell."""
-        if self._outbox.channel:
+        if self._outbox.channel and _is_main_thread():
             self._channel.send({"op": "unwound"})
 
     def _report(self, violations: Sequence[Violation]) -> bool:
@@ -180,7 +242,8 @@ class Server:
             self._kernel, f"do_{message['header']['msg_type'].removesuffix('_request')}"
         )
         arguments = _arguments(message["content"], inspect.signature(method).parameters)
-        with self._guard.introspecting(), signals.raising(self._guard.expire):
+        budgets = self._guard.introspecting(beside=not _is_main_thread())
+        with budgets, signals.raising(self._guard.expire):
             self._announce_start()
             reply = method(**arguments)
         if arguments.get("hist_access_type") == "range" and arguments.get("session", 0) > 0:
@@ -189,12 +252,14 @@ class Server:
         return reply, ()
 
     async def _comm(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
-        message = request["message"]
+        return self._deliver(request["message"], buffers), ()
+
+    def _deliver(self, message: Message, buffers: Sequence[Buffer]) -> Message:
         message["buffers"] = [memoryview(bytes(buffer)) for buffer in buffers]
         with signals.raising(self._guard.expire):
             self._announce_start()
             getattr(self._kernel.comm_manager, message["header"]["msg_type"])(None, b"", message)
-        return {"status": "ok"}, ()
+        return {"status": "ok"}
 
     async def _export(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
         with self._guard.kernel_work(), signals.raising(self._guard.expire):
@@ -237,6 +302,10 @@ class Server:
         self._channel.listen(self._receive)
         self._context.run(copying.show_widgets_anew, request["comms"])
         return {"status": "ok"}
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _arguments(content: Message, accepted: Any) -> Message:

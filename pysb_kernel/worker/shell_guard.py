@@ -35,6 +35,7 @@ class ShellGuard:
         self._rules = _NO_RULES
         self._switching = threading.Lock()
         self._layer: Layer | None = None
+        self._budgets: CellUsage | None = None  # of the cell that began them
 
     def set_rules(self, rules: LanguageRules) -> None:
         """Switch rules, from any thread. A running cell keeps its counts."""
@@ -44,21 +45,29 @@ class ShellGuard:
                 self._rules = rules
 
     @contextmanager
-    def cell(self, inputs: Collection[str] = ()) -> Iterator[CellUsage]:
-        """Run one cell with fresh budgets. `inputs` are its `in=` names."""
-        usage = CellUsage()
-        if self._layer is None:
-            yield usage
-            return
-        self._layer.begin(inputs)
+    def cell(self, inputs: Collection[str] = (), *, beside: bool = False) -> Iterator[CellUsage]:
+        """Run one cell with fresh budgets. `inputs` are its `in=` names.
+
+        What runs `beside` a cell spends that cell's budgets, and has its own only if there is none.
+        """
+        usage, layer = CellUsage(), self._layer
+        with self._switching:
+            if layer and not (beside and self._budgets):
+                if self._budgets:
+                    layer.end()
+                layer.begin(inputs)
+                self._budgets = usage
         try:
             yield usage
         finally:
-            usage.iterations, usage.spent = self._layer.end()
+            with self._switching:
+                if layer and self._budgets is usage:
+                    self._budgets = None
+                    usage.iterations, usage.spent = layer.end()
 
-    def introspecting(self) -> AbstractContextManager[object]:
+    def introspecting(self, *, beside: bool = False) -> AbstractContextManager[object]:
         """Complete, inspect or evaluate user expressions, with budgets of their own."""
-        return self.cell()
+        return self.cell(beside=beside)
 
     def kernel_work(self) -> AbstractContextManager[None]:
         return self._exemption

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -16,6 +17,9 @@ def ignore_between_requests() -> None:
 
 @contextmanager
 def _handled(interrupt: Callable[..., Any], expire: Callable[..., Any]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield  # A subshell is stopped by a message.
+        return
     before = signal.signal(signal.SIGXCPU, expire), signal.signal(signal.SIGINT, interrupt)
     try:
         yield

@@ -1,6 +1,7 @@
 """Keeps the frames of the worker and its guards out of the tracebacks that the shell shows."""
 
 import os
+import re
 import threading
 from collections.abc import Callable
 from types import TracebackType
@@ -8,6 +9,7 @@ from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OURS = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("worker", "language", "policy"))
+_DEBUGGER = re.compile(r"/debugpy/_vendored/|^_pydevd_")
 
 
 def install(shell: Any, on_traceback: Callable[[], None]) -> None:
@@ -48,6 +50,7 @@ def _prune(first: TracebackType | None) -> None:
     while kept and entry:
         filename = entry.tb_frame.f_code.co_filename
         is_ours = filename.startswith(_OURS) or (is_ours and filename == threading.__file__)
+        is_ours |= _DEBUGGER.search(filename) is not None  # An interrupt came during a pause.
         if is_ours:
             kept.tb_next = entry.tb_next
         else:

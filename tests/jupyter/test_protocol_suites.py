@@ -13,8 +13,12 @@ import pytest
 from pysb_kernel.cli.install import kernel_spec
 from tests.support.sources import source_of
 
-# Both demand subshells, which would let cells overlap and so race the switch of profile.
-LEFT_OUT = {"test_subshell", "test_kernel_info_request"}
+#: ipykernel's tests that this kernel does not pass, each with the reason.
+LEFT_OUT = {
+    # It wants a thread for each new subshell. Here that starts with the subshell's first cell,
+    # because JupyterLab makes subshells for every notebook, and most never need one.
+    "test_thread_counts",
+}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -58,20 +62,32 @@ class TestIopubWelcome(jupyter_kernel_test.IopubWelcomeTests):
     support_iopub_welcome = True
 
 
-def test_ipykernels_message_spec_tests_pass(tmp_path):
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "test_message_spec.py",
+        # These start a kernel for each test.
+        pytest.param("test_debugger.py", marks=pytest.mark.slow),
+        pytest.param("test_subshells.py", marks=pytest.mark.slow),
+    ],
+)
+def test_ipykernels_own_tests_pass(tmp_path, name):
     tests = source_of("ipykernel", "7.4.0") / "tests"
     suite = tmp_path / "suite"
     suite.mkdir()
     (suite / "__init__.py").touch()
-    for name in ("test_message_spec.py", "utils.py"):
-        (suite / name).write_bytes((tests / name).read_bytes())
+    for needed in (name, "test_message_spec.py", "utils.py"):
+        (suite / needed).write_bytes((tests / needed).read_bytes())
+    # Some ask whether pytest-cov is measuring.
+    (tmp_path / "conftest.py").write_text("def pytest_addoption(parser): parser.addoption('--cov')")
     # The suite starts the kernel named "python". One of its tests expects set_next_input.
     config = tmp_path / "profiles.yaml"
     config.write_text(
         "version: 1\ndefault: a\nprofiles: {a: {extends: notebook, outputs: trusted}}"
     )
-    for name in ("python", "python3"):
-        spec = tmp_path / "kernels" / name
+    for kernel in ("python", "python3"):
+        spec = tmp_path / "kernels" / kernel
         spec.mkdir(parents=True)
         (spec / "kernel.json").write_text(json.dumps(kernel_spec(sys.executable)))
     (suite / "test_which_kernel.py").write_text(
@@ -83,16 +99,16 @@ def test_ipykernels_message_spec_tests_pass(tmp_path):
         "    assert reply['content']['implementation'] == 'pysb-ipython'\n"
     )
     environ = {"JUPYTER_PATH": str(tmp_path), "PYSB_CONFIG": str(config)}
-    options = ["-q", "-rp", "-p", "no:cacheprovider"]
-    options += [f"--deselect=suite/test_message_spec.py::{name}" for name in LEFT_OUT]
+    options = ["-q", "-rp", "-p", "no:cacheprovider", "-p", "no:pytest_cov", "--timeout=120"]
+    options += [f"--deselect=suite/{name}::{test}" for test in LEFT_OUT]
     ran = subprocess.run(
-        [sys.executable, "-m", "pytest", *options, "suite"],
+        [sys.executable, "-m", "pytest", *options, f"suite/{name}", "suite/test_which_kernel.py"],
         cwd=tmp_path,
         env=os.environ | environ,
         capture_output=True,
         text=True,
     )
     assert ran.returncode == 0, ran.stdout
-    defined = re.findall(r"^def (test_\w+)", (suite / "test_message_spec.py").read_text(), re.M)
+    defined = re.findall(r"^def (test_\w+)", (suite / name).read_text(), re.M)
     passed = re.findall(r"^PASSED \S+::(\w+)", ran.stdout, re.M)
     assert set(passed) == set(defined) - LEFT_OUT | {"test_ours"}
