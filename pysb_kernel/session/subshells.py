@@ -163,7 +163,11 @@ class Subshell:
 
         request = {
             "op": "execute",
-            "message": {"header": requester.header, "content": {"code": cell.source}},
+            "message": {
+                "header": requester.header,
+                "metadata": requester.metadata,
+                "content": {"code": cell.source},
+            },
             "source": cell.source,
             "body": None,
             "skipped_lines": 0,
@@ -233,6 +237,7 @@ class Subshell:
 
         async def beside(worker: Worker) -> None:
             worker.output.track_comm(kind, content)
+            worker.note_comm(content["comm_id"])
             with suppress(*EXPECTED):
                 await self._request(worker, requester, {"op": "comm", "message": message}, buffers)
 

@@ -14,7 +14,7 @@ from IPython.core.async_helpers import _asyncio_runner, _pseudo_sync_runner
 
 from pysb_kernel.wire.frames import Message
 from pysb_kernel.worker import signals, tracebacks
-from pysb_kernel.worker.channel import foreign_threads
+from pysb_kernel.worker.forking import cell_threads
 from pysb_kernel.worker.kernel import WorkerKernel
 from pysb_kernel.worker.shell_guard import ShellGuard
 
@@ -63,7 +63,7 @@ class CellRunner:
         shell._last_traceback = None
         shell._last_traceback_during_displayhook = False
         self._source = request["source"]
-        threads_before = foreign_threads()
+        threads_before = set(cell_threads())
         with (
             self._kernel.forwarding_input(request["allow_stdin"]),
             self._guard.cell(request["inputs"], beside=self._beside) as meter,
@@ -77,7 +77,7 @@ class CellRunner:
             outcome.error = meter.spent
         content = self._reply(outcome, request)
         content["iterations"] = meter.iterations
-        content["left_threads"] = not threads_before >= foreign_threads()
+        content["left_threads"] = not threads_before.issuperset(cell_threads())
         return content, outcome.value
 
     def rehearse(self) -> None:

@@ -104,9 +104,3 @@ def start_thread(name: str, work: Callable[[], None], *, is_vital: bool = True) 
     vars(thread).update(is_pydev_daemon_thread=True, pydev_do_not_trace=True)
     thread.start()
     return thread
-
-
-def foreign_threads() -> set[threading.Thread]:
-    """Those that cell code or its libraries have started."""
-    others = set(threading.enumerate()) - {threading.main_thread()}
-    return {thread for thread in others if not getattr(thread, "is_pydev_daemon_thread", False)}

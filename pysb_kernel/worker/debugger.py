@@ -24,7 +24,7 @@ from ipykernel import compiler
 from pysb_kernel.wire.frames import Message
 from pysb_kernel.worker import debug_expressions
 from pysb_kernel.worker.cells import describe
-from pysb_kernel.worker.channel import foreign_threads
+from pysb_kernel.worker.forking import cell_threads
 from pysb_kernel.worker.outbox import Outbox, send_cleaned
 from pysb_kernel.worker.shell_guard import ShellGuard
 
@@ -113,7 +113,7 @@ class Debugger:
         state_of = self._db.set_additional_thread_info
         if state_of(threading.main_thread()).pydev_step_cmd == -1:
             return
-        for thread in foreign_threads():
+        for thread in cell_threads():
             is_stopped = state_of(thread).pydev_state == self._pydevd.STATE_SUSPEND
             if is_stopped and vars(thread)["stop_reason"] != self._pydevd.CMD_THREAD_SUSPEND:
                 return  # The pause is that thread's own.

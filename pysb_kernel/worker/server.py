@@ -17,7 +17,7 @@ from pysb_kernel.wire.frames import Buffer, Frame, Message
 from pysb_kernel.wire.messages import CHANNEL_FD, DOOR_FD
 from pysb_kernel.worker import copying, restarting, signals, tracebacks, variables
 from pysb_kernel.worker.cells import CellRunner, describe
-from pysb_kernel.worker.channel import Channel, foreign_threads
+from pysb_kernel.worker.channel import Channel
 from pysb_kernel.worker.connection_magics import refuse_connection_magics
 from pysb_kernel.worker.environment import Environment
 from pysb_kernel.worker.kernel import make_kernel
@@ -179,7 +179,7 @@ class Server:
     def _is_quiet(self) -> bool:
         """With no thread, task or callback at work, nothing changes until the next request."""
         loops = self._loop, *(self._beside.loops if self._beside else ())
-        return not foreign_threads() and not any(map(self._has_work, loops))
+        return not copying.working_threads() and not any(map(self._has_work, loops))
 
     def _has_work(self, loop: Any) -> bool:
         return bool(
