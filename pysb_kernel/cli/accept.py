@@ -12,6 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", nargs="?", help="a denial's id, or its start; without one, list them")
     parser.add_argument("--scope", choices=("once", "session", "saved"), default="session")
     parser.add_argument("--folder", action="store_true", help="widen a file's rule to its folder")
+    parser.add_argument("--choice", type=int, metavar="N", help="take the choice with this number")
     parser.add_argument("--refuse", action="store_true", help="answer no to a held call")
 
 
@@ -30,11 +31,16 @@ def run(arguments: argparse.Namespace) -> int:
         return 1
     session, denial = found[0]
     op = "refuse" if arguments.refuse else "accept"
-    answer = session.request(op, id=denial["id"], scope=arguments.scope, folder=arguments.folder)
+    choice = None if arguments.choice is None else arguments.choice - 1
+    if choice is not None and not 0 <= choice < len(denial.get("choices", ())):
+        print("That denial has no such choice. List them with: pysb-kernel accept", file=sys.stderr)
+        return 1
+    fields = {"scope": arguments.scope, "folder": arguments.folder, "choice": choice}
+    answer = session.request(op, id=denial["id"], **fields)
     if "error" in answer:
         print(answer["error"], file=sys.stderr)
         return 1
-    if arguments.refuse:
+    if not answer.get("rule"):
         print(f"Refused {printable(denial['rule'])}")
     else:
         print(f"Accepted {printable(answer['rule'])} ({arguments.scope})")
@@ -50,3 +56,6 @@ def _list(sessions: list[LiveSession]) -> None:
         for denial in session.pending:
             state = "waiting for you" if denial["status"] == "held" else "refused"
             print(f"  {denial['id']}  {state}, {denial['risk']} risk\n    {denial['message']}")
+            for number, choice in enumerate(denial.get("choices", ()), 1):
+                rules = f": {printable(', '.join(choice['rules']), 2000)}" * bool(choice["rules"])
+                print(f"    [{number}] {choice['label']}{rules}")

@@ -5,11 +5,12 @@ import itertools
 import sys
 
 import nbformat
+import papermill
 import pexpect
 import pytest
 from nbclient import NotebookClient
 
-from pysb_kernel import Session
+from pysb_kernel import Session, cli
 from tests.support.kernels import PATIENCE, kernel_in, wait_until
 from tests.support.network import echo, tcp_server
 from tests.support.person import (
@@ -251,6 +252,24 @@ def test_nbclient_waits_for_nobody(places, fresh):
     options = {"kernel_name": "pysb", "allow_errors": True, "timeout": int(PATIENCE)}
     NotebookClient(notebook, **options).execute(cwd=str(places[1] / "notebooks"))
     assert notebook.cells[0].outputs[-1].ename == "PermissionError"
+
+
+def test_papermill_waits_for_nobody(places, fresh, tmp_path):
+    cells = [nbformat.v4.new_code_cell(f"open('{fresh()}/1.txt')")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path := tmp_path / "a.ipynb")
+    options = {"kernel_name": "pysb", "language": "python", "execution_timeout": int(PATIENCE)}
+    with pytest.raises(papermill.PapermillExecutionError, match="PermissionError"):
+        papermill.execute_notebook(path, None, cwd=places[1] / "notebooks", **options)
+
+
+def test_the_command_offers_the_same_choices(person, fresh, capsys):
+    folder = fresh()
+    running = person.kernel.start(f"open('{folder}/1.txt'); open('{folder}/2.txt')")
+    question = person.question()
+    assert cli.main(["accept"]) == 0
+    assert f"[1] {question['choices'][0]['label']}: expose-ro=" in capsys.readouterr().out
+    assert [cli.main(["accept", question["id"], "--choice", n]) for n in ("9", "1")] == [1, 0]
+    assert person.kernel.finish(running).ok
 
 
 def test_a_session_is_a_person_only_with_ask(places, fresh):
