@@ -25,6 +25,7 @@ SUITE = [
         "moved_folder",
         "interrupt",
         "programs",
+        "undo_variables",
     )
 ]
 #: firejail refuses "nobody". scripts/test makes this account.
