@@ -90,7 +90,7 @@ def cell_threads() -> list[threading.Thread]:
         for thread in threading.enumerate()
         if thread is not threading.main_thread()
         and not isinstance(thread, threading._DummyThread)
-        and not thread.name.startswith("pysb-")
+        and not getattr(thread, "is_pydev_daemon_thread", False)  # Ours have the debugger's mark.
     ]
 
 
