@@ -75,16 +75,16 @@ class PrivateFolders:
         """Call it only when no process of the worker's is left."""
         with suppress(OSError):
             for name in filter(self.owns_shared, os.listdir(self._claims)):
-                _remove_tree(f"{SHARED_MEMORY}/{name}")
+                remove_tree(f"{SHARED_MEMORY}/{name}")
         with suppress(OSError):
-            _remove_tree(self.root)
+            remove_tree(self.root)
 
 
 def _shared_inode(name: str) -> str:
     return str(os.lstat(f"{SHARED_MEMORY}/{name}").st_ino)
 
 
-def _remove_tree(root: str) -> None:
+def remove_tree(root: str) -> None:
     """Remove a tree of any depth and any modes, by moving each inner folder up to the top."""
     if not stat.S_ISDIR(os.lstat(root).st_mode):
         os.unlink(root)

@@ -17,6 +17,10 @@ _SETTINGS = """
 .astropy/config/astropy.cfg .keras/keras.json .pytensorrc .kaggle/kaggle.json
 """.split()  # noqa: SIM905
 
+#: While these are only readable, the private ones stay, so that new downloads have a place.
+#: The worker links the person's files into them.
+_MODEL_CACHES = (".cache/huggingface/hub", ".cache/torch/hub")
+
 
 class Home:
     """Only the broker changes the private folder, so nothing there moves between two steps."""
@@ -27,6 +31,7 @@ class Home:
         self.real = ""
         #: Whether a rule lets the cell read a real path.
         self.is_open: Callable[[str], bool] = lambda path: False
+        self.is_writable: Callable[[str], bool] = lambda path: False
         self._spelled = ""
         self._cache = os.readlink(link) if os.path.islink(link := f"{private}/.cache") else None
         #: For each name of the person's, the text of its link.
@@ -97,6 +102,8 @@ class Home:
             if name[:2] == ".." or is_inside_another:
                 continue
             target = os.path.realpath(real)
+            if name.startswith(_MODEL_CACHES) and not self.is_writable(target):
+                continue
             if target in exposed or (os.path.exists(target) and self.is_open(target)):
                 wanted[path] = real
         for path in self._shared.keys() - wanted.keys():

@@ -12,6 +12,7 @@ from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.confinement.interface import Confinement, Launch
 from pysb_kernel.session.import_guard import distrust
+from pysb_kernel.store.packages import Layer
 from pysb_kernel.store.places import home
 from pysb_providers.registry import find_providers
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 # -P: a file in the notebook's folder must not stand in for a module of ours.
 WORKER_COMMAND = (sys.executable, "-P", "-m", "pysb_kernel.worker")
+INSTALLER_COMMAND = (sys.executable, "-P", "-m", "pysb_kernel.worker.installer")
 
 
 class Launched(NamedTuple):
@@ -61,8 +63,28 @@ def start_worker(
     keeps_cache: bool = True,
     fork_server: "ForkServer | None" = None,
 ) -> Launched:
+    launch = _plan(resolver, environ, profile, private=private)._replace(
+        keeps_cache=keeps_cache,
+        fork_server=fork_server,
+        packages=Layer.of(resolver.project, environ).serve(make=keeps_cache),
+    )
+    distrust(profile.files.writable, launch.protected)
+    return Launched(start(launch), launch)
+
+
+def start_installer(
+    resolver: ProfileResolver, environ: Mapping[str, str], profile: Profile, draft: str
+) -> Confinement:
+    """It starts outside the project, and has nothing that a cell has written."""
+    launch = _plan(resolver, environ, profile, private=True)
+    return start(launch._replace(folder=Path("/"), argv=INSTALLER_COMMAND, cache=draft))
+
+
+def _plan(
+    resolver: ProfileResolver, environ: Mapping[str, str], profile: Profile, *, private: bool
+) -> Launch:
     provider = provider_for(resolver, profile) if private else resolver.provider
-    launch = Launch(
+    return Launch(
         provider=provider,
         # A private worker can do without a folder that is gone.
         folder=Path("/") if private and not resolver.folder.is_dir() else resolver.folder,
@@ -71,17 +93,13 @@ def start_worker(
         profile=profile,
         protected=resolver.protected,
         private=private,
-        keeps_cache=keeps_cache,
         options={**resolver.provider_options, **_options(provider, environ)},
-        fork_server=fork_server,
         user=_account() | ({} if private else {"home": home(environ)}),
         search_paths={
             name: f"{environ.get(name, '')}:{os.environ.get(name, '')}".strip(":")
             for name in ("LD_LIBRARY_PATH", "PYTHONPATH")
         },
     )
-    distrust(profile.files.writable, launch.protected)
-    return Launched(start(launch), launch)
 
 
 def _account() -> dict[str, str]:

@@ -3,21 +3,25 @@
 import os
 import random
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
 from pysb_kernel.wire.frames import Message
 from pysb_kernel.worker import home, package_layer, tls_trust
+from pysb_kernel.worker.own_setup import OwnSetup
+from pysb_kernel.worker.pip_relay import PipRelay
 from pysb_kernel.worker.withheld import WithheldVariables
 
 
 class Environment:
     """Only what differs between two profiles changes, so what a cell set for itself stays."""
 
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: Any, kernel_work: Callable[[], AbstractContextManager[None]]) -> None:
+        PipRelay(shell, kernel_work)
         self._shell = shell
+        self._own_setup = OwnSetup(shell)
         self._withheld = WithheldVariables(shell)
         self._folder, self._home = "", None
         self._given: Mapping[str, str] = {}
@@ -47,6 +51,7 @@ class Environment:
         if notebook := briefing["environ"].get("JPY_SESSION_NAME"):
             self._shell.user_ns.setdefault("__session__", notebook)
         self._set_variables(briefing["environ"])
+        self._own_setup.briefing = briefing.get("own_setup", {})
 
     def _set_variables(self, wanted: Mapping[str, str]) -> None:
         for name in self._given.keys() - wanted.keys():

@@ -39,7 +39,7 @@ class LocalConfinement(Confinement):
 
     def _start(self, launch: Launch, ends: Ends) -> None:
         lasts = launch.keeps_cache and not launch.private
-        cache = lasting_cache(str(launch.folder)) if lasts else None
+        cache = lasting_cache(str(launch.folder)) if lasts else launch.cache
         self._folders = PrivateFolders.create(cache)
         ends.on_failure(self._folders.remove)
         self.home, self.tmp = Path(self._folders.home), Path(self._folders.tmp)

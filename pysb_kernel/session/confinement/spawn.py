@@ -47,6 +47,8 @@ def spawn_reaper(
     private = [folders.home, folders.tmp, *([cache] if cache else [])]
     hidden = [*launch.protected.unreadable, cache_root(), folders.root]
     floor = plan_floor(private, hidden, launch.search_paths)
+    if launch.packages:
+        floor = floor._replace(readable=(*floor.readable, launch.packages))
     module = type(providers[0]).__module__
     granted, folder = tuple(launch.profile.files.exposed), str(launch.folder)
     passes = not launch.private and _root_is_shut_out([folder, sys.prefix, *granted])
@@ -115,4 +117,6 @@ def _command(launch: "Launch") -> tuple[str, ...]:
 
 
 def _environment(launch: "Launch", folders: PrivateFolders) -> dict[str, str]:
-    return with_user_site({**launch.environ, "HOME": folders.home, "TMPDIR": folders.tmp})
+    own = {"HOME": folders.home, "TMPDIR": folders.tmp}
+    layer = {"PYSB_PACKAGES": launch.packages} if launch.packages else {}
+    return with_user_site({**launch.environ, **own, **layer})
