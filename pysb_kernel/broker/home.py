@@ -102,7 +102,7 @@ class Home:
             if name[:2] == ".." or is_inside_another:
                 continue
             target = os.path.realpath(real)
-            if name.startswith(_MODEL_CACHES) and not self.is_writable(target):
+            if name in _MODEL_CACHES and not self.is_writable(target):
                 continue
             if target in exposed or (os.path.exists(target) and self.is_open(target)):
                 wanted[path] = real

@@ -5,6 +5,7 @@ trusts none of them: `Order.parse` admits only forms in which pip can read nothi
 """
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -89,7 +90,7 @@ class Order:
         """All of it, but for passwords, and for hashes, which only narrow what may be fetched."""
         quiet = ("--quiet", "--verbose")
         words = [_HASH.sub("", w) for w in (*self.requirements, *self.options) if w not in quiet]
-        text = " ".join(f"‘{word}’" if " " in word else word for word in words)
+        text = " ".join(shlex.quote(word) if " " in word else word for word in words)
         return _PASSWORD.sub(r"\1****@", text)
 
     @property

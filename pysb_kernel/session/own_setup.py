@@ -100,7 +100,7 @@ class OwnSetup:
         return replace(notice, target=path, rule=f"expose-ro={path}", message=message, risk="low")
 
     async def _ask_git(self, key: str, project: Path) -> str:
-        """Git follows the includes that depend on the project, and reads no settings of that."""
+        """In the project, for the includes that depend on it. `--global` takes no value there."""
         environ = {k: v for k, v in self._environ.items() if k in ("HOME", "XDG_CONFIG_HOME")}
         git = await asyncio.create_subprocess_exec(
             *("git", "config", "--global", "--includes", "--get", f"user.{key}"),
@@ -124,7 +124,9 @@ class OwnSetup:
                 lines.append(f'{key} = "{escaped}"')
         file_name = re.sub(r"[^\w@.+-]|^\.", "_", address or name)[:60]
         os.makedirs(self._identities, exist_ok=True)
-        write_whole(path := f"{self._identities}/{file_name}", os.fsencode("\n".join(lines)) + b"\n")
+        write_whole(
+            path := f"{self._identities}/{file_name}", os.fsencode("\n".join(lines)) + b"\n"
+        )
         return path
 
     def _at_home(self, name: str) -> str:

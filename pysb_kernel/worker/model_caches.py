@@ -1,7 +1,7 @@
 """Lets Hugging Face and torch use what the person has downloaded, in place of a second download.
 
 Their caches in the sandbox stay private and writable, and get a link to each of the person's files.
-Listing the person's cache is what raises the question. Python children load this too, as they start.
+Listing the person's cache is what raises the question. A child Python loads this as it starts.
 """
 
 import functools
@@ -121,7 +121,7 @@ def _download(original: "Callable[..., Any]", *args: "Any", **kwargs: "Any") -> 
 def _borrow_repository(
     function: "Callable[..., Any]", args: "Sequence[Any]", kwargs: "dict[str, Any]"
 ) -> str | None:
-    """Say what the person's cache knows of the request: "cached", "missing" from the hub, or not."""
+    """Say what the person's cache knows of the request: "cached", "missing", or nothing."""
     import inspect
 
     from huggingface_hub import constants
@@ -135,7 +135,8 @@ def _borrow_repository(
     source, target = f"{cache['root']}/{name}", f"{private}/{name}"
     if not cache["is_open"] and _is_own_download(target, cache["root"]):
         return None
-    if not _borrow(source, target, cache["root"] if cache["is_apart"] else source):
+    wants_all = cache["is_apart"] and source not in cache["open_parts"]
+    if not _borrow(source, target, cache["root"] if wants_all else source):
         return None
     commit = str(given.get("revision") or "main")
     with suppress(OSError), open(f"{target}/refs/{commit}") as reference:

@@ -32,7 +32,7 @@ class OwnSetup:
 
     def _before_cell(self, _cell: Any) -> None:
         told = self.briefing
-        if not told:
+        if not told or self._shell.kernel.outbox.channel is None:
             return
         if "PYSB_MODEL_CACHES" in os.environ:
             self._follow_caches()
@@ -43,8 +43,7 @@ class OwnSetup:
             if self._is_new("startup"):
                 self._run_startup_files(told["startup"])
         elif told["startup"] and "startup" not in self._done and self._is_new("offer"):
-            if channel := self._shell.kernel.outbox.channel:
-                channel.ask({"op": "startup"})
+            self._shell.kernel.outbox.channel.ask({"op": "startup"})
 
     def _is_new(self, step: str) -> bool:
         is_new = step not in self._done

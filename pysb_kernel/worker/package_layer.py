@@ -93,7 +93,10 @@ def pip_arguments() -> list[str]:
     from glob import glob
     from importlib.util import find_spec
 
-    folders = (sysconfig.get_config_var("WHEEL_PKG_DIR"), f"{os.path.dirname(os.__file__)}/*/_bundled")
+    folders = (
+        sysconfig.get_config_var("WHEEL_PKG_DIR"),
+        f"{os.path.dirname(os.__file__)}/*/_bundled",
+    )
     wheels = (wheel for folder in filter(None, folders) for wheel in glob(f"{folder}/pip-*.whl"))
     wheel = None if find_spec("pip") else next(wheels, None)
     return ["-P", f"{wheel}/pip"] if wheel else ["-P", "-m", "pip"]

@@ -143,9 +143,9 @@ class Installer:
     async def _on_refusal(self, refused: Refusal, held: bool) -> bool:
         """Whatever else it wants is judged as if the cell had wanted it."""
         rule = refused.rule if held else None
-        if not (rule and self._needs_no_question(refused, rule)):
-            if not await self._scope.judge([refused], held=held) or rule is None:
-                return False
+        is_allowed = bool(rule and self._needs_no_question(refused, rule))
+        if not (is_allowed or await self._scope.judge([refused], held=held)) or rule is None:
+            return False
         with suppress(RuleRefused):  # pip connects many times.
             self._add_rules([rule])
             assert self._confinement
