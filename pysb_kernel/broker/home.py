@@ -13,7 +13,7 @@ from contextlib import suppress
 #: stand-in makes them open it, which shows that the person's own settings would have been used.
 _SETTINGS = """
 .config/matplotlib/matplotlibrc .config/matplotlib/stylelib .config/dask .dask .gitconfig
-.config/git/config .config/pip/pip.conf .pip/pip.conf .netrc .pgpass .aws/config .aws/credentials
+.config/git/config .netrc .pgpass .aws/config .aws/credentials
 .astropy/config/astropy.cfg .keras/keras.json .pytensorrc .kaggle/kaggle.json
 """.split()  # noqa: SIM905
 
