@@ -13,7 +13,7 @@ from pysb_kernel.policy.wording import quoted
 
 MAX_WORDS = 2000
 MAX_SHOWN = 20_000
-MAX_HASHES = 500
+MAX_WITH_HASHES = 2_000_000
 
 FLAGS = """
 --upgrade --force-reinstall --ignore-installed --no-deps --pre --no-index --prefer-binary
@@ -64,8 +64,8 @@ class Order:
         texts = [word for word in words if isinstance(word, str)]
         if not words or len(texts) != len(words) or texts[0] not in ("install", "uninstall"):
             raise ValueError("it is neither install nor uninstall")
-        if len(texts) > MAX_WORDS or any(len(t) > MAX_SHOWN + 80 * MAX_HASHES for t in texts):
-            raise ValueError(f"it has more than {MAX_WORDS:,} parts, or one is too long")
+        if len(texts) > MAX_WORDS or sum(map(len, texts)) > MAX_WITH_HASHES:
+            raise ValueError(f"it has more than {MAX_WORDS:,} parts, or 2 MB with its hashes")
         action, *rest = texts
         options = tuple(word for word in rest if word.startswith("-"))
         order = cls(action, options, tuple(word for word in rest if not word.startswith("-")))

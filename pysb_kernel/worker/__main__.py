@@ -10,11 +10,8 @@ def main() -> None:
     # Start-up makes almost no garbage, and frozen objects stay shared with forked copies.
     gc.disable()
     direct_imports.install()
-<<<<<<< HEAD
     closed_folders.install()
-=======
     package_layer.add_project_layer()
->>>>>>> fb6de6b (Add package layers, their installer, and the offers of a person's caches)
     deferred_imports.import_ipykernel()
     import asyncio
 

@@ -106,10 +106,12 @@ def _look_up(original: "Callable[..., Any]", *args: "Any", **kwargs: "Any") -> "
 
 def _download(original: "Callable[..., Any]", *args: "Any", **kwargs: "Any") -> "Any":
     """With no rule for the hub, what is cached is used without asking the hub for a newer one."""
+    from huggingface_hub import constants
     from huggingface_hub.utils import LocalEntryNotFoundError  # type: ignore[attr-defined]
 
     known = _borrow_repository(original, args, kwargs)
     if known and not (_told().get("is_online") or kwargs.get("force_download")):
+        constants.HF_HUB_DISABLE_TELEMETRY = True  # It connects even for a local file.
         try:
             return original(*args, **kwargs | {"local_files_only": True})
         except LocalEntryNotFoundError:

@@ -24,11 +24,11 @@ _NOT_KEPT = "Note: what this installs ends with the kernel"
 
 def main(tool: str, *given: str) -> NoReturn:
     """`tool` is "pip", "uv", or the path of the script by which a pip has handed over its work."""
-    arguments = list(given)
+    arguments = _without_our_python(list(given))
     if tool == "uv":
         is_ours = arguments[:1] == ["pip"] and {*_CHANGES, *_QUERIES} & {*arguments[1:2]}
         if not is_ours or any(map(ELSEWHERE.fullmatch, arguments)):
-            _run_uv(arguments)
+            _run_uv(list(given))
         arguments = [word for word in arguments[1:] if word != "--system"]
     elif tool != "pip":
         _leave_to_its_own_environment(Path(tool), arguments)
@@ -50,6 +50,16 @@ def main(tool: str, *given: str) -> NoReturn:
         if action == "install" and "--quiet" not in order.options:
             _say(f"{_NOT_KEPT}, because no person has allowed it to be kept.\n")
     _run_pip(arguments)
+
+
+def _without_our_python(arguments: list[str]) -> list[str]:
+    """`--python {sys.executable}` says what is meant anyway."""
+    for python in (sys.executable, sys.prefix):
+        for option in (["--python", python], ["-p", python], [f"--python={python}"]):
+            for at in range(len(arguments)):
+                if arguments[at : at + len(option)] == option:
+                    return arguments[:at] + arguments[at + len(option) :]
+    return arguments
 
 
 def _concerns_the_project(order: Order) -> bool:

@@ -41,8 +41,10 @@ class PipRelay:
     def __init__(self, shell: Any, kernel_work: Callable[[], AbstractContextManager[None]]) -> None:
         self._shell, self._kernel_work = shell, kernel_work
         self._listening: tuple[socket.socket, threading.Thread] | None = None
+        self._depth = 0  # A cell can run others.
         shell.events.register("pre_run_cell", self._before_cell)
-        shell.events.register("post_execute", self._stop)
+        shell.events.register("pre_execute", self._enter)
+        shell.events.register("post_execute", self._leave)
         for tool in ("pip", "uv"):
             shell.register_magic_function(self._magic(tool), "line", tool)
         for tool in ("conda", "mamba", "micromamba"):
@@ -91,8 +93,12 @@ class PipRelay:
             thread.start()
             self._listening = listener, thread
 
-    def _stop(self) -> None:
-        if self._listening:
+    def _enter(self) -> None:
+        self._depth += 1
+
+    def _leave(self) -> None:
+        self._depth = max(self._depth - 1, 0)  # An empty cell ends without having begun.
+        if self._listening and not self._depth:
             (listener, thread), self._listening = self._listening, None
             with self._kernel_work(), suppress(OSError), listener:
                 listener.shutdown(socket.SHUT_RDWR)

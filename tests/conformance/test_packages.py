@@ -6,7 +6,7 @@ import pytest
 
 from pysb_kernel import Session
 from pysb_kernel.store.packages import Layer
-from tests.support.conformance import HELPERS, allowed, environment_for
+from tests.support.conformance import HELPERS, UNDER_TEST, allowed, environment_for
 from tests.support.packages import Person, package_index, wheel, without_the_users_indexes
 
 pytestmark = pytest.mark.timeout(900)  # A virtual machine is prepared on first use.
@@ -25,6 +25,10 @@ folder = os.path.dirname(path := layered.__file__)
 ]"""
 
 
+@pytest.mark.parametrize(
+    "provider",  # pip takes minutes on an emulated processor.
+    [pytest.param(one, marks=[pytest.mark.slow] * (one == "qemu")) for one in UNDER_TEST],
+)
 def test_an_install_lasts_for_its_project_and_no_cell_can_change_it(tmp_path, provider):
     for name in ("project/.git", "project/notebooks", "other"):
         (tmp_path / name).mkdir(parents=True)

@@ -83,7 +83,7 @@ def test_the_hosts_index_gets_its_password_and_no_worker_does(world):
 @pytest.mark.parametrize(
     ("name", "code"),
     [
-        ("by_uv", "!uv pip install --system by_uv"),
+        ("by_uv", "import sys\n!uv pip install --python {sys.executable} by_uv"),
         ("by_shell", "%%bash\npip install -q by_shell"),
         ("by_module", "import sys\n!{sys.executable} -m pip install by_module"),
     ],

@@ -135,7 +135,10 @@ def test_the_hosts_settings_are_read_as_their_tool_reads_them(read, case):
 
 
 def test_an_index_that_the_cell_names_gets_none_of_the_hosts_passwords(read):
-    files, environ = {".netrc": "machine b login u password p"}, {"PIP_INDEX_URL": "https://u:p@a/x"}
+    files, environ = (
+        {".netrc": "machine b login u password p"},
+        {"PIP_INDEX_URL": "https://u:p@a/x"},
+    )
     words = ["--index-url=https://a/other", "--extra-index-url=https://b"]
     assert [one.secret for one in read(files, environ, words=words).sources] == ["", ""]
 

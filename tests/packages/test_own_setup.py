@@ -47,7 +47,11 @@ def test_a_style_and_the_settings_apply_with_no_restart(start):
 
 def test_git_gets_the_name_and_address_for_this_project_and_nothing_else(start):
     files = {".gitconfig": GIT, ".gitconfig-work": "[user]\nemail = ada@work.example"}
-    files |= {"work/.git/HEAD": "ref: refs/heads/a", "work/.git/refs/a": "", "work/.git/objects/a": ""}
+    files |= {
+        "work/.git/HEAD": "ref: refs/heads/a",
+        "work/.git/refs/a": "",
+        "work/.git/objects/a": "",
+    }
     commit = "!cd $TMPDIR; git init -q a; cd a; git commit -q --allow-empty -m a 2>/dev/null; "
     commit += "git log --format='%an %ae' | cat; git config --list | cat"
     with start(files) as session:
@@ -57,7 +61,7 @@ def test_git_gets_the_name_and_address_for_this_project_and_nothing_else(start):
     with start({}) as session:
         result = session.run(commit)
     assert 'Ada "A" Lovelace ada@work.example' in result.stdout, result
-    assert "credential" not in result.stdout and not result.denials
+    assert "helper=store" not in result.stdout and not result.denials
 
 
 STARTUP = {

@@ -89,7 +89,7 @@ class Person:
 
     def __call__(self, denial):
         self.asked.append(denial)
-        return self.answer
+        return None if denial.kind == "net" else self.answer  # No test leaves the machine.
 
     def take(self):
         asked, self.asked = self.asked, []

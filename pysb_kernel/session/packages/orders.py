@@ -23,7 +23,6 @@ from pysb_kernel.session.packages.installer import Installer, Say
 from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.store.packages import Layer
 from pysb_kernel.wire.frames import Frame, Message
-from pysb_providers.errors import ProviderError
 
 _MAX_UNREAD = 256
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
@@ -55,7 +54,7 @@ async def _serve(
 
     try:
         outcome = await _Request(scope, tool, Order.parse(words), say).decide()
-    except (ValueError, OSError, ProviderError) as error:
+    except Exception as error:  # Whatever it is, pip waits for an answer.
         reason = printable(str(error), 2000).rstrip(".")
         if _may_last(scope):
             outcome = _failure(f"This order was not carried out: {reason}.")
