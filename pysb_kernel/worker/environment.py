@@ -11,7 +11,6 @@ from typing import Any
 from pysb_kernel.wire.frames import Message
 from pysb_kernel.worker import home, package_layer, tls_trust
 from pysb_kernel.worker.own_setup import OwnSetup
-from pysb_kernel.worker.pip_relay import PipRelay
 from pysb_kernel.worker.withheld import WithheldVariables
 
 
@@ -21,7 +20,7 @@ class Environment:
     def __init__(
         self, shell: Any, kernel_work: Callable[[], AbstractContextManager[None]] = nullcontext
     ) -> None:
-        PipRelay(shell, kernel_work)
+        self._kernel_work = kernel_work
         self._shell = shell
         self._own_setup = OwnSetup(shell)
         self._withheld = WithheldVariables(shell)

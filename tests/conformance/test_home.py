@@ -29,7 +29,7 @@ FILES = {
     ".cache/models/weights": "w",
     ".config/matplotlib/matplotlibrc": "lines.linewidth: 7",
     ".config/dask/dask.yaml": "a: 1",
-    "dotfiles/gitconfig": "[user]\nname = Ada",
+    "dotfiles/toolrc": "linked",
 }
 VARIABLES = {"DATA_VERSION": "v3", "LATER": "4", "ONCE": "1", "JUPYTER_TOKEN": "t", "USER": "ada"}
 _numbers = itertools.count()
@@ -46,7 +46,7 @@ def home(project):
     for name, text in FILES.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
-    (home / ".gitconfig").symlink_to("dotfiles/gitconfig")
+    (home / ".toolrc").symlink_to("dotfiles/toolrc")
     return home
 
 
@@ -213,7 +213,7 @@ SETTINGS = {
         "lines.linewidth: 7",
     ),
     "dask": ("os.listdir(expanduser('~/.config/dask'))", [], ".config/dask", ["dask.yaml"]),
-    "git": ("sh('git config --global user.name')", "", "dotfiles/gitconfig", "Ada\n"),
+    "by a link": ("sh('cat ~/.toolrc')", "", "dotfiles/toolrc", "linked"),
     "any other": ("sh('cat ~/.tool/other')", "", ".tool/other", "mine"),
 }
 

@@ -189,7 +189,7 @@ def test_an_upgrade_of_what_the_kernel_itself_imports_holds_after_a_restart(worl
 def test_with_nobody_there_an_install_ends_with_the_kernel(world):
     world.index.publish(*wheel("passing"))
     (config := world.root / "open.yaml").write_text(
-        f"version: 1\ndefault: a\nprofiles:\n  a: {{extends: notebook, net: ['{world.index.host}']}}"
+        f"version: 1\ndefault: a\nprofiles:\n  a: {{net: ['{world.index.host}']}}"
     )
     with world.start(config=config, ask=None) as session:
         result = session.run("%pip install passing")  # from the host's index, which is open
