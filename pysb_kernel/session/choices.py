@@ -6,10 +6,13 @@ from collections.abc import Callable
 from pysb_kernel.policy.choice import REFUSE, Choice, Surroundings, is_about_a_path, key_of
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.policy.wording import printable
-from pysb_kernel.session import file_choices
+from pysb_kernel.session import file_choices, model_caches
 
 #: Each gives wider or better choices than the denial's own rule, or none if it is not its kind.
-_OFFERS: tuple[Callable[[Denial, Surroundings], list[Choice]], ...] = (file_choices.offers,)
+_OFFERS: tuple[Callable[[Denial, Surroundings], list[Choice]], ...] = (
+    model_caches.offers,
+    file_choices.offers,
+)
 _NET_LABELS = {
     "connect": "Connect to {}",
     "listen": "Listen on {}",

@@ -12,6 +12,7 @@ from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.session.confinement.client import OnRefusal
 from pysb_kernel.session.import_guard import distrust
 from pysb_kernel.session.launch import Launched
+from pysb_kernel.session.own_setup import OwnSetup
 from pysb_kernel.session.repeats import Repeats
 from pysb_kernel.session.services import Services
 from pysb_kernel.wire.frames import Message
@@ -25,6 +26,7 @@ class Enforcement:
         self._services = services
         self._confinement, self._launch = launched
         self._on_refusal = on_refusal
+        self.own_setup = OwnSetup(services.environ)
         self._enforced, self._protected = self._launch.profile, self._launch.protected
         self._gateway: GatewayHandle | None = None
         #: A refused call was let through, and its file stays visible until the view is updated.
@@ -74,10 +76,13 @@ class Enforcement:
 
     def briefing(self, profile: Profile, network_variables: dict[str, str]) -> Message:
         folder, environ = str(self._services.resolver.folder), self._services.environ
+        is_own = not self._launch.private
+        own = self.own_setup.variables(profile) if is_own else {}
         return {
             "op": "profile",
             "language": profile.language.to_json(),
-            "environ": worker_environment(profile, environ) | network_variables,
+            "environ": own | worker_environment(profile, environ) | network_variables,
+            "own_setup": self.own_setup.briefing(profile) if is_own else {},
             "withheld": [] if self._launch.private else withheld_variables(profile, environ),
             "home": self._launch.user.get("home"),
             "outputs": profile.outputs,

@@ -7,6 +7,7 @@ from typing import Any
 
 from pysb_kernel.policy.denial import MAX_WORKER_TEXT, Refusal, from_worker, refusal
 from pysb_kernel.policy.environment import passing_on, why_never_passed, withheld_variables
+from pysb_kernel.session.own_setup import OwnSetup
 from pysb_kernel.session.scope import MAX_DENIALS, ProfileScope
 from pysb_kernel.wire.frames import MAX_FRAME_BYTES, Frame, FrameError
 from pysb_kernel.wire.link import Link
@@ -49,6 +50,12 @@ def _answering(op: str, question: Frame, scope: ProfileScope) -> Coroutine[Any, 
     message = question.message
     if op == "tool":
         return scope.services.tools.call(scope.profile.name, scope.purpose.pin, question)
+    if op == "packages":
+        from pysb_kernel.session.packages import orders
+
+        return orders.answer(scope, message)
+    if op == "startup":
+        return _offer_startup_files(scope)
     if op == "input":
         return _read_line(scope, message["prompt"][:MAX_PROMPT_LENGTH], message["password"])
     if op == "variable":
@@ -94,6 +101,13 @@ async def _pass_variable(scope: ProfileScope, name: str, line: int | None) -> Fr
         refused = replace(refused, message=message, risk="low", notice=True)
     allowed = await scope.judge([refused], held=rule is not None)
     return Frame({"value": environ[name] if allowed else None})
+
+
+async def _offer_startup_files(scope: ProfileScope) -> Frame:
+    is_wanted = scope.run.is_attended and scope.profile.state != "private"
+    if is_wanted and (notice := OwnSetup(scope.services.environ).startup_notice()):
+        await scope.judge([notice], held=False)
+    return _UNANSWERED
 
 
 async def _read_line(scope: ProfileScope, prompt: str, password: bool) -> Frame:
