@@ -45,7 +45,7 @@ class Server:
         # Every request runs in this one, so settings such as decimal's precision last.
         self._context = contextvars.copy_context()
         self._cells = CellRunner(self._kernel, self._guard, self._context, self._announce_start)
-        self._environment = Environment(self._shell)
+        self._environment = Environment(self._shell, self._guard.kernel_work)
         refuse_connection_magics(self._report)
         self._copier = copying.Copier(loop, self._door)
         self._serving: asyncio.Task[None] | None = None
