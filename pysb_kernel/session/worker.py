@@ -243,6 +243,11 @@ class Worker:
         scope = self.scope
         if self.state is State.COPYING and refusal.kind == "budget":
             return False  # The fork was ours. Whoever needs the copy says that there is none.
+        if refusal.notice:
+            setup, project = self._enforcement.own_setup, scope.services.resolver.project
+            if not (reworded := await setup.reword(refusal, scope.profile, project)):
+                return False
+            refusal = reworded
 
         async def locate() -> int | None:
             is_cell = scope.purpose.count is not None
