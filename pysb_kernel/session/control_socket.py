@@ -89,11 +89,19 @@ class ControlSocket:
         match request["op"]:
             case "describe":
                 engine.resolver.follow_folder()
-                pending = [c.denial.to_json() | {"status": c.status} for c in approvals.pending()]
+                pending = [
+                    record.denial.to_json()
+                    | {"status": record.status}
+                    | {"choices": [choice.to_json() for choice in approvals.choices(record)]}
+                    for record in approvals.pending()
+                ]
                 return {"folder": str(engine.resolver.folder), "pending": pending}
             case "accept":
-                await approvals.accept(request["id"], request["scope"], request["folder"])
-                return {"rule": approvals.record(request["id"]).accepted_rule}
+                await approvals.accept(
+                    request["id"], request["scope"], request["folder"], request.get("choice")
+                )
+                accepted = approvals.record(request["id"]).accepted
+                return {"rule": accepted and ", ".join(accepted.rules)}
             case "refuse":
                 approvals.refuse(request["id"])
                 return {}
