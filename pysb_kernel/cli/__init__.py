@@ -20,6 +20,7 @@ COMMANDS = {
     "trust": "let the profile file of a folder grant what it says",
     "convert": "write a .py-sandboxes file as sandbox.yaml",
     "log": "read the decision log of a folder",
+    "packages": "list or clear what %%pip install has kept for a project",
     "run": "execute many notebooks, each in a sandbox of its own",
     "grade": "mark submissions with pytest tests that they cannot read",
     "learn": "run a notebook confined, and propose the rules that it needs",
