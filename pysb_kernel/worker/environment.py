@@ -11,6 +11,7 @@ from typing import Any
 from pysb_kernel.wire.frames import Message
 from pysb_kernel.worker import home, package_layer, tls_trust
 from pysb_kernel.worker.own_setup import OwnSetup
+from pysb_kernel.worker.pip_relay import PipRelay
 from pysb_kernel.worker.withheld import WithheldVariables
 
 
@@ -20,7 +21,7 @@ class Environment:
     def __init__(
         self, shell: Any, kernel_work: Callable[[], AbstractContextManager[None]] = nullcontext
     ) -> None:
-        self._kernel_work = kernel_work
+        PipRelay(shell, kernel_work)
         self._shell = shell
         self._own_setup = OwnSetup(shell)
         self._withheld = WithheldVariables(shell)
@@ -52,7 +53,7 @@ class Environment:
         if notebook := briefing["environ"].get("JPY_SESSION_NAME"):
             self._shell.user_ns.setdefault("__session__", notebook)
         self._set_variables(briefing["environ"])
-        self._own_setup.briefing = briefing.get("own_setup", {})
+        self._own_setup.briefing = briefing["own_setup"]
 
     def _set_variables(self, wanted: Mapping[str, str]) -> None:
         for name in self._given.keys() - wanted.keys():

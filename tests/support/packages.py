@@ -56,12 +56,12 @@ def source_archive(name, build_code=""):
 
 
 @contextmanager
-def package_index(folder):
+def package_index(folder, tls=None):
     def publish(file, data):
         (page := folder / "simple" / file.partition("-")[0]).mkdir(parents=True, exist_ok=True)
         (page / file).write_bytes(data)
 
-    with tcp_server(web(folder)) as site:
+    with tcp_server(web(folder), tls=tls) as site:
         host = f"127.0.0.1:{site.port}"
         yield SimpleNamespace(host=host, url=f"http://{host}/simple", publish=publish, site=site)
 
