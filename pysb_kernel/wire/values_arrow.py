@@ -36,7 +36,7 @@ _VARIABLE = {
     **dict.fromkeys([pa.binary(), pa.large_binary(), pa.binary_view()], pa.large_binary()),
 }
 _VARIABLE_BY_NAME = {str(kind): kind for kind in _VARIABLE}
-_WITH_PARAMETERS = {
+_WITH_PARAMETERS: dict[str, Any] = {
     "timestamp": lambda unit, zone: pa.timestamp(exactly(str, unit), zone and exactly(str, zone)),
     "decimal128": lambda *digits: pa.decimal128(*_digits(digits)),
     "decimal256": lambda *digits: pa.decimal256(*_digits(digits)),
@@ -123,7 +123,7 @@ def _encode_variable(writer: Writer, array: Any) -> list[Node]:
     _, offsets, data = array.buffers()
     ends = _window(offsets, "i8", array.offset, array.offset + len(array) + 1 if len(array) else 0)
     start, stop = (int(ends[0]), int(ends[-1])) if len(array) else (0, 0)
-    return writer.values([np.diff(ends), _window(data, "u1", start, stop)])
+    return [writer.value(np.diff(ends)), writer.value(_window(data, "u1", start, stop))]
 
 
 def _vector(reader: Reader, node: Node, dtype: str, length: int | None = None) -> Any:
