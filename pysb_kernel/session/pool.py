@@ -189,6 +189,16 @@ class Pool:
         self._members, self._shelved, self.news = {}, {}, []
         await asyncio.shield(asyncio.gather(*(self._closing.start(_close(m)) for m in members)))
 
+    def dismiss(self, key: WorkerKey) -> None:
+        """End a worker that was needed for one request."""
+        if key in self._members:
+            self._remove(key)
+
+    def abandon(self) -> None:
+        """End every worker, once there is no event loop to do it on."""
+        for member in filter(None, (*self._members.values(), *self._shelved, self._spare)):
+            member.worker.confinement.kill()
+
     async def close(self) -> None:
         self._drop_spare()
         await self.reset()

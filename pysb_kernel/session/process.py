@@ -31,7 +31,7 @@ class Process:
         )
         self.beside = Beside(self.link)
         self.told: object = None  # the rules and environment that it last heard of
-        self.tools: dict[str, str] = {}
+        self.tools: dict[str, Message] = {}
         self.lost: WorkerLost | None = None
         self.quiet = False  # no thread or task of its own was at work at its last reply
         self.threads: list[str] = []  # the names of such threads
