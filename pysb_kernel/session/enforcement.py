@@ -8,6 +8,7 @@ from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.environment import withheld_variables
 from pysb_kernel.policy.exposure import READ
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.work_folder import WorkFolder
 from pysb_kernel.profiles.host import worker_environment
 from pysb_kernel.session.confinement.client import OnRefusal
 from pysb_kernel.session.import_guard import distrust
@@ -29,6 +30,7 @@ class Enforcement:
         self.own_setup = OwnSetup(services.environ)
         self._enforced, self._protected = self._launch.profile, self._launch.protected
         self._gateway: GatewayHandle | None = None
+        self._work_folder: WorkFolder | None = None
         #: A refused call was let through, and its file stays visible until the view is updated.
         self.has_let_through = False
         self.repeats = Repeats(self._confinement)
@@ -86,9 +88,19 @@ class Enforcement:
             "withheld": [] if self._launch.private else withheld_variables(profile, environ),
             "home": self._launch.user.get("home"),
             "outputs": profile.outputs,
-            "folder": folder,
-            "folder_is_readable": profile.files.access(folder, ()).level >= READ,
+            **self._start_folder(profile, folder),
         }
+
+    def _start_folder(self, profile: Profile, folder: str) -> Message:
+        is_readable = profile.files.access(folder, ()).level >= READ
+        if self._work_folder is None and self._launch.private:
+            self._work_folder = WorkFolder.of(profile, folder)
+        if is_readable or self._work_folder is None:
+            return {"folder": folder, "folder_is_readable": is_readable}
+        # A rule that is accepted later does not move the cells away from their files.
+        root, work = str(self._confinement.work_folder), self._work_folder
+        start = {"folder": work.start(root), "folder_is_readable": True}
+        return start | {"work_links": work.links(root, profile)}
 
     async def close(self) -> None:
         if self._gateway:
