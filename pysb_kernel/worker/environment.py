@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pysb_kernel.wire.frames import Message
-from pysb_kernel.worker import home, package_layer, tls_trust
+from pysb_kernel.worker import home, package_layer, tls_trust, work_folder
 from pysb_kernel.worker.own_setup import OwnSetup
 from pysb_kernel.worker.pip_relay import PipRelay
 from pysb_kernel.worker.withheld import WithheldVariables
@@ -43,6 +43,7 @@ class Environment:
         package_layer.install()
 
     def follow(self, briefing: Message) -> None:
+        work_folder.follow(briefing)
         self._enter_folder_anew(briefing["folder"])
         self._withheld.names = frozenset(briefing["withheld"])
         if briefing["home"] != self._home:
