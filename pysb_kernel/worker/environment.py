@@ -4,7 +4,7 @@ import os
 import random
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,7 @@ from pysb_kernel.worker.withheld import WithheldVariables
 class Environment:
     """Only what differs between two profiles changes, so what a cell set for itself stays."""
 
-    def __init__(
-        self, shell: Any, kernel_work: Callable[[], AbstractContextManager[None]] = nullcontext
-    ) -> None:
+    def __init__(self, shell: Any, kernel_work: Callable[[], AbstractContextManager[None]]) -> None:
         PipRelay(shell, kernel_work)
         self._shell = shell
         self._own_setup = OwnSetup(shell)

@@ -147,6 +147,16 @@ def test_a_folder_of_the_project_is_named_and_built(world):
     assert "mine==1.0" in world.layer.packages(), result
 
 
+def test_an_index_on_disk_needs_no_second_question(world):
+    file, data = wheel("ondisk")
+    (page := world.root / "mirror/simple/ondisk").mkdir(parents=True)
+    (page / "index.html").write_text(f'<a href="../../{file}">{file}</a>')
+    (world.root / "mirror" / file).write_bytes(data)
+    with world.start(environ=world.environ | {"PIP_INDEX_URL": page.parent.as_uri()}) as session:
+        result = session.run("%pip install ondisk")
+    assert len(world.person.asked) == 1 and "ondisk==1.0" in world.layer.packages(), result
+
+
 def test_a_failed_install_leaves_the_layer_whole(world):
     world.index.publish(*source_archive("failing", VANDAL + "raise SystemExit(1)"))
     before = content_of(world.layer)

@@ -18,6 +18,7 @@ from pysb_kernel.policy.exposure import FileRules
 from pysb_kernel.policy.network import parse_secret
 from pysb_kernel.policy.packages import Order
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.policy.widening import extend, parse_rules
 from pysb_kernel.profiles.host import HostContext
 from pysb_kernel.session.confinement.client import readable
@@ -34,6 +35,7 @@ Say = Callable[[str], Awaitable[None]]
 _LOCK_SECONDS = 0.1
 _LAST_WORDS_SECONDS = 0.2
 _MAX_LINE = 2**16
+_PACKAGE_ENDINGS = (".whl", ".whl.metadata", ".tar.gz")
 
 
 class Installer:
@@ -158,9 +160,14 @@ class Installer:
             is_allowed = self._resolver.widen(self._scope.profile, [rule]) is self._scope.profile
         except RuleRefused:
             return False
-        # The person's own index may be on an intranet, whose address needs a rule of its own.
-        own = [source.host for source in self._indexes.sources if source.is_configured]
-        return is_allowed or (refused.kind == "net" and refused.target in own)
+        own = [source for source in self._indexes.sources if source.is_configured]
+        if refused.kind == "net":  # On an intranet, the index's address needs a rule of its own.
+            return is_allowed or any(source.host == refused.target for source in own)
+        # An index on disk keeps its packages beside its pages.
+        indexes = (source.folder for source in own if source.setting != "find-links")
+        beside = {os.path.dirname(folder) for folder in indexes if folder}
+        is_package = rule.startswith("expose-ro=") and refused.target.endswith(_PACKAGE_ENDINGS)
+        return is_allowed or (is_package and lies_in(refused.target, beside))
 
 
 @asynccontextmanager
