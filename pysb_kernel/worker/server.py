@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import dataclasses
+import importlib
 import inspect
 import os
 import socket
@@ -15,7 +16,7 @@ from pysb_kernel.language.violation import Violation
 from pysb_kernel.policy.language.rules import LanguageRules
 from pysb_kernel.wire.frames import Buffer, Frame, Message
 from pysb_kernel.wire.messages import CHANNEL_FD, DOOR_FD
-from pysb_kernel.worker import copying, restarting, signals, tracebacks, variables
+from pysb_kernel.worker import copying, restarting, signals, snapshots, tools, tracebacks, variables
 from pysb_kernel.worker.cells import CellRunner, describe
 from pysb_kernel.worker.channel import Channel
 from pysb_kernel.worker.connection_magics import refuse_connection_magics
@@ -23,7 +24,6 @@ from pysb_kernel.worker.environment import Environment
 from pysb_kernel.worker.kernel import make_kernel
 from pysb_kernel.worker.outbox import Outbox, send_cleaned
 from pysb_kernel.worker.shell_guard import ShellGuard
-from pysb_kernel.worker.tools import HostTool
 
 if TYPE_CHECKING:
     from pysb_kernel.worker.beside import BesideThreads
@@ -227,6 +227,10 @@ class Server:
             if call["is_carried"]:
                 *buffers, body = buffers
                 namespace = {name: variables.decode(None, [body], "pickle")}
+            elif ":" in name:  # One of the worker's own, such as `files:get`.
+                module, function = name.split(":")
+                own = importlib.import_module(f"{__package__}.{module}")
+                namespace = {name: getattr(own, function)}
             args, kwargs = variables.decode(call["arguments"], buffers, "data")
 
         def perform() -> object:
@@ -265,7 +269,7 @@ class Server:
         with self._guard.kernel_work(), signals.raising(self._guard.expire):
             self._announce_start()
             if request["names"] is None:
-                content, encoded = variables.export_all(self._shell)
+                content, encoded = snapshots.save(self._shell)
                 return {"status": "ok", **content}, encoded
             value, encoded = variables.export(
                 self._shell.user_ns, request["names"], request["codec"]
@@ -275,12 +279,11 @@ class Server:
     async def _absorb(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
         with self._guard.kernel_work(), signals.raising(self._guard.expire):
             self._announce_start()
-            names = variables.absorb(self._shell.user_ns, request, buffers)
-        return {"status": "ok", "names": names}, ()
+            report = variables.absorb(self._shell.user_ns, request, buffers)
+        return {"status": "ok", **report}, ()
 
     async def _tools(self, request: Message, buffers: Sequence[Buffer]) -> Reply:
-        for name, doc in request["tools"].items():
-            self._shell.user_ns[name] = HostTool(name, doc, self._outbox, self._guard)
+        tools.bind(self._shell, request["tools"], self._outbox, self._guard)
         return {"status": "ok"}, ()
 
     def _copy(self, request: Message) -> None:
