@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pysb_kernel.policy.denial import Denial as Denial
     from pysb_kernel.policy.errors import ProfileError as ProfileError
     from pysb_kernel.session.approvals import ApprovalError as ApprovalError
+    from pysb_kernel.session.requests import UndoError as UndoError
     from pysb_kernel.session.snapshots import SnapshotError as SnapshotError
 
 __version__ = "0.1.0"
@@ -33,6 +34,7 @@ _HOMES = {
     "SandboxError": "api.results",
     "Session": "api.session",
     "SnapshotError": "session.snapshots",
+    "UndoError": "session.requests",
     "guarded_eval": "api.functions",
     "sandbox": "api.functions",
 }

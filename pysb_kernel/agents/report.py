@@ -1,15 +1,20 @@
-"""A result as a model should read it: short, free of colour codes, with each denial's rule."""
+"""What a model is told: how the sandbox works, and what a run gave."""
 
-import re
-from collections.abc import Iterator
+from contextlib import suppress
+from importlib import metadata
 
 from pysb_kernel.api.results import Result
-from pysb_kernel.session.requests import DENIAL_MIME_TYPE
-from pysb_kernel.wire.frames import Message
-from pysb_kernel.wire.messages import as_unicode
+from pysb_kernel.api.text import plain
+from pysb_kernel.policy.exposure import WRITE
+from pysb_kernel.policy.profile import KEYS, Profile
+from pysb_kernel.policy.work_folder import WorkFolder
 
-MAX_CHARACTERS = 20_000
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+#: A model would look for these. A list of all that is installed would run to pages.
+_WELL_KNOWN = """
+    numpy pandas polars pyarrow duckdb scipy scikit-learn statsmodels sympy networkx xarray
+    matplotlib seaborn plotly altair pillow opencv-python torch jax tensorflow transformers
+    openpyxl python-docx pypdf beautifulsoup4 lxml requests httpx
+"""
 
 HOW_IT_WORKS = (
     "Run Python code in a sandbox, as a notebook cell. Variables last from call to call, and the "
@@ -18,36 +23,35 @@ HOW_IT_WORKS = (
 )
 
 
-def shortened(text: str) -> str:
-    text = _COLOUR.sub("", text)
-    if (extra := len(text) - MAX_CHARACTERS) <= 0:
-        return text
-    half = MAX_CHARACTERS // 2
-    return f"{text[:half]}\n[{extra:,} characters left out]\n{text[-half:]}"
+def surroundings(profile: Profile, folder: str) -> str:
+    """The folder, the packages and the limits, for a tool's description."""
+    if WorkFolder.of(profile, folder):
+        place = "The working folder is private and writable, and ends with the session."
+    elif profile.files.access(folder, ()).level >= WRITE:
+        place = f"The working folder is {folder}, and is writable."
+    else:
+        writable = ", or ".join(["tempfile.gettempdir()", *sorted(profile.files.writable)[:10]])
+        place = f"The working folder is {folder}. It is not writable: write in {writable}."
+    keys = [KEYS[name] for name in ("eval-timeout", "max-memory", "max-disk")]
+    values = [(key, key.value_in(profile, effective=True)) for key in keys]
+    limits = [f"{key.name} {key.type.show(value)}" for key, value in values if value]
+    limits.append("network only where a rule allows it" if profile.net else "no network")
+    packages = ", ".join(_installed()) or "only the standard library"
+    return plain(f"{place} Installed: {packages}. Limits: {', '.join(limits)}.")
 
 
-def bundles(result: Result) -> Iterator[Message]:
-    """What the code displayed or evaluated to."""
-    for output in result.outputs:
-        if "data" in output and DENIAL_MIME_TYPE not in output["data"]:
-            yield output["data"]
+def _installed() -> list[str]:
+    found = []
+    for name in _WELL_KNOWN.split():
+        with suppress(metadata.PackageNotFoundError):
+            found.append(f"{name} {metadata.version(name)}")
+    return found
 
 
 def value_text(result: Result) -> str | None:
     shown = [o["data"] for o in result.outputs if o["output_type"] == "execute_result"]
-    return shortened(str(shown[-1].get("text/plain", ""))) if shown else None
-
-
-def failure_text(result: Result) -> str:
-    """The error, and every denial, including those that the code caught."""
-    lines = [f"Refused: {denial.message}" for denial in result.denials]
-    if error := result.error:
-        lines.insert(0, shortened("\n".join(error.traceback) or str(error)))
-    return shortened("\n".join(lines))
+    return plain(str(shown[-1].get("text/plain", ""))) if shown else None
 
 
 def as_text(result: Result) -> str:
-    shown = "\n".join(str(bundle.get("text/plain", "")) for bundle in bundles(result))
-    parts = [shortened(result.stdout), shortened(result.stderr), shortened(shown)]
-    text = "\n".join(part.rstrip("\n") for part in [*parts, failure_text(result)] if part)
-    return as_unicode(text) or "The code ran and showed nothing."
+    return result.text or "The code ran and showed nothing."

@@ -6,8 +6,10 @@ from typing import Any
 
 from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
 
-from pysb_kernel.agents.report import failure_text, shortened, value_text
+from pysb_kernel.agents.report import value_text
+from pysb_kernel.api.results import failure_text
 from pysb_kernel.api.session import Session
+from pysb_kernel.api.text import plain
 from pysb_kernel.policy.denial import Denial
 
 
@@ -37,7 +39,7 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
         names, self._variables, self._answers = self._variables, {}, []
         result = self._session.within(lambda inner: inner.run_pinned(code_action, names))
         self.denials += result.denials
-        logs = self.state["_print_outputs"] = shortened(result.stdout + result.stderr)
+        logs = self.state["_print_outputs"] = plain(result.stdout + result.stderr)
         if self._answers:
             return CodeOutput(self._answers[0], logs, is_final_answer=True)
         if result.error:

@@ -39,8 +39,11 @@ class Session:
         *,
         ask: Asker | None = None,
         environ: Mapping[str, str] | None = None,
+        idle_timeout: float | None = None,
     ) -> None:
-        self._session = AsyncSession(config, profile, cwd, ask=ask, environ=environ)
+        self._session = AsyncSession(
+            config, profile, cwd, ask=ask, environ=environ, idle_timeout=idle_timeout
+        )
         self._loop = asyncio.new_event_loop()
         thread = threading.Thread(target=_serve, args=(self._loop,), name="pysb", daemon=True)
         thread.start()
@@ -78,6 +81,20 @@ class Session:
     accept = _blocking(AsyncSession.accept)
     snapshot = _blocking(AsyncSession.snapshot)
     restore = _blocking(AsyncSession.restore)
+    put = _blocking(AsyncSession.put)
+    get = _blocking(AsyncSession.get)
+    files = _blocking(AsyncSession.files)
+    save_notebook = _blocking(AsyncSession.save_notebook)
+    mark = _blocking(AsyncSession.mark)
+    rewind = _blocking(AsyncSession.rewind)
+    drop_mark = _blocking(AsyncSession.drop_mark)
+    undo = _blocking(AsyncSession.undo)
+    redo = _blocking(AsyncSession.redo)
+    reset = _blocking(AsyncSession.reset)
+
+    @property
+    def closed(self) -> bool:
+        return self._session.closed
 
     def expose(
         self,
@@ -91,6 +108,10 @@ class Session:
     def interrupt(self) -> None:
         if self._close.alive:
             self._loop.call_soon_threadsafe(self._session.interrupt)
+
+    def stop(self) -> None:
+        if self._close.alive:
+            self._loop.call_soon_threadsafe(self._session.stop)
 
     def close(self) -> None:
         self._close()

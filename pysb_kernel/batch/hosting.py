@@ -27,6 +27,8 @@ _HOST_MODULES = (
 )
 _WORKER_MODULES = (
     "pysb_kernel.worker.server",
+    "pysb_kernel.worker.grading",
+    "pysb_kernel.worker.objects",
     "pysb_kernel.wire.values",
     "importlib.resources.readers",
     "IPython.core.application",

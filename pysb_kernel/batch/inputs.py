@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pysb_kernel.batch.errors import BadInput
 
@@ -17,6 +18,10 @@ MAX_INPUT_BYTES = 64 * 10**6
 class Input:
     path: str  # its folder is real; the file itself may be a link
     name: str  # a relative path that no other input has
+
+    def head(self) -> dict[str, Any]:
+        """The first fields of its row."""
+        return {"name": self.name, "path": self.path}
 
     @property
     def result_name(self) -> str:
@@ -37,10 +42,12 @@ def find(
                     depths.setdefault(str(path), len(path.parts) - len(root.parts))
         else:
             depths.setdefault(str(argument.parent.resolve() / argument.name), 1)
-    return [Input(path, name) for path, name in _distinct_names(depths).items()]
+    return [Input(path, name) for path, name in distinct_names(depths).items()]
 
 
-def walk(root: Path, skip: Collection[str]) -> Iterator[Path]:
+def walk(
+    root: Path, skip: Collection[str], clutter: Collection[str] = ("__pycache__",)
+) -> Iterator[Path]:
     """Yield what lies below `root` but for folders and dotfiles, following no link."""
     pending = [root]
     while pending:
@@ -49,18 +56,14 @@ def walk(root: Path, skip: Collection[str]) -> Iterator[Path]:
             names = sorted(os.listdir(folder))
         except OSError as error:
             raise OSError(error.errno, f"cannot list {folder}: {error.strerror}") from None
-        paths = [folder / name for name in names if _is_wanted(name)]
+        paths = [folder / name for name in names if name[0] != "." and name.lower() not in clutter]
         paths = [path for path in paths if str(path) not in skip]
         folders = {path for path in paths if path.is_dir() and not path.is_symlink()}
         yield from (path for path in paths if path not in folders)
         pending += sorted(folders, reverse=True)
 
 
-def _is_wanted(name: str) -> bool:
-    return not name.startswith(".") and name != "__pycache__"
-
-
-def _distinct_names(depths: dict[str, int]) -> dict[str, str]:
+def distinct_names(depths: dict[str, int]) -> dict[str, str]:
     """Lengthen the names that clash, by one folder at a time."""
     parts = {path: Path(path).parts[1:] for path in depths}
     while True:

@@ -68,8 +68,10 @@ class CheckJob(Job):
 @dataclass(frozen=True)
 class GradeJob(CheckJob):
     function = "pysb_kernel.batch.grading.marking:mark_submission"
-    content: bytes
-    is_notebook: bool
+    submission: Bundle
+    loads: bool  # whether any test needs its functions or variables
+    main: str | None
+    stdin: str
     settings: BatchSettings
     load_timeout: float
     questions: Mapping[str, float]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from pysb_kernel.batch.cluster import ClusterPool
 from pysb_kernel.batch.errors import BadInput
@@ -39,8 +39,11 @@ class Plan(Protocol):
     def prepare(self, pool: RunnerPool) -> None:
         """Raises BatchError before anything is written."""
 
-    def order(self, one: Input) -> tuple[Order, Fingerprint]:
-        """Return the work, and a fingerprint of all that its row depends on. Raises BadInput."""
+    def order(self, one: Any) -> tuple[Order, Fingerprint]:
+        """For one of `inputs`: the work, and a fingerprint of all that its row depends on.
+
+        Raises BadInput.
+        """
 
     def blank_row(self) -> Row:
         """Every field but the name, the path and the status, as if nothing had run."""
@@ -110,7 +113,7 @@ class _Progress:
         self._record(one, row, None if row["status"] == "error" else fingerprint)
 
     def _record(self, one: Input, row: Row, fingerprint: str | None) -> None:
-        row = {"name": one.name, "path": one.path, "status": None} | self._plan.blank_row() | row
+        row = one.head() | {"status": None} | self._plan.blank_row() | row
         self._results.add(row, fingerprint)
         self._count(row)
 

@@ -22,6 +22,7 @@ COMMANDS = {
     "log": "read the decision log of a folder",
     "packages": "list or clear what %%pip install has kept for a project",
     "run": "execute many notebooks, each in a sandbox of its own",
+    "selftest": "run the tests that you were given on your work, before you hand it in",
     "grade": "mark submissions with pytest tests that they cannot read",
     "learn": "run a notebook confined, and propose the rules that it needs",
     "mcp": "serve a sandboxed session to an agent, over stdio",

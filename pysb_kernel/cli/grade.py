@@ -2,10 +2,12 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from pysb_kernel.batch import terminal
-from pysb_kernel.batch.grading.plan import DEFAULT_PROFILE, GradePlan
+from pysb_kernel.batch.grading.plan import DEFAULT_PROFILE, GradePlan, Marking
 from pysb_kernel.batch.grading.reports import PAGE
+from pysb_kernel.batch.grading.submissions import PER
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,9 +18,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="SUBMISSION",
-        help="an .ipynb or .py file, or a folder of them",
+        help="an .ipynb or .py file, a folder of them, or a zip from a learning platform",
     )
     terminal.add_options(parser, DEFAULT_PROFILE)
+    add("--per", choices=PER, default="file", help="what one submission is, in a folder (file)")
+    add("--feedback", type=Path, metavar="DIR", help="write a page for each student there")
+    add("--assignment", metavar="NAME", help="its name in Canvas (that of TESTS)")
+    add_marking_options(parser)
+
+
+def add_marking_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add(
         "--data",
         type=Path,
@@ -27,8 +37,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a file or folder to copy into each submission's folder; may be repeated",
     )
+    add("--main", metavar="FILE", help="the file to load (the one that defines what is tested)")
+    add(
+        "--stdin",
+        action="append",
+        default=[],
+        metavar="LINE",
+        help="a line of input for loading; may be repeated",
+    )
     for option, what in (("--timeout", "each test"), ("--load-timeout", "each cell or file")):
         add(option, type=terminal.seconds, metavar="SECONDS", help=f"for {what} (eval-timeout)")
+
+
+def marking_of(arguments: argparse.Namespace, **more: Any) -> Marking:
+    stdin = "".join(f"{line}\n" for line in arguments.stdin)
+    given = arguments.data, arguments.timeout, arguments.load_timeout, arguments.main
+    return Marking(*given, stdin=stdin, **more)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -36,13 +60,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    options = terminal.options_of(arguments)
-    plan = GradePlan(
-        arguments.tests,
-        arguments.submissions,
-        options,
-        data=arguments.data,
-        timeout=arguments.timeout,
-        load_timeout=arguments.load_timeout,
+    options, feedback = terminal.options_of(arguments), arguments.feedback
+    marking = marking_of(
+        arguments,
+        per=arguments.per,
+        feedback=feedback and feedback.resolve(),
+        assignment=arguments.assignment,
     )
+    plan = GradePlan(arguments.tests, arguments.submissions, options, marking)
     return 0 if set(terminal.show(plan, options, "submission", PAGE)) == {"marked"} else 1

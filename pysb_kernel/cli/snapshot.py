@@ -17,6 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--foreign", action="store_true", help="restore what another user or machine saved"
     )
+    parser.add_argument(
+        "--data-only", action="store_true", help="restore only plain data, under any profile"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -36,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         path=str(arguments.file.absolute()),
         profile=arguments.profile,
         foreign=arguments.foreign,
+        data_only=arguments.data_only,
     )
     if "error" in answer:
         print(printable(answer["error"], 2000), file=sys.stderr)
@@ -43,5 +47,5 @@ def run(arguments: argparse.Namespace) -> int:
     names = printable(", ".join(answer["names"]), 2000) or "no variables"
     print(f"{'Saved' if is_saving else 'Restored'} {names}")
     for name, why in answer["skipped"].items():
-        print(f"Not saved: {printable(name)} ({printable(why)})")
+        print(f"Not {'saved' if is_saving else 'restored'}: {printable(name)} ({printable(why)})")
     return 0

@@ -109,8 +109,9 @@ class ControlSocket:
                 saved = await snapshots.save(engine, Path(request["path"]), request["profile"])
                 return dataclasses.asdict(saved)
             case "restore":
+                options = {name: request[name] for name in ("foreign", "data_only")}
                 restored = await snapshots.restore(
-                    engine, Path(request["path"]), request["profile"], foreign=request["foreign"]
+                    engine, Path(request["path"]), request["profile"], **options
                 )
                 return dataclasses.asdict(restored)
         raise ValueError("This session knows no such operation.")

@@ -1,4 +1,4 @@
-"""The snapshot file, version 1.
+"""The snapshot file, version 2. Version 1 differs only in what the pickle holds.
 
 A file is `MAGIC`, one frame, the frame's SHA-256, and an HMAC of that digest. The frame's JSON
 has the version and the profile that wrote it; its buffers are the worker's bytes. The HMAC's key
@@ -23,7 +23,7 @@ from pysb_kernel.wire import frames
 from pysb_kernel.wire.frames import Buffer
 
 MAGIC = b"pysb-kernel snapshot\n"
-VERSION = 1
+VERSION = 2
 _DIGEST_BYTES = 32
 
 
@@ -64,7 +64,7 @@ def read_snapshot(path: Path, environ: Mapping[str, str], *, foreign: bool) -> S
         )
     try:
         (frame,) = frames.FrameReader().feed(body)
-        if (version := frame.message["version"]) != VERSION:
+        if (version := frame.message["version"]) not in (1, VERSION):
             raise BadSnapshot(f"it has version {version!r}; upgrade pysb-kernel to open it.")
         python = "{}.{}".format(*frame.message["python"])
         return Snapshot(Profile.from_json(frame.message["profile"]), python, frame.buffers)

@@ -5,21 +5,18 @@ import ctypes
 import functools
 import importlib
 import io
-import operator
 import pickle
-import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from pysb_kernel.wire.frames import Buffer, Message
 from pysb_kernel.worker.cells import describe
+from pysb_kernel.worker.snapshot_reader import load_snapshot
 
-_SHELLS_OWN = re.compile(r"_|__.*|_i{1,3}|_i?\d+")
 
-
-class _Call:
+class Call:
     """Unpickles as the result of a call."""
 
     def __init__(self, function: Callable[..., Any], *arguments: object) -> None:
@@ -30,7 +27,7 @@ class _Call:
 
 
 # Restored functions must see the receiver's variables, not a copy of the sender's.
-_RECEIVERS_NAMESPACE = _Call(vars, _Call(importlib.import_module, "__main__"))
+_RECEIVERS_NAMESPACE = Call(vars, Call(importlib.import_module, "__main__"))
 
 
 class CannotCross(Exception):
@@ -48,53 +45,9 @@ def export(namespace: dict[str, Any], names: Sequence[str], codec: str) -> tuple
     try:
         return encode(chosen, codec)
     except Exception as error:
-        problems = _problems(chosen, codec)
-        reasons = [f"{name!r} cannot cross: {why}" for name, why in problems.items()]
+        found = problems(chosen, codec)
+        reasons = [f"{name!r} cannot cross: {why}" for name, why in found.items()]
         raise CannotCross("; ".join(reasons) or describe(error)) from None
-
-
-def export_all(shell: Any) -> tuple[Message, list[Buffer]]:
-    """Pickle the user's variables together, so that shared objects stay shared."""
-    hidden = shell.user_ns_hidden
-    chosen = {
-        name: value
-        for name, value in shell.user_ns.items()
-        if not (name in hidden and hidden[name] is value) and not _SHELLS_OWN.fullmatch(name)
-    }
-    settings = _settings(chosen)
-    skipped: dict[str, str] = {}
-
-    def encode_the_rest() -> tuple[Any, list[Buffer]]:
-        parts = [{k: v for k, v in part.items() if k not in skipped} for part in (chosen, settings)]
-        # This unpickles as the variables alone, and makes the settings on the way.
-        return encode(_Call(operator.getitem, parts, 0), "snapshot")
-
-    try:
-        value, buffers = encode_the_rest()
-    except Exception:
-        skipped = _problems(settings, "snapshot") | _problems(chosen, "snapshot")
-        value, buffers = encode_the_rest()
-    names = [name for name in chosen if name not in skipped]
-    return {"value": value, "names": names, "skipped": skipped}, buffers
-
-
-def _settings(variables: dict[str, Any]) -> dict[str, _Call]:
-    """Calls that set context variables as they are now. Only some can be found by name."""
-    context = contextvars.copy_context()
-    settings = {
-        name: _Call(contextvars.ContextVar.set, variable, context[variable])
-        for name, variable in variables.items()
-        if type(variable) is contextvars.ContextVar and variable in context
-    }
-    if decimal := sys.modules.get("decimal"):
-        settings["decimal's context"] = _Call(decimal.setcontext, decimal.getcontext())
-    if numpy := sys.modules.get("numpy"):
-        for name, setter, options in (
-            ("numpy's print options", numpy.set_printoptions, numpy.get_printoptions()),
-            ("numpy's error handling", numpy.seterr, numpy.geterr()),
-        ):
-            settings[name] = _Call(functools.partial(setter, **options))
-    return settings
 
 
 def _reduce_context_variable(variable: contextvars.ContextVar[Any]) -> tuple[Any, ...]:
@@ -102,21 +55,21 @@ def _reduce_context_variable(variable: contextvars.ContextVar[Any]) -> tuple[Any
     for module_name, module in list(sys.modules.items()):
         for name, value in list(getattr(module, "__dict__", {}).items()):
             if value is variable and module_name not in ("__main__", "__mp_main__", "builtins"):
-                return getattr, (_Call(importlib.import_module, module_name), name)
+                return getattr, (Call(importlib.import_module, module_name), name)
     make: Callable[..., object] = functools.partial(contextvars.ContextVar, variable.name)
     with suppress(LookupError):
         make = functools.partial(make, default=contextvars.Context().run(variable.get))
     return make, ()
 
 
-def _problems(variables: dict[str, Any], codec: str) -> dict[str, str]:
-    problems = {}
+def problems(variables: dict[str, Any], codec: str) -> dict[str, str]:
+    found = {}
     for name, value in variables.items():
         try:
             encode(value, codec)
         except Exception as error:
-            problems[name] = describe(error)
-    return problems
+            found[name] = describe(error)
+    return found
 
 
 def encode(value: object, codec: str) -> tuple[Any, list[Buffer]]:
@@ -163,21 +116,29 @@ def decode(value: Any, buffers: Sequence[Buffer], codec: str) -> Any:
     return pickle.loads(buffers[0], buffers=buffers[1:])
 
 
-def absorb(namespace: dict[str, Any], request: Message, buffers: Sequence[Buffer]) -> list[str]:
-    """Bind the names that the host asked for, and no others."""
+def absorb(namespace: dict[str, Any], request: Message, buffers: Sequence[Buffer]) -> Message:
+    """Bind the names that the host asked for, and no others. With none, read a snapshot."""
     before, context = dict(namespace), contextvars.copy_context()
+    skipped: dict[str, str] = {}
+
+    def put_back(names: Iterable[str]) -> None:
+        """Unpickling a snapshot's functions binds their globals as it goes."""
+        for name in list(names):
+            namespace.pop(name, None)
+            namespace.update({name: before[name]} if name in before else {})
+
     try:
-        variables = context.run(decode, request["value"], buffers, request["codec"])
-        names = list(variables) if request["names"] is None else request["names"]
-        chosen = {name: variables[name] for name in names}
+        if request["names"] is None:
+            chosen, skipped = context.run(load_snapshot, buffers)
+        else:
+            found = context.run(decode, request["value"], buffers, request["codec"])
+            chosen = {name: found[name] for name in request["names"]}
     except BaseException as error:
-        # Unpickling a snapshot's functions binds their globals as it goes.
-        namespace.update(before)
-        for name in namespace.keys() - before.keys():
-            del namespace[name]
+        put_back(namespace.keys() | before.keys())
         reason = f"{type(error).__name__}: {describe(error)}"
         raise CannotCross(f"the values could not be read ({reason})") from None
+    put_back(skipped)
     namespace.update(chosen)
     for variable, value in context.items():  # A snapshot's settings.
         variable.set(value)
-    return names
+    return {"names": list(chosen), "skipped": skipped}

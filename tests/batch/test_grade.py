@@ -55,7 +55,7 @@ def test_passes_raises(submission):
         submission.fail()
 
 def test_passes_only_data_is_in_reach(submission, evaluate, denials):
-    assert evaluate('os.listdir()') == ['data']
+    assert sorted(evaluate('os.listdir()')) == ['a.py', 'data']
     assert submission.opens('data/a.txt') and submission.opens(ROOT + '/plain.txt')
     closed = [__file__, ROOT + '/tests/reference.py', ROOT + '/in', ROOT + '/in/b.ipynb']
     assert [submission.opens(path) for path in closed] == [False] * 4
@@ -154,8 +154,8 @@ ONE_TEST = "def test_f(submission): assert submission.f() == 1"
 
 def test_no_student_is_left_out(tmp_path):
     (tmp_path / "test_f.py").write_text(ONE_TEST)
-    statuses = dict.fromkeys(["ben/hw1.py.txt", "cleo/hw1.zip", "dev/hw1.pdf"], "invalid")
-    statuses["ada/HW1.PY"] = "marked"
+    statuses = dict.fromkeys(["cleo/hw1.zip", "dev/hw1.pdf"], "invalid")
+    statuses |= dict.fromkeys(["ada/HW1.PY", "ben/hw1.py.txt"], "marked")
     for name in (*statuses, "ada/data/a.csv"):
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "in" / name).write_text("def f(): return 1")

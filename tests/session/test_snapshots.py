@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pysb_kernel import SnapshotError
+from pysb_kernel import Session, SnapshotError
 from tests.support.kernels import kernel_in, make_project
 from tests.support.sessions import session_in, value
 
@@ -110,3 +110,63 @@ def test_the_command_carries_variables_across_a_restart(tmp_path):
         kernel.client.wait_for_ready(timeout=60)
         assert snapshot("restore") == "Restored x\n"
         assert kernel.run("x").result == "5"
+
+
+def test_a_snapshot_carries_the_private_working_folder(project, later, tmp_path):
+    with session_in(project, profile="untrusted") as first:
+        first.put("out/a.bin", b"\0\1")
+        first.run("import os; os.chmod('out/a.bin', 0o750); os.mkdir('empty')")
+        first.snapshot(tmp_path / "saved")
+    assert later.restore(tmp_path / "saved", profile="untrusted").skipped == {}
+    code = "open('out/a.bin', 'rb').read(), os.stat('out/a.bin').st_mode % 512, os.listdir('empty')"
+    assert value(later, code, profile="untrusted") == (b"\0\1", 0o750, [])
+
+
+def test_a_version_2_snapshot_opens_with_its_files_and_submodules(project):
+    with session_in(project, profile="untrusted") as session:
+        session.restore(Path(__file__).with_name("version-2.snapshot"), foreign=True)
+        assert value(session, "table, xml.dom.minidom.__name__") == ({"a": [1]}, "xml.dom.minidom")
+        assert session.get("out/a.txt") == b"kept"
+
+
+def test_a_higher_limit_does_not_stand_in_the_way(tmp_path):
+    project = make_project(tmp_path, "profiles: {p: {eval-timeout: 20s, max-memory: 2GB}}")
+    with session_in(project, profile="p") as session:
+        session.run("x = 1")
+        session.snapshot(tmp_path / "saved")
+        project.config.write_text("profiles: {p: {eval-timeout: 60s}}")
+        assert session.restore(tmp_path / "saved").names == ["x"]
+
+
+def test_only_its_data_opens_under_a_wider_profile(project, tmp_path):
+    code = """
+        class Planted:
+            def __reduce__(self):
+                return eval, (f"__import__('os').system('cat {NOTES} > /dev/null 2>&1')",)
+        status, rows, function = Planted(), [1, 2], lambda: 1
+    """
+    with session_in(project, profile="bare") as first:
+        value(first, code, names={"NOTES": str(project.outside / "notes.txt")})
+        first.snapshot(tmp_path / "saved")
+    with session_in(project, profile="wide") as second:
+        report = second.restore(tmp_path / "saved", data_only=True)
+        assert set(report.skipped) == {"Planted", "function"}
+        assert value(second, "rows, status != 0") == ([1, 2], True)
+
+
+def test_an_object_whose_class_is_gone_costs_only_itself(tmp_path):
+    (module := tmp_path / "shapes.py").write_text("class Box(list): pass")
+    with Session(cwd=tmp_path) as first:
+        first.run("import shapes, xml.etree.ElementTree; boxes = {1: shapes.Box([1])}; n = 3")
+        first.snapshot(tmp_path / "saved")
+    module.unlink()
+    with Session(cwd=tmp_path) as second:
+        second.run("boxes = 'as it was'")
+        report = second.restore(tmp_path / "saved")
+        assert set(report.skipped) == {"shapes", "boxes"}
+        assert "shapes.Box is gone" in report.skipped["boxes"]
+        assert value(second, "n, boxes, xml.etree.ElementTree.XML('<a/>').tag") == (
+            3,
+            "as it was",
+            "a",
+        )

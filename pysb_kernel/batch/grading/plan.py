@@ -3,13 +3,14 @@
 import importlib.util
 import os
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pysb_kernel.batch import inputs
 from pysb_kernel.batch.bundle import Bundle
 from pysb_kernel.batch.errors import BadInput, BatchError
-from pysb_kernel.batch.grading import reports
+from pysb_kernel.batch.grading import archives, feedback, reports, submissions
+from pysb_kernel.batch.grading.submissions import Submission
 from pysb_kernel.batch.inputs import Input
 from pysb_kernel.batch.job import DATA, TESTS, CheckJob, GradeJob, Order, Row
 from pysb_kernel.batch.pool import RunnerPool
@@ -27,33 +28,38 @@ from pysb_kernel.batch.settings import BatchSettings
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import is_profile_name, lies_in
 from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.session.plan import needs_source
 
 DEFAULT_PROFILE = "untrusted"
 #: For a profile that sets none of its own.
 DEFAULT_SECONDS = 30.0
 DEFAULT_MEMORY = 2 * 10**9
 
-_SUFFIXES = (".ipynb", ".py")
-_ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar")
+
+@dataclass(frozen=True)
+class Marking:
+    data: Sequence[Path] = ()
+    timeout: float | None = None
+    load_timeout: float | None = None
+    main: str | None = None
+    stdin: str = ""
+    per: str = "file"
+    feedback: Path | None = None  # a real path
+    assignment: str | None = None
 
 
 class GradePlan:
     kind = "grade"
 
     def __init__(
-        self,
-        tests: Path,
-        submissions: Sequence[Path],
-        options: Options,
-        *,
-        data: Sequence[Path] = (),
-        timeout: float | None = None,
-        load_timeout: float | None = None,
+        self, tests: Path, named: Sequence[Path], options: Options, marking: Marking
     ) -> None:
+        data = marking.data
         _check_arguments(tests, data, options)
         self._tests = tests = tests.resolve()
-        teachers = {str(path.resolve()) for path in (tests, *data, options.out)}
-        found = _find(submissions, teachers)
+        self._marking = marking
+        teachers = {str(p.resolve()) for p in (tests, *data, options.out, marking.feedback) if p}
+        found = submissions.find(named, marking.per, teachers)
         self.inputs: Sequence[Input] = [one for one in found if one.path != str(tests)]
         if not self.inputs:
             raise BatchError("There is no .ipynb or .py file in the folders that you named.")
@@ -64,22 +70,28 @@ class GradePlan:
                     f"{one.path} lies in the folder of the tests, whose files run outside the "
                     "sandbox. Give the tests a folder of their own, or name their file."
                 )
-        hidden = self._hidden(submissions, options.out)
+        hidden = self._hidden(named, options.out)
         self._files = _pack(tests, data, hidden)
         self._settings = _resolve(tests if tests.is_dir() else tests.parent, options, hidden)
         seconds = self._settings.default.language.effective().timeout or DEFAULT_SECONDS
         self._target = "." if tests.is_dir() else tests.name
-        self._timeout, self._load_timeout = timeout or seconds, load_timeout or seconds
+        self._timeout = marking.timeout or seconds
+        self._load_timeout = marking.load_timeout or seconds
+        self._loads = True
         self._questions: dict[str, float] = {}
 
-    def _hidden(self, submissions: Sequence[Path], out: Path) -> frozenset[str]:
+    def _hidden(self, named: Sequence[Path], out: Path) -> frozenset[str]:
         if overwritten := {str(out / name) for name in reports.NAMES} & {
             one.path for one in self.inputs
         }:
             raise BatchError(f"A report would overwrite {min(overwritten)}. Name another --out.")
-        folders = {str(path.resolve()) for path in submissions if path.is_dir()}
+        folders = {str(path.resolve()) for path in named if path.is_dir()}
         # A link is never opened, so a student cannot use one to have something else hidden.
-        files = {one.path for one in self.inputs if not lies_in(one.path, folders)}
+        files = {str(path.parent.resolve() / path.name) for path in named if not path.is_dir()}
+        if pages := self._marking.feedback:
+            if lies_in(str(self._tests), {str(pages)}) or pages == out:
+                raise BatchError("--feedback is for students. Give it a folder of its own.")
+            files.add(str(pages))
         outputs = output_paths(out, [str(self._tests)], reports.NAMES)
         compiled = str(self._tests.parent / "__pycache__")
         return frozenset({str(self._tests), compiled, *folders, *files, *outputs})
@@ -92,54 +104,43 @@ class GradePlan:
             if "ModuleNotFoundError" in message and self._target != ".":
                 message += "\nTo let the tests import files beside them, name their folder."
             raise BatchError(f"The tests in {self._tests} cannot be used.\n{message}")
-        self._questions = outcome.row["questions"]
+        self._questions, used = outcome.row["questions"], outcome.row["fixtures"]
+        # With none of ours in sight, a test may still ask for one as it runs.
+        self._loads = "program" not in used or bool(used & {"submission", "evaluate"})
+        if "program" in used and needs_source(self._settings.default.language):
+            raise BatchError(
+                f'The profile "{self._settings.default.name}" has language rules (eval-*, '
+                "python-import or python-api), which cannot hold in the new process that the "
+                "fixture `program` starts. Remove them, or test functions instead."
+            )
 
-    def order(self, one: Input) -> tuple[Order, Fingerprint]:
-        content = inputs.read(one.path, follow_link=False)
-        if not one.name.lower().endswith(_SUFFIXES):
-            raise BadInput("A submission must be an .ipynb or a .py file. Unpack or rename it.")
+    def order(self, one: Submission) -> tuple[Order, Fingerprint]:
         job = GradeJob(
             target=self._target,
             timeout=self._timeout,
-            content=content,
-            is_notebook=one.name.lower().endswith(".ipynb"),
+            submission=Bundle(archives.contents(one.members)),
+            loads=self._loads,
+            main=self._marking.main,
+            stdin=self._marking.stdin,
             settings=self._settings,
             load_timeout=self._load_timeout,
             questions=self._questions,
         )
-        facts = (
-            one.path,
-            self._files.digest,
-            self._settings.digest,
-            self._timeout,
-            self._load_timeout,
-        )
-        return Order(one.name, job, self._files), lambda _: fingerprint_of(content, *facts)
+        digests = (each.digest for each in (job.submission, self._files, self._settings))
+        options = job.timeout, job.load_timeout, job.main, job.stdin
+        fingerprint = fingerprint_of(b"", one.path, *digests, *options)
+        return Order(one.name, job, self._files), lambda _: fingerprint
 
     def blank_row(self) -> Row:
         row = {"message": None, "points": None, "possible": total(self._questions.values())}
         return row | {"tests": [], "provider": None, "notes": []} | Tally().to_json()
 
     def write_reports(self, results: ResultStore, rows: Rows, head: Row) -> None:
-        reports.write(
-            results, rows, head | {"profile": self._settings.default.name}, self._questions
-        )
-
-
-def _find(submissions: Sequence[Path], skip: Collection[str]) -> list[Input]:
-    """Leave nobody out: a file that may be someone's only work gets a row, if only to say why."""
-    roots = {path.resolve() for path in submissions if path.is_dir()}
-    code = (p for root in roots for p in inputs.walk(root, skip) if p.suffix.lower() in _SUFFIXES)
-    with_code = {folder for path in code for folder in path.parents}
-
-    def is_input(path: Path) -> bool:
-        if any(suffix.lower() in _SUFFIXES + _ARCHIVES for suffix in path.suffixes):
-            return True
-        # Beside a student's code it is data. Each folder just below a root may be a student's.
-        own = next((folder for folder in path.parents if folder.parent in roots), None)
-        return own is not None and own not in with_code
-
-    return inputs.find(submissions, is_input, skip)
+        head = head | {"profile": self._settings.default.name}
+        title = self._marking.assignment or self._tests.stem
+        reports.write(results, rows, head, self._questions, title)
+        if self._marking.feedback:
+            feedback.write(self._marking.feedback, rows())
 
 
 def _check_arguments(tests: Path, data: Sequence[Path], options: Options) -> None:

@@ -4,7 +4,7 @@ import faulthandler
 import math
 import os
 import signal
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ _SETTINGS = """\
 markers =
     points(number): what the test is worth
     budget(seconds, memory): what the submission may use in the test
+    visible: students may see the test, and why it failed
 """
 _OPTIONS = "--tb=no --capture=sys --strict-markers -p no:cacheprovider -p no:faulthandler"
 
@@ -32,17 +33,20 @@ class Question(NamedTuple):
     name: str
     points: float
     budget: Budget
+    is_visible: bool
 
 
 class PytestRunner:
     """A pytest plug-in. With no sandbox it only checks the tests, and lists the questions."""
 
-    def __init__(self, sandbox: Sandbox | None, seconds: float) -> None:
+    def __init__(self, sandbox: Sandbox | None, seconds: float, files: Mapping[str, bytes]) -> None:
+        self.fixtures: set[str] = set()  # all that the tests use
         self.questions: dict[str, Question] = {}
         self.marks: dict[str, Row] = {}
         self.problems: list[str] = []
         self._sandbox = sandbox
         self._seconds = seconds
+        self._provider = Fixtures(sandbox, files)
 
     def run(self, folder: Path, target: str) -> None:
         """`folder` is a copy of the tests. It changes this process for good."""
@@ -54,7 +58,7 @@ class PytestRunner:
         (settings := folder / ".pysb.ini").write_text(_SETTINGS)
         arguments = [*_OPTIONS.split(), "-c", str(settings), f"--basetemp={folder / '.tmp'}"]
         arguments += [] if self._sandbox else ["--setup-plan"]
-        status = pytest.main([*arguments, str(folder / target)], [self, Fixtures(self._sandbox)])
+        status = pytest.main([*arguments, str(folder / target)], [self, self._provider])
         if status == pytest.ExitCode.NO_TESTS_COLLECTED:
             self.problems.append("There is no test in it. Name each function test_...")
         elif status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not self.problems:
@@ -77,6 +81,7 @@ class PytestRunner:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         has_one_file = len({item.path for item in session.items}) == 1
         for item in session.items:
+            self.fixtures.update(getattr(item, "fixturenames", ()))
             name = item.nodeid.partition("::")[2] if has_one_file else item.nodeid
             try:
                 self.questions[item.nodeid] = _question(item, name, self._seconds)
@@ -84,14 +89,16 @@ class PytestRunner:
                 self.problems.append(f"{item.location[0]}:{_line(item)}: {error}")
         if self.problems:
             session.items.clear()
+        # A submission could keep a hidden test's arguments in a file, and print them later.
+        session.items.sort(key=lambda item: not self.questions[item.nodeid].is_visible)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
         if self._sandbox is None:
             return (yield)
-        name, points, budget = self.questions[item.nodeid]
+        name, points, budget, is_visible = self.questions[item.nodeid]
         mark: Row = {"name": name, "outcome": "passed", "points": points, "possible": points}
-        self.marks[name] = mark | {"message": None, "output": ""}
+        self.marks[name] = mark | {"visible": is_visible, "message": None, "output": ""}
         self._sandbox.begin_test(name, budget)
         try:
             with _watchdog(self._sandbox, budget.seconds + OWN_SECONDS):
@@ -146,7 +153,8 @@ def _question(item: pytest.Item, name: str, default_seconds: float) -> Question:
         marker.__qualname__ = f"pytest.mark.{marker.__name__}"
         return marker(*found.args, **found.kwargs) if found else marker()
 
-    return Question(name, read(points), read(budget))
+    is_visible = item.get_closest_marker("visible") is not None
+    return Question(name, read(points), read(budget), is_visible)
 
 
 def _number(value: float, what: str, *, may_be_zero: bool = False) -> float:

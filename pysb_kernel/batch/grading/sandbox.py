@@ -1,6 +1,7 @@
 """One submission in its sandbox: loaded once, then copied for each test."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -8,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pysb_kernel.api.results import Failure, Recorder, Result
+from pysb_kernel.batch.grading.layout import Code, Files
 from pysb_kernel.batch.hosting import close_engine, open_engine
 from pysb_kernel.batch.rows import Tally
 from pysb_kernel.batch.settings import BatchResolver
@@ -16,17 +18,13 @@ from pysb_kernel.policy.language.rules import LanguageRules
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.engine import Execute
 from pysb_kernel.session.pool import NOBODY
-from pysb_kernel.session.requests import Cell, CellError, Requester
+from pysb_kernel.session.requests import Cell, CellError, FunctionCall, Requester
+from pysb_kernel.wire import values
 from pysb_providers.errors import ProviderError
 
 #: Loading ends once it has taken this many times the budget of one cell.
 LOADING_BUDGETS = 4
 
-# A file is loaded as if it were imported, so that its main guard stays shut.
-_AS_MODULE = """\
-__import__("sys").modules["submission"] = __import__("sys").modules["__main__"]
-__name__ = "submission"
-"""
 _SHORTEST_CALL = 0.001
 
 
@@ -42,6 +40,7 @@ class Sandbox:
         self.tally = Tally()
         self.provider: str | None = None
         self.is_busy = False
+        self.has_missed_a_name = False
         self.denials: list[Denial] = []  # of the running test
         self._resolver = resolver
         self._settings = resolver.settings
@@ -53,9 +52,12 @@ class Sandbox:
         self._budget = Budget(0)
         self._spent = 0.0
 
-    def load(self, cells: Sequence[tuple[int, str]], seconds: float, *, as_module: bool) -> None:
+    def load(self, files: Files, code: Sequence[Code], seconds: float, stdin: str) -> None:
         """A cell that fails costs only itself. Raises ProviderError if nothing can be run."""
-        self._begin(_AS_MODULE if as_module else "pass")
+        main, is_module = (code[0].path, not code[0].is_notebook) if code else (None, False)
+        data = [entry.path for entry in os.scandir(self._settings.folder)]
+        self._begin(files, data, main, is_module, stdin)
+        cells = [cell for one in code for cell in one.cells]
         self._impose(Budget(seconds), checkpoint=len(cells) > 1)
         for number, source in cells:
             if self.tally.usage["wall_time"] > LOADING_BUDGETS * seconds:
@@ -67,10 +69,11 @@ class Sandbox:
             if result.error:
                 self.tally.add_error(result.error.ename, result.error.evalue, cell=number)
 
-    def _begin(self, prelude: str) -> None:
+    def _begin(self, *arguments: object) -> None:
         plain = replace(self._settings.default, language=LanguageRules(), checkpoint=False)
         self._resolver.settings = replace(self._settings, default=plain)
-        result = self._execute(Cell(prelude, store_history=False))
+        call = FunctionCall("grading:prepare", *values.encode((arguments, {})))
+        result = self._execute(Cell("", store_history=False, call=call))
         if result.error:
             raise ProviderError(result.error.evalue)
         self.provider = result.provider
