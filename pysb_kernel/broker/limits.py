@@ -28,6 +28,8 @@ SHORTEST_INTERVAL, USUAL_INTERVAL, LONGEST_INTERVAL = 0.01, 0.1, 1.0
 #: The next sample is due when the room that is left could be used up at this many bytes a second.
 _FASTEST_GROWTH = 8e9
 _RESCAN_SECONDS = 1.0
+#: A write that has begun is finished though its process is stopped. One takes up to 2 GiB.
+_UNSTOPPABLE_BYTES = 2.0**33
 _FALLOCATE_FREES = 0x02 | 0x08
 #: For each limit, where the files lie that count towards it.
 _FILLED = {"max-disk": "/", "max-memory": f"{SHARED_MEMORY}/"}
@@ -178,7 +180,7 @@ class LimitMonitor:
         elif threads > MAX_THREADS and not self._breach:
             self._breached("max-processes", f"it had {threads:,} of {MAX_THREADS:,} threads")
         if self._breach and not any(self._tolerated):
-            self._tolerated = (2.0 * memory, 2.0 * self._disk_used)
+            self._tolerated = (2.0 * memory, self._disk_used + _UNSTOPPABLE_BYTES)
         spare = self._headroom.keep(running, memory, memory_limit)
         return float(min(memory_limit - max(memory, at_most), disk_limit - self._disk_used, spare))
 

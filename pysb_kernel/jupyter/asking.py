@@ -3,12 +3,12 @@
 import asyncio
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from pysb_kernel.jupyter.control_comm import ControlComm
 from pysb_kernel.jupyter.people import People
 from pysb_kernel.jupyter.prompts import Prompts
 from pysb_kernel.jupyter.sockets import Request
+from pysb_kernel.output.bundles import HOST_ID_PREFIX
 from pysb_kernel.session.approvals import (
     ApprovalError,
     Ask,
@@ -16,6 +16,7 @@ from pysb_kernel.session.approvals import (
     answered_elsewhere,
 )
 from pysb_kernel.session.engine import Engine
+from pysb_kernel.session.requests import DENIAL_MIME_TYPE
 from pysb_kernel.session.services import Tasks
 from pysb_kernel.wire.frames import Message
 
@@ -143,7 +144,7 @@ class Asking:
         records += plain[:MAX_LISTED] if waiting and waiting[0] in plain else waiting[:1]
         if not records:
             return
-        offers = [(record.denial, approvals.offers(record)) for record in records]
+        offers = [(record.denial, approvals.offers.at_a_prompt(record)) for record in records]
         answer = read_answer(await self._prompts.read_line(request, word_prompt(offers)), offers)
         asked = list(records)
         records.clear()  # Nothing cancels this task from here on.
@@ -160,11 +161,23 @@ class Asking:
                 said = {"name": "stderr", "text": f"The rule was not accepted. {error}\n"}
                 self._publish("stream", said, request.header)
                 approvals.release(record, allowed=False)
+            else:
+                self._show_acceptance(request, record)
+
+    def _show_acceptance(self, request: Request, record: DenialRecord) -> None:
+        """Else the notebook would go on saying that the call is not allowed."""
+        if record.accepted and record.run.has_choices:
+            text = f"Allowed ({record.scope}): {record.accepted.label}"
+            content = {
+                "data": {DENIAL_MIME_TYPE: record.denial.to_json(), "text/plain": text},
+                "metadata": {},
+                "transient": {"display_id": HOST_ID_PREFIX + record.denial.id},
+            }
+            self._publish("update_display_data", content, request.header)
 
     def _is_plain(self, record: DenialRecord) -> bool:
-        with suppress(IndexError):
-            return bool(self._approvals.offers(record)[0].rules) and not record.is_for_one_call
-        return False
+        choices = self._approvals.offers.at_a_prompt(record)
+        return bool(choices and choices[0].rules) and not record.is_for_one_call
 
 
 def _has_stdin(request: Request) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 from weakref import WeakValueDictionary
 
 from pysb_kernel.jupyter.sockets import Channel, Request
-from pysb_kernel.policy.denial import Denial
 
 _Client = tuple[bytes, ...]
 
@@ -31,11 +30,6 @@ class Prompts:
                 return await answer
             finally:
                 del self._open[client]
-
-    async def ask(self, request: Request, denial: "Denial") -> str | None:
-        prompt = f"{denial.message}. Type once, session or save to allow it: "
-        scopes = {"once": "once", "session": "session", "save": "saved"}
-        return scopes.get((await self.read_line(request, prompt)).strip().lower())
 
     def _on_reply(self, reply: Request) -> None:
         if reply.kind != "input_reply" or tuple(reply.idents) not in self._open:

@@ -2,18 +2,13 @@
 
 import asyncio
 import os
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from contextlib import contextmanager
 
 from pysb_kernel.policy.choice import (
     Choice,
-    Surroundings,
     is_about_a_path,
     is_asked_by,
-    is_open,
     key_of,
 )
 from pysb_kernel.policy.denial import Denial, Refusal
@@ -21,20 +16,21 @@ from pysb_kernel.policy.errors import ProfileError, RuleRefused, UnknownProfile
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_kernel.session.denial_record import CellKey, DenialRecord, Run
 from pysb_kernel.session.learning import Learning
-from pysb_kernel.session.withheld import GONE, DisplayStatus, KeptDisplays
+from pysb_kernel.session.offers import Offers
+from pysb_kernel.session.withheld import GONE, KeptDisplays
 from pysb_kernel.store.log import DecisionLog
 from pysb_kernel.wire.frames import Message
+
+__all__ = ["ApprovalError", "Approvals", "Ask", "CellKey", "DenialRecord", "answered_elsewhere"]
 
 SCOPES = ("once", "session", "saved")
 MAX_RECORDS = 2000
 #: After this many refusals for one key, a run of a cell asks no more about that key.
 MAX_REFUSALS = 3
-#: A question with this key is about one call. No answer to it adds a rule.
-_ONE_CALL = "install"
 _REFUSED_BEFORE = "You refused this before, so you were not asked again"
 _REFUSED_OFTEN = f"You were not asked, after {MAX_REFUSALS} refusals in this cell"
-_CLOSED_FOLDER = "The notebook is in {}, which holds too much to be opened as a whole"
 
 Ask = Callable[[Denial], Awaitable[str | None]]
 
@@ -46,72 +42,6 @@ async def answered_elsewhere(denial: Denial) -> str | None:
 
 class ApprovalError(ValueError):
     """Nothing was granted. The message says why."""
-
-
-class CellKey(NamedTuple):
-    """Tells a cell's next run from other cells: by the front end's id, or else by its text."""
-
-    cell_id: str | None
-    digest: bytes
-
-    def matches(self, other: "CellKey") -> bool:
-        if self.cell_id and other.cell_id:
-            return self.cell_id == other.cell_id
-        return self.digest == other.digest
-
-
-@dataclass(eq=False)
-class Run:
-    """One run of a cell, or another stretch of time in which denials come up."""
-
-    #: A person is asked few questions: they have choices, are shared, and a no is remembered.
-    #: Else each call is asked about by itself.
-    is_attended: bool = False
-    #: Whether whoever is asked sees the choices, or only the denial's own rule.
-    has_choices: bool = False
-    once: list[str] = field(default_factory=list)  # accepted until it ends
-    refusals: Counter[str] = field(default_factory=Counter)  # by key
-    finished: bool = False
-
-
-@dataclass(eq=False)
-class DenialRecord(DisplayStatus):
-    denial: Denial
-    profile: Profile
-    cell: CellKey | None
-    run: Run = field(default_factory=Run)
-    choices: list[Choice] | None = None  # made when first needed
-    question: tuple[str, ...] = ()  # the rules that are asked about
-    card: str | None = None  # the denial that was already waiting when this one was held
-    others: list[str] = field(default_factory=list)  # a few targets that were folded into it
-    reason: str | None = None
-    scope: str | None = None  # in which it was accepted
-    accepted: Choice | None = None
-    verdict: asyncio.Future[bool] | None = None  # while its call is held
-    callers: int = 0  # the calls that wait for the verdict
-    asked: bool = False
-    refused: bool = False
-    let_through: bool = False
-    settled_by_another: bool = False  # Whoever accepts a list of denials may still come to it.
-
-    @property
-    def accepted_rule(self) -> str | None:
-        return self.accepted.rules[0] if self.accepted else None
-
-    @property
-    def is_for_one_call(self) -> bool:
-        return key_of(self.denial) == _ONE_CALL
-
-    def explain(self, reason: str) -> None:
-        refused, to, cure = self.denial.message.partition(". To allow it, ")
-        self.reason = reason
-        self.denial = replace(self.denial, message=f"{refused}. {reason}{to}{cure}")
-
-    @property
-    def status(self) -> str:
-        if self.scope:
-            return "accepted"
-        return "held" if self.verdict else "open"
 
 
 class Approvals:
@@ -128,7 +58,8 @@ class Approvals:
         self._log = log
         self._notify = notify
         self._reapply = reapply
-        self._environ = environ
+        self.offers = Offers(resolver, environ)
+        self.choices = self.offers.choices
         self._records: dict[str, DenialRecord] = {}
         self._held: dict[str, DenialRecord] = {}
         self._refused: list[tuple[str, tuple[str, ...]]] = []  # a profile, and a question
@@ -157,22 +88,6 @@ class Approvals:
     def held(self) -> list[DenialRecord]:
         """The denials whose calls wait for an answer, oldest first."""
         return list(self._held.values())
-
-    def choices(self, record: DenialRecord) -> list[Choice]:
-        """What a person may answer, the likeliest first. The list never changes."""
-        if record.choices is None:
-            from pysb_kernel.session.choices import choices_for
-
-            offered = choices_for(record.denial, self._around(record)) if record.denial.rule else []
-            usable = [choice for choice in offered if self._is_usable(record, choice)]
-            record.choices = usable if any(choice.rules for choice in usable) else []
-        return record.choices
-
-    def offers(self, record: DenialRecord) -> list[Choice]:
-        """The choices for a prompt. A program that sits at one gets the denial's own rule."""
-        choices = self.choices(record)
-        own = [choice for choice in choices if choice.rules == (record.denial.rule,)]
-        return choices if record.run.has_choices else own
 
     async def accept(
         self, denial_id: object, scope: object, folder: bool = False, choice: object = None
@@ -219,13 +134,17 @@ class Approvals:
             self._show_displays(record, widened.outputs)
         if scope == "once" and not is_held:
             return
-        await self._reapply()
-        # Other held calls that the new rules allow need no answer of their own.
-        for other in self.held():
-            is_reached = other.run is record.run or scope != "once"
-            if is_reached and other.profile.name == name and self.allows(other, chosen.rules):
-                self.release(other, allowed=True)
-        self.release(record, allowed=False)  # The person chose something else in its place.
+        try:
+            await self._reapply()
+            # Other held calls that the new rules allow need no answer of their own.
+            for other in self.held():
+                is_reached = other.profile.name == name and (
+                    other.run is record.run or scope != "once"
+                )
+                if is_reached and self.offers.allows(other, chosen.rules):
+                    self.release(other, allowed=True)
+        finally:
+            self.release(record, allowed=False)  # The person chose something else in its place.
 
     def _note_acceptance(self, record: DenialRecord, chosen: Choice, scope: str) -> None:
         record.scope, record.accepted, record.settled_by_another = scope, chosen, False
@@ -333,11 +252,11 @@ class Approvals:
         if len(self._records) > MAX_RECORDS:
             del self._records[next(key for key, old in self._records.items() if not old.verdict)]
         if is_about_a_path(denial) and not denial.notice:
-            self._explain_a_closed_folder(record)
+            self.offers.explain_a_closed_folder(record)
         if denial.rule:
             has_choices = record.run.has_choices and not denial.notice
             first = self.choices(record)[:1] if has_choices else []
-            record.question = (first[0].rules if first else ()) or (denial.rule,)
+            record.question = (*(first[0].rules if first else ()), denial.rule)
         return record
 
     def announce(self, record: DenialRecord) -> None:
@@ -357,7 +276,7 @@ class Approvals:
         denial, run = record.denial, record.run
         if denial.rule is None or (denial.kind == "budget" and not run.is_attended):
             return
-        if not self._is_usable(record, Choice("", (denial.rule,), denial.risk)):
+        if not self.offers.is_usable(record, Choice("", (denial.rule,), denial.risk)):
             return
         if run.is_attended and (reason := self._why_not_to_ask(record)):
             record.refused = True
@@ -367,23 +286,6 @@ class Approvals:
         record.card = waiting and (waiting.card or waiting.denial.id)
         record.verdict = asyncio.get_running_loop().create_future()
         self._held[denial.id] = record
-
-    def allows(
-        self, record: DenialRecord, rules: Sequence[str], refused: Refusal | None = None
-    ) -> bool:
-        """Whether the record's profile, with these rules, allows its denial or else `refused`."""
-        wanted = refused or record.denial
-        if wanted.rule in rules:
-            return True
-        if wanted.rule is None or key_of(wanted) in ("profile", _ONE_CALL):
-            return False
-        with suppress(RuleRefused):
-            wider = self._resolver.widen(record.profile, rules)
-            if is_about_a_path(wanted):
-                return is_open(wider.files, wanted)
-            is_lacking = self._resolver.widen(record.profile, [wanted.rule]) is not record.profile
-            return is_lacking and self._resolver.widen(wider, [wanted.rule]) is wider
-        return False
 
     async def decide(
         self, record: DenialRecord, ask: Ask | None, say: Callable[[str], None]
@@ -446,37 +348,6 @@ class Approvals:
             if (rule := folder_rule(rule)) is None:
                 raise ApprovalError("That rule cannot be widened to a folder.")
         return Choice("", (rule,), record.denial.risk)
-
-    def _is_usable(self, record: DenialRecord, choice: Choice) -> bool:
-        if record.is_for_one_call:
-            return True
-        try:
-            wider = self._resolver.widen(record.profile, choice.rules)
-        except RuleRefused:
-            return False
-        # A folder's rule does not reach into a part of it that has a narrower rule of its own.
-        is_wider = record.denial.rule not in choice.rules and is_asked_by(
-            choice.rules, record.denial
-        )
-        return not is_wider or is_open(wider.files, record.denial)
-
-    def _around(self, record: DenialRecord) -> Surroundings:
-        resolver = self._resolver
-        granted = [*resolver.grants.get(record.profile.name, ()), *record.run.once]
-        folder, project = str(resolver.folder), str(resolver.project)
-        return Surroundings(folder, project, self._home, self._environ, granted)
-
-    @property
-    def _home(self) -> str:
-        return os.path.realpath(self._environ.get("HOME") or os.path.expanduser("~"))
-
-    def _explain_a_closed_folder(self, record: DenialRecord) -> None:
-        folder = str(self._resolver.folder)
-        is_beside = os.path.dirname(record.denial.target) == folder
-        if (is_beside or record.denial.target == folder) and record.profile.files.dotfiles_closed:
-            place = {self._home: "your home folder", "/": "the root folder"}.get(folder)
-            if place:
-                record.explain(_CLOSED_FOLDER.format(place))
 
     def _why_not_to_ask(self, record: DenialRecord) -> str | None:
         name, denial = record.profile.name, record.denial

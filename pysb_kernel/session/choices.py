@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from pysb_kernel.policy.choice import REFUSE, Choice, Surroundings, is_about_a_path, key_of
 from pysb_kernel.policy.denial import Denial
+from pysb_kernel.policy.network_hosts import closed_range, networks_of
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.session import file_choices, model_caches
 
@@ -40,14 +41,24 @@ def choices_for(denial: Denial, where: Surroundings) -> list[Choice]:
     offered = [choice for offers in _OFFERS for choice in offers(denial, where)]
     if key_of(denial) == "exec":
         offered += file_choices.program_offers(denial, where, own)
-    is_secret = denial.kind == "env" and denial.risk == "high"
-    if not offered and (is_secret or file_choices.is_guarded(denial, where)):
+    if not offered and (_leads_to_a_secret(denial) or file_choices.is_guarded(denial, where)):
         return [REFUSE, own]
     # Where an offer has the denial's own rule, that one's place and label count.
     by_rules: dict[tuple[str, ...], Choice] = {}
     for choice in (*offered, own):
         by_rules.setdefault(choice.rules, choice)
     return list(by_rules.values())
+
+
+def _leads_to_a_secret(denial: Denial) -> bool:
+    """A cloud's metadata service gives out the machine's credentials."""
+    if denial.kind != "net":
+        return denial.kind == "env" and denial.risk == "high"
+    # The rule may name the address that the target resolved to.
+    named = (denial.target, str(denial.rule).partition("=")[2])
+    networks = [net for text in named for net in networks_of(text.rpartition(":")[0].strip("[]"))]
+    ranges = filter(None, (closed_range(network.network_address) for network in networks))
+    return any(kind in ("metadata", "link-local") for kind, _ in ranges)
 
 
 def _label(denial: Denial) -> str:

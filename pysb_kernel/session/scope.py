@@ -6,12 +6,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from pysb_kernel.output.bundles import HOST_ID_PREFIX
 from pysb_kernel.output.filter import Withheld
 from pysb_kernel.policy.choice import is_asked_by
 from pysb_kernel.policy.denial import Denial, Refusal, refusal
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.policy.profile import DEFAULT_LIMITS, Profile
-from pysb_kernel.session.approvals import CellKey, DenialRecord, Run, answered_elsewhere
+from pysb_kernel.session.approvals import answered_elsewhere
+from pysb_kernel.session.denial_record import CellKey, DenialRecord, Run
 from pysb_kernel.session.failures import EXPECTED
 from pysb_kernel.session.limits import Deadline, Quota
 from pysb_kernel.session.requests import DENIAL_MIME_TYPE, Requester
@@ -247,7 +249,7 @@ class ProfileScope:
         if (record.denial.rule, record.denial.target) == (refused.rule, refused.target):
             return True
         rules = record.accepted.rules if record.accepted else ()
-        if self.services.approvals.allows(record, rules, refused):
+        if self.services.approvals.offers.allows(record, rules, refused):
             return True
         record.denial = replace(record.denial, count=record.denial.count - 1)
         record.others = [target for target in record.others if target != refused.target]
@@ -259,7 +261,7 @@ class ProfileScope:
             return False
         resolver, approvals = self.services.resolver, self.services.approvals
         for record in self.denials.records.values():
-            if record.accepted and approvals.allows(record, record.accepted.rules, refused):
+            if record.accepted and approvals.offers.allows(record, record.accepted.rules, refused):
                 with suppress(RuleRefused, *EXPECTED):
                     profile = self.resolve()
                     if resolver.widen(profile, record.accepted.rules) is profile:
@@ -345,8 +347,10 @@ class ProfileScope:
     def _display(self, denial: Denial) -> None:
         self.flush_text()
         data = {DENIAL_MIME_TYPE: denial.to_json(), "text/plain": denial.message}
+        # By this, an answer at a prompt replaces the text.
+        transient = {"display_id": HOST_ID_PREFIX + denial.id} if self.run.has_choices else {}
         self.requester.publish(
-            "display_data", {"data": data, "metadata": {}, "transient": {}}, {}, ()
+            "display_data", {"data": data, "metadata": {}, "transient": transient}, {}, ()
         )
 
     def _on_cut(self, rule: str) -> None:

@@ -298,7 +298,9 @@ def test_vs_code_gets_the_same_choices_at_a_prompt(person, fresh, answer, now, l
         for number, choice in enumerate(person.question()["choices"], 1):
             assert f"[{number}] {choice['label']}" in prompt
         editor.client.input(answer)
-        assert editor.finish(running).ok == now
+        ran = editor.finish(running)
+        updates = [shown["data"]["text/plain"][:7] for shown in ran.of("update_display_data")]
+        assert (ran.ok, updates) == (now, ["Allowed"] * now)
     ran, asked = person.run(f"open('{folder}/2.txt')")
     assert later == ("asks" if asked else "open" if ran.ok else "refused")
 

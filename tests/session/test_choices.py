@@ -102,3 +102,21 @@ def test_every_choice_allows_the_call_and_none_but_its_own_holds_the_home(
         assert not choice.rules or is_asked_by(choice.rules, denial)
         if lies_in(home, {rule.partition("=")[2] for rule in choice.rules}):
             assert index > 0 and choice.rules == (denial.rule,)
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "rule", "refuses"),
+    [
+        ("net", "api.example.org:443", "net=api.example.org:443", False),
+        ("net", "10.0.0.5:5432", "net=10.0.0.5:5432", False),
+        ("net", "169.254.169.254:80", "net=169.254.169.254:80", True),
+        ("net", "metadata.example:80", "net=169.254.169.254:80", True),
+        ("env", "DATA_VERSION", "env=DATA_VERSION=${DATA_VERSION}", False),
+        ("env", "API_TOKEN", "env=API_TOKEN=${API_TOKEN}", True),
+        ("budget", "eval-timeout", "eval-timeout=60s", True),
+    ],
+)
+def test_a_secret_or_a_budget_is_refused_first(home, kind, target, rule, refuses):
+    refused = refusal("notebook", kind, "connect", target, rule, layer="os")
+    choices = offered(home, Denial.of(refused, id="1", profile="notebook", home=home))
+    assert [choice.rules for choice in choices] == [()] * refuses + [(rule,)]
