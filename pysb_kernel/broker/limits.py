@@ -29,7 +29,7 @@ SHORTEST_INTERVAL, USUAL_INTERVAL, LONGEST_INTERVAL = 0.01, 0.1, 1.0
 _FASTEST_GROWTH = 8e9
 _RESCAN_SECONDS = 1.0
 #: A write that has begun is finished though its process is stopped. One takes up to 2 GiB.
-_UNSTOPPABLE_BYTES = 2.0**33
+_UNSTOPPABLE_BYTES = 2**33
 _FALLOCATE_FREES = 0x02 | 0x08
 #: For each limit, where the files lie that count towards it.
 _FILLED = {"max-disk": "/", "max-memory": f"{SHARED_MEMORY}/"}
@@ -59,7 +59,7 @@ class LimitMonitor:
         self._breach: tuple[str, int] | None = None  # its key and its cell
         self._is_paused = False
         #: While a person is asked about a breach, these stand in for the limits.
-        self._tolerated = (0.0, 0.0)
+        self._tolerated = (0, 0)
         self._cell = self._peak = 0
         self._cpu_seen: dict[int, float] = {}
         self._cpu = self._next_exact = 0.0
@@ -94,7 +94,7 @@ class LimitMonitor:
             send_signal(pid, _signal.SIGCONT)
 
     def _end_pause(self) -> None:
-        self._breach, self._is_paused, self._tolerated = None, False, (0.0, 0.0)
+        self._breach, self._is_paused, self._tolerated = None, False, (0, 0)
         self.changed()
 
     def clear_breach(self) -> None:
@@ -165,7 +165,8 @@ class LimitMonitor:
         limits = self._access.rules.limits
         running = self._current()
         memory_limit, disk_limit = limits["memory"] or float("inf"), limits["disk"]
-        memory_limit, disk_limit = map(max, (memory_limit, disk_limit), self._tolerated)
+        memory_limit = max(memory_limit, self._tolerated[0])
+        disk_limit = max(disk_limit, self._tolerated[1])
         disk_before, self._disk_used = self._disk_used, self._disk_usage.used(running, disk_limit)
         names = self._disk_usage.bookkeeping()
         memory, at_most = self._memory(running, memory_limit - names)
@@ -180,7 +181,7 @@ class LimitMonitor:
         elif threads > MAX_THREADS and not self._breach:
             self._breached("max-processes", f"it had {threads:,} of {MAX_THREADS:,} threads")
         if self._breach and not any(self._tolerated):
-            self._tolerated = (2.0 * memory, self._disk_used + _UNSTOPPABLE_BYTES)
+            self._tolerated = (2 * memory, self._disk_used + _UNSTOPPABLE_BYTES)
         spare = self._headroom.keep(running, memory, memory_limit)
         return float(min(memory_limit - max(memory, at_most), disk_limit - self._disk_used, spare))
 

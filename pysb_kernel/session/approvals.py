@@ -283,7 +283,7 @@ class Approvals:
             record.explain(reason)
             return
         waiting = next((other for other in self._held.values() if other.run is run), None)
-        record.card = waiting and (waiting.card or waiting.denial.id)
+        record.card = (waiting.card or waiting.denial.id) if waiting else None
         record.verdict = asyncio.get_running_loop().create_future()
         self._held[denial.id] = record
 
