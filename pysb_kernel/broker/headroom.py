@@ -44,13 +44,15 @@ class Headroom:
         self._measured: object = None
         self._next_measure = 0.0
 
-    def keep(self, running: Mapping[int, Stat], used: int, max_memory: float) -> float:
+    def keep(
+        self, running: Mapping[int, Stat], used: int, max_memory: float, *, is_frozen: bool = False
+    ) -> float:
         """Return how many bytes may be filled before this is called again."""
         if not self._processes.copies:
             return math.inf
         self._keep_within(running, used, max_memory)
         if (room := least_room()).left < 0 and self._may_free(room):
-            room = self._free(running, room)
+            room = self._free({} if is_frozen else running, room)
         return max(room.left, (room.left + room.reserve) // 2)
 
     def _may_free(self, room: Room) -> bool:

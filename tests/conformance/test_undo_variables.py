@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.conformance import allowed, open_session
+from tests.support.conformance import UNDER_TEST, allowed, open_session
 from tests.support.kernels import make_project
 from tests.support.undoing import engine
 
@@ -42,21 +42,31 @@ def test_cells_are_undone_and_redone_one_by_one(session):
     assert allowed(session, "next(numbers), random.random()") == second
 
 
-def test_every_mark_stays_valid_in_each_worker(session):
-    session.run("x = 'base'")
+def test_every_mark_stays_valid(session):
+    session.run("x = ['base']")
     base = engine(session, "mark")
-    session.run("x = 'tip'")
-    session.run("%%sandbox alone\ny = 'tip'")
+    session.run("x.append('tip')")
     tip = engine(session, "mark")
-    for _ in range(2):
-        session.run("%%sandbox alone\ny = 'later'")
-        engine(session, "rewind", base)
-        assert allowed(session, "x") == "base"
-        assert session.run("%%sandbox alone\ny").error.ename == "NameError"
-        engine(session, "rewind", tip)
-        assert (allowed(session, "x"), allowed(session, "%%sandbox alone\ny")) == ("tip", "tip")
+    for mark, expected in 2 * [(base, ["base"]), (tip, ["base", "tip"])]:
+        engine(session, "rewind", mark)
+        assert allowed(session, "x.append('more'); x[:-1]") == expected
     for mark in (base, tip):
         engine(session, "drop_mark", mark)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(one, marks=[pytest.mark.slow] * (one == "qemu")) for one in UNDER_TEST]
+)
+def test_a_mark_covers_private_workers_and_knows_those_that_came_later(tmp_path, name):
+    with open_session(make_project(tmp_path, PROFILES), name) as session:
+        base = engine(session, "mark")
+        session.run("%%sandbox alone\ny = 'tip'")
+        tip = engine(session, "mark")
+        session.run("%%sandbox alone\ny = 'later'")
+        engine(session, "rewind", base)
+        assert session.run("%%sandbox alone\ny").error.ename == "NameError"
+        engine(session, "rewind", tip)
+        assert allowed(session, "%%sandbox alone\ny") == "tip"
 
 
 @pytest.mark.parametrize("crash", ["ctypes.string_at(0)", "os._exit(3)", "os.kill(os.getpid(), 9)"])

@@ -201,6 +201,15 @@ def test_a_listeners_port_is_free_once_a_later_cell_closes_it(tmp_path):
         value(session, f"server = socket.create_server({address})")
 
 
+def test_a_crash_offers_to_undo_its_files(session, project):
+    (table := project.folder / "table.csv").write_text("old")
+    crashed = session.run("open('table.csv', 'w').close(); os._exit(1)")
+    assert crashed.error.evalue.endswith("files stay. Undo this cell to take those back too.")
+    assert table.read_text() == ""
+    assert [change.path for change in engine(session, "undo").changes] == [str(table)]
+    assert table.read_text() == "old"
+
+
 def test_an_open_file_is_read_from_where_it_stood(session, project):
     (project.folder / "digits").write_text("0123456789")
     session.run("file = open('digits', 'rb', buffering=0); file.read(2)")
