@@ -182,7 +182,8 @@ class LimitMonitor:
             self._breached("max-processes", f"it had {threads:,} of {MAX_THREADS:,} threads")
         if self._breach and not any(self._tolerated):
             self._tolerated = (2 * memory, self._disk_used + _UNSTOPPABLE_BYTES)
-        spare = self._headroom.keep(running, memory, memory_limit)
+        is_frozen = bool(self._breach or self._is_paused)
+        spare = self._headroom.keep(running, memory, memory_limit, is_frozen=is_frozen)
         return float(min(memory_limit - max(memory, at_most), disk_limit - self._disk_used, spare))
 
     def _memory(self, running: Mapping[int, Stat], limit: float) -> tuple[int, int]:
