@@ -2,9 +2,11 @@
 
 import os
 import stat
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pysb_kernel.wire.frames import MAX_FRAME_BYTES, Message
 
@@ -12,21 +14,44 @@ from pysb_kernel.wire.frames import MAX_FRAME_BYTES, Message
 Contents = Mapping[str, tuple[int, bytes | None]]
 
 _folder: Path | None = None
+_stands_for = ""  # the notebook's folder
 
 
 def follow(briefing: Message) -> None:
     """Make the folder, with a link to each path that the profile opens beside it."""
-    global _folder
+    global _folder, _stands_for
     _folder = None
     if (links := briefing.get("work_links")) is None:
         return
-    _folder = Path(briefing["folder"])
+    if not _stands_for:
+        sys.addaudithook(_try_the_real_file)
+    _folder, _stands_for = Path(briefing["folder"]), briefing.get("work_stands_for", "/")
     with suppress(OSError):  # A cell may have put something of its own in any of these places.
         _folder.mkdir(parents=True, exist_ok=True)
     for link, target in links.items():
-        with suppress(OSError):
-            os.makedirs(os.path.dirname(link), exist_ok=True)
-            os.symlink(target, link)
+        _link(link, target)
+
+
+def _link(link: str, target: str) -> None:
+    with suppress(OSError):
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        os.symlink(target, link)
+
+
+def _try_the_real_file(event: str, arguments: tuple[Any, ...]) -> None:
+    """Reading a file of the notebook's folder by its relative name is a denial, not a miss."""
+    if event != "open" or _folder is None:
+        return
+    path, mode, flags = arguments
+    # With no mode it is `os.open`, whose name may start from some other folder.
+    if isinstance(path, int) or mode is None or flags & (os.O_CREAT | os.O_WRONLY | os.O_RDWR):
+        return
+    if os.path.isabs(name := os.fsdecode(path)) or os.path.lexists(name):
+        return
+    real = os.path.normpath(os.path.join(_stands_for, os.path.relpath(name, _folder)))
+    with suppress(FileNotFoundError, NotADirectoryError):
+        os.close(os.open(real, os.O_RDONLY | os.O_NONBLOCK))
+        _link(os.path.abspath(name), real)
 
 
 def contents() -> Contents:
