@@ -65,6 +65,16 @@ def test_exposed_paths_keep_their_relative_names(project, session):
     assert refused.value.denials[0].target == str(project.folder / "data/a.csv")
 
 
+def test_a_closed_file_of_the_notebooks_folder_is_a_denial_by_its_relative_name(project):
+    (project.folder / "costs.csv").write_text("7")
+    with session_in(project, profile="untrusted") as session:
+        refused = session.run("open('costs.csv')")
+        assert refused.error.ename == "PermissionError"
+        assert session.run("open('absent.csv')").error.ename == "FileNotFoundError"
+        session.accept(refused.denials[0].id)
+        assert value(session, "open('costs.csv').read()") == "7"
+
+
 def test_a_profile_that_may_write_beside_the_notebook_starts_there(project, session):
     placed = session.put("out/a.txt", "é", profile="writer")
     assert placed == str(project.folder / "out/a.txt") and open(placed).read() == "é"  # noqa: SIM115
