@@ -62,19 +62,23 @@ def _notebooks(folder: Path, count: int) -> Path:
     return folder
 
 
-def _run(folder: Path, out: Path) -> Cost:
-    command = [sys.executable, "-m", "pysb_kernel.cli", "run", folder, "--out", out, f"-j{JOBS}"]
+def timed_command(*words: str | Path) -> Cost:
+    command = [sys.executable, "-m", "pysb_kernel.cli", *words, f"-j{JOBS}"]
     start, peak = time.perf_counter(), 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, _lasting_memory(process.pid))
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.5)
-    elapsed = time.perf_counter() - start
+    return Cost(time.perf_counter() - start, peak / 1e6)
+
+
+def _run(folder: Path, out: Path) -> Cost:
+    cost = timed_command("run", folder, "--out", out)
     report = json.loads((out / "report.json").read_text())
     assert report["counts"] == {"ok": len(os.listdir(folder))}, report["counts"]
     _check_result(out)
-    return Cost(elapsed, peak / 1e6)
+    return cost
 
 
 def _lasting_memory(pid: int) -> int:
