@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.harness import Ratio, interleave
 from benchmarks.kernels import OURS, PEER, Kernel, round_trip, scratch, started
 
-PROVIDERS = ("landlock", "bwrap", "unshare")
+PROVIDERS = ("landlock", "bwrap", "unshare", "firejail")
 DENIALS = 100_000
 _DENIAL = "application/vnd.pysb.denial+json"
 _FLOOD = "for n in range({}):\n    try: open({})\n    except OSError: pass"

@@ -15,6 +15,7 @@ default: usual
 profiles:
   usual:
     extends: workspace
+    on-denial: fail
     expose-ro: [../read-only, ../single/in.txt, ../single/later.txt, ../alias/data]
     expose-rw: [../results, ../single/out.txt, ../single/made]
     ignore: ["*.pem"]
