@@ -100,7 +100,7 @@ class Enforcement:
         # A rule that is accepted later does not move the cells away from their files.
         root, work = str(self._confinement.work_folder), self._work_folder
         start = {"folder": work.start(root), "folder_is_readable": True}
-        return start | {"work_links": work.links(root, profile)}
+        return start | {"work_links": work.links(root, profile), "work_stands_for": folder}
 
     async def close(self) -> None:
         if self._gateway:
