@@ -15,7 +15,7 @@ pytestmark = pytest.mark.timeout(900)  # A virtual machine is prepared on first 
 PROFILES = """
 default: usual
 profiles:
-  usual: {extends: workspace, expose-ro: [~/datasets]}
+  usual: {extends: workspace, on-denial: fail, expose-ro: [~/datasets]}
   home: {extends: usual, expose-rw: ["~"]}
   tool: {extends: usual, expose-rw: [~/.tool/real], expose-ro: [~/.cache/models]}
   dotfiles: {expose-rw: ["~"]}
