@@ -140,8 +140,8 @@ def test_a_real_model_of_the_hub_loads_with_no_network_and_one_question(tmp_path
 name = 'sentence-transformers/all-MiniLM-L6-v2'
 files = [hf_hub_download(name, file) for file in ('tokenizer.json', 'model.safetensors')]
 """
-    use = """import safetensors, tokenizers
-ids = list(tokenizers.Tokenizer.from_file(files[0]).encode('hello').ids)[:3]
+    use = """import json, safetensors
+ids = [json.load(open(files[0], 'rb'))['model']['vocab']['hello']]
 with safetensors.safe_open(files[1], 'np') as model:
     found = ids, model.get_tensor('embeddings.word_embeddings.weight')[ids].sum().item()
 """
