@@ -4,6 +4,7 @@ import { CommandRegistry } from '@lumino/commands';
 
 import { SandboxedNotebook } from './model/notebook';
 import { SandboxedTab } from './model/tab';
+import { UNDO_COMMANDS } from './undo';
 import { reasonOf } from './views/controls';
 import { CurrentTab } from './views/current';
 import { reviewDenials, toggleLearning } from './views/dialogs';
@@ -21,6 +22,7 @@ interface TabCommand {
 
 /** None takes arguments, and none widens the sandbox without asking: see views/dialogs. */
 const TAB_COMMANDS: Record<string, TabCommand> = {
+  ...UNDO_COMMANDS,
   'pysb:allow': {
     label: () => "Allow This Cell's Denials…",
     applies: tab => {

@@ -17,6 +17,7 @@ import { ResumedRuns } from './model/resumed';
 import { Settings } from './model/settings';
 import { SandboxedTab } from './model/tab';
 import { showAcceptedOutputs } from './model/withheld';
+import { addUndo, followInterrupts } from './undo';
 import { Attention, Waiting } from './views/attention';
 import { addBanner } from './views/banner';
 import { noShieldIcon, shieldIcon } from './views/controls';
@@ -115,6 +116,7 @@ function activate(
   consoles?.forEach(serveConsole);
   consoles?.widgetAdded.connect((_, panel) => serveConsole(panel));
   addCommands(app.commands, palette, current, openPanel);
+  followInterrupts(app.commands, current);
 
   app.shell.add(side, 'right', { rank: 200 });
   restorer?.add(side, PANEL_ID);
@@ -158,6 +160,7 @@ function equip(notebook: SandboxedNotebook, openPanel: () => void): void {
   showAcceptedOutputs(panel);
   new ResumedRuns(notebook);
   addStrips(notebook);
+  addUndo(notebook);
   // Notebook 7 has no status bar.
   const button = ReactWidget.create(<Status sandbox={sandbox} openPanel={openPanel} />);
   if (!panel.toolbar.insertBefore('kernelName', 'pysb', button)) {

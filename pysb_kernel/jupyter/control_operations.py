@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from pysb_kernel.jupyter import control_views, denial_views
+from pysb_kernel.jupyter import control_undo, control_views, denial_views
 from pysb_kernel.policy.errors import ProfileError, RuleRefused
 from pysb_kernel.session.approvals import ApprovalError
 from pysb_kernel.session.engine import Engine
@@ -181,4 +181,5 @@ _OPERATIONS: dict[str, Callable[[Engine, Message], Awaitable[Message]]] = {
     "describe": _describe,
     "denials": _denials,
     "log": _log,
+    **control_undo.OPERATIONS,
 }

@@ -4,6 +4,7 @@ import * as React from 'react';
 import { Description } from '../model/protocol';
 import { Sandbox } from '../model/sandbox';
 import { SandboxedTab } from '../model/tab';
+import { TimelineView } from '../undo/panel';
 import { Card } from './card';
 import { Action, useAttempt, useSignal } from './controls';
 import { Log } from './log';
@@ -55,6 +56,9 @@ export function Panel({
           ))}
         </Section>
       )}
+      <Section title="Timeline">
+        <TimelineView tab={tab} />
+      </Section>
       {!description.problem && (
         <Section title="Rules in force">
           <Rules {...part} />
