@@ -162,7 +162,7 @@ function equip(notebook: SandboxedNotebook, openPanel: () => void): void {
   addStrips(notebook);
   addUndo(notebook);
   // Notebook 7 has no status bar.
-  const button = ReactWidget.create(<Status sandbox={sandbox} openPanel={openPanel} />);
+  const button = ReactWidget.create(<Status sandbox={sandbox} openPanel={openPanel} inToolbar />);
   if (!panel.toolbar.insertBefore('kernelName', 'pysb', button)) {
     panel.toolbar.addItem('pysb', button);
   }

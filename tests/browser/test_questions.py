@@ -35,7 +35,7 @@ def test_run_all_pauses_once_and_goes_on_also_after_a_restart_and_a_reload(desk)
         expect_waiting(page, 1)
         notebook.command("docmanager:open", path=f"{desk.name}/work/notes.txt")
         expect_waiting(page, 1)
-        page.locator(".pysb-waiting").click()
+        page.locator("#jp-main-statusbar .pysb-waiting").click()
         first_button = card(notebook, 0).get_by_role("button").first
         expect(first_button).to_have_text(SESSION)
         first_button.click()
@@ -71,7 +71,7 @@ def test_calls_share_a_card_a_refusal_lasts_and_the_keys_go_back_to_the_cells(de
         question = held(notebook, 0)
         expect(question.locator(".pysb-card-part")).to_have_count(2)
         expect(card(notebook, 0)).to_have_count(1)
-        expect(page.locator(".pysb-waiting")).to_have_text("1 question waiting")
+        expect(page.locator("#jp-main-statusbar .pysb-waiting")).to_have_text("1 question waiting")
         expect(section(notebook, "Waiting for you").locator(".pysb-card")).to_have_count(1)
         button(question, "Allow once").dblclick()
         expect(notebook.output(0)).to_contain_text("text of a 2")
@@ -153,6 +153,13 @@ def test_the_first_button_stops_an_endless_loop_and_a_console_asks_too(desk, pro
         expect(card(notebook, 0).get_by_label("Then run again")).to_have_count(0)
         expect(card(notebook, 0).locator(".pysb-primary")).to_have_count(0)
 
+        # Another client restarts the kernel, and this page is still asked.
+        model = "panel.sessionContext.session.kernel.model"
+        other = f"app.serviceManager.kernels.connectTo({{model: {model}, handleComms: false}})"
+        notebook.evaluate(f"{other}.restart()")
+        expect(card(notebook, 0)).to_have_attribute("data-status", "inert")
+        click(held(notebook, 0), "Stop the cell")
+
         # A console asks as a notebook does, from its very first cell.
         page, place = (
             notebook.page,
@@ -161,7 +168,7 @@ def test_the_first_button_stops_an_endless_loop_and_a_console_asks_too(desk, pro
         code = json.dumps("print(open('../data/a.txt').read())")
         notebook.evaluate(
             f"app.commands.execute('console:create', {json.dumps(place)})"
-            f".then(made => void made.console.inject({code}))"
+            f".then(made => made.sessionContext.ready.then(() => void made.console.inject({code})))"
         )
         console = page.locator(".jp-ConsolePanel")
         expect(console.locator(".pysb-card")).to_be_in_viewport()
