@@ -120,10 +120,10 @@ def test_ask_holds_a_call_and_once_is_not_for_later(session, fresh):
 def test_a_private_worker_has_neither_the_files_nor_the_tmp_of_another(session, project):
     theirs = allowed(session, "write(t := os.environ['TMPDIR'] + '/mine', 'x'); t")
     code = "import os, subprocess; os.getcwd(), subprocess.getoutput('echo ran | cat {} - 2>&-')"
-    for path in ("local_module.py", theirs):
+    for path in (project.folder / "local_module.py", theirs):
         assert allowed(session, code.format(path))[1].endswith(("42ran", "xran"))
         seen, _ = refused(session, code.format(path), profile="apart")
-        assert seen == (str(project.folder), "ran")
+        assert seen[0] != str(project.folder) and seen[1] == "ran"
 
 
 ORDINARY = {

@@ -6,9 +6,11 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.conformance import UNDER_TEST, environment_for
 from tests.support.kernels import kernel_in, make_project
 from tests.support.person import Person, cards
 
+QUICK = ("landlock", "bwrap")
 PROFILES = """
 profiles:
   timed: {extends: notebook, eval-timeout: 500ms}
@@ -19,14 +21,22 @@ profiles:
 """
 
 
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(one, marks=[pytest.mark.slow] * (one not in QUICK)) for one in UNDER_TEST],
+)
+def provider(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, provider):
-    return make_project(tmp_path_factory.mktemp("held"), f"provider: {provider}\n{PROFILES}")
+    return make_project(tmp_path_factory.mktemp("held"), PROFILES)
 
 
 @pytest.fixture(scope="module")
-def shared(project):
-    with kernel_in(project.folder, project.config) as kernel:
+def shared(project, provider):
+    with kernel_in(project.folder, project.config, env=environment_for(provider)) as kernel:
         person = Person(kernel)
         person.run("import os, sqlite3, subprocess, time")
         yield person
