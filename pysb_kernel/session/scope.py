@@ -83,6 +83,7 @@ class ProfileScope:
         self.quota = Quota(self.profile.limits.output or DEFAULT_LIMITS.output or 0, self._on_cut)
         self.denials = Denials()
         self.questions = Questions()
+        self.effects: list[str] = []  # what the host did for the cell, and no undo takes back
         self.flush_text: Callable[[], None] = lambda: None  # keeps our words in their place
         self.shown_error: str | None = None
         self._waiting: set[asyncio.Task[object]] = set()
