@@ -246,7 +246,9 @@ class Debugger:
                 await debuggee.send(Setting("disconnect", {}))
                 debuggee.on_end()
             for key, setting in list(self._settings.items()):
-                if debuggee.settings.get(key) is not setting and self._may_know(worker, setting):
+                known = debuggee.settings.get(key)
+                is_void = known is None and setting.arguments.get("breakpoints") == []
+                if known is not setting and not is_void and self._may_know(worker, setting):
                     debuggee.settings[key] = setting
                     outcomes[key] = await debuggee.send(setting)
         return outcomes

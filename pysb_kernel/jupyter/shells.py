@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 #: JupyterLab can be set to make one for each comm. One costs a thread only once it needs it.
 MAX_SUBSHELLS = 10_000
+_AWAITS = re.compile(r"\bawait\b|\basync\s+(?:for|with)\b")
 
 
 class UnknownSubshellError(LookupError):
@@ -51,19 +53,25 @@ class Shells:
     def __init__(self, engine: Engine) -> None:
         self.main = Shell(engine)
         self._engine = engine
+        # As on ipykernel, a cell that awaits a widget hears from it, even with no subshell.
+        self._awaited = Shell(engine, "comms")
         self._subshells: dict[str, Shell] = {}
 
     def __iter__(self) -> Iterator[Shell]:
-        return iter((self.main, *self._subshells.values()))
+        return iter((self.main, self._awaited, *self._subshells.values()))
 
     @property
     def names(self) -> list[str]:
         return list(self._subshells)
 
     def of(self, request: Request) -> Shell:
-        if (name := request.header.get("subshell_id")) is None:
+        comm_id = request.content.get("comm_id") if request.kind.startswith("comm_") else None
+        if (name := request.header.get("subshell_id")) is not None:
+            shell = self._find(name)
+        elif comm_id and (self._awaited.running or _may_await(self.main.running)):
+            shell = self._awaited
+        else:
             return self.main
-        shell, comm_id = self._find(name), request.content.get("comm_id")
         # JupyterLab opens a comm on the main shell while it waits for that comm's subshell.
         earlier = (self.main.running, *self.main.queue) if comm_id else ()
         must_follow = any(other and other.content.get("comm_id") == comm_id for other in earlier)
@@ -86,3 +94,9 @@ class Shells:
         if not isinstance(name, str) or name not in self._subshells:
             raise UnknownSubshellError(name)
         return self._subshells[name]
+
+
+def _may_await(request: Request | None) -> bool:
+    """Only for a client that offers stdin. nbclient does not, and needs its comms in order."""
+    content = request.content if request else {}
+    return bool(content.get("allow_stdin") and _AWAITS.search(str(content.get("code"))))

@@ -130,7 +130,10 @@ class Debugger:
             self._api.request_disconnect(self._db, resume_threads=True)
             self._api.set_function_breakpoints(self._db, [])
             self._wake_stopped_threads()
-            threading.settrace(None)
+            if self._pydevd.PYDEVD_USE_SYS_MONITORING:
+                self._pydevd.pydevd_sys_monitoring.stop_monitoring(all_threads=True)
+            else:
+                threading.settrace(None)
             sys.breakpointhook = self._own_hook
 
     def _let_go_after_fork(self) -> None:

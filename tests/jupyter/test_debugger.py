@@ -260,6 +260,16 @@ def test_a_thread_stays_paused_after_its_cell_has_ended(debugger):
     assert kernel.run("thread.join(); results").result == "[1]"
 
 
+def test_it_can_be_switched_on_while_a_cell_runs(kernel):
+    cell = kernel.start("going = True\nprint('in', flush=True)\nwhile going:\n    pass")
+    kernel.wait_for_text(cell, "in")
+    debugger = Debugger(kernel).attach()
+    debugger.body("pause", threadId=1)
+    assert debugger.evaluate(debugger.stop(), "going = False")["success"]
+    debugger.body("disconnect")
+    assert kernel.finish(cell).ok
+
+
 def test_switching_it_off_resumes_the_cell(kernel):
     debugger = Debugger(kernel).attach()
     cell = debugger.start("'resumed'", 1)
@@ -298,6 +308,21 @@ def test_breakpoints_outlast_a_crash_and_a_forked_child_ignores_them(debugger):
     cell = kernel.start("g()")
     assert debugger.stop()["source"] == frame["source"]
     assert debugger.resume(cell).result == "5"
+
+
+def test_breakpoints_outlast_an_undo(tmp_path):
+    project = make_project(tmp_path, "default: a\nprofiles: {a: {undo: 5}}")
+    with kernel_in(project.folder, project.config) as kernel:
+        operate, debugger = kernel.open_control(), Debugger(kernel).attach()
+        code = "def g(n):\n    return n"
+        debugger.break_in(code, 2)
+        assert kernel.run(code).ok and kernel.run("step = 1").ok and kernel.run("step = 2").ok
+        assert not debugger.body("debugInfo")["stoppedThreads"]
+        undone = operate(op="undo")
+        assert (undone["op"], undone["lost"]) == ("undone", [])
+        cell = kernel.start("g(step)")
+        assert debugger.variables(debugger.stop()) == {"n": "1"}
+        assert debugger.resume(cell).result == "1"
 
 
 def test_rich_inspection_is_filtered_and_replies_are_bounded(debugger):

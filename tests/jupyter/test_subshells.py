@@ -131,6 +131,20 @@ def test_a_widget_reaches_the_cell_that_waits_for_it(kernel, subshell, wait):
     assert kernel.finish(cell).result == "7"
 
 
+def test_an_awaiting_cell_hears_a_widget_of_a_client_without_subshells(kernel):
+    model = slider(kernel)
+    code = """
+        import asyncio
+        s.observe((moved := asyncio.Future()).set_result, 'value')
+        print('waiting', flush=True)
+        (await moved).new
+    """
+    kernel.wait_for_text(cell := kernel.start(code, allow_stdin=True), "waiting")
+    data = {"method": "update", "state": {"value": 9}, "buffer_paths": []}
+    kernel.send("comm_msg", {"comm_id": model, "data": data})
+    assert kernel.finish(cell).result == "9"
+
+
 def test_a_widgets_callback_can_be_interrupted_and_its_output_is_its_own(kernel, subshell):
     model = slider(kernel)
     kernel.run("s.observe(lambda _: (print('waiting', flush=True), time.sleep(600)), 'value')")
