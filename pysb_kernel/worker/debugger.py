@@ -48,7 +48,7 @@ class Debugger:
         self._shell, self._outbox, self._guard = kernel.shell, outbox, guard
         self._own_hook = sys.breakpointhook
         self._pydevd, self._jupyter = _load()
-        self._debugpys_hook, sys.breakpointhook = sys.breakpointhook, self._own_hook
+        sys.breakpointhook = self._own_hook  # The import has replaced it.
         self._db = self._make_engine(kernel._kernel_modules)
         commands = _pydevd("process_net_command_json")
         self._processor = commands.PyDevJsonCommandProcessor(commands.pydevd_base_schema.from_json)
@@ -72,9 +72,7 @@ class Debugger:
         folders = tuple(
             os.path.join(folder, "") for folder in (_PACKAGE, *sys.modules["IPython"].__path__)
         )
-        db._files_filtering.exclude_by_filter = lambda path, module: (
-            path in files or path.startswith((*folders, "<frozen ")) or None
-        )
+        db.dont_trace_external_files = lambda path: path in files or path.startswith(folders)
         # An expression with no frame sees the notebook's variables.
         names = self._shell.user_global_ns
         _pydevd("comm")._global_frame = eval("__import__('sys')._getframe()", names)
@@ -107,6 +105,18 @@ class Debugger:
                 self._end_step()
                 if not self._is_attached:
                     self._db.disable_tracing()
+
+    def _stop_here(self, *args: object, **kwargs: object) -> None:
+        """`breakpoint()`. debugpy's stops at the next line, which a cell's statement lacks."""
+        db, thread = self._db, threading.current_thread()
+        if getattr(thread, "pydev_do_not_trace", False):
+            return
+        db.disable_tracing()
+        try:
+            db.set_suspend(thread, self._pydevd.CMD_SET_BREAK)
+            db.do_wait_suspend(thread, sys._getframe(1), "line", None)
+        finally:
+            db.enable_tracing()
 
     def _end_step(self) -> None:
         """A step off the end of a cell, or an interrupt, must not stop the next cell."""
@@ -189,13 +199,10 @@ class Debugger:
             # JupyterLab takes the main thread's number to be 1.
             self._ids.initialize_ids_translation()
             self._is_attached = True
-            # Only if it has a rule does pydevd consult its filter.
-            rules = [{"path": _PACKAGE, "include": False}]
             # Else it would replace `sys.stdout` during an evaluation.
-            arguments |= {"rules": rules, "isOutputRedirected": True}
-            response = await self._ask("attach", arguments)
+            response = await self._ask("attach", arguments | {"isOutputRedirected": True})
             await self._ask("configurationDone", {})
-            sys.breakpointhook = self._debugpys_hook
+            sys.breakpointhook = self._stop_here
             if not self._pydevd.PYDEVD_USE_SYS_MONITORING:
                 threading.settrace(db.trace_dispatch)
             db.enable_tracing(db.trace_dispatch, apply_to_all_threads=True)

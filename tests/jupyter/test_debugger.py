@@ -202,7 +202,8 @@ def test_conditions_and_log_messages_work(debugger):
 def test_it_stops_at_an_exception_at_breakpoint_and_when_asked(debugger):
     kernel = debugger.kernel
     cell = kernel.start("first = 1\nbreakpoint()\nsecond = 2")
-    assert debugger.stop()["line"] in (2, 3)
+    assert debugger.stop()["line"] == 2
+    assert debugger.step("next")["line"] == 3
     assert debugger.resume(cell).ok
     cell = kernel.start("going = True\nprint('in', flush=True)\nwhile going:\n    pass")
     kernel.wait_for_text(cell, "in")
