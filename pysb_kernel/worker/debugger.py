@@ -58,6 +58,7 @@ class Debugger:
         self._awaited: dict[int, Callable[[Message], object]] = {}
         self._explorer: Any = None
         self._is_attached = False
+        self._is_wanted = True
         self._cell_folder = ""  # as the host names it to the front end, whichever worker serves
         os.register_at_fork(after_in_child=self._let_go_after_fork)
 
@@ -66,13 +67,12 @@ class Debugger:
         self._pydevd.pydevd_tracing.restore_sys_set_trace_func()  # It would warn of pdb.
         self._pydevd.atexit.unregister(self._pydevd.stoptrace)
         db.cmd_factory = _pydevd("net_command_factory_json").NetCommandFactoryJson()
+        db.do_wait_suspend = self._wait_while_paused
         db.writer, db.ready_to_run = self, True
         # As with ipykernel, nobody steps into what the kernel itself had loaded.
         files = frozenset(kernel_files)
-        folders = tuple(
-            os.path.join(folder, "") for folder in (_PACKAGE, *sys.modules["IPython"].__path__)
-        )
-        db.dont_trace_external_files = lambda path: path in files or path.startswith(folders)
+        skipped = f"{_PACKAGE}/", f"{sys.modules['IPython'].__path__[0]}/", "<frozen "
+        db.dont_trace_external_files = lambda path: path in files or path.startswith(skipped)
         # An expression with no frame sees the notebook's variables.
         names = self._shell.user_global_ns
         _pydevd("comm")._global_frame = eval("__import__('sys')._getframe()", names)
@@ -92,19 +92,38 @@ class Debugger:
             send_cleaned(self._outbox.channel, event, ())
 
     @contextmanager
-    def tracing(self) -> Iterator[None]:
-        """Around each request of the main thread. Python stops tracing after an interrupt."""
-        with self._guard.kernel_work():
-            self._explorer = None  # It would keep deleted variables alive.
-            if self._is_attached:
-                self._db.enable_tracing()
+    def tracing(self, is_wanted: bool) -> Iterator[None]:
+        """For the main thread, which must never be paused in work that the host waits for.
+
+        Between requests it is traced, for the tasks that cells have left running.
+        """
+        before = self._is_wanted
+        self._trace(is_wanted)
+        if is_wanted:
+            self._explorer = None  # It would keep alive the variables that this cell deletes.
         try:
             yield
         finally:
-            with self._guard.kernel_work():
-                self._end_step()
-                if not self._is_attached:
-                    self._db.disable_tracing()
+            self._trace(before)
+            if is_wanted:
+                with self._guard.kernel_work():
+                    self._end_step()
+
+    def _trace(self, is_wanted: bool) -> None:
+        self._is_wanted = is_wanted
+        with self._guard.kernel_work():
+            # With `sys.monitoring` this is only the thread's consent, which costs nothing.
+            if is_wanted and (self._is_attached or self._pydevd.PYDEVD_USE_SYS_MONITORING):
+                self._db.enable_tracing()
+            else:
+                self._db.disable_tracing()
+
+    def _wait_while_paused(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            type(self._db).do_wait_suspend(self._db, *args, **kwargs)
+        except BaseException:  # An interrupt, or the cell's time is spent.
+            self._resume()
+            raise
 
     def _stop_here(self, *args: object, **kwargs: object) -> None:
         """`breakpoint()`. debugpy's stops at the next line, which a cell's statement lacks."""
@@ -119,7 +138,7 @@ class Debugger:
             db.enable_tracing()
 
     def _end_step(self) -> None:
-        """A step off the end of a cell, or an interrupt, must not stop the next cell."""
+        """A step off the end of a cell must not stop the next cell."""
         state_of = self._db.set_additional_thread_info
         if state_of(threading.main_thread()).pydev_step_cmd == -1:
             return
@@ -127,6 +146,9 @@ class Debugger:
             is_stopped = state_of(thread).pydev_state == self._pydevd.STATE_SUSPEND
             if is_stopped and vars(thread)["stop_reason"] != self._pydevd.CMD_THREAD_SUSPEND:
                 return  # The pause is that thread's own.
+        self._resume()
+
+    def _resume(self) -> None:
         self._api.request_resume_thread("*")
         self._wake_stopped_threads()
 

@@ -9,7 +9,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from pysb_kernel.language.violation import Violation
@@ -90,9 +90,11 @@ class Server:
 
     def _dispatch(self, frame: Frame) -> None:
         if frame.message["op"] == "copy":
-            self._copy(frame.message)
+            with self._tracing(False):
+                self._copy(frame.message)
         elif frame.message["op"] == "warm":
-            self._cells.rehearse()
+            with self._tracing(False):
+                self._cells.rehearse()
         elif frame.message["op"] == "exit":
             self._exit()
         else:
@@ -106,15 +108,19 @@ class Server:
         request = frame.message
         if "message" in request:
             self._kernel.set_parent(b"", request["message"])
-        try:
-            handler = getattr(self, f"_{request['op']}")
-            with self._debugger.tracing() if self._debugger else nullcontext():
-                reply = await handler(request, frame.buffers)
-            self._reply(request["id"], *reply)
-        except BaseException as error:
-            self._reply(request["id"], _failure(error))
+        with self._tracing(False):
+            try:
+                handler = getattr(self, f"_{request['op']}")
+                with self._tracing(request["op"] in ("execute", "comm")):
+                    reply = await handler(request, frame.buffers)
+                self._reply(request["id"], *reply)
+            except BaseException as error:
+                self._reply(request["id"], _failure(error))
         if self._shell.exit_now:
             self._exit()
+
+    def _tracing(self, is_wanted: bool) -> AbstractContextManager[None]:
+        return self._debugger.tracing(is_wanted) if self._debugger else nullcontext()
 
     def _receive_beside(self, frame: Frame) -> None:
         from pysb_kernel.worker.beside import BesideThreads

@@ -9,7 +9,7 @@ from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OURS = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("worker", "language", "policy"))
-_DEBUGGER = re.compile(r"/debugpy/_vendored/|^_pydevd_")
+_DEBUGGER = re.compile(r"/debugpy/_vendored/|_pydevd_(bundle|sys_monitoring)")
 
 
 def install(shell: Any, on_traceback: Callable[[], None]) -> None:
@@ -50,7 +50,8 @@ def _prune(first: TracebackType | None) -> None:
     while kept and entry:
         filename = entry.tb_frame.f_code.co_filename
         is_ours = filename.startswith(_OURS) or (is_ours and filename == threading.__file__)
-        is_ours |= _DEBUGGER.search(filename) is not None  # An interrupt came during a pause.
+        # An interrupt came during a pause. Some of pydevd's compiled functions have no file.
+        is_ours |= bool(_DEBUGGER.search(filename + entry.tb_frame.f_code.co_name))
         if is_ours:
             kept.tb_next = entry.tb_next
         else:
