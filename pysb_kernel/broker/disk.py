@@ -1,7 +1,8 @@
 """Counts the disk space that a worker takes: its private folders, and what this cell wrote.
 
 The broker opens every file that is written, so it needs to walk no folder. A full count is made
-only if the free space has fallen by enough to pass the limit, or while counting is cheap.
+only if the free space has fallen by enough to pass the limit, or while counting is cheap. While
+no name changes, only the files that can still grow are looked at again.
 """
 
 import errno
@@ -11,11 +12,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.folders import SHARED_MEMORY
 from pysb_kernel.broker.paths import Place
-from pysb_kernel.policy.operations import Operation
+from pysb_kernel.policy.operations import File, Operation
 from pysb_providers.linux.libc import memfd_create
 
 #: Even an empty file uses up an inode, so each new name counts as this much at least.
@@ -44,6 +46,8 @@ class DiskUsage:
         self.in_memory = 0
         self._bookkeeping = (0, 0)  # a cell, and the bytes that its entries take
         self._memory_devices = _memory_devices()
+        #: Since the last full count: its cell, the paths that can grow, and the others' size.
+        self._settled: tuple[int, list[str], int] | None = None
 
     def watch_volume(self, folder: str) -> None:
         with suppress(OSError):
@@ -56,10 +60,12 @@ class DiskUsage:
     def watch_file(self, path: str) -> None:
         """The undo journal has kept a removed file there, which the worker still has open."""
         self._entries[path] = _Entry(_size(os.lstat(path)), self._cell(), is_new=False)
+        self._settled = None
 
     def follow(self, operation: Operation, fd: int | None) -> None:
         """The operation has been performed. `fd` is the file that it opened for writing."""
         file, last = operation.files[0], operation.files[-1]
+        self._settled = None
         if operation.action == "delete":
             self._entries.pop(file.path, None)
         elif operation.verb not in ("rename", "exchange"):
@@ -67,14 +73,21 @@ class DiskUsage:
         elif file.identity != last.identity:
             arrivals = {}
             for source, destination in operation.moves:
-                below = f"{source.path}/"
-                inner = (
-                    [p for p in self._entries if p.startswith(below)] if source.is_folder else []
-                )
-                for path in (source.path, *inner):
+                for path in (source.path, *self._below(source, destination)):
                     if entry := self._entries.pop(path, None):
                         arrivals[destination.path + path[len(source.path) :]] = entry
             self._entries |= arrivals
+
+    def _below(self, source: File, destination: File) -> list[str]:
+        """The former paths of what a folder has taken along, by the shorter way to them."""
+        if not source.is_folder:
+            return []
+        with suppress(OSError):
+            found = islice(_names_below(destination.path), len(self._entries) // 8 + 1)
+            if len(names := list(found)) <= len(self._entries) // 8:
+                return [source.path + name for name in names]
+        below = f"{source.path}/"
+        return [path for path in self._entries if path.startswith(below)]
 
     def _note(self, path: str, fd: int | None, *, is_new: bool) -> None:
         size = 0
@@ -97,12 +110,16 @@ class DiskUsage:
         started = time.monotonic()
         if estimate <= max(limit, self._counted) and started < self._next_count:
             return estimate
-        cpu = time.thread_time()
-        self._counted = self._count(pids, self._counted + self._free_then - free)
-        self._free_then, self._names_since = free, 0
+        # A map can fill a file that nobody has open, so the estimate stands until a full count.
+        if estimate > max(limit, self._counted) or (self._settled or [-1])[0] != self._cell():
+            self._settled = None
+        is_full, cpu = self._settled is None, time.thread_time()
+        count = self._count(pids, self._counted + self._free_then - free)
+        if is_full:
+            self._counted, self._free_then, self._names_since = count, free, 0
         spent = time.thread_time() - cpu
         self._next_count = started + spent / _SHARE_OF_TIME
-        return self._counted
+        return count if is_full else max(count, estimate)
 
     def bookkeeping(self) -> int:
         """The broker's own memory that this cell's names took at the last count."""
@@ -118,14 +135,17 @@ class DiskUsage:
                     is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
                     (os.rmdir if is_folder else os.unlink)(place.name, dir_fd=place.parent())
                     del self._entries[path]
-        self._next_count = 0.0
+        self._next_count, self._settled = 0.0, None
 
     def _count(self, pids: Iterable[int], by_free_space: int) -> int:
         """`by_free_space` stands in if a closed folder or too long a path hides a file."""
         open_files = {(s.st_dev, s.st_ino): s for pid in pids for s in _files_open_to_write(pid)}
         sizes = {key: _size(status) for key, status in open_files.items() if not status.st_nlink}
-        cell, hidden = self._cell(), []
-        for path, entry in list(self._entries.items()):
+        cell, hidden, growing = self._cell(), [], {}
+        settled = self._settled
+        for path in settled[1] if settled else list(self._entries):
+            if not (entry := self._entries.get(path)):
+                continue
             try:
                 status = os.lstat(path)
             except OSError as failure:
@@ -137,6 +157,8 @@ class DiskUsage:
                     del self._entries[path]
                 continue
             key = (status.st_dev, status.st_ino)
+            if key in open_files or key[0] in self._memory_devices:
+                growing[path] = key
             if entry.cell != cell and not self._is_private(path):
                 # An earlier cell's file counts only for what is added to it from now on.
                 if key in open_files:
@@ -149,13 +171,28 @@ class DiskUsage:
         self.in_memory = sum(
             n for (device, _), n in sizes.items() if device in self._memory_devices
         )
+        if settled:
+            return sum(sizes.values()) + settled[2]
         paths = [path for path, entry in self._entries.items() if entry.cell == cell]
         self._bookkeeping = (cell, sum(map(sys.getsizeof, paths)) + _ENTRY_BYTES * len(paths))
         seen = sum(sizes.values())
+        if not hidden:
+            keys = set(growing.values()) | open_files.keys()
+            self._settled = cell, list(growing), seen - sum(sizes.get(key, 0) for key in keys)
         unseen = max(by_free_space - seen, NAME_BYTES * len(hidden)) if hidden else 0
         if any(path.startswith(f"{SHARED_MEMORY}/") for path in hidden):
             self.in_memory += unseen
         return seen + unseen
+
+
+def _names_below(folder: str) -> Iterator[str]:
+    pending = [""]
+    for inner in pending:
+        with os.scandir(folder + inner) as entries:
+            for entry in entries:
+                yield (name := f"{inner}/{entry.name}")
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(name)
 
 
 def _memory_devices() -> set[int]:

@@ -32,7 +32,7 @@ class JournalFolder:
     """Writing never raises: a journal that cannot last through a kill still serves its host."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.path, self.name = path, os.path.basename(path)
         self._lock = self._position = -1
 
     @classmethod
@@ -110,15 +110,21 @@ class JournalFolder:
 
     @property
     def notebook_folder(self) -> str:
+        return str(self._read(_HEADER).get("folder"))
+
+    def is_for(self, notebook_folder: str) -> bool:
+        """A damaged journal must not stand in the way of other folders' journals."""
+        with suppress(OSError, JournalError):
+            return self.notebook_folder == notebook_folder
+        return False
+
+    def read_position(self) -> Record:
         header = self._read(_HEADER)
         if header.get("version") != VERSION:
             raise JournalError(
                 f"The journal {self.path} has version {header.get('version')}, and this "
                 f"pysb-kernel reads version {VERSION}. Use the pysb-kernel that wrote it."
             )
-        return str(header["folder"])
-
-    def read_position(self) -> Record:
         return self._read(_POSITION)
 
     def read_steps(self) -> Iterator[Record]:

@@ -37,6 +37,10 @@ class Moved(NamedTuple):
     #: For each worker, the dotfiles and notebooks that are its own again, or no longer.
     owned: dict[str, dict[str, bool]]
 
+    def to_json(self) -> Record:
+        changes = [change.to_json() for change in self.changes]
+        return {"changes": changes, "lost": self.lost, "cells": self.cells}
+
 
 class History:
     """It has a `disk` once old content is to be kept. Without one, it only counts positions."""
@@ -52,15 +56,23 @@ class History:
         self._sizes: dict[int, int] = {}
 
     @classmethod
-    def recover(cls, disk: JournalFolder) -> "History":
-        """Read the journal of a host that has ended, and make a step of what it left unsealed."""
+    def read(cls, disk: JournalFolder) -> "History":
         history = cls()
         history.disk, place = disk, disk.read_position()
-        history.steps = {step.position: step for step in map(_from_json, disk.read_steps())}
-        history.position = place["at"]
-        history._last = max(place["at"], *history.steps, 0)
-        if "to" in place:
-            history.unfinished = place["to"], place["done"]
+        try:
+            history.steps = {step.position: step for step in map(_from_json, disk.read_steps())}
+            history.position = place["at"]
+            history._last = max(place["at"], *history.steps, 0)
+            history.unfinished = (place["to"], place["done"]) if "to" in place else None
+        except (LookupError, TypeError, ValueError):
+            raise JournalError(f"The journal {disk.path} is damaged, and cannot be used.") from None
+        return history
+
+    @classmethod
+    def recover(cls, disk: JournalFolder) -> "History":
+        """Read the journal of a host that has ended, and make a step of what it left unsealed."""
+        history, place = cls.read(disk), disk.read_position()
+        if history.unfinished:
             return history
         sealed = {name: step for step in history.steps.values() for name in step.logs}
         for name in disk.logs():
