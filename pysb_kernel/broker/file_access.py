@@ -8,7 +8,6 @@ import os
 import stat
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.apply import RENAME_NOREPLACE, apply
@@ -27,8 +26,11 @@ from pysb_kernel.policy.operations import (
 if TYPE_CHECKING:
     from pysb_kernel.policy.denial import Refusal
     from pysb_kernel.policy.files import FilePolicy
+    from pysb_kernel.policy.likeness import Likeness
 
 Perform = Callable[..., int]
+
+_MAX_REMEMBERED = 4096
 
 
 class Postponed(Exception):
@@ -45,12 +47,21 @@ class FileAccess:
         self.areas = areas
         #: The dotfiles and notebooks that the sandbox made, and so may go on using.
         self.created: set[str] = set()
+        self._likeness: Likeness | None = None
         #: The undo journal's hook. It gets the function that performs, and that one's arguments.
         self.around: Perform = lambda perform, *arguments: perform(*arguments)
 
     @property
     def policy(self) -> "FilePolicy":
         raise NotImplementedError
+
+    @property
+    def likeness(self) -> "Likeness":
+        if not self._likeness or self._likeness.policy is not self.policy:
+            from pysb_kernel.policy.likeness import Likeness
+
+            self._likeness = Likeness(self.policy)
+        return self._likeness
 
     def area(self, action: str, path: str, *, is_vacant: bool = False) -> Area:
         return self.areas.of(action, path)
@@ -60,12 +71,18 @@ class FileAccess:
         _fail_as_linux_would(asked, *places)
         files = tuple(self._describe(asked, place) for place in places)
         operation = asked._replace(files=files, waived=waived)
+        like = None if waived or len(files) > 1 else self._like(asked.action, files[0])
+        if like and like in self.likeness.allowed:
+            return operation
         if refusal := self._decide(operation):
             raise Refused(refusal)
+        if like and len(self.likeness.allowed) < _MAX_REMEMBERED:
+            self.likeness.allowed.add(like)
         if len(places) == 1 or all(file.area == "private" for file in files):
             return operation
         # Only now is it worth looking into a folder.
-        operation = _with_contents(operation, places)
+        is_plain = all(file.area == "profile" for file in files)
+        operation = _with_contents(operation, places, self.likeness if is_plain else None)
         if any(file.contents for file in operation.files) and (refusal := self._decide(operation)):
             raise Refused(refusal, final=True)
         _require_same_side(operation, places)
@@ -107,6 +124,13 @@ class FileAccess:
         # What has no path was checked against the mode in which the worker holds it.
         area = self.area(asked.action, path) if place.held_mode is None else "floor"
         return File(path, stat.S_IFMT(status.st_mode), area, (status.st_dev, status.st_ino))
+
+    def _like(self, action: str, file: File) -> tuple[object, ...] | None:
+        if file.area != "profile" or file.kind not in (0, stat.S_IFREG):
+            return None
+        folder, _, name = file.path.rpartition("/")
+        ending = self.likeness.ending(name, folder)
+        return None if ending is None else (action, file.kind, folder, ending)
 
     def _decide(self, operation: Operation) -> "Refusal | None":
         # A worker's start-up gets no further than this, so it need not wait for the policy to load.
@@ -175,26 +199,41 @@ def _check_held(asked: Operation, place: Place) -> None:
         raise error(errno.ENOENT if asked.verb == "link" else errno.EACCES)
 
 
-def _with_contents(operation: Operation, places: tuple[Place, ...]) -> Operation:
+def _with_contents(
+    operation: Operation, places: tuple[Place, ...], likeness: "Likeness | None"
+) -> Operation:
     files = list(operation.files)
-    for index, (source, _) in enumerate(operation.moves):
+    for index, (source, destination) in enumerate(operation.moves):
         if source.is_folder and operation.verb != "link":
-            contents = islice(_entries_below(places[index]), MAX_MOVED_ENTRIES + 1)
+            contents = _entries_below(places[index], source.path, destination.path, likeness)
             files[index] = source._replace(contents=tuple(contents))
     return operation._replace(files=tuple(files))
 
 
-def _entries_below(folder: Place) -> Iterator[FolderEntry]:
-    """Unlike `os.walk`, this passes over no folder that cannot be listed."""
-    pending = [""]
+def _entries_below(
+    folder: Place, old: str, new: str, likeness: "Likeness | None"
+) -> Iterator[FolderEntry]:
+    """Of files that are alike, only one. Unlike `os.walk`, this passes over no closed folder."""
+    pending, count = [""], 0
     while pending:
-        inner = pending.pop()
+        inner, endings = pending.pop(), set[str | None]()
+        folders = old + inner, new + inner
         with os.scandir(folder.handle + inner) as entries:
             for entry in entries:
+                if (count := count + 1) > MAX_MOVED_ENTRIES:
+                    yield from [FolderEntry(inner, 0)] * count  # It is refused for their number.
+                    return
+                if likeness and entry.is_file(follow_symlinks=False):
+                    ending = likeness.ending(entry.name, *folders)
+                    if ending is not None and ending in endings:
+                        continue
+                else:
+                    ending = None
                 try:
                     status = entry.stat(follow_symlinks=False)
                 except FileNotFoundError:
                     continue
+                endings.add(ending if stat.S_ISREG(status.st_mode) else None)
                 name = f"{inner}/{entry.name}"
                 yield FolderEntry(name, stat.S_IFMT(status.st_mode), status.st_nlink)
                 if stat.S_ISDIR(status.st_mode):

@@ -1,0 +1,34 @@
+"""Which files `decide` cannot tell apart, so that a folder of thousands needs one decision."""
+
+import re
+from dataclasses import fields
+
+from pysb_kernel.policy.files import FilePolicy
+from pysb_kernel.policy.protected import is_notebook, parents_of
+
+#: No name that is protected in itself has a digit before its only dot. Bulk files mostly do.
+_NUMBERED = re.compile(r"[A-Za-z_ =-]*[0-9][0-9A-Za-z_ =-]*(\.[0-9A-Za-z]+|)").fullmatch
+
+
+class Likeness:
+    def __init__(self, policy: FilePolicy) -> None:
+        self.policy, rules = policy, policy.rules
+        protected = (getattr(policy.protected, field.name) for field in fields(policy.protected))
+        named = [*rules.exposed, *rules.sources, *rules.named]
+        self._named = parents_of(named + [path for paths in protected for path in paths])
+        #: The actions that were allowed, each with the folder and the ending of its file.
+        self.allowed: set[tuple[object, ...]] = set()
+
+    def ending(self, name: str, *folders: str) -> str | None:
+        """Regular files in one of these folders get one verdict if this is the same for them.
+
+        None: a rule may single this one out.
+        """
+        if self.policy.rules.ignore or not (match := _NUMBERED(name)) or is_notebook(name):
+            return None
+        for folder in folders:
+            if folder in ("", "/proc") or "/." in folder:
+                return None
+            if folder in self._named and f"{folder}/{name}" in self._named:
+                return None
+        return match[1]

@@ -1,0 +1,232 @@
+"""What a cell's changes say, and what an undo does and does not do to files."""
+
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from pysb_kernel import UndoError
+from pysb_kernel.broker.journal.keeping import MAX_FILE_BYTES
+from pysb_kernel.store.journal.folder import journals_root
+from tests.support import random_cells
+from tests.support.conformance import HELPERS, allowed, refused
+from tests.support.kernels import make_project
+from tests.support.random_cells import tree_of
+from tests.support.sessions import session_in
+
+PROFILES = """
+default: work
+profiles:
+  work: {extends: workspace, undo: 10}
+  plain: {extends: workspace}
+  all: {extends: work, expose-rw: [/]}
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return make_project(tmp_path_factory.mktemp("journal"), PROFILES)
+
+
+@pytest.fixture(scope="module")
+def session(project):
+    with session_in(project) as session:
+        allowed(session, HELPERS + random_cells.PRELUDE)
+        yield session
+
+
+@pytest.fixture
+def folder(project, session):
+    """A new folder with a few files, in which cells start."""
+    random_cells.fill(folder := Path(tempfile.mkdtemp(dir=project.folder)))
+    allowed(session, f"os.chdir({str(folder)!r})")
+    return folder
+
+
+def listed(changes, folder):
+    return {os.path.relpath(change.path, folder): change.kind for change in changes}
+
+
+CHANGES = {
+    "put('c', 'x')": {"c": "created"},
+    "put('a', 'x', 'a')": {"a": "modified"},
+    "os.chmod('a', 0o600)": {"a": "modified"},
+    "os.setxattr('a', 'user.note', b'x')": {"a": "modified"},
+    "os.rename('a', 'c')": {"a": "deleted", "c": "created"},
+    "os.rename('a', 'b')": {"a": "deleted", "b": "modified"},
+    "put('new', 'x'); os.replace('new', 'a')": {"a": "modified"},
+    "by_way_of_tmp('a', 'x')": {"a": "modified"},
+    "os.makedirs('x/y'); put('x/y/z', '')": {"x/y/z": "created"},
+    "os.mkdir('empty')": {"empty": "created"},
+    "os.mkfifo('pipe')": {"pipe": "created"},
+    "shutil.rmtree('one')": {"one/a": "deleted", "one/in/a": "deleted"},
+    "put('c', 'x'); os.remove('c')": {},
+    "os.rename('a', 'c'); os.rename('c', 'a')": {},
+    "open('a', 'r+').close(); open('big', 'a').close()": {},
+    "tempfile.TemporaryDirectory(dir='.').cleanup()": {},
+    "native('rmdir', 'one'), native('rename', 'a', 'one')": {},
+}
+
+
+@pytest.mark.parametrize("code", CHANGES)
+def test_a_cells_net_changes_are_listed_and_undone(session, folder, code):
+    before, times = tree_of(folder), (folder / "a").stat().st_mtime_ns
+    assert listed(session.run(code).changes, folder) == CHANGES[code]
+    undone = session.undo()
+    assert (listed(undone.changes, folder).keys(), undone.lost) == (CHANGES[code].keys(), [])
+    assert (tree_of(folder), os.listxattr(folder / "a")) == (before, [])
+    assert (folder / "a").stat().st_mtime_ns == times
+
+
+def test_changes_and_diffs_need_no_undo_and_leave_nothing_on_disk(project, tmp_path):
+    (project.folder / "table.csv").write_text("a\n1\n")
+    environ = os.environ | {"XDG_STATE_HOME": str(tmp_path)}
+    with session_in(project, profile="plain", environ=environ) as session:
+        first = session.run("log = open('table.csv', 'a', buffering=1); log.write('2\\n')").changes
+        second = session.run("log.write('3\\n'); import os; os.symlink('/etc', 'out')").changes
+        assert not session.run("1").changes and not os.path.exists(journals_root(environ))
+    assert first[0].diff().endswith("@@ -1,2 +1,3 @@\n a\n 1\n+2\n")
+    assert second[0].runs_later == "a symlink that leads out of the folder"
+    assert second[1].diff().endswith(" 2\n+3\n")
+
+
+def edit(path):
+    path.write_text("my own work")
+
+
+def replace_by_link(path):
+    path.unlink()
+    path.symlink_to(path.with_name("b"))
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "outside"),
+    [
+        ("put('a', 'x')", "a", edit),
+        ("put('c', 'x')", "c", edit),
+        ("os.remove('a')", "a", edit),
+        ("put('new', 'x'); os.replace('new', 'a')", "a", edit),
+        ("os.rename('a', 'c')", "a", edit),
+        ("os.mkdir('new')", "new/mine", edit),
+        ("log = open('a', 'a', buffering=1); log.write('x\\n')", "a", edit),
+        ("put('a', 'x')", "a", replace_by_link),
+    ],
+)
+def test_what_was_changed_from_outside_is_left_alone_and_named(
+    session, folder, code, name, outside
+):
+    allowed(session, f"put('one/a', 'changed'); {code}")
+    outside(folder / name)
+    mine = tree_of(folder)
+    lost = session.undo().lost
+    assert any(str(folder / name.partition("/")[0]) in why and "left alone" in why for why in lost)
+    assert [tree_of(folder)[each] for each in (name, "b")] == [mine[name], mine["b"]]
+    assert (folder / "one/a").read_text() == "first one/a\n"
+
+
+def test_an_edit_between_two_cells_outlasts_undoing_the_second(session, folder):
+    allowed(session, "log = open('a', 'a', buffering=1)")
+    edit(folder / "a")
+    assert not session.run("1").changes
+    allowed(session, "log.write('x\\n')")
+    assert not session.undo().lost and not session.undo().lost
+    assert (folder / "a").read_text() == "my own work"
+
+
+def test_undo_follows_no_link_that_has_taken_a_folders_place(session, folder, project):
+    allowed(session, "os.remove('one/in/a'); put('one/a', 'x'); put('one/c', 'x')")
+    shutil.move(folder / "one", moved := project.outside / folder.name)
+    (folder / "one").symlink_to(moved)
+    there = tree_of(moved)
+    assert len([why for why in session.undo().lost if "is a symlink now" in why]) == 3
+    assert tree_of(moved) == there
+
+
+def test_undo_sets_no_set_id_bit(session, folder):
+    (folder / "a").chmod(0o4755)
+    allowed(session, "put('a', 'x')")
+    session.undo()
+    assert (folder / "a").read_text() == "first a\n"
+    assert stat.S_IMODE((folder / "a").stat().st_mode) == 0o755
+
+
+def test_no_profile_lets_a_cell_reach_the_journal(session, folder):
+    allowed(session, "reader = os.open('a', os.O_RDONLY); os.remove('a'); put('b', 'x')")
+    root = Path(journals_root(os.environ))
+    kept = next(path for path in root.glob("*/*.inode") if path.read_text() == "first a\n")
+    attempts = f"""%%sandbox all
+kept, again = {str(kept)!r}, f'/proc/self/fd/{{reader}}'
+[native('open', kept, os.O_RDONLY), native('truncate', kept, 0), native('unlink', kept),
+ native('link', kept, 'mine'), native('mkdir', kept + 'x', 0o700),
+ native('rename', {str(root)!r}, 'mine'), native('rename', {str(root.parents[1])!r}, 'mine'),
+ native('open', again, os.O_WRONLY), native('truncate', again, 0), native('fchmod', reader, 0),
+ native('linkat', -100, again, -100, 'mine', 0x400)]"""
+    outcomes, rules = refused(session, attempts)
+    assert "ok" not in outcomes and not any(rules)
+    session.undo(), session.undo()
+    assert (folder / "a").read_text() == "first a\n"
+
+
+def test_a_cells_own_dotfile_is_its_own_again_but_the_persons_never_is(session, folder):
+    allowed(session, "put('.mine', 'x')")
+    allowed(session, "os.remove('.mine')")
+    session.undo()
+    assert allowed(session, "open('.mine').read()") == "x"
+    session.undo(), session.undo()
+    (folder / ".mine").write_text("the person's")
+    assert refused(session, "native('open', '.mine', 0)")[0] == "EACCES"
+
+
+def test_a_file_too_large_to_copy_is_written_and_the_step_says_so(session, folder):
+    os.truncate(folder / "big", MAX_FILE_BYTES + 1)
+    allowed(session, "os.remove('big')")
+    assert not session.undo().lost  # A link takes no room.
+    allowed(session, "put('big', 'x')")
+    with pytest.raises(UndoError, match=r"big cannot be brought back, because it has more than"):
+        session.undo()
+    assert (folder / "big").read_text() == "x"
+
+
+def test_other_calls_are_answered_while_a_file_is_copied(session, folder):
+    os.truncate(folder / "big", 2**27)
+    parts = f"{journals_root(os.environ)}/*/*.part"
+    code = """
+import threading
+(writer := threading.Thread(target=put, args=('big', 'x'))).start()
+answered = 0
+while writer.is_alive():
+    open('a').close()
+    answered += os.path.getsize('big') > 1
+answered"""
+    assert allowed(session, code) > 20 and not list(Path("/").glob(parts[1:]))
+    session.undo()
+    assert (folder / "big").stat().st_size == 2**27
+
+
+def test_a_removed_file_that_is_still_open_counts_towards_max_disk(tmp_path):
+    profiles = "default: w\nprofiles: {w: {extends: workspace, undo: 1, max-disk: 8MB}}"
+    project = make_project(tmp_path, profiles)
+    (project.folder / "a").write_text("first")
+    code = """import os, time
+with open('a', 'ab') as file:
+    os.remove('a'); file.write(bytes(16 * 2**20))
+time.sleep(60)"""
+    with session_in(project) as session:
+        assert [denial.target for denial in session.run(code).denials] == ["max-disk"]
+        session.undo()
+    assert (project.folder / "a").read_text() == "first"
+
+
+def test_the_files_are_found_after_the_notebooks_folder_is_renamed(tmp_path):
+    project = make_project(tmp_path, PROFILES)
+    (project.folder / "a").write_text("first")
+    with session_in(project) as session:
+        allowed(session, "_ = open('a', 'w').write('second')")
+        project.folder.rename(moved := tmp_path / "moved")
+        allowed(session, "1")
+        session.undo()
+        assert not session.undo().lost
+    assert (moved / "a").read_text() == "first"
