@@ -307,6 +307,8 @@ class Recorder:
                         self._around.on_writable(f"{self._keeper.folder}/{name}")
             except (NotKept, OSError) as failure:
                 record["why"] = reason_for(failure)
+            if "kept" not in record and record["file"] in self._held:
+                record["open"] = True
             self._save(record, place, status)
         return record
 

@@ -23,7 +23,7 @@ __all__ = ["History", "JournalError", "Moved"]
 MAX_BYTES = 8 * 2**30
 #: This many steps stay for the command, whether or not a mark needs them.
 RECENT_STEPS = 10
-DROPPED = "The journal no longer has the files of that step: it keeps only so much."
+DROPPED = "Its old files were dropped, to keep the journal small and leave room on the disk."
 
 
 class Moved(NamedTuple):
@@ -220,7 +220,9 @@ def _keeps_content(action: Action, step: Step) -> bool:
 
 def _size(step: Step) -> int:
     """An empty file, too, takes room."""
-    kept = [action for action in step.actions if _keeps_content(action, step)]
+    kept = [
+        action for action in step.actions if _keeps_content(action, step) and not action.is_lost
+    ]
     states = [each.state for each in kept] + [each.other for each in kept if step.was_undone]
     return sum(max(state.size, 4096) for state in states if state)
 

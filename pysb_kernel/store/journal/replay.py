@@ -22,6 +22,7 @@ _NO_REPLACE, _EXCHANGE = 1, 2
 _FICLONE, _AT_SYMLINK_FOLLOW = 0x40049409, 0x400
 _PAGE = 4096
 _CHANGED = "it was changed from outside since"
+_TAKEN = "another file has that name now"
 _ONLY_A_COPY = (
     "{} is on another volume than the journal, so it comes back as a copy. Code that had it open "
     "must open it again."
@@ -63,9 +64,15 @@ class Replay:
                 return
             raise _LeftAlone(_CHANGED)
         if action.op in ("made", "removed"):
-            copy = f"{kept}.new" if action.op == "made" else f"{kept}.old"
-            act = self._bring_back if forwards == (action.op == "made") else self._take_away
-            act(action.path, state, f"{kept}.inode", copy)
+            inode, copy = f"{kept}.inode", f"{kept}.new" if action.op == "made" else f"{kept}.old"
+            if forwards != (action.op == "made"):
+                self._take_away(action.path, state, inode, copy)
+            elif os.path.exists(inode):
+                self._return_inode(action.path, state, inode, copy)
+            else:
+                self._make_again(action.path, state, copy)
+                if action.was_open:
+                    self.warnings.append(_ONLY_A_COPY.format(action.path))
         elif action.op == "moved":
             source, destination = (action.path, action.to)[:: 1 if forwards else -1]
             self._move(source, destination, state)
@@ -101,66 +108,54 @@ class Replay:
                 with suppress(FileNotFoundError):
                     os.unlink(inode)
                 is_open = _identity(entry.status()) in self._open_files
-                is_linked = _link(entry.handle, AT_FDCWD, inode)
+                is_linked = _link(entry, inode)
                 if is_open or not is_linked:  # A worker could go on writing to it.
                     self._keep_copy(entry, copy)
                 if is_open and not is_linked:
                     self.warnings.append(_ONLY_A_COPY.format(path))
             os.unlink(entry.name, dir_fd=entry.folder)
 
-    def _bring_back(self, path: str, state: State, inode: str, copy: str) -> None:
+    def _make_again(self, path: str, state: State, copy: str) -> None:
         with Entry(path) as entry:
-            is_half_made = self.resumes and _is_half_written(entry, state, copy, None)
-            if entry.fd is not None and not is_half_made:
-                if not self._is(entry, state):
-                    raise _LeftAlone("another file has that name now")
-                if not (self.resumes and state.kind == stat.S_IFDIR):
-                    return
-            elif state.kind == stat.S_IFREG and os.path.exists(inode):
-                self._return_inode(entry, state, inode, copy)
-                return
-            elif state.kind == stat.S_IFREG:
-                _require_copy(copy, entry, state.size)
-                if entry.fd is None:
-                    os.mknod(entry.name, 0o600, dir_fd=entry.folder)
-            elif state.kind == stat.S_IFDIR:
-                os.mkdir(entry.name, 0o700, dir_fd=entry.folder)
-            elif state.kind == stat.S_IFLNK:
-                os.symlink(state.target, entry.name, dir_fd=entry.folder)
-            elif state.kind == stat.S_IFIFO:
-                os.mkfifo(entry.name, 0o600, dir_fd=entry.folder)
-            else:
-                raise _LeftAlone("it was a socket or a device")
             if entry.fd is None:
-                entry.pin()
-                _require_new(entry, state)
+                if state.kind == stat.S_IFREG:
+                    _require_copy(copy, entry, state.size)
+                _make(entry, state)
+            elif not (self.resumes and _is_half_written(entry, state, copy, None)):
+                if not self._is(entry, state):
+                    raise _LeftAlone(_TAKEN)
+                if not self.resumes or state.kind == stat.S_IFREG:
+                    return
             if state.kind == stat.S_IFREG:
                 _fill(entry, copy)
             _set_status(entry, None, state)
 
-    def _return_inode(self, entry: Entry, state: State, inode: str, copy: str) -> None:
+    def _return_inode(self, path: str, state: State, inode: str, copy: str) -> None:
         """It is the same file, so the descriptors and maps that lead to it are good again."""
         status = os.stat(inode)
-        is_written = not state.looks_like(State.of(status)) and self._has_every_name(status)
-        if not _link(inode, entry.folder, entry.name):
-            os.link(inode, entry.name, dst_dir_fd=entry.folder)  # to raise the error
+        is_written = not state.looks_like(State.of(status))
+        with Entry(path) as entry:
+            if entry.fd is None:
+                os.link(inode, entry.name, dst_dir_fd=entry.folder)
+                entry.pin()
+            if (identity := _identity(status)) != _identity(entry.status()):
+                raise _LeftAlone(_TAKEN)
+            if (is_written or os.path.exists(copy)) and self._has_every_name(entry.status()):
+                if os.path.exists(copy):
+                    _fill(entry, copy)
+                    _set_status(entry, None, state)
+                else:
+                    self._returned.add(identity)
         os.unlink(inode)
-        if (identity := _identity(status)) in self._open_files:
-            self.paths[identity] = entry.path
-        if os.path.exists(copy) and (is_written or status.st_nlink == 1):
-            entry.pin()
-            if _identity(entry.status()) == identity:
-                _fill(entry, copy)
-                _set_status(entry, None, state)
-        elif is_written:
-            self._returned.add(identity)
+        if identity in self._open_files:
+            self.paths[identity] = path
 
     def _has_every_name(self, status: os.stat_result) -> bool:
-        """Then it can have been written only through a descriptor that outlived its name."""
-        if status.st_nlink == 1:
+        """But for the one just given. Then only a descriptor that outlived them has written."""
+        if status.st_nlink == 2:
             return True
         with os.scandir(self._kept) as entries:
-            return sum(entry.inode() == status.st_ino for entry in entries) == status.st_nlink
+            return sum(entry.inode() == status.st_ino for entry in entries) == status.st_nlink - 1
 
     def _move(self, source: str, destination: str, state: State) -> None:
         with Entry(source) as old, Entry(destination) as new:
@@ -255,17 +250,26 @@ def _require_copy(copy: str, entry: Entry, growth: int) -> None:
         raise _LeftAlone("the disk has no room for it")
 
 
-def _require_new(entry: Entry, state: State) -> None:
-    """A process that is still running may have put another file there at once."""
+def _make(entry: Entry, state: State) -> None:
+    if state.kind == stat.S_IFDIR:
+        os.mkdir(entry.name, 0o700, dir_fd=entry.folder)
+    elif state.kind == stat.S_IFLNK:
+        os.symlink(state.target, entry.name, dir_fd=entry.folder)
+    elif state.kind in (stat.S_IFREG, stat.S_IFIFO):
+        os.mknod(entry.name, state.kind | 0o600, dir_fd=entry.folder)
+    else:
+        raise _LeftAlone("it was a socket or a device")
+    entry.pin()
+    # A process that is still running may have put another file there at once.
     status = entry.status()
     is_linked = state.kind != stat.S_IFDIR and status.st_nlink > 1
     if stat.S_IFMT(status.st_mode) != state.kind or is_linked:
-        raise _LeftAlone("another file has that name now")
+        raise _LeftAlone(_TAKEN)
 
 
-def _link(path: str, folder: int, name: str) -> bool:
+def _link(entry: Entry, path: str) -> bool:
     with suppress(OSError):
-        names = AT_FDCWD, os.fsencode(path), folder, os.fsencode(name)
+        names = AT_FDCWD, entry.handle.encode(), AT_FDCWD, os.fsencode(path)
         return not syscall("linkat", *names, _AT_SYMLINK_FOLLOW)
     return False
 

@@ -42,6 +42,10 @@ class Action(NamedTuple):
     to: str = ""
     #: The private working folder that it lies in, if any.
     work: str = ""
+    #: Whether a worker had it open, and it can come back only as a copy.
+    was_open: bool = False
+    #: Whether its old content could not be kept.
+    is_lost: bool = False
 
     @classmethod
     def from_json(cls, row: list[Any]) -> "Action":
@@ -274,7 +278,8 @@ class StepBuilder:
             file.old_text = self._texts.get(record["id"])
         file.first = state
         to, work = record.get("to", ""), record.get("work", "")
-        return Action(op, record["id"], record["path"], state, other, to, work)
+        notes = record.get("open", False), "why" in record
+        return Action(op, record["id"], record["path"], state, other, to, work, *notes)
 
     def _state_of_kept(self, name: str) -> State | None:
         with suppress(OSError), pinned(f"{self._kept}/{name}") as fd:
