@@ -74,15 +74,13 @@ class Journal:
     async def begin(self, *, keep: bool, label: str = "") -> int:
         """A cell is about to run. Return the position before it."""
         await self._cut(keep, label[:_MAX_LABEL])
-        if keep and self.history.disk:
-            self.history.disk.write_position({"at": self.position, "cell": self._label or "a cell"})
+        self.history.note_cell(self._label or "a cell")
         return self.position
 
     async def end(self) -> Step:
         """Return what the cell did, even if its worker has died."""
         step = await self._cut(self._keeps, None)
-        if self._keeps and self.history.disk:
-            self.history.disk.write_position({"at": self.position})
+        self.history.note_cell(None)
         return step
 
     async def here(self) -> int:
@@ -120,8 +118,10 @@ class Journal:
             self._watching.cancel()
         if disk := self.history.disk:
             self.history.disk = None
-            is_wanted = keep and any(step.changes for step in self.history.steps.values())
-            await asyncio.to_thread(disk.close if is_wanted else disk.destroy)
+            if keep and any(step.changes for step in self.history.steps.values()):
+                disk.close()
+            else:
+                disk.destroy()
 
     async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
         """A caller that is cancelled must not leave records or files half way."""
@@ -178,7 +178,7 @@ class Journal:
         if step.changes or step.actions:
             step.lost += [f"Its files cannot be restored, because {why}." for why in cut.faults]
         step.label, step.logs = label, cut.logs
-        self.history.add(step, is_kept=kept and self.history.disk is not None)
+        self.history.add(step, is_kept=kept)
         self.history.rubbish += builder.unused
         self._watch()
         return step

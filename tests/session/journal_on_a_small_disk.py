@@ -42,7 +42,7 @@ def test_another_volume_takes_copies_and_a_full_one_fails_no_write(disk, tmp_pat
         with filled(disk, names_too=True):
             result = session.run("put('a', 'written'); os.remove('b')")
             assert result.ok and len(result.changes) == 2
-            with pytest.raises(UndoError, match="the disk is nearly full"):
+            with pytest.raises(UndoError, match=r"cannot be undone.*disk"):
                 session.undo()
         assert (folder / "a").read_text() == "written"
 

@@ -4,8 +4,10 @@ import os
 import shutil
 import stat
 import tempfile
+import threading
 from pathlib import Path
 
+import psutil
 import pytest
 
 from pysb_kernel import UndoError
@@ -13,7 +15,7 @@ from pysb_kernel.broker.journal.keeping import MAX_FILE_BYTES
 from pysb_kernel.store.journal.folder import journals_root
 from tests.support import random_cells
 from tests.support.conformance import HELPERS, allowed, refused
-from tests.support.kernels import make_project
+from tests.support.kernels import make_project, wait_until
 from tests.support.random_cells import tree_of
 from tests.support.sessions import session_in
 
@@ -230,3 +232,32 @@ def test_the_files_are_found_after_the_notebooks_folder_is_renamed(tmp_path):
         session.undo()
         assert not session.undo().lost
     assert (moved / "a").read_text() == "first"
+
+
+def test_without_a_state_folder_cells_write_and_undo_says_why_it_cannot(project, tmp_path):
+    (tmp_path / "file").touch()
+    environ = os.environ | {"XDG_STATE_HOME": str(tmp_path / "file")}
+    with session_in(project, environ=environ) as session:
+        assert len(session.run("open('written', 'w').close()").changes) == 1
+        with pytest.raises(UndoError, match="the journal cannot be kept in"):
+            session.undo()
+
+
+def test_the_files_of_a_cell_whose_broker_was_killed_are_still_listed(project):
+    with session_in(project) as session:
+        broker = session.within(broker_of)
+        killer = threading.Thread(
+            target=lambda: wait_until((project.folder / "last").exists) and broker.kill()
+        )
+        killer.start()
+        result = session.run(
+            "import time\nfor n in ('first', 'last'): open(n, 'w')\ntime.sleep(60)"
+        )
+        killer.join()
+        assert listed(result.changes, project.folder)["first"] == "created"
+
+
+async def broker_of(owner):
+    await owner.run("1")
+    (worker,) = owner.engine.pool
+    return psutil.Process(worker.confinement._reaper.pid).children()[0]

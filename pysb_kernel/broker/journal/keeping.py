@@ -73,9 +73,10 @@ class Keeper:
             copy = _Copy(handle, status, path, lambda: self._reserve(status.st_size, limit))
             self._copies[identity] = copy
             copy.start(self._call_later)
-        if len(copy.waiters) >= _MAX_WAITERS and not copy.is_over:
-            raise NotKept("too many calls were waiting for its copy")
         if not copy.is_over:
+            running = [each for each in self._copies.values() if not each.is_over]
+            if sum(len(each.waiters) for each in running) >= _MAX_WAITERS:
+                raise NotKept("too many calls were waiting for copies")
             raise Postponed(copy.waiters.append)
 
     def claim(self, status: os.stat_result, name: str) -> None:

@@ -16,7 +16,7 @@ MAX_AGE_SECONDS = 7 * 24 * 3600
 MAX_ENDED, MAX_ENDED_BYTES = 20, 8 * 2**30
 
 _HEADER, _POSITION = "journal.json", "position"
-_POSITION_BYTES = 1024  # Overwriting them needs no room on a full disk.
+_POSITION_BYTES = 2048  # Overwriting them needs no room on a full disk.
 _NEW_SECONDS = 60
 
 

@@ -98,9 +98,17 @@ class History:
             if is_kept:
                 self.steps[step.position] = step
                 self._store(step)
+        self._write_position()
         if self.disk:
-            self.disk.write_position({"at": self.position})
             self.disk.remove(step.logs)
+
+    def note_cell(self, label: str | None) -> None:
+        """Say which cell is running, if any, for whoever finds the journal after a kill."""
+        self._write_position(cell=label)
+
+    def _write_position(self, **more: object) -> None:
+        if self.disk:
+            self.disk.write_position({"at": self.position, **more})
 
     def route(self, position: int) -> list[tuple[Step, bool]] | None:
         """Each step on the way there, and whether it is taken forwards. None if one is missing."""
@@ -142,11 +150,10 @@ class History:
         changes, lost = [], []
         owned: dict[str, dict[str, bool]] = {}
         for step, forwards in route:
-            assert self.disk
             old, new = step.folder, folder or step.folder
             actions = step.actions if forwards else step.actions[::-1]
             for index in range(done, len(actions)):
-                self.disk.write_position({"at": self.position, "to": position, "done": index})
+                self._write_position(to=position, done=index)
                 action = actions[index]
                 paths = _rebased(action.path, old, new), _rebased(action.to, old, new)
                 replay.play(action._replace(path=paths[0], to=paths[1]), forwards=forwards)
@@ -154,7 +161,7 @@ class History:
             step.was_undone = True
             self._sizes.pop(step.position, None)
             lost += step.lost
-            for change in step.changes:
+            for change in step.changes if actions else ():
                 sides = (change.old, change.new)[:: 1 if forwards else -1]
                 changes.append(Change.between(_rebased(change.path, old, new), *sides))
             for record in step.owned[:: 1 if forwards else -1]:
@@ -162,8 +169,7 @@ class History:
                 own |= dict.fromkeys(record["lost"], not forwards)
                 own |= dict.fromkeys(record["gained"], forwards)
         self.unfinished = None
-        if self.disk:
-            self.disk.write_position({"at": self.position})
+        self._write_position()
         left = replay.left_alone
         for own in owned.values():
             own |= {path: False for path in own if lies_in(path, left)}
