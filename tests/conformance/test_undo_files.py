@@ -73,11 +73,12 @@ def run_at_random(session, folder, seed, cells):
         check_changes(result.changes, before, tree_of(folder), folder)
         if chance.random() < 0.4:
             marks.append(marked())
-            story.append(f"# mark {marks[-1][1]}")
+            story.append(f"# mark {marks[-1][1].id}")
         if chance.random() < 0.35:
             (variables, tree), mark = chance.choice(marks)
-            story.append(f"# rewind {mark}")
-            assert not [why for why in session.rewind(mark).lost if str(folder) in why], story
+            story.append(f"# rewind {mark.id}")
+            lost = session.rewind(mark).lost
+            assert not [why for why in lost if "left alone" in why], "\n".join(story)
             assert tree_of(folder) == tree, "\n".join(story)
             assert allowed(session, "variables()") == variables, "\n".join(story)
         if len(marks) > 6:

@@ -1,4 +1,4 @@
-"""The journal on another volume than the files, and on a full one. `test_full_disk.py` runs this."""
+"""The journal on a volume of its own, and on a full one. `test_full_disk.py` runs this."""
 
 import os
 

@@ -24,8 +24,8 @@ _PAGE = 4096
 _CHANGED = "it was changed from outside since"
 _TAKEN = "another file has that name now"
 _ONLY_A_COPY = (
-    "{} is on another volume than the journal, so it comes back as a copy. Code that had it open "
-    "must open it again."
+    "{} comes back as a copy, since it was moved to a private folder or is on another volume than "
+    "the journal. Code that had it open must open it again."
 )
 
 
@@ -44,8 +44,8 @@ class Replay:
         self.paths: dict[tuple[int, int], str] = {}
         #: The action that comes next may be half done.
         self.resumes = False
-        # Files that a worker wrote to after it had removed them. An earlier action mends them.
-        self._returned: set[tuple[int, int]] = set()
+        # Files that are not as their actions say, though no other program has changed them.
+        self._trusted: set[tuple[int, int]] = set()
 
     def play(self, action: Action, *, forwards: bool) -> None:
         if action.work and not os.path.isdir(os.path.dirname(action.work.rstrip("/"))):
@@ -89,7 +89,7 @@ class Replay:
         if entry.fd is None:
             return False
         status = entry.status()
-        if _identity(status) in self._returned:
+        if _identity(status) in self._trusted:
             return state.kind == stat.S_IFREG
         return state.looks_like(State.read(entry.fd, status))
 
@@ -144,8 +144,7 @@ class Replay:
                 if os.path.exists(copy):
                     _fill(entry, copy)
                     _set_status(entry, None, state)
-                else:
-                    self._returned.add(identity)
+                self._trust_if_written(entry, state)
         os.unlink(inode)
         if identity in self._open_files:
             self.paths[identity] = path
@@ -209,6 +208,13 @@ class Replay:
             elif copies or not (self.resumes and self._is(entry, now._replace(mode=wanted.mode))):
                 raise _LeftAlone(_CHANGED)
             _set_status(entry, now, wanted)
+            if copies:
+                self._trust_if_written(entry, wanted)
+
+    def _trust_if_written(self, entry: Entry, state: State) -> None:
+        """What was just put there may be as a worker wrote it after it had removed the file."""
+        if not state.looks_like(State.of(status := entry.status())):
+            self._trusted.add(_identity(status))
 
     def _keep_copy(self, entry: Entry, copy: str) -> None:
         if os.path.exists(copy):
