@@ -54,6 +54,7 @@ class History:
         #: Where a move that was killed was going, and how many of its next step's actions are done.
         self.unfinished: tuple[int, int] | None = None
         self._sizes: dict[int, int] = {}
+        self._left_as: dict[tuple[int, int], State] = {}
 
     @classmethod
     def read(cls, disk: JournalFolder) -> "History":
@@ -145,7 +146,7 @@ class History:
         """`folder` is where the notebook's folder is now, should it have been renamed."""
         if (route := self.route(position)) is None:
             raise JournalError(DROPPED)
-        replay = Replay(self.disk.path if self.disk else "", set(open_files))
+        replay = Replay(self.disk.path if self.disk else "", set(open_files), self._left_as)
         done, replay.resumes = (self.unfinished[1], True) if self.unfinished else (0, False)
         changes, lost = [], []
         owned: dict[str, dict[str, bool]] = {}

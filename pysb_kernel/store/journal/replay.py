@@ -34,9 +34,14 @@ class _LeftAlone(Exception):
 
 
 class Replay:
-    def __init__(self, kept: str, open_files: set[tuple[int, int]]) -> None:
-        """`kept` is the journal's folder. `open_files` are those that workers hold for writing."""
-        self._kept, self._open_files = kept, open_files
+    def __init__(
+        self, kept: str, open_files: set[tuple[int, int]], left_as: dict[tuple[int, int], State]
+    ) -> None:
+        """`kept` is the journal's folder. `open_files` are those that workers hold for writing.
+
+        `left_as` gains each file that a replay had to leave otherwise than its action says.
+        """
+        self._kept, self._open_files, self._left_as = kept, open_files, left_as
         #: Why each path was left alone.
         self.left_alone: dict[str, str] = {}
         self.warnings: list[str] = []
@@ -44,8 +49,6 @@ class Replay:
         self.paths: dict[tuple[int, int], str] = {}
         #: The action that comes next may be half done.
         self.resumes = False
-        # Files that are not as their actions say, though no other program has changed them.
-        self._trusted: set[tuple[int, int]] = set()
 
     def play(self, action: Action, *, forwards: bool) -> None:
         if action.work and not os.path.isdir(os.path.dirname(action.work.rstrip("/"))):
@@ -89,9 +92,11 @@ class Replay:
         if entry.fd is None:
             return False
         status = entry.status()
-        if _identity(status) in self._trusted:
-            return state.kind == stat.S_IFREG
-        return state.looks_like(State.read(entry.fd, status))
+        found, left_as = State.read(entry.fd, status), self._left_as.get(_identity(status))
+        is_as_left = (
+            left_as is not None and left_as.kind == state.kind and found.looks_like(left_as)
+        )
+        return is_as_left or found.looks_like(state)
 
     # Names
 
@@ -144,7 +149,7 @@ class Replay:
                 if os.path.exists(copy):
                     _fill(entry, copy)
                     _set_status(entry, None, state)
-                self._trust_if_written(entry, state)
+                self._note_difference(entry, state)
         os.unlink(inode)
         if identity in self._open_files:
             self.paths[identity] = path
@@ -209,12 +214,13 @@ class Replay:
                 raise _LeftAlone(_CHANGED)
             _set_status(entry, now, wanted)
             if copies:
-                self._trust_if_written(entry, wanted)
+                self._note_difference(entry, wanted)
 
-    def _trust_if_written(self, entry: Entry, state: State) -> None:
-        """What was just put there may be as a worker wrote it after it had removed the file."""
-        if not state.looks_like(State.of(status := entry.status())):
-            self._trusted.add(_identity(status))
+    def _note_difference(self, entry: Entry, state: State) -> None:
+        """A worker may have written to it after removing it. And only its owner sets its time."""
+        self._left_as.pop(identity := _identity(status := entry.status()), None)
+        if not state.looks_like(State.of(status)):
+            self._left_as[identity] = State.of(status)
 
     def _keep_copy(self, entry: Entry, copy: str) -> None:
         if os.path.exists(copy):
