@@ -103,7 +103,7 @@ class DiskUsage:
         else:
             self._entries[path] = _Entry(0 if is_new else size, self._cell(), is_new)
 
-    def used(self, pids: Iterable[int], limit: int) -> int:
+    def used(self, pids: Iterable[int], limit: float) -> int:
         """Return the count, or an estimate if that is within the limit."""
         free = _free_bytes(self._volumes.values())
         estimate = self._counted + max(self._free_then - free, self._names_since * NAME_BYTES)

@@ -130,7 +130,8 @@ class Journal:
             async with self._busy:
                 return await work
 
-        return await asyncio.shield(self._tasks.start(alone()))
+        task: asyncio.Task[T] = self._tasks.start(alone())
+        return await asyncio.shield(task)
 
     # Cutting
 

@@ -99,7 +99,8 @@ class JournalFolder:
         """No fsync, which would cost each cell milliseconds: a kill loses nothing without it."""
         path = f"{self.path}/{name}"
         try:
-            with open(f"{path}.part", "w", opener=lambda *how: os.open(*how, 0o600)) as file:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+            with open(os.open(f"{path}.part", flags, 0o600), "w") as file:
                 file.write(text)
             os.rename(f"{path}.part", path)
         except OSError:
