@@ -86,6 +86,7 @@ def _after_many_files(kernel: Kernel) -> Iterator[Ratio]:
         return kernel.time("for _ in range(50): os.rename('empty', 'e'); os.rename('e', 'empty')")
 
     def idle() -> float:
+        time.sleep(2)  # Copies are made and dropped just after a cell.
         host = psutil.Process(kernel.manager.provisioner.pid)
         processes = [host, *host.children(recursive=True)]
         before = sum(sum(each.cpu_times()[:2]) for each in processes)
@@ -96,7 +97,6 @@ def _after_many_files(kernel: Kernel) -> Iterator[Ratio]:
     before = interleave(rename, rounds=5)[0], idle()
     kernel.run(f"os.chdir(os.environ['TMPDIR'])\n{_WRITE.format('private', MANY)}")
     kernel.run(f"os.chdir(here)\n{_WRITE.format('public', MANY)}")
-    time.sleep(5)
     spent = idle()
     name = f"after {2 * MANY:,} files / before: renaming an empty folder"
     yield Ratio(name, interleave(rename, rounds=5)[0], before[0], 2)

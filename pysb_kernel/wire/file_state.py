@@ -61,6 +61,13 @@ class State(NamedTuple):
         )
 
 
+def checksum(content: bytes) -> str:
+    """No cell must be able to forge it. hashlib would load OpenSSL for the same function."""
+    from _blake2 import blake2b
+
+    return blake2b(content, digest_size=16).hexdigest()
+
+
 def as_text(content: bytes) -> str | None:
     try:
         return None if b"\0" in content else content.decode()

@@ -63,6 +63,11 @@ CHANGES = {
     "by_way_of_tmp('a', 'x')": {"a": "modified"},
     "os.makedirs('x/y'); put('x/y/z', '')": {"x/y/z": "created"},
     "os.mkdir('empty')": {"empty": "created"},
+    "put('a', 'x'); os.chmod('a', 0)": {"a": "modified"},
+    "os.mkdir('x'); put('x/y', ''); os.chmod('x', 0o500)": {"x/y": "created"},
+    "s = os.stat('a'); put('a', 'F', 'r+'); os.utime('a', ns=(0, s.st_mtime_ns))": {
+        "a": "modified"
+    },
     "os.mkfifo('pipe')": {"pipe": "created"},
     "shutil.rmtree('one')": {"one/a": "deleted", "one/in/a": "deleted"},
     "put('c', 'x'); os.remove('c')": {},
@@ -93,6 +98,12 @@ def test_changes_and_diffs_need_no_undo_and_leave_nothing_on_disk(project, tmp_p
     assert first[0].diff().endswith("@@ -1,2 +1,3 @@\n a\n 1\n+2\n")
     assert second[0].runs_later == "a symlink that leads out of the folder"
     assert second[1].diff().endswith(" 2\n+3\n")
+
+
+def test_a_cell_hides_no_change_by_closing_a_folder(session, folder):
+    changes = session.run("put('one/a', 'x'); put('one/c', ''); os.chmod('one', 0)").changes
+    (folder / "one").chmod(0o755)
+    assert listed(changes, folder) == {"one": "modified", "one/a": "modified", "one/c": "created"}
 
 
 def edit(path):

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from pysb_kernel.broker.file_access import FileAccess, Perform, Postponed
 from pysb_kernel.broker.journal import ALIVE_LINK
@@ -33,6 +32,7 @@ from pysb_kernel.wire.file_state import (
     Record,
     State,
     as_text,
+    checksum,
 )
 from pysb_providers.linux.libc import syscall
 
@@ -335,7 +335,7 @@ class Recorder:
                     keeper.claim(status, name)
             elif keeper or wants_text or record["op"] == "changed":
                 content = _read(place)
-                record["sum"] = crc32(content)
+                record["sum"] = checksum(content)
                 has_room = wants_text and self._text_bytes + len(content) <= MAX_TEXT_BYTES
                 if has_room and (text := as_text(content)) is not None:
                     self._texts[record["id"]] = text
@@ -507,7 +507,7 @@ def _is_as_recorded(place: Place, record: Record) -> bool:
     """A write through a map, or within one tick of the clock, may leave the times as they were."""
     with suppress(OSError):
         if place.status().st_ctime_ns == record["changed"]:
-            return "sum" not in record or crc32(_read(place)) == record["sum"]
+            return "sum" not in record or checksum(_read(place)) == record["sum"]
     return False
 
 

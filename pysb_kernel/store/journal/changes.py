@@ -106,7 +106,12 @@ class Change:
             lines.append(f"--- {self.path if self.old else '/dev/null'}\n")
             lines.append(f"+++ {self.path if self.new else '/dev/null'}\n")
             lines += _hunks(_lines(old), _lines(new))
-        if self.old and self.new and (self.old.state.mode ^ self.new.state.mode) & PLAIN_MODE:
+        if (
+            self.old
+            and self.new
+            and self.new.state.kind
+            and (self.old.state.mode ^ self.new.state.mode) & PLAIN_MODE
+        ):
             modes = (stat.S_IMODE(version.state.mode) for version in (self.old, self.new))
             lines.insert(0, "mode {:o} -> {:o}\n".format(*modes))
         if len(text := "".join(lines)) <= MAX_DIFF_CHARACTERS:
@@ -141,6 +146,8 @@ def _describe(version: Version | None) -> str:
         return f"{state.size:,} bytes" if state.size != 1 else "1 byte"
     if state.kind == stat.S_IFLNK:
         return f"a link to {state.target}"
+    if not state.kind:
+        return "a file that cannot be looked at"
     return "a folder" if state.kind == stat.S_IFDIR else "a special file"
 
 

@@ -10,7 +10,6 @@ from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.store.journal.changes import Change, Version
@@ -22,6 +21,7 @@ from pysb_kernel.wire.file_state import (
     Record,
     State,
     as_text,
+    checksum,
 )
 
 MAX_NAMED = 20
@@ -267,7 +267,7 @@ class StepBuilder:
         other = record["other"].first if op == "exchanged" else None
         if op == "changed":
             assert state
-            if record.get("held") and not later:
+            if record.get("held") and not later and _is_within_sight(record["path"]):
                 return None  # Another program has taken it away.
             if record["content"] and self._is_rewritten(record, file):
                 op = "rewritten"
@@ -293,13 +293,12 @@ class StepBuilder:
         if file.is_removed or file not in self._ctimes:
             return True
         path, changed = self._ctimes[file]
-        assert file.last
-        _, size, modified, *_ = record["state"]
-        if (size, modified) != (file.last.size, file.last.modified):
+        if changed != record["changed"]:
             return True
+        # A write through a map, or within one tick of the clock, may leave the times as they were.
         if "sum" in record and (content := _read_small(path, file)) is not None:
-            return bool(crc32(content) != record["sum"])
-        return bool(changed != record["changed"])
+            return bool(checksum(content) != record["sum"])
+        return file.last is None or file.last.size != State(*record["state"]).size
 
     def _changes(self, present: dict[str, _Name]) -> list[Change]:
         before = {name.origin: name for name in self._names.originals if name.file and name.origin}
@@ -312,9 +311,12 @@ class StepBuilder:
             earlier = Version(old.first, old.old_text) if old and old.first else None
             later = self._version(path, new) if new else None
             if new and not later:
-                if self._ended is None or not os.path.lexists(path):
+                try:
+                    later = Version(State.of(os.lstat(path)))
+                except (FileNotFoundError, NotADirectoryError):
                     continue  # Another program has taken it away.
-                later = Version(State.of(os.lstat(path)))
+                except OSError:  # A cell hides no change by closing its folder.
+                    later = Version(State(0, 0, 0, 0, 0))
             if earlier or later:
                 changes.append(Change.between(path, earlier, later))
             if (was and was.is_moved and was is not now) or (now and now.is_moved):
@@ -332,6 +334,14 @@ class StepBuilder:
 def abridged(sentences: list[str]) -> list[str]:
     more = len(sentences) - MAX_NAMED
     return [*sentences[:MAX_NAMED], f"So it is with {more:,} more."] if more > 1 else sentences
+
+
+def _is_within_sight(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as failure:
+        return not isinstance(failure, PermissionError)
+    return True
 
 
 def _is_plain_folder(change: Change) -> bool:
