@@ -32,17 +32,19 @@ def measure() -> Iterator[Ratio]:
             ours.run(heap)
             peer.run(heap)
             size = f"{MEGABYTES:,} MB of {name}"
-            yield from _compare(size, ours, peer, (1, 2))
+            yield from _compare(size, ours, peer, (1, 2), rounds=5)
             if name == "arrays" and (python := os.environ.get("KISHU_PYTHON")):
                 yield from _beside_kishu(python, folder, environ, heap, size, peer)
 
 
 def _compare(
-    size: str, ours: Kernel, peer: Kernel, targets: tuple[float | None, float | None]
+    size: str, ours: Kernel, peer: Kernel, targets: tuple[float | None, float | None], rounds: int
 ) -> Iterator[Ratio]:
-    times = interleave(lambda: _after_idle_time(ours), lambda: _after_idle_time(peer), rounds=21)
+    times = interleave(
+        lambda: _after_idle_time(ours), lambda: _after_idle_time(peer), rounds=4 * rounds + 1
+    )
     yield Ratio(f"1+1 after idle time, {size}", *times, targets[0])
-    times = interleave(lambda: _run_all(ours), lambda: _run_all(peer), rounds=5)
+    times = interleave(lambda: _run_all(ours), lambda: _run_all(peer), rounds=rounds)
     yield Ratio(f"Run All of 100 short cells, {size}", *times, targets[1])
 
 
@@ -81,4 +83,4 @@ def _beside_kishu(
     with started("kishu", folder, **environ, **own) as kishu:
         kishu.run(f"from kishu import init_kishu; init_kishu({str(notebook)!r})")
         kishu.run(heap)
-        yield from _compare(f"{size}, Kishu", kishu, peer, (None, None))
+        yield from _compare(f"{size}, Kishu", kishu, peer, (None, None), rounds=1)  # It is slow.

@@ -144,6 +144,16 @@ def test_a_provider_that_cannot_fork_runs_cells_and_refuses_marks(project, monke
         assert value(session, "x") == 2
 
 
+def test_a_cell_that_stops_all_copying_can_still_be_rewound(project):
+    with session_in(project) as session:
+        session.run("import socket; x = 1")
+        mark = engine(session, "mark")
+        value(session, "x = 2; door = socket.socket(fileno=4); door.shutdown(socket.SHUT_RDWR)")
+        engine(session, "rewind", mark)
+        assert value(session, "x") == 1
+        assert "could not be copied again" in refusal(session, "rewind", mark)[1]
+
+
 def test_a_mark_outlives_a_crash_with_undo_off_and_a_reset_ends_it(project):
     with session_in(project, profile="never") as session:
         session.run("import os; x = 1")
