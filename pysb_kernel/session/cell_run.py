@@ -135,7 +135,7 @@ class CellRun:
         if step:
             step.files_after, step.changes = files.position, files.changes
             effects = (effect for worker in self._turn.pool for effect in worker.take_effects())
-            step.effects = unique(effects)
+            step.effects = unique([*effects, *(e for one in self._scopes for e in one.effects)])
             self._timeline.add(step)
             self._reply.step = step.id
 
