@@ -22,10 +22,12 @@ def test_one_click_installs_over_tls_for_good_and_one_opens_all_of_a_cache(tmp_p
             **dict.fromkeys(("PIP_FIND_LINKS", "PIP_EXTRA_INDEX_URL"), ""),
         }
         with kernel_in(project / "notebooks", env=environ) as kernel:
-            ran, (question,) = Person(kernel).run("%pip install lasting")
+            ran, (question,) = (person := Person(kernel)).run("%pip install lasting")
             assert [choice["label"] for choice in question["choices"]] == ["Install"]
             assert "Successfully installed lasting-1.0" in ran.text(), ran.text()
             assert logins_seen(index) == {f"ada:{PASSWORD}"}
+            undone = person.request("undo")
+            assert "The install of lasting is not taken back." in undone.get("lost", ()), undone
 
             kernel.manager.restart_kernel()
             kernel.client.wait_for_ready(timeout=PATIENCE)

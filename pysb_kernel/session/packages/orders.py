@@ -102,7 +102,10 @@ class _Request:
         scope.services.log.write(
             "packages", action=order.action, target=order.shown, changed=status == 0
         )
-        return _failure("") if status else {"text": "", "status": 0}
+        if status:
+            return _failure("")
+        scope.effects.append(f"The {order.action} of {printable(order.shown)} is not taken back.")
+        return {"text": "", "status": 0}
 
     def _paths(self) -> tuple[list[str], list[str]]:
         """What the installer must read, and the source trees, in which pip builds."""
