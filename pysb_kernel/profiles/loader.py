@@ -2,9 +2,14 @@
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.errors import ProfileError
+from pysb_kernel.policy.network import NetRules
+from pysb_kernel.policy.network_containment import meet
 from pysb_kernel.policy.variables import RESERVED
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.document import Document, Problems
@@ -29,7 +34,26 @@ def parse(source: Source, context: Context) -> Catalogue:
         if entry.value.name in RESERVED:
             note = f"{entry.origin}: {entry.value.name} always names a private folder."
             document.warnings += [note] if note not in document.warnings else []
+    document.warnings += dict.fromkeys(_secrets_at_other_ports(catalogue))
     return catalogue
+
+
+def _secrets_at_other_ports(catalogue: Catalogue) -> Iterator[str]:
+    """A host with no port means 443, so the server at another would get the placeholder."""
+    for name in catalogue.document.profiles if any(catalogue.document.entries("secrets")) else ():
+        entries = [entry for entry in catalogue.entries(name) if entry.value is not None]
+        opened = defaultdict(list)
+        for rule in (entry.value for entry in entries if entry.key == "net" and entry.value.allow):
+            opened[rule.host].append(rule)
+        for entry in (entry for entry in entries if entry.key == "secrets"):
+            for host in (rule.host for rule in entry.value.hosts if rule.host in opened):
+                listed = [rule for rule in entry.value.hosts if rule.host == host]
+                if not meet(NetRules(opened[host]), NetRules(listed)):
+                    instead = replace(opened[host][0], http=None)
+                    yield (
+                        f"{entry.origin}: The secret {entry.value.name} is for {listed[0]}, but "
+                        f"net opens {instead}, which would get its placeholder. Add that port."
+                    )
 
 
 def _read(source: Source, context: Context, problems: Problems) -> Document:

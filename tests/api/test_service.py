@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from pysb_kernel import AsyncSession, SandboxError, Session, UndoError
+from pysb_kernel.cli import main
 from tests.support.kernels import alive, make_project, wait_until
 from tests.support.sessions import run, session_in, value
 
@@ -198,7 +199,7 @@ def test_an_idle_session_expires_but_not_while_it_runs(tmp_path):
 def test_an_async_session_that_is_dropped_ends_its_processes(tmp_path, loop_runs_on):
     before, held = own_processes(), []
 
-    async def main():
+    async def use():
         held.append(AsyncSession(cwd=tmp_path))
         await held[0].run("1")
         own = own_processes(before)
@@ -208,7 +209,7 @@ def test_an_async_session_that_is_dropped_ends_its_processes(tmp_path, loop_runs
             await asyncio.to_thread(wait_until, lambda: not alive(own))
         return own
 
-    own = asyncio.run(main())
+    own = asyncio.run(use())
     held.clear()
     gc.collect()
     assert own
@@ -330,3 +331,13 @@ def test_a_refused_file_is_an_error_with_its_rule(project, session):
     with pytest.raises(SandboxError, match="expose-rw"):
         session.put("made.txt", b"")
     assert not os.path.exists(project.folder / "made.txt")
+
+
+@pytest.mark.parametrize(("hosts", "is_told"), [("127.0.0.1", True), ("127.0.0.1:8000", False)])
+def test_a_secret_for_another_port_is_pointed_out(tmp_path, capsys, hosts, is_told):
+    keys = f"{{net: ['127.0.0.1:8000'], secrets: {{KEY: {{hosts: ['{hosts}']}}}}}}"
+    project = make_project(tmp_path, f"profiles: {{p: {keys}}}")
+    assert main(["check", str(project.config)]) == 0
+    with session_in(project, profile="p", environ=os.environ | {"KEY": "k"}) as session:
+        told = ["".join(capsys.readouterr()), session.run("1").stderr]
+    assert ["would get its placeholder" in text for text in told] == [is_told] * 2

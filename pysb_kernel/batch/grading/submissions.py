@@ -13,6 +13,7 @@ from pysb_kernel.batch.grading.archives import Member
 from pysb_kernel.batch.grading.platforms import Student
 from pysb_kernel.batch.job import Row
 from pysb_kernel.batch.run_batch import warn
+from pysb_kernel.policy.protected import is_profile_name
 from pysb_kernel.policy.wording import printable
 
 PER = ("file", "folder", "argument")
@@ -152,6 +153,6 @@ def _may_be_work(name: str) -> bool:
 
 
 def _warn_of(root: Path, names: Sequence[str]) -> None:
-    if names:
+    if names := [name for name in names if not is_profile_name(name)]:
         listed = printable(f"{root}: {', '.join(sorted(names))}", 2000)
         warn([f"These are not code, and get no row, in {listed}"])

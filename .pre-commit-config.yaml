@@ -1,0 +1,16 @@
+# The same ruff rules as .ci/run. pre-commit installs ruff by itself.
+repos:
+  - repo: local
+    hooks:
+      - id: ruff-check
+        name: ruff check
+        entry: ruff check --force-exclude
+        language: python
+        additional_dependencies: [ruff]
+        types: [python]
+      - id: ruff-format
+        name: ruff format
+        entry: ruff format --force-exclude
+        language: python
+        additional_dependencies: [ruff]
+        types: [python]
