@@ -39,6 +39,8 @@ worker's denials | policy/denial.py | _fits | return True | session/test_hostile
 comm ownership | session/output_stream.py | _may_use_comm | return True | session/test_hostile_frames.py | comm
 snapshot seal | store/snapshots.py | _sign | return bytes(32) | session/test_snapshots.py | foreign
 output filter | output/filter.py | message | return Filtered(content, buffers, (), ()) | output/test_html.py |
+debugger's replies | jupyter/debug_shapes.py | shaped | return value | jupyter/test_debugger.py | hostile_reply or client_act
+debugger's expressions | worker/debug_expressions.py | install | return | jupyter/test_debugger.py | refused_attribute
 net rules | policy/network_decisions.py | judge | return | policy/test_network.py |
 private addresses | policy/network_decisions.py | judge_resolved | return | policy/test_network.py |
 HTTP rules | policy/network_decisions.py | judge_request | return | gateway/test_secrets.py | each_request
