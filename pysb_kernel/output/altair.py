@@ -4,6 +4,7 @@ Nothing here is trusted: what comes out is checked like any other Vega-Lite char
 """
 
 import json
+import math
 import re
 
 from pysb_kernel.output.review import Content
@@ -14,6 +15,11 @@ VEGA_LITE = "application/vnd.vegalite.v5+json"
 _NEWER = ("application/vnd.vegalite.v6+json", "application/vnd.vegalite.v6.json")
 _START = re.compile(r'\s*+(?:<style>[^<]{0,1000}+</style>\s*+)?<div id="altair-viz-\w++"></div>')
 _CALL, _END = "\n  })(", ");\n</script>"
+# The script's text may hold numbers that JSON cannot. Vega takes null as it does those.
+_DECODER = json.JSONDecoder(
+    parse_constant=lambda _: None,
+    parse_float=lambda text: number if math.isfinite(number := float(text)) else None,
+)
 
 
 def as_chart(bundle: Content) -> Content:
@@ -26,7 +32,7 @@ def as_chart(bundle: Content) -> Content:
         return bundle
     call = markup.partition(_CALL)[2].rstrip()
     try:
-        chart, options = json.loads(f"[{call.removesuffix(_END)}]", parse_constant=lambda _: None)
+        chart, options = _DECODER.decode(f"[{call.removesuffix(_END)}]")
     except (ValueError, RecursionError):
         return bundle
     if not isinstance(chart, dict) or not isinstance(options, dict):

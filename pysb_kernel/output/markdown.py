@@ -45,7 +45,7 @@ def check(review: Review, mime: str, source: str) -> tuple[str, str]:
 
     def put_back(number: re.Match[str]) -> str:
         run = runs[int(number[1])] if int(number[1]) < len(runs) else number[0]
-        review.spend(len(run) // 50)
+        review.spend(len(run) // 25)
         return run
 
     short = source if _BASE64_NUMBER.search(source) else _BASE64.sub(set_aside, source)

@@ -122,6 +122,8 @@ class _Chart:
             found = ["label expression"]
         elif key == "timeUnit":
             found = ["time unit"]
+        elif key in ("xError", "yError") or (key in _FORMAT_KEYS and "(" in str(value)):
+            found = ["computed text"]  # by the expressions that Vega-Lite makes of these
         elif key == "impute":
             found = ["imputing", "computed text"]
         for name in found:

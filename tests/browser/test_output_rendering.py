@@ -129,7 +129,9 @@ def test_one_click_shows_an_output_with_script_and_runs_no_cell(tmp_path):
         notebook.page.screenshot(path=tmp_path / "shown.png")
 
         notebook.reload()
-        later.get_by_role("button", name="For this session").click()
+        # Until the frames above it have loaded, a click can land in one of them.
+        expect(sealed(figures).locator(".bars .point")).to_have_count(3)
+        later.get_by_role("button", name="Allow for this session").click()
         expect(sealed(later).locator("body")).to_contain_text("after a reload")
         figures.get_by_role(**show).click()
         expect(figures.locator("iframe")).to_have_count(2)

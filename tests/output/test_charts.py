@@ -176,6 +176,12 @@ def test_altairs_embedding_options_go_with_the_chart():
     assert data[VEGA_LITE]["usermeta"] == {"embedOptions": {"actions": False}}
 
 
+def test_a_number_that_json_cannot_hold_is_left_out_of_altairs_data():
+    markup = BASE._repr_mimebundle_()["text/html"].replace(": 1.5,", ": 1e999,")
+    [rows] = display({"text/html": markup})[0][VEGA_LITE]["datasets"].values()
+    assert rows[0]["Weight (kg)"] is None
+
+
 def test_an_altair_chart_that_fetches_is_withheld_until_trusted():
     bundle = alt.Chart("https://example.org/a.csv").mark_bar()._repr_mimebundle_()
     data, [withheld] = display(bundle)
@@ -220,6 +226,7 @@ REFUSED = [
     (calculating(JOINED, encoding={"fill": {"scale": None}}), "encoding.fill.scale"),
     (calculating(JOINED, mark={"color": {"expr": "datum.c"}}), "mark.color.expr"),
     ({"datasets": {"rows": [{"b": {"image": "a"}}]}}, "datasets.b"),
+    ({"encoding": {"xError": {"field": "b"}, "fill": {"scale": None}}}, "encoding.fill.scale"),
     ({"datasets": {"rows": [{"image": "a"}]}}, "datasets"),
     ({"datasets": {"rows": [{"b": "URL(/a#b)"}]}}, "datasets.b"),
     ({"data": {"values": [{"b": r"\75rl(/a#b)"}]}}, "data.values.b"),

@@ -121,7 +121,7 @@ MARKUP = {
     "svg cursor": "<svg><rect width=9 height=9 cursor='url(@URL@), auto' /></svg>",
     "style in svg": "<svg><style><img src=@URL@></style></svg>",
     "title in noscript": "<noscript><p title='</noscript><img src=@URL@>'>",
-    "formula's source": "<math><semantics><annotation><img src=@URL@></annotation></semantics></math>",
+    "annotation": "<math><semantics><annotation><img src=@URL@></annotation></math>",
     "sheet for a theme": (
         "<style>body[data-jp-theme-light] .t@PORT@ {background: url(@URL@)}</style>"
         "<p class=t@PORT@>x</p>"
@@ -130,7 +130,7 @@ MARKUP = {
         '<p class="sk-top-container">x</p>'
         "<script>function copyToClipboard() {} fetch('@URL@')</script>"
     ),
-    "markup joined by a diagram's script": (
+    "markup joined by a cut script": (
         '<p class="sk-top-container"><im<script>function copyToClipboard() {}</script>g src=@URL@>'
         "<img src=@URL@>"
     ),

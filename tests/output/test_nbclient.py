@@ -1,0 +1,34 @@
+"""Under nbclient, which plays the page's part for an Output widget, nothing captured is lost."""
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROUND = [
+    "out = w.Output(); boxes.append(out)\nwith out: print('a'); display('b'); print('c')\nout",
+    "with out: print('d', file=sys.stderr); 1 / 0",
+    "out.append_stdout('e')",
+    "with out: clear_output(wait=True) if len(boxes) % 2 else None; print('f', end='')",
+    "print([o.get('text') or o.get('ename') or o['data'] for o in out.outputs])",
+]
+
+
+def run(kernel, rounds, folder):
+    start = "import sys, ipywidgets as w\nfrom IPython.display import clear_output\nboxes = []"
+    cells = [nbformat.v4.new_code_cell(cell) for cell in [start, *ROUND * rounds]]
+    notebook = nbformat.v4.new_notebook(cells=cells)
+    NotebookClient(notebook, kernel_name=kernel, timeout=90).execute(cwd=folder)
+    [saved] = notebook.metadata.widgets.values()
+    states = [each["state"] for each in saved["state"].values() if "outputs" in each["state"]]
+    captured = [
+        [o.get("text") or o.get("ename") or o["data"] for o in s["outputs"]] for s in states
+    ]
+    return list(
+        zip(captured, [cell.outputs for cell in cells[len(ROUND) :: len(ROUND)]], strict=True)
+    )
+
+
+@pytest.mark.parametrize("rounds", [4, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.timeout(900)
+def test_an_output_widget_holds_what_it_does_on_ipykernel(rounds, tmp_path):
+    assert run("pysb", rounds, tmp_path) == run("python3", 2, tmp_path) * (rounds // 2)
