@@ -17,6 +17,7 @@ import { ResumedRuns } from './model/resumed';
 import { Settings } from './model/settings';
 import { SandboxedTab } from './model/tab';
 import { showAcceptedOutputs } from './model/withheld';
+import { addOutputRenderers } from './outputs';
 import { addUndo, followInterrupts } from './undo';
 import { Attention, Waiting } from './views/attention';
 import { addBanner } from './views/banner';
@@ -111,6 +112,7 @@ function activate(
   const serveConsole = (panel: ConsolePanel) => {
     const tab = new SandboxedConsole(panel, settings);
     panel.console.rendermime.addFactory(denialRenderers(tab));
+    addOutputRenderers(panel.console.rendermime);
     serve(tab);
   };
   consoles?.forEach(serveConsole);
@@ -157,6 +159,7 @@ function equipTab(tab: SandboxedTab, openPanel: () => void): void {
 function equip(notebook: SandboxedNotebook, openPanel: () => void): void {
   const { panel, sandbox } = notebook;
   panel.content.rendermime.addFactory(denialRenderers(notebook));
+  addOutputRenderers(panel.content.rendermime);
   showAcceptedOutputs(panel);
   new ResumedRuns(notebook);
   addStrips(notebook);
