@@ -27,6 +27,7 @@ COMMANDS = {
     "learn": "run a notebook confined, and propose the rules that it needs",
     "mcp": "serve a sandboxed session to an agent, over stdio",
     "accept": "list the denials of running kernels, or answer one",
+    "undo": "take back a kernel's last cell, or the files of a kernel that has ended",
     "snapshot": "save or restore a running kernel's variables",
 }
 

@@ -13,7 +13,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from pysb_kernel.session.requests import UndoError
 from pysb_kernel.session.services import Tasks
+from pysb_kernel.store.journal.folder import JournalError
 from pysb_kernel.store.places import state_folder
 from pysb_kernel.wire.frames import Message
 
@@ -74,7 +76,7 @@ class ControlSocket:
         try:
             try:
                 answer = await self._perform(json.loads(await reader.readline()))
-            except (LookupError, TypeError, ValueError) as error:
+            except (LookupError, TypeError, ValueError, UndoError, JournalError) as error:
                 answer = {"error": str(error)}
             writer.write(json.dumps(answer).encode() + b"\n")
             with suppress(OSError):
@@ -95,7 +97,14 @@ class ControlSocket:
                     | {"choices": [choice.to_json() for choice in approvals.choices(record)]}
                     for record in approvals.pending()
                 ]
-                return {"folder": str(engine.resolver.folder), "pending": pending}
+                folder, journal = str(engine.resolver.folder), engine.journal.path
+                return {"folder": folder, "pending": pending, "journal": journal}
+            case "undo" | "redo" as op:
+                return (await (engine.undo() if op == "undo" else engine.redo())).to_json()
+            case "undo_files":
+                async with engine.turn():
+                    moved = await engine.journal.move_one_cell(forwards=bool(request["forwards"]))
+                return moved.to_json()
             case "accept":
                 await approvals.accept(
                     request["id"], request["scope"], request["folder"], request.get("choice")
@@ -124,6 +133,8 @@ class LiveSession:
     path: Path
     folder: str
     pending: list[Message]
+    #: The folder of its undo journal, if it has one.
+    journal: str | None = None
 
     @property
     def name(self) -> str:
