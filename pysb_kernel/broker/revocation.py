@@ -59,6 +59,14 @@ class Revocation:
             with suppress(OSError, KeyError), Place(link, os.open(link, os.O_PATH)) as file:
                 self._review(call, fd, file, locked)
 
+    def withheld_at(self, call: Call, fd: int) -> _Withheld | None:
+        """The file that was taken from this descriptor, if any."""
+        if self._withheld and os.readlink(link := f"/proc/{call.tid}/fd/{fd}").startswith(
+            "/memfd:"
+        ):
+            return self._withheld.get(os.stat(link).st_ino)
+        return None
+
     def _review(self, call: Call, fd: int, file: Place, locked: Callable[[], set[int]]) -> None:
         status = file.status()
         if not stat.S_ISREG(status.st_mode):
