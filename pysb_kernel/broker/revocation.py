@@ -82,6 +82,8 @@ class Revocation:
         if not self._revoking or not status.st_nlink or flags & os.O_PATH:
             return
         action, path = "write" if flags & os.O_ACCMODE else "read", os.readlink(file.handle)
+        if not is_at(path, status):  # An undo has brought it back, or the journal has kept it.
+            path = path.removesuffix(" (deleted)")
         if self._access.allows(action, path) or len(self._withheld) >= MAX_WITHHELD:
             return
         if status.st_ino in locked():

@@ -119,6 +119,7 @@ class Journal:
         if disk := self.history.disk:
             self.history.disk = None
             if keep and any(step.changes for step in self.history.steps.values()):
+                disk.remove(disk.spare_files())
                 disk.close()
             else:
                 disk.destroy()

@@ -205,7 +205,6 @@ def test_a_file_too_large_to_copy_is_written_and_the_step_says_so(session, folde
 
 def test_other_calls_are_answered_while_a_file_is_copied(session, folder):
     os.truncate(folder / "big", 2**27)
-    parts = f"{journals_root(os.environ)}/*/*.part"
     code = """
 import threading
 (writer := threading.Thread(target=put, args=('big', 'x'))).start()
@@ -214,9 +213,39 @@ while writer.is_alive():
     open('a').close()
     answered += os.path.getsize('big') > 1
 answered"""
-    assert allowed(session, code) > 20 and not list(Path("/").glob(parts[1:]))
+    assert allowed(session, code) > 20
     session.undo()
     assert (folder / "big").stat().st_size == 2**27
+
+
+def test_a_large_file_that_is_only_read_is_copied_once(session, folder):
+    def spares():
+        found = Path(journals_root(os.environ)).glob("*/*.part")
+        return {path.stat().st_ino for path in found if path.stat().st_size == 2**21}
+
+    os.truncate(folder / "big", 2**21)
+    before = tree_of(folder)
+    assert not session.run("open('big', 'r+').close()").changes
+    first = spares()
+    assert not session.run("open('big', 'r+').close()").changes
+    assert len(first) == 1 and spares() == first
+    allowed(session, "put('big', 'x', 'r+')")
+    assert not session.undo().lost and tree_of(folder) == before
+    allowed(session, "open('big', 'r+').close()")
+    os.truncate(folder / "big", 2**22)
+    allowed(session, "put('big', 'x')")
+    assert not session.undo().lost and (folder / "big").stat().st_size == 2**22
+
+
+def test_a_descriptor_of_a_file_that_came_back_is_judged_by_its_name(session, folder):
+    allowed(session, "log = open('a', 'ab', buffering=0)")
+    allowed(session, "os.remove('a')")
+    session.undo()
+    assert allowed(session, "native('fchmod', log.fileno(), 0o600)") == "ok"
+    narrow = "%%sandbox notebook\nopen('b').close(); native('write', log.fileno(), 'x', 1)"
+    assert allowed(session, narrow) == "EBADF"
+    allowed(session, "open('b').close(); log.write(b'more')")
+    assert not session.undo().lost and (folder / "a").read_text() == "first a\n"
 
 
 def test_a_removed_file_that_is_still_open_counts_towards_max_disk(tmp_path):

@@ -17,7 +17,7 @@ MAX_STEP_BYTES = 4 * 2**30
 NO_ROOM = "the disk is nearly full"
 
 _SLICE_BYTES = 2 * 2**20
-_MAX_WAITERS = 1024
+_MAX_WAITERS, _MAX_SPARES = 1024, 4
 _FICLONE, _AT_SYMLINK_FOLLOW = 0x40049409, 0x400
 
 CallLater = Callable[[float, Callable[[], object]], object]
@@ -36,6 +36,8 @@ class Keeper:
         self._sizes: dict[str, int] = {}
         self._kept = self._copied = 0
         self._copies: dict[tuple[int, int], _Copy] = {}
+        #: Copies of files that turned out only to be read: a name, a size and a time of change.
+        self._spares: dict[tuple[int, int], tuple[str, int, int]] = {}
 
     def link(self, handle: str, status: os.stat_result, name: str) -> bool:
         """Return False if the file is on another volume, or may not be linked."""
@@ -64,6 +66,10 @@ class Keeper:
     def prepare(self, handle: str, status: os.stat_result, limit: int = MAX_FILE_BYTES) -> None:
         """Raise Postponed until a copy of this large file is ready for `claim`."""
         identity = status.st_dev, status.st_ino
+        if spare := self._spares.get(identity):
+            if spare[2] == status.st_ctime_ns:
+                return
+            self.discard(self._spares.pop(identity)[0])
         copy = self._copies.get(identity)
         if copy and copy.is_stale(status):
             self._copies.pop(identity).remove()
@@ -80,11 +86,27 @@ class Keeper:
             raise Postponed(copy.waiters.append)
 
     def claim(self, status: os.stat_result, name: str) -> None:
-        copy = self._copies.pop((status.st_dev, status.st_ino))
-        if copy.failure:
+        if spare := self._spares.pop(identity := (status.st_dev, status.st_ino), None):
+            path = f"{self.folder}/{spare[0]}"
+        elif (copy := self._copies.pop(identity)).failure:
             raise copy.failure
-        os.rename(copy.path, f"{self.folder}/{name}")
+        else:
+            path = copy.path
+        os.rename(path, f"{self.folder}/{name}")
         self._count(name, status.st_size)
+
+    def spare(self, status: os.stat_result, name: str) -> None:
+        """SQLite opens a database for writing even to read it, and may do so in every cell."""
+        with suppress(OSError):
+            os.rename(f"{self.folder}/{name}", f"{self.folder}/{name}.part")
+            spare = f"{name}.part", status.st_size, status.st_ctime_ns
+            self._spares[status.st_dev, status.st_ino] = spare
+        self.discard(name)
+        self._drop_spares(leaving=_MAX_SPARES)
+
+    def _drop_spares(self, leaving: int) -> None:
+        while len(self._spares) > leaving:
+            self.discard(self._spares.pop(next(iter(self._spares)))[0])
 
     def discard(self, name: str) -> None:
         self._kept -= self._sizes.pop(name, 0)
@@ -94,6 +116,9 @@ class Keeper:
     def give_way(self) -> bool:
         """Remove all that this step has kept, if the disk is running short."""
         with suppress(OSError):
+            spared = sum(size for _, size, _ in self._spares.values())
+            if spared and must_give_way(free_bytes(self.folder), spared):
+                self._drop_spares(leaving=0)
             if self._sizes and must_give_way(free_bytes(self.folder), self._kept):
                 for name in list(self._sizes):
                     self.discard(name)

@@ -82,6 +82,8 @@ class Recorder:
         #: Whether a file's content is recorded, or only its status.
         self._saved: dict[Identity, bool] = {}
         self._touched: set[Identity] = set()
+        #: The records of the large files that it opened for writing.
+        self._large: list[Record] = []
         self._text_bytes = sum(map(len, self._texts.values()))
         self._fault: str | None = None
         self._has_records = False
@@ -232,6 +234,8 @@ class Recorder:
         match record["op"]:
             case "changed":
                 self._saved[identity] = record["content"]
+                if "kept" in record and "sum" not in record:
+                    self._large.append(record)
             case "removed" if record["links"] == 1:
                 if (made := self._born.pop(identity, None)) and "state" not in record:
                     self._log.forget(made)
@@ -362,6 +366,11 @@ class Recorder:
         found = self._holders.look(self._writable)
         self._writable = {key: self._writable[key] for key in found if key in self._writable}
         is_same_folder = folder == (self._keeper and self._keeper.folder)
+        for record in self._large:
+            with self._locate(record["file"], record["path"]) as place:
+                if self._keeper and place.fd is not None and _is_as_recorded(place, record):
+                    self._keeper.spare(place.status(), record["kept"])
+                    self._log.forget(record["id"])
         carried, strangers = {}, []
         for identity, record in self._held.items():
             if identity in self._touched:

@@ -134,6 +134,9 @@ class JournalFolder:
     def logs(self, source: str = "") -> list[str]:
         return [name for name in self._names(".log") if name.startswith(source)]
 
+    def spare_files(self) -> list[str]:
+        return self._names(".part")
+
     def read_logs(self, names: Iterable[str]) -> list[Record]:
         records = {}
         for name in names:
