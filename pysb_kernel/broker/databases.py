@@ -14,7 +14,8 @@ import struct
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.opening import OnChange
-from pysb_kernel.broker.paths import Paths
+from pysb_kernel.broker.paths import Paths, Place
+from pysb_kernel.broker.revocation import Revocation
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.policy.operations import Operation
 from pysb_providers.linux.notify import Call, as_int
@@ -33,8 +34,11 @@ def looks_like_sqlite(flags: int) -> bool:
 
 
 class Databases:
-    def __init__(self, paths: Paths, access: Access, on_change: OnChange) -> None:
+    def __init__(
+        self, paths: Paths, access: Access, revocation: Revocation, on_change: OnChange
+    ) -> None:
         self._paths, self._access, self._on_change = paths, access, on_change
+        self._revocation = revocation
 
     def open_for_reading(self, call: Call, refused: Refused) -> None:
         """Answer an `openat` that was refused its writing. Raise `refused` if it is no database."""
@@ -58,21 +62,37 @@ class Databases:
 
     def lock(self, call: Call, fd: int, _command: int, address: int, *_: int) -> None:
         fd, wanted = as_int(fd), _LOCK.unpack(call.read(address, _LOCK.size))
+        if wanted[0] != fcntl.F_UNLCK and (withheld := self._revocation.withheld_at(call, fd)):
+            self._read_again(call, fd, withheld.path, os.fstat(withheld.fd))
         if wanted[0] == fcntl.F_WRLCK:
             flags = int(procfs.fields(f"{call.tid}/fdinfo/{fd}").get("flags", "2"), 8)
             if flags & (os.O_ACCMODE | os.O_PATH) == os.O_RDONLY:
                 self._make_writable(call, fd, _LOCK.pack(*wanted[:4], 0))
         call.proceed()
 
+    def _read_again(self, call: Call, fd: int, path: str, status: os.stat_result) -> None:
+        """A connection outlives a rule that was accepted once, and goes back to reading."""
+        with self._paths.find(call, path, follow=False) as place:
+            if not os.path.samestat(place.status(), status):
+                return
+            operation = self._permit(call, Operation("read", os.O_RDONLY), place)
+            readable = self._access.perform(operation, place)
+        try:
+            call.install(readable, close_on_exec=True, at=fd)
+        finally:
+            os.close(readable)
+
+    def _permit(self, call: Call, asked: Operation, place: Place) -> Operation:
+        try:
+            return self._access.permit(asked, place, waived=call.waived)
+        except Refused as refused:  # SQLite would take EACCES for another's lock, and wait.
+            raise Refused(refused.refusal, errno.EPERM) from None
+
     def _make_writable(self, call: Call, fd: int, wanted: bytes) -> None:
         with self._paths.of_descriptor(call, fd) as place:
             if place.held_mode is not None or not stat.S_ISREG(place.status().st_mode):
                 return
-            try:
-                asked = Operation("write", os.O_RDWR)
-                operation = self._access.permit(asked, place, waived=call.waived)
-            except Refused as refused:  # SQLite would take EACCES for another's lock, and wait.
-                raise Refused(refused.refusal, errno.EPERM) from None
+            operation = self._permit(call, Operation("write", os.O_RDWR), place)
             writable = self._access.perform(operation, place)
         try:
             # Replacing the descriptor drops the read lock, so the write lock must follow it.

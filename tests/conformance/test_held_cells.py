@@ -119,6 +119,17 @@ def test_sqlite_reads_with_no_question_and_writes_after_one(person, project):
     assert database(project.folder / "a.db", "select n from t") == [(1,), (2,)]
 
 
+def test_a_connection_goes_on_reading_after_a_write_that_was_allowed_once(person, project):
+    database(project.folder / "once.db", "create table t(n)")
+    person.run("db = sqlite3.connect('once.db', isolation_level=None)")
+    for count in (1, 2):
+        insert = "db.execute('insert into t values (1)').close()"
+        ran, asked = person.run(insert, lambda denial: person.allow(denial, "once"))
+        assert (ran.ok, len(asked)) == (True, 1)
+        ran, asked = person.run("len(db.execute('select n from t').fetchall())")
+        assert (ran.result, asked) == (str(count), [])
+
+
 def test_a_closed_database_is_asked_for_only_to_be_read(person, project):
     database(project.outside / "b.db", "create table t(n)", "insert into t values (3)")
     select = "sqlite3.connect('../outside/b.db').execute('select n from t').fetchall()"
