@@ -88,7 +88,8 @@ EVENTS: dict[str, Shape] = {
 
 def shaped(value: Any, shape: Shape) -> Any:
     """Copy what the shape names. Raises `ValueError` if that has another type."""
-    if type(value) is not (shape if isinstance(shape, type) else type(shape)):
+    wanted: Any = shape if isinstance(shape, type) else type(shape)
+    if type(value) is not wanted:
         raise ValueError("a field has the wrong type")
     if isinstance(shape, list):
         return [shaped(item, shape[0]) for item in value]

@@ -161,7 +161,7 @@ class Subshell:
                 content["execution_count"] = shown_count
             requester.publish(kind, content, metadata, buffers)
 
-        request = {
+        request: Message = {
             "op": "execute",
             "message": {
                 "header": requester.header,

@@ -191,7 +191,7 @@ class Debugger:
     async def _ask(self, command: str, arguments: Message) -> Message:
         loop, number = asyncio.get_running_loop(), next(self._sequence)
         response: asyncio.Future[Message] = loop.create_future()
-        self._awaited[number] = functools.partial(loop.call_soon_threadsafe, response.set_result)
+        self._awaited[number] = lambda said: loop.call_soon_threadsafe(response.set_result, said)
         if "source" in arguments:
             arguments = arguments | {"source": {"path": self._own_path(arguments)}}
         request = {"type": "request", "seq": number, "command": command, "arguments": arguments}
@@ -257,7 +257,7 @@ class Debugger:
             return _success(content=file.read(arguments["limit"]))
 
     async def _on_modules(self, arguments: Message) -> Message:
-        found = []
+        found: list[Message] = []
         for name, module in sys.modules.copy().items():
             # Reading a lazy module's attributes would load it.
             names = object.__getattribute__(module, "__dict__") if _is_module(module) else {}

@@ -40,9 +40,10 @@ class WorkerKernel(IPythonKernel):
     @contextmanager
     def forwarding_input(self, allow_stdin: bool) -> Iterator[None]:
         """Cells in subshells overlap, so the last to end puts `input` back."""
+        kernel: Any = self
         with self._forwarding_lock:
             if not self._forwarding:
-                self._forward_input(allow_stdin)
+                kernel._forward_input(allow_stdin)
             self._allow_stdin |= allow_stdin
             self._forwarding += 1
         try:
@@ -51,7 +52,7 @@ class WorkerKernel(IPythonKernel):
             with self._forwarding_lock:
                 self._forwarding -= 1
                 if not self._forwarding:
-                    self._restore_input()
+                    kernel._restore_input()
 
     def _input_request(self, prompt: str, ident: Any, parent: Any, password: bool = False) -> str:
         if self.outbox.channel is None:

@@ -15,6 +15,14 @@ def read(path):
 """
 
 
+@pytest.fixture(autouse=True)
+def comms_over_subshells(desk):
+    """The default of some versions of JupyterLab. The `pysb` comm then uses one too."""
+    plugin = "@jupyterlab/apputils-extension/kernels-settings"
+    settings = desk.server.root.parent / f"settings/{plugin}.jupyterlab-settings"
+    settings.write_text('{"commsOverSubshells": "perCommTarget"}')
+
+
 def step(notebook, command, place):
     notebook.command(f"debugger:{command}")
     expect(notebook.page.locator(".jp-DebuggerCallstack-body li").first).to_contain_text(place)

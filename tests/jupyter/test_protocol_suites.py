@@ -16,7 +16,7 @@ from tests.support.sources import source_of
 #: ipykernel's tests that this kernel does not pass, each with the reason.
 LEFT_OUT = {
     # It wants a thread for each new subshell. Here that starts with the subshell's first cell,
-    # because JupyterLab makes subshells for every notebook, and most never need one.
+    # because JupyterLab can make subshells for every notebook, and most never need one.
     "test_thread_counts",
 }
 
