@@ -47,7 +47,6 @@ def measure() -> Iterator[Ratio]:
             yield Ratio(
                 "switching it on", *(seconds(functools.partial(_attach, k)) for k in kernels), None
             )
-            yield Ratio("switched on: memory", *(k.megabytes() for k in kernels), None, "MB")
             yield Ratio("one step", *map(_step_seconds, kernels), None)
 
 

@@ -6,7 +6,6 @@ private worker. This file opens nothing: each path is passed on, as text, to a c
 
 import asyncio
 import itertools
-import os
 import sys
 import weakref
 from collections.abc import Awaitable, Callable
@@ -15,6 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pysb_kernel.jupyter.debug_shapes import EVENTS, RESPONSES, shaped
+from pysb_kernel.jupyter.info import CELL_FOLDER, HASH_SEED, debug_info
 from pysb_kernel.policy.exposure import READ
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.failures import EXPECTED
@@ -27,7 +27,6 @@ from pysb_kernel.session.worker import Worker
 from pysb_kernel.wire.frames import FrameError, Message
 from pysb_kernel.wire.messages import text_of
 
-HASH_SEED = 0xC70F6907  # ipykernel's, by which the worker names a cell's file
 #: After an interrupt, a worker has this long to answer what it was asked.
 _INTERRUPT_SECONDS = 1.0
 #: A message waits in the host for a slow client, at a cost above that of its bytes.
@@ -57,8 +56,6 @@ class Debugger:
         self._engine = engine
         self._publish = publish
         self._sequence = itertools.count(1)
-        # No such folder is made. Each worker has its own, and gives it this name.
-        self._folder = f"/tmp/ipykernel_{os.getpid()}"
         self._is_started = False
         self._cells: dict[str, str] = {}  # source by path
         self._settings: dict[str, Setting] = {}  # `attach` comes first
@@ -120,30 +117,23 @@ class Debugger:
         return outcome
 
     def _describe(self) -> Message:
-        return {
+        return debug_info() | {
             "isStarted": self._is_started,
-            "hashMethod": "Murmur2",
-            "hashSeed": HASH_SEED,
-            "tmpFilePrefix": f"{self._folder}/",
-            "tmpFileSuffix": ".py",
             "breakpoints": [
                 {"source": setting.path, "breakpoints": setting.arguments["breakpoints"]}
                 for setting in self._settings.values()
                 if setting.path
             ],
             "stoppedThreads": [d.stopped for d in self._debuggees.values() if d.stopped],
-            "richRendering": True,
-            "exceptionPaths": ["Python Exceptions"],
-            "copyToGlobals": True,
         }
 
     def _path_of(self, code: str) -> str:
-        return f"{self._folder}/{murmur2(code.encode('utf-8', 'replace'), HASH_SEED)}.py"
+        return f"{CELL_FOLDER}/{murmur2(code.encode('utf-8', 'replace'), HASH_SEED)}.py"
 
     def _setting(self, command: str, arguments: Message) -> Setting:
         if command == "attach":
             options = {key: arguments[key] for key in _OPTIONS if key in arguments}
-            return Setting(command, {"justMyCode": False, **options, "cellFolder": self._folder})
+            return Setting(command, {"justMyCode": False, **options, "cellFolder": CELL_FOLDER})
         if not self._settings:
             raise Refused("The debugger is not attached. Send `attach` first.")
         if command != "setBreakpoints":

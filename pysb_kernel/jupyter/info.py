@@ -1,5 +1,6 @@
 """What the kernel says of itself, and its answers when no worker can give one."""
 
+import os
 import subprocess
 import sys
 
@@ -7,6 +8,10 @@ from pysb_kernel import __version__
 from pysb_kernel.jupyter.signing import PROTOCOL_VERSION
 from pysb_kernel.session.language_info import LANGUAGE_INFO
 from pysb_kernel.wire.frames import Message
+
+HASH_SEED = 0xC70F6907  # ipykernel's, by which the worker names a cell's file
+#: No such folder is made. Each worker has its own, and gives it this name.
+CELL_FOLDER = f"/tmp/ipykernel_{os.getpid()}"
 
 
 def kernel_info() -> Message:
@@ -22,6 +27,22 @@ def kernel_info() -> Message:
         "help_links": [{"text": "Python Reference", "url": "https://docs.python.org/3/"}],
         "debugger": True,
         "supported_features": ["kernel subshells", "debugger"],
+    }
+
+
+def debug_info() -> Message:
+    """Of a debugger that is off. Each tab asks, so the answer must not load one."""
+    return {
+        "isStarted": False,
+        "hashMethod": "Murmur2",
+        "hashSeed": HASH_SEED,
+        "tmpFilePrefix": f"{CELL_FOLDER}/",
+        "tmpFileSuffix": ".py",
+        "breakpoints": [],
+        "stoppedThreads": [],
+        "richRendering": True,
+        "exceptionPaths": ["Python Exceptions"],
+        "copyToGlobals": True,
     }
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pysb_kernel.jupyter.asking import Asking
 from pysb_kernel.jupyter.control_comm import ControlComm
-from pysb_kernel.jupyter.info import empty_reply, kernel_info
+from pysb_kernel.jupyter.info import debug_info, empty_reply, kernel_info
 from pysb_kernel.jupyter.prompts import Prompts
 from pysb_kernel.jupyter.shells import Shell, Shells, UnknownSubshellError
 from pysb_kernel.jupyter.signing import timestamp
@@ -311,9 +311,14 @@ class Kernel:
         self._reply(request, {"status": "ok", "subshell_id": self._shells.names})
 
     async def _debug(self, request: Request) -> None:
-        from pysb_kernel.jupyter.debugger import Debugger
-
+        if self._debugger is None and request.content.get("command") == "debugInfo":
+            about = {"type": "response", "seq": 0, "request_seq": request.content.get("seq")}
+            outcome = {"command": "debugInfo", "success": True, "body": debug_info()}
+            self._reply(request, about | outcome)
+            return
         if self._debugger is None:
+            from pysb_kernel.jupyter.debugger import Debugger
+
             self._debugger = Debugger(self._engine, self._publish_debug_event)
         self._debug_header = request.header
         self._reply(request, await self._debugger.answer(request.content, self._requester(request)))

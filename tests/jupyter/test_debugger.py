@@ -6,7 +6,8 @@ import time
 import pytest
 from ipykernel.compiler import murmur2_x86
 
-from pysb_kernel.jupyter.debugger import HASH_SEED, murmur2
+from pysb_kernel.jupyter.debugger import murmur2
+from pysb_kernel.jupyter.info import HASH_SEED
 from tests.support.debugging import Debugger, control_reply
 from tests.support.kernels import kernel_in, make_project
 
