@@ -4,7 +4,7 @@ import encodings.idna  # noqa: F401  `ssl` would load it late, when system libra
 import hashlib
 import ssl
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -34,17 +34,17 @@ class Certificates:
             .public_bytes(_PEM)
         )
         self.facing_client = lru_cache(maxsize=256)(self._facing_client)
+        self.facing_server = cache(self._facing_server)
 
-    @cached_property
-    def facing_server(self) -> ssl.SSLContext:
+    def _facing_server(self, alpn: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if self._trusted:
             context.load_verify_locations(cadata=self._trusted)
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.set_alpn_protocols(["http/1.1"])
+        context.set_alpn_protocols([alpn])
         return context
 
-    def _facing_client(self, names: frozenset[str]) -> ssl.SSLContext:
+    def _facing_client(self, names: frozenset[str], alpn: str) -> ssl.SSLContext:
         key = ec.generate_private_key(ec.SECP256R1())
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         subject = x509.Name([x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, "pysb-kernel")])
@@ -59,7 +59,7 @@ class Certificates:
             _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.set_alpn_protocols(["http/1.1"])
+        context.set_alpn_protocols([alpn])
         # `ssl` loads keys only by path, and this one must touch no disk.
         with open(memfd_create("leaf"), "wb", buffering=0) as file:
             file.write(private + leaf.public_bytes(_PEM))

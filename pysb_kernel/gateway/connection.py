@@ -3,19 +3,19 @@
 import socket
 import ssl
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 
+from pysb_kernel.gateway import protocols
 from pysb_kernel.gateway.certificates import Certificates
-from pysb_kernel.gateway.http_exchange import Exchange
 from pysb_kernel.gateway.inspector import Inspector, RequestRefused
-from pysb_kernel.gateway.opening import ACCESS_DENIED, Opening
+from pysb_kernel.gateway.opening import Opening
 from pysb_kernel.gateway.relay import Lanes, relay, reset_on_close, set_tcp_option
 from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.gateway.tls_hello import MAX_HELLO_BYTES, BadHello, HelloReader
-from pysb_kernel.policy.network_decisions import Objection
 from pysb_kernel.policy.network_http import HttpRequest
+from pysb_kernel.policy.network_protocols import Call
 from pysb_kernel.policy.network_routes import ConnectionPolicy
 from pysb_kernel.wire.frames import Message
 
@@ -37,6 +37,8 @@ class Connection:
         self.inspector = Inspector(policy, is_local, secrets, self._report)
         #: The words of each denial, or None if it was allowed after all.
         self.verdicts: SimpleQueue[str | None] = SimpleQueue()
+        #: Takes a new policy, in another thread, and says whether that gives what is under way.
+        self.follow: Callable[[ConnectionPolicy], bool] = self.inspector.follow
         self._sockets: list[socket.socket] = []
 
     def start(self, client: socket.socket, server: socket.socket) -> None:
@@ -66,41 +68,46 @@ class Connection:
             # The client's own probes end here, and a closed socket is silent until probed.
             set_tcp_option(each, socket.TCP_KEEPIDLE, 60)
             each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        lanes, client = Lanes(), self._sockets[0]
         # This hop is loopback, where pacing as by BBR only costs time. Any user may choose Reno.
-        set_tcp_option(client, socket.TCP_CONGESTION, b"reno")
-        if self._set_up_for.intercepts:
-            try:
-                if client.recv(1, socket.MSG_PEEK) == b"\x16":
-                    self._intercept_tls()
-            except RequestRefused:
-                client.recv(MAX_HELLO_BYTES)
-                client.sendall(ACCESS_DENIED)
-                return
-            Exchange(lanes, self.inspector)
-        elif self._set_up_for.names is not None:
+        set_tcp_option(self.client, socket.TCP_CONGESTION, b"reno")
+        if name := self._set_up_for.served_as:
+            protocol: protocols.Served = protocols.loaded(name)
+            protocol.serve(self)
+            return
+        lanes = Lanes()
+        if self._set_up_for.names is not None:
             lanes.outbound = Opening(lanes, self.inspector)
-        relay(self._sockets[0], self._sockets[1], lanes)
+        self.relay(lanes)
 
-    def _intercept_tls(self) -> None:
-        inspector, certificates = self.inspector, self._certificates
-        name = self._peek_server_name()
-        inspector.check_name(name, "TLS server name")
+    @property
+    def client(self) -> socket.socket:
+        return self._sockets[0]
+
+    @property
+    def server(self) -> socket.socket:
+        return self._sockets[1]
+
+    def relay(self, lanes: Lanes) -> None:
+        relay(self.client, self.server, lanes)
+
+    def secure_server(self, alpn: str, name: str | None = None) -> None:
+        """Start TLS with the server and verify it, or raise RequestRefused."""
+        context = self._certificates.facing_server(alpn)
         try:
-            # On loopback the client's choice among the agreeing names is the one to verify.
-            self._handshake(
-                1, certificates.facing_server, name or self._set_up_for.destination.host
-            )
+            self._handshake(1, context, name or self._set_up_for.destination.host)
         except ssl.SSLCertVerificationError as error:
-            raise inspector.refuse(
+            raise self.inspector.refuse(
                 f"The host cannot verify its certificate: {error.verify_message.rstrip('.')}. "
                 "For a private authority, set SSL_CERT_FILE where the kernel starts."
             ) from None
-        assert self._set_up_for.names is not None
-        self._handshake(0, certificates.facing_client(self._set_up_for.names), None)
-        inspector.confidential = True
+        self.inspector.confidential = True
 
-    def _peek_server_name(self) -> str | None:
+    def secure_client(self, alpn: str) -> None:
+        """Start TLS with the client, in the server's name."""
+        assert self._set_up_for.names is not None
+        self._handshake(0, self._certificates.facing_client(self._set_up_for.names, alpn), None)
+
+    def peek_server_name(self) -> str | None:
         """Read the hello but leave it queued, for `ssl` to read again."""
         hello, client = HelloReader(), self._sockets[0]
         while True:
@@ -111,6 +118,7 @@ class Connection:
                 if not fresh:
                     raise BadHello("it is cut short")
                 if hello.feed(fresh):
+                    self.inspector.check_name(hello.server_name, "TLS server name")
                     return hello.server_name
             except BadHello as error:
                 raise self.inspector.refuse(f"Its TLS hello is not valid: {error}.") from None
@@ -126,8 +134,10 @@ class Connection:
         secured.settimeout(_HANDSHAKE_SECONDS)
         secured.do_handshake()
 
-    def _report(self, objection: Objection, request: HttpRequest | None) -> RequestRefused | None:
-        host = objection.rule.host if objection.rule else None
-        self._say({"op": "objection", "host": host, "detail": objection.detail, "request": request})
+    def _report(
+        self, detail: str, host: str, request: HttpRequest | None, calls: Sequence[Call]
+    ) -> RequestRefused | None:
+        asked = {"host": host, "request": request, "calls": calls}
+        self._say({"op": "objection", "detail": detail, **asked})
         words = self.verdicts.get()
         return None if words is None else RequestRefused(words)

@@ -4,6 +4,7 @@ The far side thus never reads framing that the near side wrote, and cannot be ma
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import h11
 
@@ -20,6 +21,20 @@ CHUNKED = -1
 
 class BadMessage(ValueError):
     """The message is malformed or ambiguous. The text holds none of its bytes."""
+
+
+@dataclass
+class Outgoing:
+    """A request as the server will get it."""
+
+    #: As the client wrote it.
+    original: h11.Request
+    target: bytes
+    headers: Headers
+    #: Of its body, or CHUNKED.
+    length: int
+    #: Sees a streamed body, without HTTP's chunks. It must keep a length that was announced.
+    body: Stage
 
 
 def by_name(headers: Headers) -> Fields:

@@ -11,8 +11,9 @@ from pysb_kernel.gateway.http_messages import Headers
 from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network import Secret
-from pysb_kernel.policy.network_decisions import Objection, admitting, judge_request
+from pysb_kernel.policy.network_decisions import admitting, judge_request, refused_calls
 from pysb_kernel.policy.network_http import HttpRequest, normal_path
+from pysb_kernel.policy.network_protocols import Call
 from pysb_kernel.policy.network_routes import ConnectionPolicy
 
 _AUTHORITY = re.compile(r"(?:\[([^\]]*)\]|([^:]*))(?::[0-9]*)?")
@@ -24,8 +25,9 @@ class RequestRefused(Exception):
     """The denial has been shown. The text is its message."""
 
 
-#: Shows a denial, of a request if one is given, and blocks meanwhile. None: allowed after all.
-Report = Callable[[Objection, HttpRequest | None], RequestRefused | None]
+#: Shows a denial with this detail, of any request and calls to that host, and blocks meanwhile.
+#: None: allowed after all.
+Report = Callable[[str, str, HttpRequest | None, Sequence[Call]], RequestRefused | None]
 
 
 class Inspector:
@@ -36,7 +38,7 @@ class Inspector:
         #: Whether the way to the server is fit for a secret.
         self.confidential = confidential
         self._destination = policy.destination
-        self._secrets = secrets
+        self.secrets = secrets
         self._report = report
         self._had_secrets = False
         self._unfinished = 0
@@ -61,9 +63,9 @@ class Inspector:
             return False
         if normal and any(judge_request(rules, to, normal) for to, rules in policy.admitted_by):
             return False
-        kept = {(each.name, each.from_env) for each in self._secrets_for(policy, normal)}
-        lost = [s for s in self._secrets_for(before, normal) if (s.name, s.from_env) not in kept]
-        return not any(self._secrets.is_in(value, lost) for _, value in request.headers)
+        kept = {each.identity for each in self._secrets_for(policy, normal)}
+        lost = [s for s in self._secrets_for(before, normal) if s.identity not in kept]
+        return not any(self.secrets.is_in(value, lost) for _, value in request.headers)
 
     def finish_request(self) -> None:
         """A request and its reply have both gone by."""
@@ -72,8 +74,18 @@ class Inspector:
 
     def refuse(self, detail: str) -> RequestRefused:
         """Show a denial that no rule can lift."""
-        objection = Objection("connect", str(self._destination), None, detail)
-        return self._report(objection, None) or RequestRefused(detail)
+        return self._report(detail, self._destination.host, None, ()) or RequestRefused(detail)
+
+    def allows(self, call: Call) -> bool:
+        """For a protocol that HTTP does not carry."""
+        return not any(refused_calls(rules, [call], None) for _, rules in self.policy.admitted_by)
+
+    def insist(self, calls: Sequence[Call], detail: str = "") -> None:
+        """Raise RequestRefused unless the rules allow the calls, or a person does."""
+        for destination, rules in self.policy.admitted_by:
+            missing = refused_calls(rules, calls, None)
+            if missing and (refused := self._report(detail, destination.host, None, missing)):
+                raise refused
 
     def check_name(self, claimed: str | None, where: str) -> None:
         names = self.policy.names
@@ -85,7 +97,7 @@ class Inspector:
 
     def masked(self) -> tuple[bytes, ...]:
         """What must not be in the reply to the request that was just passed."""
-        return self._secrets.spellings if self._had_secrets else ()
+        return self.secrets.spellings if self._had_secrets else ()
 
     def pass_request(self, request: h11.Request, host: bytes | None) -> tuple[bytes, Headers]:
         """Return the target and the headers that the server gets, or raise RequestRefused."""
@@ -122,7 +134,7 @@ class Inspector:
             raise self.refuse(f"A request cannot be checked: {error}.") from None
         for destination, rules in policy.admitted_by:
             objection = judge_request(rules, destination, normal)
-            if objection and (refused := self._report(objection, normal)):
+            if objection and (refused := self._report("", destination.host, normal, ())):
                 raise refused
         return normal, target
 
@@ -137,7 +149,7 @@ class Inspector:
 
     def _with_secrets(self, secrets: Sequence[Secret], headers: Headers) -> Headers:
         swapped = [
-            (name, self._secrets.swap(value, secrets))
+            (name, self.secrets.swap(value, secrets))
             for name, value in headers
             if name.lower() not in _COMPRESSION
         ]

@@ -8,8 +8,8 @@ The host says:
     policy {id, ...}               the profile has changed; answered by `followed {id, holds}`
     verdict {id, refusal}          the words of the denial, or null if it was allowed after all
 
-The gateway also says `objection {id, host, detail, request}`, which awaits a verdict, and
-`ended {id}`.
+The gateway also says `objection {id, host, detail, request, calls}`, which awaits a verdict,
+and `ended {id}`.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ import os
 import socket
 from functools import partial
 
+from pysb_kernel.gateway import protocols
 from pysb_kernel.gateway.certificates import Certificates
 from pysb_kernel.gateway.connection import Connection
 from pysb_kernel.gateway.jail import confine
@@ -26,13 +27,14 @@ from pysb_kernel.wire.frames import Frame, Message
 from pysb_kernel.wire.link import Link
 
 
-def main(line: int, host: int) -> None:
+def main(line: int, host: int, extras: list[str]) -> None:
     """`host` is a pidfd: a forked copy of the host would keep the line open."""
     loop = asyncio.new_event_loop()
     loop.add_reader(host, os._exit, 0)
     Gateway(socket.socket(fileno=line), loop)
     # Its libraries load parts at first use. Root, without capabilities, may not reach those.
-    Certificates(os.urandom(31), "").facing_client(frozenset({"localhost"}))
+    Certificates(os.urandom(31), "").facing_client(frozenset({"localhost"}), "http/1.1")
+    protocols.load(extras)
     confine()
     os.dup2(0, 2)  # It may be a terminal. Only a failure to start is logged there.
     loop.run_forever()
@@ -70,7 +72,7 @@ class Gateway:
                 server = socket.socket(fileno=self._link.take_descriptor())
                 self._connections[key].start(self._client, server)
             case "policy" if connection:
-                holds = connection.inspector.follow(self._policy(message))
+                holds = connection.follow(self._policy(message))
                 self._say(key, {"op": "followed", "holds": holds})
             case "verdict" if connection:
                 connection.verdicts.put(message["refusal"])

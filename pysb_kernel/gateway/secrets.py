@@ -28,6 +28,11 @@ class Secrets:
         forms = (value, escaped, escaped.replace("/", "\\/"), quote(value), quote(value, ""))
         self._watch_for(*(form.encode() for form in forms))
 
+    def pair(self, secret: Secret) -> tuple[bytes, bytes] | None:
+        """Its placeholder and its value, unless the host has no value."""
+        placeholder = self._placeholders.get((secret.name, secret.from_env))
+        return (placeholder, self._values[placeholder]) if placeholder else None
+
     def swap(self, value: bytes, secrets: Sequence[Secret]) -> bytes:
         """Return a header's value with these secrets in place of their placeholders."""
         if (credentials := _basic_credentials(value)) is None:
@@ -50,8 +55,8 @@ class Secrets:
 
     def _replace(self, text: bytes, secrets: Sequence[Secret]) -> bytes:
         for secret in secrets:
-            if placeholder := self._placeholders.get((secret.name, secret.from_env)):
-                text = text.replace(placeholder, self._values[placeholder])
+            if not secret.sign and (pair := self.pair(secret)):
+                text = text.replace(*pair)
         return text
 
     def _watch_for(self, *spellings: bytes) -> None:

@@ -13,6 +13,13 @@ from typing import Any
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_http import HTTP_KEYS, HttpRule, parse_http_rule
 from pysb_kernel.policy.network_index import Ports, RuleIndex
+from pysb_kernel.policy.network_protocols import (
+    PROTOCOL_KEYS,
+    PROTOCOLS,
+    SIGNERS,
+    ProtocolRule,
+    parse_protocol_rule,
+)
 
 DEFAULT_PORT = 443
 MAX_PORT = 65535
@@ -37,15 +44,34 @@ class NetRule:
     http: HttpRule | None = None
     # Cut from a wildcard by `meet`. Like that wildcard, it cannot reach Jupyter's ports.
     from_wildcard: bool = False
+    #: Its `protocol`, with what narrows that.
+    application: ProtocolRule | None = None
 
     def __str__(self) -> str:
         if not self.allow or self.protocols != _TCP or self.directions != _OUT:
             return self.long_form()
-        short = hosts.join(self.host, _ports_text(self.ports))
-        return json.dumps({"host": short, **self.http.to_json()}) if self.http else short
+        keys = self.conditions()
+        return json.dumps({"host": self.short_form(), **keys}) if keys else self.short_form()
+
+    def short_form(self) -> str:
+        return hosts.join(self.host, _ports_text(self.ports))
+
+    def conditions(self) -> dict[str, Any]:
+        """The keys that it has beside `host`, as a profile file writes them."""
+        keys = self.http.to_json() if self.http else {}
+        if self.application is None:
+            return keys
+        if keys.get("paths") == list(PROTOCOLS[self.application.name].paths):
+            del keys["paths"]
+        return self.application.to_json() | keys
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether it allows only some of what can be said on a connection."""
+        return self.http is not None or self.application is not None
 
     def long_form(self) -> str:
-        """The form that `.py-sandboxes` uses. It cannot hold HTTP conditions."""
+        """The form that `.py-sandboxes` uses. It cannot hold conditions."""
         return "|".join(
             (
                 "ALLOW" if self.allow else "DENY",
@@ -70,12 +96,18 @@ class NetRule:
             "rule": self.long_form(),
             "http": self.http.to_json() if self.http else None,
             "from_wildcard": self.from_wildcard,
+            **({"application": self.application.to_json()} if self.application else {}),
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "NetRule":
         http = parse_http_rule(data["http"]) if data["http"] else None
-        return replace(_parse_long(data["rule"]), http=http, from_wildcard=data["from_wildcard"])
+        return replace(
+            _parse_long(data["rule"]),
+            http=http,
+            from_wildcard=data["from_wildcard"],
+            application=parse_protocol_rule(data.get("application", {})),
+        )
 
 
 class NetRules(tuple[NetRule, ...]):
@@ -106,14 +138,22 @@ class Secret:
     name: str
     from_env: str
     hosts: tuple[NetRule, ...]
+    #: With a signer, the value signs requests and is itself never sent.
+    sign: str | None = None
+
+    @property
+    def identity(self) -> tuple[str, str, str | None]:
+        return self.name, self.from_env, self.sign
 
     def to_json(self) -> dict[str, Any]:
         listed = [rule.to_json() for rule in self.hosts]
-        return {"name": self.name, "from_env": self.from_env, "hosts": listed}
+        signer = {"sign": self.sign} if self.sign else {}
+        return {"name": self.name, "from_env": self.from_env, "hosts": listed, **signer}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Secret":
-        return cls(data["name"], data["from_env"], NetRules(map(NetRule.from_json, data["hosts"])))
+        listed = NetRules(map(NetRule.from_json, data["hosts"]))
+        return cls(data["name"], data["from_env"], listed, data.get("sign"))
 
 
 def parse_net_rule(entry: object) -> NetRule:
@@ -138,7 +178,9 @@ def parse_secret(name: object, entry: object) -> Secret:
     variable = _variable(name)
     if not isinstance(entry, Mapping):
         raise ValueError(f"write {variable}: {{from-env: {variable}, hosts: [api.example.org]}}")
-    _check_keys(entry, ("from-env", "hosts"))
+    _check_keys(entry, ("from-env", "hosts", "sign"))
+    if "sign" in entry and entry["sign"] not in SIGNERS:
+        raise ValueError(f"{entry['sign']!r} is not a way to sign; write sign: {SIGNERS[0]}")
     listed = entry.get("hosts")
     if not listed:
         raise ValueError(f"secret {variable} needs hosts: the servers that may receive it")
@@ -146,7 +188,9 @@ def parse_secret(name: object, entry: object) -> Secret:
     for rule in rules:
         if not rule.allow or rule.protocols != _TCP or rule.directions != _OUT:
             raise ValueError(f"write the hosts of secret {variable} as host or host:port")
-    return Secret(variable, _variable(entry.get("from-env", variable)), rules)
+        if rule.application:
+            raise ValueError(f"write protocol in the net rule, not in the hosts of {variable}")
+    return Secret(variable, _variable(entry.get("from-env", variable)), rules, entry.get("sign"))
 
 
 def _variable(name: object) -> str:
@@ -165,11 +209,14 @@ def _check_keys(entry: Mapping[Any, Any], known: Sequence[str]) -> None:
 
 
 def _parse_mapping(entry: Mapping[Any, Any]) -> NetRule:
-    _check_keys(entry, ("host", *HTTP_KEYS))
+    _check_keys(entry, ("host", *HTTP_KEYS, *PROTOCOL_KEYS))
     host = entry.get("host")
     if not isinstance(host, str):
         raise ValueError("a net rule needs a host, such as {host: api.example.org}")
-    return replace(_parse_short(host.strip()), http=parse_http_rule(entry))
+    application, http = parse_protocol_rule(entry), parse_http_rule(entry)
+    if application and application.over_http and "paths" not in entry:
+        http = replace(http or HttpRule(), paths=PROTOCOLS[application.name].paths)
+    return replace(_parse_short(host.strip()), http=http, application=application)
 
 
 def _parse_short(text: str) -> NetRule:

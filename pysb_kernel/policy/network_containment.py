@@ -55,8 +55,8 @@ def secrets_meet(first: Sequence[Secret], second: Sequence[Secret]) -> tuple[Sec
 def _with_hosts_in(
     secrets: Sequence[Secret], others: Sequence[Secret]
 ) -> Iterator[tuple[Secret, Sequence[NetRule]]]:
-    bounds = {(other.name, other.from_env): other.hosts for other in others}
-    return ((secret, bounds.get((secret.name, secret.from_env), ())) for secret in secrets)
+    bounds = {other.identity: other.hosts for other in others}
+    return ((secret, bounds.get(secret.identity, ())) for secret in secrets)
 
 
 def _common_ports(first: Ports, second: Ports) -> Ports:
@@ -88,6 +88,10 @@ def _covers(wide: NetRule, narrow: NetRule) -> bool:
         _spans(wide, narrow)
         and _opens_all_of(wide, narrow)
         and (wide.http is None or (narrow.http is not None and narrow.http.within(wide.http)))
+        and (
+            wide.application is None
+            or (narrow.application is not None and narrow.application.within(wide.application))
+        )
     )
 
 
@@ -114,10 +118,16 @@ def _common(first: NetRule, second: NetRule) -> NetRule | None:
     http = first.http or second.http
     if first.http and second.http and (http := first.http.meet(second.http)) is None:
         return None
+    ours, theirs = first.application, second.application
+    application = ours or theirs
+    if ours and theirs and (application := ours.meet(theirs)) is None:
+        return None
+    if http and application and not application.over_http:
+        return None
     ports = _common_ports(first.ports, second.ports)
     protocols = first.protocols & second.protocols
     directions = first.directions & second.directions
     if not (ports and protocols and directions):
         return None
-    rule = NetRule(host, ports, True, protocols, directions, http)
+    rule = NetRule(host, ports, True, protocols, directions, http, application=application)
     return replace(rule, from_wildcard=rule.exact and not (first.exact and second.exact))

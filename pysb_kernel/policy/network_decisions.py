@@ -1,6 +1,7 @@
 """What net rules say of one access, and the narrowest rule that would allow it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pysb_kernel.policy import network_hosts as hosts
@@ -15,6 +16,7 @@ from pysb_kernel.policy.network_index import (
     path_keys,
     port_keys,
 )
+from pysb_kernel.policy.network_protocols import PROTOCOLS, Call, ProtocolRule
 
 _MAX_REMEMBERED = 64
 
@@ -109,15 +111,61 @@ def judge_resolved(
 def judge_request(
     admitted_by: Sequence[NetRule], destination: Destination, request: HttpRequest
 ) -> Objection | None:
-    """Judge one HTTP request by the rules that admitted its connection."""
-    near = NetRules.of(admitted_by).allowed.near(ANY, ANY, path_keys([request.path]))
-    if any(rule.http is None or rule.http.allows(request) for rule in near):
+    """Judge one HTTP request, whatever its body says, by the rules that admitted its connection."""
+    if any(rule.application is None for rule in _for_request(admitted_by, request)):
         return None
     # A literal star would turn into a wildcard, and so into more than was asked for.
     narrowest = HttpRule(tuple(sorted(request.methods)), (request.path,))
     exact = "*" not in request.path + "".join(request.methods) and narrowest.allows(request)
     rule = destination.rule(narrowest if exact else None)
     return Objection("request", f"{request.method} {destination}{request.path}", rule)
+
+
+def refused_calls(
+    admitted_by: Sequence[NetRule], calls: Sequence[Call], request: HttpRequest | None
+) -> list[Call]:
+    """Those that no rule allows. `request` carries them, unless their protocol is not in HTTP."""
+    if request is None:
+        rules = [rule for rule in admitted_by if rule.http is None]
+    else:
+        rules = _for_request(admitted_by, request)
+    return [
+        call
+        for call in dict.fromkeys(calls)
+        if not any(rule.application is None or rule.application.allows(call) for rule in rules)
+    ]
+
+
+def object_to_calls(
+    destination: Destination, calls: Sequence[Call], request: HttpRequest | None
+) -> Objection:
+    """The calls are of one protocol. The rule keeps to it, so that accepting opens no others."""
+    protocol = calls[0].protocol
+    key, usual_paths = PROTOCOLS[protocol]
+    names = tuple(call.name for call in calls if call.name is not None)
+    writes = any(call.writes for call in calls)
+    narrowest = (
+        ProtocolRule(protocol, not writes)
+        if key == "read-only"
+        else ProtocolRule(protocol, names=names)
+    )
+    http = HttpRule(paths=(request.path,)) if request and usual_paths else None
+    place = f"{destination}{request.path if request else ''}"
+    rule: NetRule | None = replace(destination.rule(http), application=narrowest)
+    # A literal star would turn into a wildcard.
+    if "*" in place + "".join(names) or (http and request and not http.allows(request)):
+        rule = None
+    if names:
+        kind = "tool" if key == "tools" else "method"
+        return Objection(
+            "call", f"the {kind}{'s' * (len(names) > 1)} {', '.join(names)} at {place}", rule
+        )
+    return Objection("write to" if writes else "use", place, rule)
+
+
+def _for_request(admitted_by: Sequence[NetRule], request: HttpRequest) -> list[NetRule]:
+    near = NetRules.of(admitted_by).allowed.near(ANY, ANY, path_keys([request.path]))
+    return [rule for rule in near if rule.http is None or rule.http.allows(request)]
 
 
 def may_resolve(rules: Sequence[NetRule], name: str) -> bool:

@@ -65,6 +65,9 @@ class HttpRule:
             [(_folded(name), value) for name, value in request.headers],
         )
 
+    def names_path(self, path: str) -> bool:
+        return path in self._paths
+
     def _allows_path(self, request: HttpRequest) -> bool:
         overridden = any(_folded(name) in _PATH_OVERRIDES for name, _ in request.headers)
         return not overridden and request.path in self._paths
@@ -137,11 +140,11 @@ def parse_http_rule(entry: Mapping[Any, Any]) -> HttpRule | None:
     """Read the HTTP keys of a rule's mapping; None if it has none."""
     if not any(key in entry for key in HTTP_KEYS):
         return None
-    methods = _texts("methods", entry["methods"]) if "methods" in entry else ()
+    methods = parse_texts("methods", entry["methods"]) if "methods" in entry else ()
     for method in methods:
         if "*" in method or not re.fullmatch(_TOKEN, method):
             raise ValueError(f"{method!r} is not an HTTP method; leave methods out to allow all")
-    paths = _texts("paths", entry["paths"]) if "paths" in entry else ()
+    paths = parse_texts("paths", entry["paths"]) if "paths" in entry else ()
     return HttpRule(
         tuple(sorted({method.upper() for method in methods})),
         tuple(map(_parse_path, paths)),
@@ -158,7 +161,7 @@ def _parse_path(glob: str) -> str:
         raise ValueError(f"{glob!r} is not a path; start it with / and leave out ?query") from None
 
 
-def _texts(key: str, value: object) -> Globs:
+def parse_texts(key: str, value: object) -> Globs:
     items = value if isinstance(value, list | tuple) else [value]
     if not items or any(isinstance(i, bool) or not isinstance(i, str | int) for i in items):
         raise ValueError(f"{key} takes text or a list of texts, and cannot be empty")
@@ -173,7 +176,7 @@ def _parse_fields(key: str, entry: Mapping[Any, Any]) -> Iterable[tuple[str, Glo
     for name, value in entry[key].items():
         if not isinstance(name, str) or (key == "headers" and not re.fullmatch(_TOKEN, name)):
             raise ValueError(f"{name!r} is not a name that {key} can have")
-        yield name, _texts(f"{key}: {name}", value)
+        yield name, parse_texts(f"{key}: {name}", value)
 
 
 def _fields_hold(fields: Fields, given: Iterable[tuple[str, str]]) -> bool:
@@ -205,7 +208,11 @@ def _fields_within(inner: Fields, outer: Fields) -> bool:
 def _globs_meet(first: Globs, second: Globs) -> Globs | None:
     if not (first and second):
         return first or second
-    return tuple(dict.fromkeys([*_covered(first, second), *_covered(second, first)])) or None
+    return shared_globs(first, second) or None
+
+
+def shared_globs(first: Globs, second: Globs) -> Globs:
+    return tuple(dict.fromkeys([*_covered(first, second), *_covered(second, first)]))
 
 
 def _fields_meet(first: Fields, second: Fields) -> Fields | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network import NetRule, NetRules, Secret
 from pysb_kernel.policy.network_decisions import Destination, admitting, judge, judge_resolved
+from pysb_kernel.policy.network_protocols import EXTRAS
 from pysb_kernel.policy.profile import Profile
 
 
@@ -37,10 +38,29 @@ class ConnectionPolicy(NamedTuple):
     def intercepts(self) -> bool:
         return self.judges_requests or bool(self.secrets)
 
+    @property
+    def protocols(self) -> list[str]:
+        """Those that its rules name."""
+        rules = (rule for _, group in self.admitted_by for rule in group)
+        return sorted({rule.application.name for rule in rules if rule.application})
+
+    @property
+    def served_as(self) -> str | None:
+        """The protocol that the gateway takes apart, if any."""
+        if not self.intercepts:
+            return None
+        return "postgres" if "postgres" in self.protocols else "http"
+
+    @property
+    def extras(self) -> frozenset[str]:
+        """The optional modules that its gateway must have loaded."""
+        named = [*self.protocols, *(secret.sign for secret in self.secrets)]
+        return frozenset(name for name in EXTRAS if name in named and self.intercepts)
+
     def needs_more_than(self, other: "ConnectionPolicy") -> bool:
         """Whether a connection that was set up for `other` cannot be held to these."""
         if other.intercepts:
-            return False
+            return self.served_as not in (None, other.served_as) or not self.extras <= other.extras
         return self.intercepts or (self.names is not None and other.names is None)
 
     def to_json(self) -> dict[str, Any]:
@@ -80,7 +100,7 @@ def policy_for(profile: Profile, route: Route) -> ConnectionPolicy | None:
     secrets = [secret for secret in profile.secrets if admitting(secret.hosts, destination)]
     groups = [group for _, group in admitted_by]
     groups += [admitting(secret.hosts, destination) for secret in secrets]
-    judges_requests = any(all(rule.http for rule in group) for group in groups)
+    judges_requests = any(all(rule.is_judged for rule in group) for group in groups)
     by_address = (
         destination.address is not None
         and any(rule.host != hosts.LOCALHOST for rule in admitted_by[0][1])

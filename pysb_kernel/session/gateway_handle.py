@@ -32,6 +32,7 @@ from pysb_kernel.session.network.admission import Admission, OnRefusal
 from pysb_kernel.session.network.datagrams import DatagramPort
 from pysb_kernel.session.network.dialing import BadProxy, dial, proxy_for
 from pysb_kernel.session.network.gateway_client import Connection, GatewayClient
+from pysb_kernel.session.network.gateway_spawn import check_extras
 from pysb_kernel.wire.frames import Frame, Message
 from pysb_kernel.wire.link import Link
 
@@ -62,6 +63,7 @@ class GatewayHandle:
         self._environ = host_environ
         self._admission = Admission(host_environ, on_refusal)
         self._gateway = GatewayClient(host_environ, self._admission)
+        self._gateways = {frozenset[str](): self._gateway}
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._dialing = 0
         self._reached: set[str] = set()
@@ -89,10 +91,11 @@ class GatewayHandle:
 
     def environment(self, profile: Profile) -> dict[str, str]:
         """The worker's variables: placeholders, and the certificates that clients trust."""
+        check_extras(profile)
         stored = self._bundle_path
         path = stored.result() if stored and stored.done() else None
         variables = dict.fromkeys(_TRUST_VARIABLES, path) if path else {}
-        if not profile.secrets and not any(rule.http for rule in profile.net):
+        if not profile.secrets and not any(rule.is_judged for rule in profile.net):
             for name, _ in profile.env.values:  # Nothing is intercepted, so its own choice holds.
                 variables.pop(name, None)
         return variables | {
@@ -101,9 +104,12 @@ class GatewayHandle:
 
     def take_reached(self) -> set[str]:
         """Where something may have been sent since the last call. An open connection counts."""
-        still_open = {str(each.route.destination) for each in self._gateway.connections.values()}
+        still_open = {str(each.route.destination) for each in self._connections()}
         reached, self._reached = self._reached, still_open
         return reached
+
+    def _connections(self) -> list[Connection]:
+        return [each for one in self._gateways.values() for each in one.connections.values()]
 
     def _note_reached(self, destination: Destination) -> None:
         if len(self._reached) < _MAX_REACHED:
@@ -152,19 +158,20 @@ class GatewayHandle:
         self._switches += not widened
         for flow in self._flows.values():
             flow.follow_profile()
-        connections = self._gateway.connections.values()
+        connections = self._connections()
         await asyncio.gather(*(self._keep_or_cut(each, profile, widened) for each in connections))
 
     async def _keep_or_cut(self, connection: Connection, profile: Profile, widened: bool) -> None:
         route = connection.route if widened else connection.route._replace(once=())
         connection.route = await self._admission.mark_jupyter(route)
         policy = policy_for(profile, connection.route)
+        gateway = self._gateways[connection.set_up_for.extras]
         if (
             policy is None
             or policy.needs_more_than(connection.set_up_for)
-            or not (await self._gateway.follow(connection, policy) or widened)
+            or not (await gateway.follow(connection, policy) or widened)
         ):
-            self._gateway.cut(connection)
+            gateway.cut(connection)
 
     def _send(self, message: Message, *buffers: bytes) -> None:
         if self._link:
@@ -176,7 +183,8 @@ class GatewayHandle:
                 self._channel.shutdown(socket.SHUT_RDWR)
         for key in {*self._requests, *self._dialed, *self._flows}:
             self._drop(key)
-        self._gateway.close()
+        for gateway in self._gateways.values():
+            gateway.close()
         self._on_stored(None)
 
     def _on_stored(self, path: str | None) -> None:
@@ -265,7 +273,7 @@ class GatewayHandle:
 
     def _check_capacity(self) -> None:
         held = self._dialing + len(self._dialed) + len(self._flows)
-        if held + len(self._gateway.connections) >= self._capacity:
+        if held + sum(len(one.connections) for one in self._gateways.values()) >= self._capacity:
             raise OSError(errno.EMFILE, "too many connections")
 
     def _join(self, key: int, client: socket.socket) -> None:
@@ -279,7 +287,9 @@ class GatewayHandle:
             route = route._replace(once=(), jupyter=unknown or route.jupyter)
         profile = self._admission.profile
         if profile and (policy := policy_for(profile, route)):
-            self._gateway.carry(client, server, route, policy)
+            if (extras := policy.extras) not in self._gateways:
+                self._gateways[extras] = self._gateway.with_extras(extras)
+            self._gateways[extras].carry(client, server, route, policy)
             self._note_reached(route.destination)
         else:
             server.close()

@@ -21,6 +21,7 @@ from pysb_kernel.policy.network_hosts import parse_address, parse_host
 from pysb_kernel.policy.network_routes import Route, policy_for
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.network.credentials import MissingSecret, Placeholders
+from pysb_kernel.session.network.gateway_client import checked_objection
 from tests.support.network import SECRET, client_hello
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
@@ -53,9 +54,10 @@ class Wire:
         else:
             self.lanes.outbound = Opening(self.lanes, inspector)
 
-    def report(self, objection, _request):
-        self.objections.append(objection)
-        return RequestRefused(objection.detail)
+    def report(self, detail, host, request, calls):
+        said = {"detail": detail, "host": host, "request": request, "calls": calls}
+        self.objections.append(checked_objection(said, ROUTE))
+        return RequestRefused(detail)
 
     def pieces(self, data):
         return [data[start : start + self.size] for start in range(0, len(data), self.size)]

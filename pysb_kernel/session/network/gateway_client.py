@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
-from pysb_kernel.policy.network_decisions import Objection, judge_request
+from pysb_kernel.policy.network_decisions import Objection, judge_request, object_to_calls
 from pysb_kernel.policy.network_http import HttpRequest, normal_path
+from pysb_kernel.policy.network_protocols import Call
 from pysb_kernel.policy.network_routes import ConnectionPolicy, Route
 from pysb_kernel.session.network.admission import Admission
 from pysb_kernel.session.network.credentials import CERTIFICATE, Placeholders, trusted_certificates
@@ -52,11 +53,18 @@ class GatewayClient:
         self._keys = count(1)
         # Each process makes the same authority from this, so clients go on trusting the next.
         self._seed = os.urandom(31).hex()
+        self._extras = frozenset[str]()
         self._authority = self._host_bundle = b""
         self._has_answered = asyncio.Event()
         self._link: Link | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._notices: set[asyncio.Task[None]] = set()
+
+    def with_extras(self, extras: frozenset[str]) -> "GatewayClient":
+        """One more for the same worker, since a gateway that is confined can load no library."""
+        other = GatewayClient(self._environ, self._admission)
+        other.placeholders, other._seed, other._extras = self.placeholders, self._seed, extras
+        return other
 
     async def bundle(self) -> bytes:
         """What the worker should trust: the gateway's authority, and the host's own bundle.
@@ -141,7 +149,7 @@ class GatewayClient:
             max_unsent=_MAX_UNSENT_BYTES,
         )
         with theirs:
-            self._process = spawn_gateway(theirs)
+            self._process = spawn_gateway(theirs, self._extras)
         self._host_bundle, trusted = trusted_certificates(self._environ)
         self._link.send({"op": "start", "seed": self._seed}, [trusted])
         self._link.resume()
@@ -230,17 +238,23 @@ def _is_to_be_reset(each: socket.socket) -> bool:
 
 def checked_objection(message: Message, route: Route) -> Objection:
     """The host words target and rule itself, so a rule can be only for that request, there."""
-    if message["request"] is None:
-        return Objection("connect", str(route.destination), None, str(message["detail"]))
-    method, path, headers, query = message["request"]
-    if method.split() != [method] or normal_path(path) != path:
-        raise FrameError("it objected to what is no request")
+    detail = str(message["detail"])
+    calls = [Call(*call) for call in message.get("calls", ())]
+    if message["request"] is None and not calls:
+        return Objection("connect", str(route.destination), None, detail)
     if message["host"] not in (
         route.destination.host,
         str(route.address or route.destination.host),
     ):
         raise FrameError("it objected to a request for another host")
-    request = HttpRequest(method, path, tuple(map(tuple, headers)), tuple(map(tuple, query)))
-    objection = judge_request((), route.destination._replace(host=message["host"]), request)
+    destination, request = route.destination._replace(host=message["host"]), None
+    if message["request"] is not None:
+        method, path, headers, query = message["request"]
+        if method.split() != [method] or normal_path(path) != path:
+            raise FrameError("it objected to what is no request")
+        request = HttpRequest(method, path, tuple(map(tuple, headers)), tuple(map(tuple, query)))
+    if calls:
+        return object_to_calls(destination, calls, request)._replace(detail=detail)
+    objection = request and judge_request((), destination, request)
     assert objection
     return objection

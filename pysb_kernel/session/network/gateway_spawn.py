@@ -5,8 +5,11 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Collection
 from importlib import _bootstrap
 
+from pysb_kernel.policy.network_protocols import EXTRAS
+from pysb_kernel.policy.profile import Profile
 from pysb_providers.linux import libc
 from pysb_providers.python_paths import site_folders
 
@@ -14,7 +17,7 @@ from pysb_providers.python_paths import site_folders
 _BOOTSTRAP = """\
 import sys
 from importlib.machinery import PathFinder
-line, host, sites, *packages = sys.argv[1:]
+line, host, extras, sites, *packages = sys.argv[1:]
 parents = dict(zip(packages[::2], packages[1::2]))
 class ModuleFinder:
     def find_spec(name, *_):
@@ -22,16 +25,38 @@ class ModuleFinder:
 sys.meta_path.insert(0, ModuleFinder)
 sys.path += filter(None, sites.split(":"))
 from pysb_kernel.gateway.main import main
-main(int(line), int(host))
+main(int(line), int(host), extras.split())
 """
 _PACKAGES = ("pysb_kernel", "pysb_providers", "h11", "cryptography", "_cffi_backend")
 _INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "OPENSSL_CONF", "OPENSSL_MODULES")
 
 
-def spawn_gateway(line: socket.socket) -> "subprocess.Popen[bytes]":
-    packages = [word for name in _PACKAGES for word in _with_parent(name)]
+class MissingExtra(ValueError):
+    """A rule needs a package that is not installed."""
+
+
+def check_extras(profile: Profile) -> None:
+    users = {r.application.name: f"The rule net: {r}" for r in profile.net if r.application}
+    users |= {each.sign: f"The secret {each.name}" for each in profile.secrets if each.sign}
+    for extra, user in users.items():
+        if extra in EXTRAS and not _with_parent(EXTRAS[extra]):
+            raise MissingExtra(
+                f"{user} cannot be enforced without the extra {extra}. Run "
+                f"pip install 'pysb-kernel[{extra}]' where the kernel is installed."
+            )
+
+
+def spawn_gateway(line: socket.socket, extras: Collection[str] = ()) -> "subprocess.Popen[bytes]":
+    names = (*_PACKAGES, *(EXTRAS[extra] for extra in extras))
+    packages = [word for name in names for word in _with_parent(name)]
     host = libc.pidfd_open(os.getpid())
-    arguments = [str(line.fileno()), str(host), ":".join(site_folders()), *packages]
+    arguments = [
+        str(line.fileno()),
+        str(host),
+        " ".join(extras),
+        ":".join(site_folders()),
+        *packages,
+    ]
     # VS Code interrupts every descendant of a kernel. The child inherits the mask, and keeps it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
