@@ -13,11 +13,18 @@ ROUND = [
 ]
 
 
+class Client(NotebookClient):
+    async def _async_check_alive(self):
+        # On a busy machine nbclient can miss a reply's wake-up, with either kernel.
+        self.kc.shell_channel.socket._handle_events()
+        await super()._async_check_alive()
+
+
 def run(kernel, rounds, folder):
     start = "import sys, ipywidgets as w\nfrom IPython.display import clear_output\nboxes = []"
     cells = [nbformat.v4.new_code_cell(cell) for cell in [start, *ROUND * rounds]]
     notebook = nbformat.v4.new_notebook(cells=cells)
-    NotebookClient(notebook, kernel_name=kernel, timeout=90).execute(cwd=folder)
+    Client(notebook, kernel_name=kernel, timeout=90).execute(cwd=folder)
     [saved] = notebook.metadata.widgets.values()
     states = [each["state"] for each in saved["state"].values() if "outputs" in each["state"]]
     captured = [
