@@ -103,13 +103,14 @@ def _add_rules(source: Source, catalogue: Catalogue, name: str, rules: Sequence[
 
 
 def _yaml_item(rule: Rule) -> Any:
-    if rule.key.name == "net" and rule.value.http:
-        host = str(replace(rule.value, http=None))
-        return _literal({"host": host, **rule.value.http.to_json()})
+    if rule.key.name == "net" and (conditions := rule.value.conditions()):
+        return _literal({"host": rule.value.short_form(), **conditions})
     return literal(rule.text)
 
 
 def _literal(value: Any) -> Any:
+    if isinstance(value, bool):
+        return Bare(str(value).lower())
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
     return literal(value) if isinstance(value, str) else [_literal(item) for item in value]
@@ -143,7 +144,7 @@ def _giving_way(entry: Entry) -> str:
 
 def _line(rule: Rule, profile: str) -> str:
     text = rule.text
-    if rule.key.name == "net" and not rule.value.http:
+    if rule.key.name == "net" and not rule.value.conditions():
         text = rule.value.long_form()
     elif rule.key.name == "net" or not (rule.key.name == "env" or _can_hold(text)):
         raise RuleRefused(f"A .py-sandboxes file cannot hold {quoted(str(rule))}. {_CONVERT}")

@@ -145,5 +145,7 @@ def _fewest(rules: list[Rule]) -> list[Rule]:
 
 def _fewest_hosts(rules: list[Rule]) -> list[Rule]:
     """Drop the rules for single requests to a host that is opened as a whole."""
-    whole = {(rule.value.host, rule.value.ports) for rule in rules if rule.value.http is None}
-    return [r for r in rules if r.value.http is None or (r.value.host, r.value.ports) not in whole]
+    whole = {(rule.value.host, rule.value.ports) for rule in rules if not rule.value.conditions()}
+    return [
+        r for r in rules if not r.value.conditions() or (r.value.host, r.value.ports) not in whole
+    ]
