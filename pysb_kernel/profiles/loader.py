@@ -4,7 +4,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.errors import ProfileError
@@ -49,7 +48,7 @@ def _secrets_at_other_ports(catalogue: Catalogue) -> Iterator[str]:
             for host in (rule.host for rule in entry.value.hosts if rule.host in opened):
                 listed = [rule for rule in entry.value.hosts if rule.host == host]
                 if not meet(NetRules(opened[host]), NetRules(listed)):
-                    instead = replace(opened[host][0], http=None)
+                    instead = opened[host][0].short_form()
                     yield (
                         f"{entry.origin}: The secret {entry.value.name} is for {listed[0]}, but "
                         f"net opens {instead}, which would get its placeholder. Add that port."

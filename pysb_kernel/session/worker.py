@@ -110,7 +110,7 @@ class Worker:
             self.process.told = profile
         except ValueError as missing:
             if self.scope.purpose.count is not None:
-                raise CellError("MissingSecret", str(missing)) from None
+                raise CellError(type(missing).__name__, str(missing)) from None
             # It can rest without; a cell of this profile is refused.
             variables, self.process.told = {}, None
         self.process.link.send(self._enforcement.briefing(profile, variables))
