@@ -102,7 +102,7 @@ class BatchResolver(ProfileResolver):
     ) -> None:
         """`is_staged`: the folder is a stand-in, so the settings have yet to meet the ceiling."""
         own = {k: v for k, v in environ.items() if k not in ("PYSB_CONFIG", "PYSB_PROFILE")}
-        super().__init__(Path(settings.folder), own)
+        super().__init__(Path(settings.folder), own, looks_above=not is_staged)
         self._own_provider = environ.get("PYSB_PROVIDER")
         self.is_staged = is_staged
         if is_staged:

@@ -91,6 +91,7 @@ class Finder:
     folder: str
     environ: Mapping[str, str]
     config: str | None
+    looks_above: bool = True
 
     @classmethod
     def for_command(cls, file: str | None, environ: Mapping[str, str]) -> tuple["Finder", str]:
@@ -145,7 +146,7 @@ class Finder:
 
     @cached_property
     def _folders(self) -> list[str]:
-        return enclosing_folders(self.folder, self.environ)
+        return enclosing_folders(self.folder, self.environ) if self.looks_above else [self.folder]
 
     def _in_project(self, watch: Watch) -> list[str]:
         """The profile files in the notebook's folder and above it, the nearest first."""

@@ -28,6 +28,7 @@ class ProfileResolver:
 
     `owned`: a program holds the session, and may accept rules under a pin without a ceiling.
     `hidden`: more paths that no rule opens, such as the connection file.
+    `looks_above`: a profile file at the project's root counts.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class ProfileResolver:
         pin: str | None = None,
         owned: bool = False,
         hidden: Sequence[Path] = (),
+        looks_above: bool = True,
     ) -> None:
         #: Called with the folder's new path.
         self.on_move: Callable[[Path], None] = lambda _: None
@@ -52,7 +54,7 @@ class ProfileResolver:
             self._environ["PYSB_CEILING"] = os.path.abspath(ceiling)
         named = config or environ.get("PYSB_CONFIG")
         self._finder = Finder(
-            str(self.folder), self._environ, os.path.abspath(named) if named else None
+            str(self.folder), self._environ, os.path.abspath(named) if named else None, looks_above
         )
         self._pin = pin or environ.get("PYSB_PROFILE") or None
         self._owned = owned
@@ -267,7 +269,7 @@ class ProfileResolver:
         if ceiling := self._environ.get("PYSB_CEILING"):
             self._environ["PYSB_CEILING"] = move.path(ceiling)
         config = was.config and move.path(was.config)
-        self._finder = Finder(self._folder.path, self._environ, config)
+        self._finder = Finder(self._folder.path, self._environ, config, was.looks_above)
         for rules in self._grants.values():
             rules[:] = dict.fromkeys(map(move.rule, rules))
         if self._loaded and self._setup.in_folder:

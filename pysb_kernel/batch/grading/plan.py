@@ -159,7 +159,8 @@ def _resolve(folder: Path, options: Options, hidden: frozenset[str]) -> BatchSet
     """The profile file is the teacher's: one beside a submission is never read."""
     pin = options.profile or os.environ.get("PYSB_PROFILE") or DEFAULT_PROFILE
     settings = BatchSettings.of(
-        ProfileResolver(folder, os.environ, config=options.config, pin=pin), hidden
+        ProfileResolver(folder, os.environ, config=options.config, pin=pin, looks_above=False),
+        hidden,
     )
     warn(settings.warnings)
 
