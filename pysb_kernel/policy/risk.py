@@ -66,7 +66,9 @@ def rate(kind: str, action: str, target: str, rule: str | None) -> str:
     if kind == "net":
         # The rule may name the private address that the target resolved to.
         private = is_private_host(target) or is_private_host(value)
-        return "high" if private or action not in ("connect", "request") else "medium"
+        return (
+            "high" if private or action not in ("connect", "request", "call", "use") else "medium"
+        )
     if kind in ("import", "language"):
         escapes = target.partition(".")[0] in _ESCAPES or key == "eval-magic"
         return "high" if escapes else "low"

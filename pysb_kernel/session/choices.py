@@ -19,6 +19,9 @@ _NET_LABELS = {
     "listen": "Listen on {}",
     "send": "Send to {}",
     "request": "Send the request {}",
+    "call": "Call {}",
+    "write to": "Write to {}",
+    "use": "Use {}",
 }
 _LABELS = {
     "env": "Pass on the variable {}",
