@@ -263,8 +263,9 @@ def _behind_link(link: str) -> Place:
         status = pinned.status()
         path = os.readlink(pinned.handle)
         # A deleted file is not at its path, and nor is one on a mount that has been detached.
-        if path.startswith("/") and is_at(path, status):
-            return Place(path, os.dup(pinned.existing()))
+        for name in (path, path.removesuffix(" (deleted)")):  # An undo may have brought it back.
+            if name.startswith("/") and is_at(name, status):
+                return Place(name, os.dup(pinned.existing()))
         if "/fd/" not in link:
             raise error(errno.ENOENT)
         info = procfs.fields(link.removeprefix("/proc/").replace("/fd/", "/fdinfo/"))
