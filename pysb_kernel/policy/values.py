@@ -13,6 +13,7 @@ from pysb_kernel.policy.globs import components
 from pysb_kernel.policy.language import vocabulary
 from pysb_kernel.policy.names import matches
 from pysb_kernel.policy.network import parse_net_rule, parse_secret
+from pysb_kernel.policy.network_protocols import PROTOCOLS, SIGNERS
 from pysb_kernel.policy.variables import is_jupyters_secret
 from pysb_kernel.policy.wording import quoted, suggestion
 
@@ -273,13 +274,16 @@ _TEXTS = {"type": ["string", "array"], "items": {"type": "string"}}
 _HTTP = {
     "type": "object",
     "properties": {"host": _TEXT, "methods": _TEXTS, "paths": _TEXTS}
-    | {"headers": {"type": "object"}, "query": {"type": "object"}},
+    | {"headers": {"type": "object"}, "query": {"type": "object"}}
+    | {"protocol": {"enum": list(PROTOCOLS)}, "read-only": {"type": "boolean"}}
+    | {"tools": _TEXTS, "calls": _TEXTS},
     "required": ["host"],
     "additionalProperties": False,
 }
 _SECRET = {
     "type": "object",
-    "properties": {"from-env": _TEXT, "hosts": {"type": ["string", "array", "object"]}},
+    "properties": {"from-env": _TEXT, "hosts": {"type": ["string", "array", "object"]}}
+    | {"sign": {"enum": list(SIGNERS)}},
     "required": ["hosts"],
     "additionalProperties": False,
 }
