@@ -46,10 +46,10 @@ class Repeats:
         self._numbers[action, target] = number
         self._counts[number] = 0
 
-    def collect(self) -> list[tuple[int, int]]:
-        counts, self._counts = self._counts, {}
+    def collect(self, number: int) -> int:
+        """Return one count, which is all that a virtual machine may answer, and mute nothing."""
         self._numbers, self.recent, self._put_aside = {}, {}, (None, {})
-        return list(counts.items())
+        return self._counts.pop(number, 0)
 
     def count(self, call: Call, refusal: "Refusal", code: int) -> bool:
         """Return whether the refusal is muted, and so was counted."""

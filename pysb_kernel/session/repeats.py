@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import replace
+from itertools import count
 
 from pysb_kernel.policy.choice import is_about_a_path, is_asked_by, key_of
 from pysb_kernel.policy.denial import Refusal
@@ -11,14 +12,15 @@ from pysb_kernel.session.scope import ProfileScope
 
 #: A refusal comes to the host this often before the broker is left to count it.
 SEEN_ENOUGH = 20
-MAX_MUTED = 10_000
+MAX_MUTED = 1000
 
 
 class Repeats:
     def __init__(self, confinement: Confinement) -> None:
         self._confinement = confinement
         #: By their numbers. With no record, they are beyond what the cell lists.
-        self._muted: list[tuple[ProfileScope, DenialRecord | None]] = []
+        self._muted: dict[int, tuple[ProfileScope, DenialRecord | None]] = {}
+        self._numbers = count()
 
     async def note(self, scope: ProfileScope, refused: Refusal) -> None:
         """Call it for a refusal that stands, while the worker is in that scope."""
@@ -35,19 +37,12 @@ class Repeats:
             sibling = replace(refused, rule=f"{key_of(refused)}={folder}*")
             if record is None or is_asked_by(record.question, sibling):
                 target = folder
-        self._muted.append((scope, record))
-        number = len(self._muted) - 1
+        self._muted[number := next(self._numbers)] = scope, record
         await self._confinement.ask("mute", number=number, action=refused.action, target=target)
 
     async def collect(self) -> None:
         """From here on, every refusal comes to the host again."""
-        if not self._muted:
-            return
-        muted, self._muted = dict(enumerate(self._muted)), []
-        counts = await self._confinement.ask("collect_repeats")
-        # A guest is not trusted to answer as it should.
-        for entry in counts if isinstance(counts, list) else ():
-            match entry:
-                case [int(number), int(times)] if number in muted and 0 <= times < 2**53:
-                    scope, record = muted[number]
-                    scope.count(record, None, times)
+        muted, self._muted = self._muted, {}
+        for number, (scope, record) in muted.items():
+            times = await self._confinement.ask("collect_repeats", number=number)
+            scope.count(record, None, int(times or 0))

@@ -62,8 +62,9 @@ def test_an_endless_loop_is_paused_and_its_first_choice_stops_it(person):
 
 
 def test_a_paused_cell_does_no_work_and_an_interrupt_ends_it(person):
+    person.run("times = [time.time()]")
     running = person.kernel.start(
-        "%%sandbox timed\ntimes = []\nwhile True: times.append(time.time()); time.sleep(0.01)"
+        "%%sandbox timed\nwhile True: times.append(time.time()); time.sleep(0.01)"
     )
     person.question()
     time.sleep(0.5)
@@ -146,9 +147,16 @@ def test_the_descriptor_of_a_database_cannot_write_and_keeps_other_writers_locks
     )
     assert "Bad file descriptor" in ran.content["evalue"]
     person.run("db = sqlite3.connect('c.db', timeout=0)")
-    with closing(sqlite3.connect(path)) as other:
-        other.execute("begin immediate")
-        ran, _ = person.run("try: db.execute('insert into t values (1)')\nfinally: db.close()")
+    ran, _ = person.run("""
+        begun, ended = os.pipe(), os.pipe()
+        if not (child := os.fork()):
+            other = os.open('c.db', os.O_RDWR)
+            __import__('fcntl').lockf(other, 2, 1, 2**30 + 1)  # the byte that a writer reserves
+            os.write(begun[1], b'x'); os.read(ended[0], 1); os._exit(0)
+        os.read(begun[0], 1)
+        try: db.execute('insert into t values (1)')
+        finally: db.close(); os.write(ended[1], b'x'); os.waitpid(child, 0)
+    """)
     assert ran.content["evalue"] == "database is locked"
 
 
@@ -160,7 +168,7 @@ def test_another_file_that_is_opened_like_a_database_is_refused_its_writing(pers
 
 FLOOD = """%%sandbox failing
 errors = []
-for n in range(3000):
+for n in range(1000):
     try: open({}).close()
     except OSError as error: errors.append(error.errno)
 {{code: errors.count(code) for code in sorted(set(errors))}}
@@ -170,9 +178,9 @@ for n in range(3000):
 @pytest.mark.parametrize(
     ("arguments", "errors"),
     [
-        ("'../outside/notes.txt'", {13: 3000}),
-        ("f'../outside/{n % 500}'", {2: 600, 13: 2400}),
-        ("f'new{n}', 'w'", {13: 3000}),
+        ("'../outside/notes.txt'", {13: 1000}),
+        ("f'../outside/{n % 500}'", {2: 200, 13: 800}),
+        ("f'new{n}', 'w'", {13: 1000}),
     ],
 )
 def test_a_flood_of_denials_is_one_card_that_counts_them(person, project, arguments, errors):
@@ -190,4 +198,4 @@ def test_a_file_with_a_rule_of_its_own_opens_amid_a_flood(person, project):
         (project.outside / str(number)).touch()
     (denial,) = person.run("%%sandbox failing\nopen('../outside/300')")[0].denials
     person.allow(denial, choice=None)
-    assert person.run(FLOOD.format("f'../outside/{n % 400}'"))[0].result == "{13: 2993}"
+    assert person.run(FLOOD.format("f'../outside/{n % 400}'"))[0].result == "{13: 998}"

@@ -134,7 +134,7 @@ def files_of(project):
 
 def shown(outputs):
     """A cell's text and the rest of its outputs, without the denials. `outputs` are dicts."""
-    text = "".join("".join(one.get("text", "")) for one in outputs)
+    text = "".join("".join(one.get("text", "")) for one in outputs).replace("\r\n", "\n")
     bundles = [one["data"] for one in outputs if "data" in one and DENIAL not in one["data"]]
     errors = [one["evalue"] for one in outputs if "evalue" in one]
     return text, [{k: "".join(v).strip() for k, v in data.items()} for data in bundles], errors
