@@ -147,6 +147,8 @@ class Worker:
         self._advance(Event.INTERRUPT)
         if self.state is not State.INTERRUPT_WAITS:
             self._signal(signal.SIGINT)
+        else:
+            self.scope.stop_waiting()  # It may be paused at its budget, and never begin.
         # A cell that stopped itself would never see the signal.
         self.confinement.send_signal(signal.SIGCONT, self.process.pid)
 
