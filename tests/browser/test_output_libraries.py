@@ -161,8 +161,10 @@ def picture(notebook: NotebookPage, name: str) -> np.ndarray:
 
 def differing(ours: np.ndarray, theirs: np.ndarray) -> float:
     """The share of the pixels that are not background in either, and that differ."""
-    if ours.shape != theirs.shape:
+    if ours.shape[1] != theirs.shape[1] or abs(len(ours) - len(theirs)) > 1:
         return 1
+    # With no margin below it, an output's last row was cut off as an edge.
+    ours, theirs = ours[: len(theirs)], theirs[: len(ours)]
     drawn = (ours != ours[0, -1]).any(axis=2) | (theirs != theirs[0, -1]).any(axis=2)
     return (abs(ours.astype(int) - theirs).max(axis=2) > 16).sum() / drawn.sum()
 

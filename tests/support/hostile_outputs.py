@@ -244,7 +244,7 @@ BUNDLES = {
 # Cells, after `import ipywidgets as w`.
 _IMG = "'<img src=@URL@>'"
 _CANVAS = (
-    "from ipympl.backend_nbagg import Canvas, FigureManager\n"
+    "from ipympl.backend_nbagg import Canvas\n"
     "from matplotlib.figure import Figure\n"
     "from traitlets import Unicode\n"
 )
@@ -285,11 +285,6 @@ CELLS = {
     "widget link": f"h = w.HTML(); w.jsdlink((w.Text({_IMG}), 'value'), (h, 'value')); h",
     "ipympl picture": (
         f"{_CANVAS}class C(Canvas): _data_url = Unicode('@URL@').tag(sync=True)\nc = C(Figure())"
-    ),
-    "ipympl cursor": (
-        f"{_CANVAS}c = FigureManager(Canvas(Figure((1, 1))), 1).canvas; display(c)\n"
-        "def point(*_): c._cursor = f'url(@URL@?{len(c._cursor)}), auto'\n"
-        "c.on_msg(point); c.mpl_connect('draw_event', point); c.draw_idle()"
     ),
     "anywidget": (
         "import anywidget\nclass A(anywidget.AnyWidget):\n"
