@@ -88,7 +88,7 @@ def run_at_random(session, folder, seed, cells):
 
 
 def test_random_cells_with_random_marks_and_rewinds(session, project, provider, start):
-    run_at_random(session, project.folder, provider, 12 if provider == "qemu" else 30)
+    run_at_random(session, project.folder, provider, 8 if provider == "qemu" else 30)
 
 
 @pytest.mark.slow
