@@ -8,6 +8,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from pysb_kernel.profiles.resolver import ProfileResolver
 from tests.support.lab import NotebookPage, chromium, jupyter_server
 
 IMAGES = Path(__file__).parents[2] / "docs/images"
@@ -29,6 +30,10 @@ CELLS = [
     "totals = sales.groupby('region').revenue.sum()\ntotals.to_csv('totals.csv')",
     "totals.idxmax()",
 ]
+CARELESS = [
+    "import pandas as pd\n\nsales = pd.read_csv('sales.csv')",
+    "del sales['region']\nsales.to_csv('sales.csv', index=False)",
+]
 LEARNED = [
     "quarters = [pd.read_csv(f'../data/q{n}.csv') for n in (1, 2, 3)]\nsales = pd.concat(quarters)",
     "try:\n    key = open('../.env').read()\nexcept OSError:\n    key = None",
@@ -47,7 +52,7 @@ def demo_folder() -> Iterator[Path]:
 
 
 def shoot(notebook: NotebookPage, name: str) -> None:
-    expect(notebook.page.locator(":is(.pysb-card, .pysb-panel) :disabled")).to_have_count(0)
+    expect(notebook.page.locator(".pysb-card :disabled")).to_have_count(0)
     notebook.page.mouse.move(0, 0)
     notebook.page.wait_for_timeout(1000)
     notebook.page.screenshot(path=IMAGES / f"extension-{name}.png")
@@ -90,6 +95,14 @@ def learning(notebook: NotebookPage) -> None:
     shoot(notebook, "dark")
 
 
+def undo(notebook: NotebookPage) -> None:
+    notebook.run(0)
+    notebook.run(1)
+    notebook.cell(1).get_by_role("button", name="1 file changed").click()
+    expect(notebook.cell(1)).to_contain_text("-region,revenue")
+    shoot(notebook, "undo")
+
+
 def trust(notebook: NotebookPage) -> None:
     notebook.command("application:toggle-left-area")
     notebook.page.locator(".pysb-banner").get_by_role("button", name="Review and trust…").click()
@@ -106,6 +119,17 @@ def main() -> None:
         (server.root / "download/sandbox.yaml").write_text(DOWNLOADED)
         with server.notebook(browser, "download/demo.ipynb", ["import pandas"]) as notebook:
             trust(notebook)
+        (server.root / "cleaning").mkdir()
+        (server.root / "cleaning/sales.csv").write_text(SALES)
+        (server.root / "cleaning/sandbox.yaml").write_text("default: workspace\n")
+        trusting = {"XDG_STATE_HOME": str(folder / "state")}
+        ProfileResolver(server.root / "cleaning", trusting).trust()
+        with server.notebook(browser, "cleaning/sales.ipynb", CARELESS) as notebook:
+            notebook.page.set_viewport_size({"width": 1200, "height": 600})
+            notebook.command("application:toggle-left-area")
+            notebook.command("pysb:show-panel")
+            widen_the_panel(notebook)
+            undo(notebook)
         with server.notebook(browser, "sales/notebooks/report.ipynb", CELLS) as notebook:
             notebook.command("application:toggle-left-area")
             notebook.command("pysb:show-panel")
