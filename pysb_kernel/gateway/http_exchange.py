@@ -1,12 +1,17 @@
 """The two stages of an HTTP connection: requests are judged, and replies are masked."""
 
+import json
 import re
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
 
 import h11
 
+from pysb_kernel.gateway import protocols
+from pysb_kernel.gateway.bodies import HeldBody
 from pysb_kernel.gateway.http_messages import (
     MAX_HEAD_BYTES,
     BadMessage,
@@ -14,11 +19,13 @@ from pysb_kernel.gateway.http_messages import (
     Head,
     Headers,
     MessageStage,
+    Outgoing,
     body_length,
     by_name,
+    without,
     write_fields,
 )
-from pysb_kernel.gateway.inspector import Inspector, RequestRefused
+from pysb_kernel.gateway.inspector import Inspector, Keys, RequestRefused
 from pysb_kernel.gateway.masking import Mask, WebSocketMask
 from pysb_kernel.gateway.relay import UNLIMITED, Lanes, Stage
 
@@ -29,7 +36,10 @@ _HOST = ("Host", "")
 _PLAIN = h11.Request(method="GET", target="/", headers=[_HOST])
 _UPGRADE = h11.Request(method="GET", target="/", headers=[_HOST, ("Upgrade", "websocket")])
 _WHOLE = Stage()
+_FRAMING = (b"content-length", b"transfer-encoding")
 _ESSENTIAL = re.compile(rb"(?i)(?<![\w-])(?:host|content-length|transfer-encoding)(?![\w-])")
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_SPACED_NAME = re.compile(rb"(\n[^\s:]++)[ \t]++:")
 
 
 class _Awaited(NamedTuple):
@@ -52,9 +62,12 @@ class Exchange:
 
     def end_with(self, status: HTTPStatus, refused: RequestRefused) -> None:
         """Answer in the server's place, after the replies that it still owes."""
-        text = f"{refused}\n".encode()
+        kind, text = b"text/plain; charset=utf-8", f"{refused}\n".encode()
+        if refused.answer:
+            status = HTTPStatus(refused.answer.status)
+            kind, text = b"application/json", json.dumps(refused.answer.content).encode()
         fields = [
-            (b"Content-Type", b"text/plain; charset=utf-8"),
+            (b"Content-Type", kind),
             (b"Content-Length", b"%d" % len(text)),
             (b"Connection", b"close"),
         ]
@@ -81,6 +94,7 @@ class _Requests(MessageStage):
         self._exchange = exchange
         self._forwarded = forwarded
         self.in_body = False
+        self._held: HeldBody | None = None
 
     def new_parser(self) -> h11.Connection:
         awaited = self._exchange.awaited
@@ -97,27 +111,67 @@ class _Requests(MessageStage):
         length = body_length(head, fields, 0)
         if _ESSENTIAL.search(fields.get(b"connection", b"")):
             raise BadMessage("its Connection header would have a proxy drop its Host or framing")
+        if exchange.inspector.needs_body(head, length):
+            self._hold(fields, length, partial(self._judge, head, fields, length))
+        else:
+            self._judge(head, fields, length, None)
+
+    def _hold(self, fields: Fields, length: int, then: Callable[[bytes], None]) -> None:
+        self._held = HeldBody(length, then)
+        self.hold(length, self._held)
+        if b"100-continue" in fields.get(b"expect", b"").lower() and not self._exchange.awaited:
+            self._exchange.lanes.interim = b"HTTP/1.1 100 Continue\r\n\r\n"
+
+    def _judge(self, head: h11.Request, fields: Fields, length: int, body: bytes | None) -> None:
         try:
-            target, headers = exchange.inspector.pass_request(head, fields.get(b"host"))
+            target, headers, body, keys = self._exchange.inspector.pass_request(
+                head, fields.get(b"host"), body
+            )
         except RequestRefused as refused:
-            exchange.end_with(HTTPStatus.FORBIDDEN, refused)
+            self._exchange.end_with(HTTPStatus.FORBIDDEN, refused)
             return
-        upgrade = fields.get(b"upgrade")
-        websocket = upgrade is not None and upgrade.lower() == b"websocket" and not length
-        if upgrade is not None and not websocket:
+        request = Outgoing(head, target, headers, length, _WHOLE)
+        if keys and body is None and _signer().needs_body(request, keys):
+            self._hold(fields, length, partial(self._send, request, keys, fields))
+        else:
+            self._send(request, keys, fields, body)
+
+    def _send(self, request: Outgoing, keys: Keys, fields: Fields, body: bytes | None) -> None:
+        exchange, head = self._exchange, request.original
+        if body is not None and request.length:
+            request.length = len(body)
+            request.headers = without(request.headers, *_FRAMING, b"expect")
+            request.headers.append((b"Content-Length", b"%d" % len(body)))
+        upgrade = fields.get(b"upgrade", b"").lower()
+        websocket = upgrade == b"websocket" and not request.length
+        if not websocket and b"upgrade" in fields:
             # In another protocol, such as h2c, further requests would go unjudged.
-            headers = [field for field in headers if field[0].lower() != b"upgrade"]
+            request.headers = without(request.headers, b"upgrade")
+        if keys:
+            _signer().sign(request, body, keys)
+        exchange.inspector.address_to_proxy(request)
         masked = exchange.inspector.masked()
         exchange.awaited.append(_Awaited(head.method == b"HEAD", websocket, masked))
-        first_line = b"%s %s HTTP/%s" % (head.method, target, head.http_version)
-        self.begin(write_fields(first_line, headers)[self._forwarded :], length, _WHOLE)
-        self._forwarded = 0
-        self.in_body = True
+        first_line = b"%s %s HTTP/%s" % (head.method, request.target, head.http_version)
+        written, self._forwarded = write_fields(first_line, request.headers)[self._forwarded :], 0
+        if body is None:
+            self.begin(written, request.length, request.body)
+            self.in_body = True
+        else:
+            self.write(written + body)
 
     def on_end(self) -> None:
         self.in_body = False
-        if not self._exchange.awaited:
+        if self._held:
+            self._held.then(self._held.content())
+            self.close()
+        elif not self._exchange.awaited:
             self._exchange.inspector.finish_request()
+
+    def close(self) -> None:
+        if self._held:
+            self._held.release()
+        self._held = None
 
     def trailers(self, fields: Headers) -> Headers:
         # Some servers merge them with the headers, which were judged without them.
@@ -125,6 +179,7 @@ class _Requests(MessageStage):
 
     def on_error(self, problem: str) -> None:
         exchange = self._exchange
+        self.close()
         refused = exchange.inspector.refuse(f"A request cannot be checked: {problem}.")
         end = exchange.abandon if self.in_body else exchange.end_with
         end(HTTPStatus.BAD_REQUEST, refused)
@@ -136,6 +191,18 @@ class _Replies(MessageStage):
         self._exchange = exchange
         self._final = False
         self._mask = Mask(())
+        self._head = bytearray()
+
+    def repaired(self, data: bytes) -> bytes:
+        """A proxy removes the space before a header's colon (RFC 9112, section 5.1)."""
+        searched = max(0, len(self._head) - 2)
+        head = self._head
+        head += data
+        end = _END_OF_HEAD.search(head, searched)
+        if not end and b"HTTP/".startswith(head[:5]) and len(head) <= MAX_HEAD_BYTES:
+            return b""
+        self._head, cut = bytearray(), end.start() if end else 0
+        return _SPACED_NAME.sub(rb"\1:", bytes(head[:cut])) + head[cut:]
 
     def prepare(self) -> None:
         if self._exchange.awaited and not self._exchange.replying:
@@ -161,6 +228,9 @@ class _Replies(MessageStage):
         bodiless = request.bodiless or status < 200 or status in (204, 304)
         headers = head.headers.raw_items()
         fields = by_name(headers)
+        if all(name in fields for name in _FRAMING):  # The chunks count (RFC 9112, section 6.3).
+            headers = without(headers, b"content-length")
+            del fields[b"content-length"]
         length = 0 if bodiless else body_length(head, fields, UNLIMITED)
         if request.masked and (length or status == 101) and _is_compressed(fields):
             raise BadMessage("it is compressed, so a secret in it could not be masked")
@@ -187,6 +257,11 @@ class _Replies(MessageStage):
     def on_error(self, problem: str) -> None:
         refused = self._exchange.inspector.refuse(f"The server's reply is withheld: {problem}.")
         self._exchange.abandon(HTTPStatus.BAD_GATEWAY, refused)
+
+
+def _signer() -> protocols.Signer:
+    signer: protocols.Signer = protocols.loaded("aws")
+    return signer
 
 
 def _is_compressed(fields: Fields) -> bool:

@@ -20,7 +20,7 @@ CHUNKED = -1
 
 
 class BadMessage(ValueError):
-    """The message is malformed or ambiguous. The text holds none of its bytes."""
+    """The message is malformed or ambiguous. The text holds no byte of a reply."""
 
 
 @dataclass
@@ -58,6 +58,10 @@ def body_length(head: Head, fields: Fields, default: int) -> int:
     return CHUNKED
 
 
+def without(headers: Headers, *names: bytes) -> Headers:
+    return [field for field in headers if field[0].lower() not in names]
+
+
 def write_fields(first_line: bytes, headers: Iterable[tuple[bytes, bytes]]) -> bytes:
     return b"\r\n".join([first_line, *map(b": ".join, headers), b"", b""])
 
@@ -72,12 +76,13 @@ class MessageStage(Stage):
         self._body = Stage()
         self._output: list[bytes] = []
         self._stopped = False
+        self._is_held = False
 
     def new_parser(self) -> h11.Connection:
         raise NotImplementedError
 
     def on_head(self, head: Head) -> None:
-        """Call `begin` to pass the message on, or `stop`."""
+        """Call `begin` to pass the message on, `hold`, or `stop`."""
         raise NotImplementedError
 
     def on_end(self) -> None:
@@ -95,9 +100,19 @@ class MessageStage(Stage):
         return self._parser
 
     def begin(self, head: bytes, length: int, body: Stage) -> None:
-        self._output.append(head)
-        self._remaining = length
-        self._body = body
+        self.write(head)
+        self._remaining, self._body, self._is_held = length, body, False
+
+    def hold(self, length: int, body: Stage) -> None:
+        """Read the body, but pass nothing on: `on_end` may `write` the message."""
+        self._remaining, self._body, self._is_held = length, body, True
+
+    def write(self, data: bytes) -> None:
+        self._output.append(data)
+
+    def repaired(self, data: bytes) -> bytes:
+        """What h11 is to read in place of the next bytes of a head."""
+        return data
 
     def stop(self) -> None:
         self._stopped = True
@@ -141,6 +156,8 @@ class MessageStage(Stage):
     def _feed_parser(self, data: bytes) -> bytes:
         """Return the bytes that follow the part of the message that h11 has to read."""
         parser = self.parser()
+        if self._remaining != CHUNKED and not (data := self.repaired(data)):
+            return b""
         parser.receive_data(data)
         while (event := parser.next_event()) is not h11.NEED_DATA:
             if isinstance(event, h11.Data):
@@ -148,7 +165,8 @@ class MessageStage(Stage):
                 continue
             if isinstance(event, h11.EndOfMessage):
                 self._write_chunk(self._body.finish())
-                self._output.append(write_fields(b"0", self.trailers(event.headers.raw_items())))
+                if not self._is_held:
+                    self.write(write_fields(b"0", self.trailers(event.headers.raw_items())))
                 self._remaining = 0
             elif isinstance(event, Head):
                 if event.http_version not in (b"1.0", b"1.1"):

@@ -1,5 +1,6 @@
 """Holds what is said on one connection to its policy: the server's name, and each request."""
 
+import json
 import re
 import threading
 from collections.abc import Callable, Sequence
@@ -7,11 +8,18 @@ from urllib.parse import parse_qsl
 
 import h11
 
-from pysb_kernel.gateway.http_messages import Headers
+from pysb_kernel.gateway import bodies
+from pysb_kernel.gateway.http_messages import BadMessage, Headers, Outgoing, without
+from pysb_kernel.gateway.protocols import Answer
 from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.policy import network_hosts as hosts
-from pysb_kernel.policy.network import Secret
-from pysb_kernel.policy.network_decisions import admitting, judge_request, refused_calls
+from pysb_kernel.policy.network import NetRule, Secret
+from pysb_kernel.policy.network_decisions import (
+    Destination,
+    admitting,
+    judge_request,
+    refused_calls,
+)
 from pysb_kernel.policy.network_http import HttpRequest, normal_path
 from pysb_kernel.policy.network_protocols import Call
 from pysb_kernel.policy.network_routes import ConnectionPolicy
@@ -19,11 +27,19 @@ from pysb_kernel.policy.network_routes import ConnectionPolicy
 _AUTHORITY = re.compile(r"(?:\[([^\]]*)\]|([^:]*))(?::[0-9]*)?")
 _ABSOLUTE = re.compile(r"https?://([^/?#]*)(.*)", re.IGNORECASE)
 _COMPRESSION = (b"accept-encoding", b"sec-websocket-extensions")
+# So that the rule on offer stays short enough to read.
+_MAX_CALLS_SHOWN = 8
 
 
 class RequestRefused(Exception):
     """The denial has been shown. The text is its message."""
 
+    #: The reply, if its protocol has a form of its own for errors.
+    answer: Answer | None = None
+
+
+#: The placeholder and the value of each secret that may sign a request.
+Keys = list[tuple[bytes, bytes]]
 
 #: Shows a denial with this detail, of any request and calls to that host, and blocks meanwhile.
 #: None: allowed after all.
@@ -42,7 +58,7 @@ class Inspector:
         self._report = report
         self._had_secrets = False
         self._unfinished = 0
-        self._latest: tuple[h11.Request, ConnectionPolicy] | None = None
+        self._latest: tuple[h11.Request, ConnectionPolicy, bodies.Readings] | None = None
         # `follow` runs in another thread, and must miss no request that the old policy judges.
         self._lock = threading.Lock()
 
@@ -52,7 +68,7 @@ class Inspector:
             self.policy, latest, unfinished = policy, self._latest, self._unfinished
         if not unfinished or latest is None:
             return True
-        request, before = latest
+        request, before, readings = latest
         if unfinished > 1:  # Pipelined ones are not kept, since that would take much memory.
             return not (policy.judges_requests or self._had_secrets or before.secrets)
         normal = None
@@ -61,10 +77,17 @@ class Inspector:
                 normal = _normal_form(request)[0]
         except ValueError:
             return False
-        if normal and any(judge_request(rules, to, normal) for to, rules in policy.admitted_by):
-            return False
+        for to, rules in policy.admitted_by:
+            if (
+                normal
+                and judge_request(rules, to, normal)
+                and not _one_passes(rules, readings, normal)
+            ):
+                return False
         kept = {each.identity for each in self._secrets_for(policy, normal)}
         lost = [s for s in self._secrets_for(before, normal) if s.identity not in kept]
+        if any(secret.sign for secret in lost):
+            return False
         return not any(self.secrets.is_in(value, lost) for _, value in request.headers)
 
     def finish_request(self) -> None:
@@ -99,11 +122,28 @@ class Inspector:
         """What must not be in the reply to the request that was just passed."""
         return self.secrets.spellings if self._had_secrets else ()
 
-    def pass_request(self, request: h11.Request, host: bytes | None) -> tuple[bytes, Headers]:
-        """Return the target and the headers that the server gets, or raise RequestRefused."""
+    def needs_body(self, request: h11.Request, length: int) -> bool:
+        """Whether the rules cannot judge it by its head."""
+        policy = self.policy
+        if not (policy.judges_requests and policy.protocols):
+            return False
+        try:
+            normal = _normal_form(request)[0]
+        except ValueError:
+            return False
+        return any(
+            judge_request(rules, to, normal) and bodies.is_to_be_read(rules, normal, length)
+            for to, rules in policy.admitted_by
+        )
+
+    def pass_request(
+        self, request: h11.Request, host: bytes | None, body: bytes | None
+    ) -> tuple[bytes, Headers, bytes | None, Keys]:
+        """Return the target, headers and body that the server gets, or raise RequestRefused."""
+        readings: bodies.Readings = {}
         with self._lock:
             policy, target = self.policy, request.target
-            self._latest = request, policy
+            self._latest = request, policy, readings
             self._unfinished += 1
         if request.method.upper() == b"CONNECT":
             raise self.refuse("It asks for a tunnel, which would lead to another host.")
@@ -114,29 +154,85 @@ class Inspector:
             self._check_authority(absolute[1], "URL")
         elif not local.startswith("/") and local != "*":
             raise self.refuse("The target of a request is neither a path nor a URL.")
-        normal = None
+        normal = stand_in = None
         if policy.judges_requests:
-            normal, target = self._judge(policy, request)
-        headers = request.headers.raw_items()
+            try:
+                normal, target = _normal_form(request)
+            except ValueError as error:
+                raise self.refuse(f"A request cannot be checked: {error}.") from None
+            for to, rules in policy.admitted_by:
+                if judge_request(rules, to, normal):
+                    stand_in = self._judge_body(to, rules, normal, body, readings) or stand_in
+        headers, body = request.headers.raw_items(), stand_in or body
         self._had_secrets |= bool(policy.secrets) and self.confidential
-        if self._had_secrets:
-            headers = self._with_secrets(self._secrets_for(policy, normal), headers)
-        return target, headers
+        if not self._had_secrets:
+            return target, headers, body, []
+        secrets = self._secrets_for(policy, normal)
+        keys = [pair for each in secrets if each.sign and (pair := self.secrets.pair(each))]
+        return target, self._with_secrets(secrets, headers), body, keys
+
+    def address_to_proxy(self, request: Outgoing) -> None:
+        """A proxy goes where the URL says, so that is never the client's to write."""
+        if (authorization := self.policy.proxy) is None:
+            return
+        path = _local_part(request.target.decode("latin-1"))
+        # The reply to TRACE would show the proxy's password.
+        if not path.startswith("/") or request.original.method.upper() == b"TRACE":
+            raise BadMessage("TRACE and OPTIONS * are not sent to a proxy")
+        request.target = f"http://{str(self._destination).removesuffix(':80')}{path}".encode()
+        request.headers = without(request.headers, b"proxy-authorization")
+        if authorization:
+            request.headers.append((b"Proxy-Authorization", authorization.encode()))
 
     def _check_authority(self, authority: str, where: str) -> None:
         match = _AUTHORITY.fullmatch(authority)
         self.check_name((match[1] or match[2] or "") if match else authority, where)
 
-    def _judge(self, policy: ConnectionPolicy, request: h11.Request) -> tuple[HttpRequest, bytes]:
-        try:
-            normal, target = _normal_form(request)
-        except ValueError as error:
-            raise self.refuse(f"A request cannot be checked: {error}.") from None
-        for destination, rules in policy.admitted_by:
-            objection = judge_request(rules, destination, normal)
-            if objection and (refused := self._report("", destination.host, normal, ())):
+    def _judge_body(
+        self,
+        to: Destination,
+        rules: Sequence[NetRule],
+        request: HttpRequest,
+        body: bytes | None,
+        readings: bodies.Readings,
+    ) -> bytes | None:
+        """For a request that no rule allows by its head alone. Returns any body to send instead."""
+        expected = bodies.spoken_at(rules, request.path)
+        names = expected or bodies.spoken_at(rules, None)
+        found, problem = ({}, "") if body is None else bodies.read(names, request, body)
+        readings |= found
+        if _one_passes(rules, found, request):
+            return None
+        name = next(iter([*found, *expected]), None)
+        if name is None:
+            warning = f"{problem} The rule below would not judge its body.".lstrip() * bool(names)
+            if refused := self._report(warning, to.host, request, ()):
                 raise refused
-        return normal, target
+            return None
+        if found:
+            refused = self._ask_about(refused_calls(rules, found[name], request), to, request)
+        else:  # A rule that let it pass would let everything pass, so none is offered.
+            refused = self.refuse(problem or "The profile changed while a request was read.")
+        if refused is None:
+            return None
+        answer = bodies.answer(name, request, body or b"", str(refused))
+        if answer.stand_in and found and not refused_calls(rules, [Call(name)], request):
+            return json.dumps(answer.stand_in).encode()
+        refused.answer = answer if found else answer._replace(status=400)
+        raise refused
+
+    def _ask_about(
+        self, calls: Sequence[Call], to: Destination, request: HttpRequest
+    ) -> RequestRefused | None:
+        detail = "It has a mutation, or a stored query that could be one."
+        for protocol in dict.fromkeys(call.protocol for call in calls):
+            own = [call for call in calls if call.protocol == protocol]
+            for start in range(0, len(own), _MAX_CALLS_SHOWN):
+                shown = own[start : start + _MAX_CALLS_SHOWN]
+                writes = any(call.writes for call in shown)
+                if refused := self._report(detail * writes, to.host, request, shown):
+                    return refused
+        return None
 
     def _secrets_for(
         self, policy: ConnectionPolicy, request: HttpRequest | None
@@ -157,12 +253,18 @@ class Inspector:
         return [*swapped, (b"Accept-Encoding", b"identity")]
 
 
+def _one_passes(rules: Sequence[NetRule], readings: bodies.Readings, request: HttpRequest) -> bool:
+    return any(not refused_calls(rules, calls, request) for calls in list(readings.values()))
+
+
+def _local_part(target: str) -> str:
+    absolute = _ABSOLUTE.fullmatch(target)
+    return "/" + absolute[2].removeprefix("/") if absolute else target
+
+
 def _normal_form(request: h11.Request) -> tuple[HttpRequest, bytes]:
     """Return what is judged, and its target: the server must get no other. Raises ValueError."""
-    target = request.target.decode("latin-1")
-    if absolute := _ABSOLUTE.fullmatch(target):
-        target = "/" + absolute[2].removeprefix("/")
-    path, mark, query = target.partition("?")
+    path, mark, query = _local_part(request.target.decode("latin-1")).partition("?")
     path = normal_path(path)
     if "#" in query:
         raise ValueError("its query has a fragment")

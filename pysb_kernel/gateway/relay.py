@@ -51,6 +51,8 @@ class Lanes:
     def __init__(self) -> None:
         self.outbound = Stage()
         self.inbound = Stage()
+        #: What the client is to get in the server's name, while the server is silent.
+        self.interim = b""
         self.farewell: bytes | None = None
 
 
@@ -245,6 +247,9 @@ def _run(outbound: _Direction, inbound: _Direction, lanes: Lanes) -> None:
         for direction in stepped:
             if direction.step(lanes.outbound if direction is outbound else lanes.inbound):
                 ready.append(direction)
+        if lanes.interim and not inbound.ended:
+            inbound.pending, lanes.interim = memoryview(bytes(inbound.pending) + lanes.interim), b""
+            ready = [outbound] * (outbound in ready) + [inbound]
         if lanes.farewell is not None and not inbound.ended:
             inbound.pending = memoryview(bytes(inbound.pending) + lanes.farewell)
             inbound.ended = True

@@ -21,16 +21,13 @@ class Protocol(NamedTuple):
     paths: Globs = ()
 
 
-def _usual_paths(*names: str) -> Globs:
-    named = [f"{folder}/{name}" for folder in ("", "/api", "/v1") for name in names]
-    return ("/", *(path + end for path in ("/api", *named) for end in ("", "/")))
-
-
 PROTOCOLS = {
     "postgres": Protocol("read-only"),
-    "mcp": Protocol("tools", _usual_paths("mcp", "sse", "messages")),
-    "jsonrpc": Protocol("calls", _usual_paths("rpc", "jsonrpc", "json-rpc")),
-    "graphql": Protocol("read-only", _usual_paths("graphql", "query")),
+    "mcp": Protocol("tools", ("/", "/mcp", "/mcp/", "/api/mcp", "/v1/mcp", "/sse", "/messages/")),
+    "jsonrpc": Protocol("calls", ("/", "/rpc", "/jsonrpc", "/json-rpc", "/api", "/api/jsonrpc")),
+    "graphql": Protocol(
+        "read-only", ("/", "/graphql", "/graphql/", "/api/graphql", "/v1/graphql", "/query")
+    ),
 }
 
 

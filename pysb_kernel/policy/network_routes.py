@@ -20,6 +20,8 @@ class Route(NamedTuple):
     once: tuple[NetRule, ...] = ()
     #: Whether a Jupyter server or a kernel listens there; None until that matters.
     jupyter: bool | None = None
+    #: If it ends at the host's proxy, not in a tunnel: the proxy's authorization, or "" for none.
+    proxy: str | None = None
 
 
 class ConnectionPolicy(NamedTuple):
@@ -29,6 +31,8 @@ class ConnectionPolicy(NamedTuple):
     #: What SNI and Host may say. None: anything, since the rule is about an address.
     names: frozenset[str] | None
     judges_requests: bool
+    #: As in `Route`. Each request must then name the destination, and no other.
+    proxy: str | None = None
 
     @property
     def destination(self) -> Destination:
@@ -36,7 +40,7 @@ class ConnectionPolicy(NamedTuple):
 
     @property
     def intercepts(self) -> bool:
-        return self.judges_requests or bool(self.secrets)
+        return self.judges_requests or bool(self.secrets) or self.proxy is not None
 
     @property
     def protocols(self) -> list[str]:
@@ -49,7 +53,7 @@ class ConnectionPolicy(NamedTuple):
         """The protocol that the gateway takes apart, if any."""
         if not self.intercepts:
             return None
-        return "postgres" if "postgres" in self.protocols else "http"
+        return "postgres" if "postgres" in self.protocols and self.proxy is None else "http"
 
     @property
     def extras(self) -> frozenset[str]:
@@ -69,6 +73,7 @@ class ConnectionPolicy(NamedTuple):
             "secrets": [secret.to_json() for secret in self.secrets],
             "names": None if self.names is None else sorted(self.names),
             "judges_requests": self.judges_requests,
+            "proxy": self.proxy,
         }
 
     @classmethod
@@ -79,7 +84,7 @@ class ConnectionPolicy(NamedTuple):
         ]
         secrets = [Secret.from_json(secret) for secret in data["secrets"]]
         names = None if data["names"] is None else frozenset(data["names"])
-        return cls(admitted_by, secrets, names, data["judges_requests"])
+        return cls(admitted_by, secrets, names, data["judges_requests"], data["proxy"])
 
 
 def policy_for(profile: Profile, route: Route) -> ConnectionPolicy | None:
@@ -106,9 +111,13 @@ def policy_for(profile: Profile, route: Route) -> ConnectionPolicy | None:
         and any(rule.host != hosts.LOCALHOST for rule in admitted_by[0][1])
         and not any(not rule.allow and not hosts.networks_of(rule.host) for rule in rules)
     )
-    unchecked = by_address and not secrets and not judges_requests
+    unchecked = by_address and not secrets and not judges_requests and route.proxy is None
     return ConnectionPolicy(
-        admitted_by, secrets, None if unchecked else _names(destination), judges_requests
+        admitted_by,
+        secrets,
+        None if unchecked else _names(destination),
+        judges_requests,
+        route.proxy,
     )
 
 

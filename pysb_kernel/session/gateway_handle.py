@@ -29,6 +29,7 @@ from pysb_kernel.policy.network_decisions import Destination, Objection
 from pysb_kernel.policy.network_routes import Route, policy_for
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.network.admission import Admission, OnRefusal
+from pysb_kernel.session.network.credentials import TRUST_VARIABLES
 from pysb_kernel.session.network.datagrams import DatagramPort
 from pysb_kernel.session.network.dialing import BadProxy, dial, proxy_for
 from pysb_kernel.session.network.gateway_client import Connection, GatewayClient
@@ -38,15 +39,6 @@ from pysb_kernel.wire.link import Link
 
 MAX_SOCKETS = 1024
 
-_TRUST_VARIABLES = (
-    "SSL_CERT_FILE",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "PIP_CERT",
-    "AWS_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-)
 _MAX_REACHED = 100
 _STORE_SECONDS = 30.0
 # Loopback answers at once, so even a connect that does not block can wait for its verdict.
@@ -94,7 +86,7 @@ class GatewayHandle:
         check_extras(profile)
         stored = self._bundle_path
         path = stored.result() if stored and stored.done() else None
-        variables = dict.fromkeys(_TRUST_VARIABLES, path) if path else {}
+        variables = dict.fromkeys(TRUST_VARIABLES, path) if path else {}
         if not profile.secrets and not any(rule.is_judged for rule in profile.net):
             for name, _ in profile.env.values:  # Nothing is intercepted, so its own choice holds.
                 variables.pop(name, None)
@@ -244,7 +236,8 @@ class GatewayHandle:
 
     async def _look_up(self, destination: Destination) -> None:
         try:
-            if proxy_for(destination, self._environ):
+            ports = (destination.port, 80)  # A lookup has no port, and port 80 has its own proxy.
+            if any(proxy_for(destination._replace(port=port), self._environ) for port in ports):
                 return  # The proxy may know names that the host does not.
         except BadProxy:
             return  # Shown at the connect.

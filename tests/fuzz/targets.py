@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import h11
 import yaml
@@ -37,7 +37,7 @@ from pysb_kernel.vm.protocol import FIRST_GUEST_STREAM
 from pysb_kernel.vm.streams import Streams
 from pysb_kernel.vm.supervisor import claims, fuse
 from pysb_kernel.wire import frames, values
-from tests.gateway import test_addresses, test_stages
+from tests.gateway import test_addresses, test_protocols, test_stages
 from tests.output import test_filter
 from tests.session import test_selector
 from tests.support import filtering, hostile_outputs
@@ -98,7 +98,7 @@ def any_frames(data: bytes) -> bool:
 
 
 def encoded(*examples: object) -> list[bytes]:
-    pairs = map(values.encode, examples)
+    pairs = [pair for pair in map(values.encode, examples) if "value" in pair[0]]  # The small ones.
     return as_json(*([head["value"], b"".join(buffers).hex()] for head, buffers in pairs))
 
 
@@ -343,6 +343,43 @@ def any_reply(data: bytes) -> bool:
     return bool(passed)
 
 
+def any_call(rule: dict[str, object], is_harmless: Callable[[Any], bool], data: bytes) -> bool:
+    """Read as the most lenient of servers would, what arrives asks for nothing but `get`."""
+
+    def lenient(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {key.casefold(): value for key, value in pairs}
+
+    wire = test_stages.Wire(rule)
+    passed = b"".join(map(wire.up, halves(test_protocols.post(data))))
+    if not passed:
+        assert wire.objections and json.loads(wire.lanes.farewell.partition(b"\r\n\r\n")[2])
+        return wire.objections[0].action != "connect"
+    assert passed.endswith(b"\r\n\r\n" + data)
+    content = json.loads(data, object_pairs_hook=lenient)
+    assert all(map(is_harmless, content if isinstance(content, list) else [content]))
+    return True
+
+
+def _runs_only_get(message: dict[str, Any]) -> bool:
+    return message.get("method") != "tools/call" or message["params"]["name"].startswith("get")
+
+
+def _only_reads(entry: dict[str, Any]) -> bool:
+    """With another lexer than the gateway's: no definition starts with `mutation`."""
+    text = re.sub(
+        r'"""(?:\\"""|.)*?"""|"(?:\\.|[^"\\])*"|#[^\n\r]*', " ", entry["query"], flags=re.S
+    )
+    while (outer := re.sub(r"\{[^{}]*\}", ";", text)) != text:
+        text = outer
+    return not re.search(r"(^|;)[\s,\ufeff]*mutation\b", text)
+
+
+def _call_target(rule: dict[str, object], is_harmless: Callable[[Any], bool]) -> Target:
+    cases = (*test_protocols.ALLOWED, *test_protocols.OFFERED)
+    bodies = [case[1].partition(b"\r\n\r\n")[2] for case in cases if case[0] is rule]
+    return Target(partial(any_call, rule, is_harmless), list(filter(None, bodies)))
+
+
 def _after_upgrade(replies: bytes) -> bytes:
     """What a client would take for WebSocket frames."""
     while replies:
@@ -490,6 +527,9 @@ TARGETS = {
     ),
     "http-request": Target(any_request, REQUESTS),
     "http-reply": Target(any_reply, REPLIES),
+    "jsonrpc": _call_target(test_protocols.RPC, lambda call: call["method"].startswith("get")),
+    "mcp": _call_target(test_protocols.MCP, _runs_only_get),
+    "graphql": _call_target(test_protocols.GRAPHQL, _only_reads),
     "fuse": Target(any_file_request, [struct.pack("<II40x4s", 52, fuse.Op.RENAME, b"a\0b\0") * 2]),
     "packets": Target(any_packets, [b"".join(_STREAM), _STREAM[0] * 2, _STREAM[1] * 2]),
     "claims": Target(any_claim, as_json(*map(vars, test_claims.HONEST))),

@@ -287,6 +287,26 @@ def test_learning_proposes_public_hosts_and_never_opens_private_addresses(world,
     assert len(world.local.callers) == before
 
 
+def test_a_proxy_that_refuses_a_tunnel_to_port_80_is_asked_for_each_url(world, tmp_path):
+    heads = []
+
+    def proxy(stream, site):
+        while head := stream.recv(4096).decode():
+            heads.append(head)
+            status = b"403 No" if head.startswith("CONNECT") else b"200 OK"
+            stream.sendall(b"HTTP/1.1 %s\r\nContent-Length: 2\r\n\r\nhi" % status)
+
+    with tcp_server(proxy) as site:
+        environ = {"HTTP_PROXY": f"http://me:p%40ss@127.0.0.1:{site.port}"}
+        with open_session(tmp_path, {"p": {"net": ["gone.good.test:80"]}}, environ, "p") as session:
+            code = f"{PRELUDE}curl('http://gone.good.test/a', 'http://gone.good.test/b?c')"
+            assert value_of(session, code) == "hihi"
+            assert session.run("curl('-H', 'Host: other.test', 'http://gone.good.test')").denials
+    asked = [head for head in heads if not head.startswith("CONNECT")]
+    assert [h.split()[1] for h in asked] == ["http://gone.good.test/a", "http://gone.good.test/b?c"]
+    assert all("Proxy-Authorization: Basic bWU6cEBzcw==" in head for head in asked)
+
+
 def test_the_hosts_proxy_is_used_and_may_know_names_that_the_host_does_not(world, tmp_path):
     heads = []
 

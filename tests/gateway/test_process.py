@@ -221,7 +221,19 @@ def test_only_certificates_are_taken_from_the_hosts_file_and_folder(tmp_path):
     (tmp_path / "file.pem").write_bytes(key + first)
     (tmp_path / "0123abcd.0").write_bytes(second + first)
     environ = {"SSL_CERT_FILE": str(tmp_path / "file.pem"), "SSL_CERT_DIR": str(tmp_path)}
-    assert trusted_certificates(environ) == (first, first + second)
+    assert trusted_certificates(environ) == first + second
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
+def test_an_authority_that_the_host_names_is_trusted_under_a_plain_rule(tmp_path, variable):
+    authority = Authority(tmp_path)
+    (tmp_path / "0123abcd.0").symlink_to(authority.path)
+    environ = {variable: str(tmp_path if variable == "SSL_CERT_DIR" else authority.path)}
+    with tcp_server(web(), tls=authority.context()) as site:
+        profiles = {"p": {"net": [f"localhost:{site.port}"]}}
+        with open_session(tmp_path, profiles, environ, "p") as session:
+            code = f"import urllib.request as u\nu.urlopen('https://localhost:{site.port}').read()"
+            assert value_of(session, code) == b"hello"
 
 
 LYING = """import pysb_kernel.gateway.connection as module

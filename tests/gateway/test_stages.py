@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pysb_kernel.gateway import protocols
 from pysb_kernel.gateway.http_exchange import Exchange
 from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.masking import Mask, WebSocketMask
@@ -34,16 +35,17 @@ V1_ONLY = {"host": "a.org", "paths": ["/v1/*"]}
 ROUTE = Route(Destination("a.org", 443), parse_address("203.0.113.9"))
 
 
-def policy_of(rule, secret):
-    """`secret` is True, False, or the host of the secret."""
+def policy_of(rule, secret, route=ROUTE):
+    """`rule` may be a list. `secret` is True, False, or the host of the secret."""
     key = KEY if isinstance(secret, bool) else parse_secret("KEY", {"hosts": [secret]})
-    profile = Profile("p", net=(parse_net_rule(rule),), secrets=(key,) if secret else ())
-    return policy_for(profile, ROUTE)
+    rules = tuple(map(parse_net_rule, rule if isinstance(rule, list) else [rule]))
+    return policy_for(Profile("p", net=rules, secrets=(key,) if secret else ()), route)
 
 
 class Wire:
-    def __init__(self, rule="a.org", *, secret=False, tls=True, size=10**6):
-        secrets, policy = Secrets(), policy_of(rule, secret)
+    def __init__(self, rule="a.org", *, secret=False, tls=True, size=10**6, route=ROUTE):
+        secrets, policy = Secrets(), policy_of(rule, secret, route)
+        protocols.load(policy.extras)
         (known,) = Placeholders({"KEY": SECRET}).with_values([KEY])
         secrets.add(*known)
         self.placeholder = known[2].encode()
@@ -277,6 +279,55 @@ def test_a_reply_that_cannot_be_masked_is_withheld_and_not_quoted(head):
     assert wire.down(b"HTTP/1.1 200 OK\r\n%s\r\n\r\nbody" % head) == b""
     assert wire.lanes.farewell.startswith(b"HTTP/1.1 502")
     assert SECRET not in repr((wire.objections, wire.lanes.farewell))
+
+
+@any_split
+@pytest.mark.parametrize(
+    ("sent", "passed"),
+    [
+        (
+            b"X-A \t: b : c\r\nContent-Length : 5\r\n\r\n\na : ",
+            b"X-A: b : c\r\nContent-Length: 5\r\n\r\n\na : ",
+        ),
+        (
+            b"Content-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+            b"Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+        ),
+    ],
+)
+def test_a_reply_is_repaired_as_a_proxy_must_and_the_next_one_follows(sent, passed, size):
+    wire, first_line = Wire(V1_ONLY, size=size), b"HTTP/1.1 200 OK\r\n"
+    wire.up(GET * 2)
+    assert wire.down(first_line + sent + OK) == first_line + passed + OK
+    assert not wire.objections
+
+
+@pytest.mark.parametrize(
+    ("sent", "url"),
+    [
+        (b"GET /x?y HTTP/1.1\r\nHost: a.org\r\nProxy-Authorization: mine", b"/x?y"),
+        (b"GET //b.org/@c.org HTTP/1.0", b"//b.org/@c.org"),
+        (b"GET https://a.org:22?y HTTP/1.1\r\nHost: a.org", b"/?y"),
+        (b"GET http://b.org/ HTTP/1.1\r\nHost: a.org", None),
+        (b"GET http://a.org@b.org/ HTTP/1.1\r\nHost: a.org", None),
+        (b"GET / HTTP/1.1\r\nHost: b.org", None),
+        (b"CONNECT b.org:443 HTTP/1.1\r\nHost: a.org", None),
+        (b"TRACE / HTTP/1.1\r\nHost: a.org\r\nMax-Forwards: 0", None),
+        (b"OPTIONS * HTTP/1.1\r\nHost: a.org", None),
+        (b"GET http://b.org/", None),
+        (HELLO, None),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_a_proxy_is_asked_only_for_the_host_that_the_rule_names(sent, url):
+    route = ROUTE._replace(destination=Destination("a.org", 80), proxy="Basic ours")
+    wire = Wire("a.org:80", route=route)
+    passed = wire.up(sent + b"\r\n\r\n")
+    if url is None:
+        assert not passed and wire.objections
+    else:
+        assert passed.split()[1] == b"http://a.org" + url
+        assert passed.endswith(b"Proxy-Authorization: Basic ours\r\n\r\n") and b"mine" not in passed
 
 
 @pytest.mark.parametrize("environ", [{}, {"KEY": ""}, {"KEY": "a\r\nX-Injected: b"}])

@@ -17,7 +17,7 @@ from pysb_kernel.policy.network_protocols import Call
 if TYPE_CHECKING:
     from pysb_kernel.gateway.connection import Connection
 
-_WITHOUT_EXTRAS = ("http",)
+_WITHOUT_EXTRAS = ("http", "jsonrpc", "mcp")
 
 
 class Served(Protocol):
@@ -29,7 +29,7 @@ class Carried(Protocol):
     def read(self, request: HttpRequest, body: bytes) -> list[Call]:
         """All that a server could take the request to ask. Raises BadMessage if in doubt."""
 
-    def refuse(self, body: bytes, words: str) -> "Answer":
+    def refuse(self, request: HttpRequest, body: bytes, words: str) -> "Answer":
         """The reply to a request that is not sent on, which `read` may have refused."""
 
 
@@ -49,6 +49,8 @@ class Answer(NamedTuple):
     status: int
     #: The body, before it is written as JSON.
     content: object
+    #: For a client that takes errors only from the server: a request that does nothing but fail.
+    stand_in: object = None
 
 
 def load(extras: Iterable[str]) -> None:

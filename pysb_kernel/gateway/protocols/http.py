@@ -1,6 +1,7 @@
 """HTTP/1, in the clear or in TLS. The messages are taken apart in `http_exchange`."""
 
 import socket
+from contextlib import closing
 
 from pysb_kernel.gateway.connection import Connection
 from pysb_kernel.gateway.http_exchange import Exchange
@@ -13,8 +14,9 @@ _ALPN = "http/1.1"
 
 
 def serve(connection: Connection) -> None:
+    to_proxy = connection.inspector.policy.proxy is not None
     try:
-        if connection.client.recv(1, socket.MSG_PEEK) == b"\x16":
+        if not to_proxy and connection.client.recv(1, socket.MSG_PEEK) == b"\x16":
             # On loopback the client's choice among the agreeing names is the one to verify.
             connection.secure_server(_ALPN, connection.peek_server_name())
             connection.secure_client(_ALPN)
@@ -23,5 +25,5 @@ def serve(connection: Connection) -> None:
         connection.client.sendall(ACCESS_DENIED)
         return
     lanes = Lanes()
-    Exchange(lanes, connection.inspector)
-    connection.relay(lanes)
+    with closing(Exchange(lanes, connection.inspector).requests):
+        connection.relay(lanes)

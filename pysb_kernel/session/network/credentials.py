@@ -9,6 +9,16 @@ from pathlib import Path
 from pysb_kernel.policy.network import Secret
 
 CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+#: Each names the authorities that some client trusts.
+TRUST_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+)
 
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _HASHED_NAME = "[0-9a-f]" * 8 + ".[0-9]"
@@ -53,19 +63,20 @@ class Placeholders:
         return value
 
 
-def trusted_certificates(environ: Mapping[str, str]) -> tuple[bytes, bytes]:
-    """Those of OpenSSL's one file, which a worker gets too, and those with its folders' added."""
+def trusted_certificates(environ: Mapping[str, str]) -> bytes:
+    """Those that OpenSSL trusts on the host, and those that its variables give to any client."""
     import ssl
 
     defaults = ssl.get_default_verify_paths()
-    named = environ.get("SSL_CERT_FILE")
-    bundles = (named,) if named else (defaults.openssl_cafile, *_SYSTEM_BUNDLES)
-    bundle = [Path(path) for path in bundles if os.access(path, os.R_OK)][:1]
-    folders = filter(
-        os.path.isdir, (environ.get("SSL_CERT_DIR") or defaults.openssl_capath).split(":")
+    systems = [path for path in (defaults.openssl_cafile, *_SYSTEM_BUNDLES) if os.path.isfile(path)]
+    named = [environ.get(name, "") for name in TRUST_VARIABLES]
+    folders = (environ.get("SSL_CERT_DIR") or defaults.openssl_capath).split(":")
+    places = (*([] if environ.get("SSL_CERT_FILE") else systems[:1]), *named, *folders)
+    return _certificates_in(
+        file
+        for place in map(Path, filter(os.path.exists, places))
+        for file in (sorted(place.glob(_HASHED_NAME)) if place.is_dir() else [place])
     )
-    hashed = [file for folder in folders for file in Path(folder).glob(_HASHED_NAME)]
-    return _certificates_in(bundle), _certificates_in(bundle + hashed)
 
 
 def _certificates_in(files: Iterable[Path]) -> bytes:

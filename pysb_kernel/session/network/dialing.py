@@ -23,6 +23,10 @@ class BadProxy(ValueError):
     """The host's proxy variable cannot be used. The text does not quote it."""
 
 
+class _NoTunnel(ConnectionRefusedError):
+    """The proxy answers, but refuses `CONNECT`."""
+
+
 class Proxy(NamedTuple):
     host: str
     port: int
@@ -73,7 +77,10 @@ async def dial(routes: Sequence[Route], proxy: Proxy | None) -> tuple[socket.soc
     if proxy and not named_loopback:
         try:
             return await _tunnel(proxy, destination), routes[0]
-        except OSError:
+        except OSError as error:
+            if destination.port == 80 and isinstance(error, _NoTunnel):
+                # As Squid does by default. The gateway then asks it for each URL.
+                return await _reach(proxy), routes[0]._replace(proxy=proxy.authorization or "")
             # A database or SSH client would not have used the proxy, which often refuses them.
             if destination.port in (80, 443) or not direct:
                 raise
@@ -120,9 +127,13 @@ async def _connect(address: hosts.Address, port: int) -> socket.socket:
     return server
 
 
+async def _reach(proxy: Proxy) -> socket.socket:
+    return (await _first_to_answer(await resolve(proxy.host), proxy.port))[0]
+
+
 async def _tunnel(proxy: Proxy, destination: Destination) -> socket.socket:
     loop = asyncio.get_running_loop()
-    server, _ = await _first_to_answer(await resolve(proxy.host), proxy.port)
+    server = await _reach(proxy)
     lines = [f"CONNECT {destination} HTTP/1.1", f"Host: {destination}"]
     if proxy.authorization:
         lines.append(f"Proxy-Authorization: {proxy.authorization}")
@@ -131,7 +142,7 @@ async def _tunnel(proxy: Proxy, destination: Destination) -> socket.socket:
         while (status := await _read_status(server)) // 100 == 1:
             pass
         if status // 100 != 2:
-            raise ConnectionRefusedError(errno.ECONNREFUSED, "the proxy refuses the tunnel")
+            raise _NoTunnel(errno.ECONNREFUSED, "the proxy refuses the tunnel")
     except BaseException:
         server.close()
         raise

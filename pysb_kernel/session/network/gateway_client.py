@@ -150,8 +150,8 @@ class GatewayClient:
         )
         with theirs:
             self._process = spawn_gateway(theirs, self._extras)
-        self._host_bundle, trusted = trusted_certificates(self._environ)
-        self._link.send({"op": "start", "seed": self._seed}, [trusted])
+        self._host_bundle = trusted_certificates(self._environ)
+        self._link.send({"op": "start", "seed": self._seed}, [self._host_bundle])
         self._link.resume()
 
     def _stop(self) -> None:
@@ -257,4 +257,4 @@ def checked_objection(message: Message, route: Route) -> Objection:
         return object_to_calls(destination, calls, request)._replace(detail=detail)
     objection = request and judge_request((), destination, request)
     assert objection
-    return objection
+    return objection._replace(detail=detail)
