@@ -56,7 +56,8 @@ class Devices:
             call.proceed()
         else:
             index = 2 if call.number == native().numbers["openat"] else 1
-            restart(self._loop, call, lambda _: {index: flags | os.O_NOFOLLOW})
+            if not restart(self._loop, call, lambda _: {index: flags | os.O_NOFOLLOW}):
+                raise _refused(rules, path, "Opening it needs ptrace, which this machine forbids")
         return False
 
     def control(self, call: Call, rules: Rules, fd: int, request: int) -> None:

@@ -23,6 +23,7 @@ from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.program_copies import (
     MAX_PATH_BYTES,
     MAX_PROGRAM_BYTES,
+    MAX_TOTAL_BYTES,
     ProgramCopies,
     original_of,
     sealed,
@@ -138,11 +139,15 @@ class Execution:
             loader = _loader(source)
             if loader and not self._permit_interpreters(call, loader):
                 return _trampoline([loader, place.path])
-            most = min(MAX_PROGRAM_BYTES, self._access.rules.limits["memory"] or MAX_PROGRAM_BYTES)
+            total = min(MAX_TOTAL_BYTES, self._access.rules.limits["memory"] or MAX_TOTAL_BYTES)
+            most = min(MAX_PROGRAM_BYTES, total)
             if place.status().st_size > most or len(os.fsencode(place.path)) > MAX_PATH_BYTES:
                 limits = f"{most:,} bytes, at a path of at most {MAX_PATH_BYTES}"
                 self._refuse(place.path, f"It is run from memory, so it may have {limits}")
-            return self._copies.open(place.path, source)
+            if (copy := self._copies.open(place.path, source, total)) is None:
+                detail = f"Programs are run from memory, and may have {total:,} bytes together"
+                self._refuse(place.path, f"{detail}. End some of those that are running")
+            return copy
 
     def _permit_interpreters(self, call: Call, first: str) -> bool:
         """Return whether the floor has this one, and each that it needs in turn."""
@@ -170,17 +175,14 @@ class Execution:
                 del self._restarted[next(iter(self._restarted))]
             return {1: address, 4: 0} if is_at else {0: address}
 
-        try:
-            restart(self._loop, call, change)
-        except PermissionError:
-            if call.is_waiting():  # Else it is ending, and so cannot be traced.
-                self._refuse(path, "This machine forbids ptrace. Run a copy in $TMPDIR")
+        if not restart(self._loop, call, change):
+            self._refuse(path, "This machine forbids ptrace. Run a copy in $TMPDIR")
 
     def _read_link(
         self, call: Call, folder: int, address: int, buffer: int, size: int, *_: int
     ) -> None:
         """A program finds its libraries and files by /proc/self/exe, so that names the original."""
-        path = call.read_text(address) if self._copies.used and as_int(size) > 0 else ""
+        path = call.read_text(address) if self._copies.alive and as_int(size) > 0 else ""
         if path.startswith("/proc/") and path.endswith("/exe"):
             with self._paths.entry(call, folder, address) as link:
                 is_own = self._processes.is_running(process_in(link.path))

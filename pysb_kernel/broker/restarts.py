@@ -19,10 +19,13 @@ _FIRST_SECONDS, _LONGEST_SECONDS = 0.0005, 0.05
 Change = Callable[[int], Mapping[int, int]]
 
 
-def restart(loop: Loop, call: Call, change: Change) -> None:
-    """Raises PermissionError where ptrace is forbidden."""
+def restart(loop: Loop, call: Call, change: Change) -> bool:
+    """False where ptrace is forbidden, with whichever error. The call then still waits."""
     tid = call.tid
-    ptrace.stop(tid)
+    try:
+        ptrace.stop(tid)
+    except OSError:
+        return not call.is_waiting()  # A thread that is ending cannot be traced either.
     is_caller = call.is_waiting()  # Else another thread has taken its number.
     call.fail(_ERESTARTNOINTR)
 
@@ -38,3 +41,4 @@ def restart(loop: Loop, call: Call, change: Change) -> None:
 
     os.sched_yield()
     attempt(_FIRST_SECONDS)
+    return True

@@ -4,7 +4,7 @@ import pytest
 
 from pysb_kernel.policy import devices
 from pysb_kernel.policy.containment import breach, meet, within
-from pysb_kernel.policy.errors import RuleRefused
+from pysb_kernel.policy.errors import RuleRefused, SelectionRefused
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.profiles.conversion import to_yaml
 from pysb_kernel.profiles.description import review, rules_of
@@ -76,6 +76,29 @@ def test_the_ceiling_and_a_ban_hold_against_accepting(project):
     for rule, words in (("exec=x", "ceiling"), ("devices=gpu", "ceiling"), ("exec=curl", "DENY")):
         with pytest.raises(RuleRefused, match=words):
             resolver.widen(profile, [rule])
+
+
+@pytest.mark.parametrize("keys", [{"exec": "bin"}, {"devices": "gpu"}, {"devices": "/dev/ttyS0"}])
+def test_a_pin_holds_against_selecting_and_accepting(project, keys):
+    resolver = project.trusted(one_profile({"extends": "notebook", **keys}), pin="notebook")
+    with pytest.raises(SelectionRefused) as denied:
+        resolver.select("p", accepted=True)
+    assert denied.value.refusal.rule is None
+    with pytest.raises(RuleRefused, match="PYSB_CEILING"):
+        resolver.grant("notebook", *(f"{key}={value}" for key, value in keys.items()))
+
+
+def test_no_profile_lifts_the_ban_of_a_pinned_one(project):
+    text = "profiles: {p: {extends: notebook, exec: ['DENY:curl']}, q: {extends: notebook}}"
+    with pytest.raises(SelectionRefused, match="curl"):
+        project.trusted(text, pin="p").select("q", accepted=True)
+
+
+def test_exec_opens_no_dotfile_or_ignored_file_below_its_folder():
+    profile = profile_of(extends="notebook", exec=[".", "/opt/tool"], ignore="*.key")
+    assert allows(profile, "read", "/opt/tool/a")
+    for closed in (f"{FOLDER}/.env", "/opt/tool/.netrc", "/opt/tool/a.key"):
+        assert not allows(profile, "read", closed)
 
 
 def test_an_untrusted_file_can_only_close_programs(project):

@@ -25,6 +25,7 @@ SUITE = [
         "moved_folder",
         "interrupt",
         "programs",
+        "own_ports",
         "undo_variables",
     )
 ]

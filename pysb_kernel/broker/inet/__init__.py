@@ -36,6 +36,7 @@ _STEERING_OPTIONS = {
     # IPV6_2292RTHDR, _2292PKTOPTIONS, _JOIN_GROUP, the two MCAST_, _PKTINFO, _RTHDR, _UNICAST_IF
     _socket.IPPROTO_IPV6: (5, 6, 20, 42, 46, 50, 57, 76),
 }
+_SHARING_OPTION = _socket.SOL_SOCKET, _socket.SO_REUSEPORT
 
 
 class Inet:
@@ -87,6 +88,8 @@ class Inet:
 
     def check_option(self, call: Call) -> None:
         """Judge a setsockopt by its numbers alone, since its descriptor could be swapped."""
+        if (as_int(call.args[1]), as_int(call.args[2])) == _SHARING_OPTION:
+            self._load().note_sharing()
         if as_int(call.args[2]) in _STEERING_OPTIONS.get(as_int(call.args[1]), ()):
             what = "a socket option for routing or multicast"
             refusal = self._access.rules.refusal("net", "set", what, None, "No rule can allow it")

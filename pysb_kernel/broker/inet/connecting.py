@@ -15,6 +15,7 @@ from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.wire.frames import Message
 from pysb_providers.linux.notify import Call
 
+_RECHECK_SECONDS = 0.1
 _PYPI = Destination("pypi.org", 443)
 _PYPI_FILES = Destination("files.pythonhosted.org", 443)
 
@@ -46,14 +47,22 @@ class Connecting:
         host = self._context.names.host_of(self._to.address)
         self._attempt(lambda: self._ask(Destination(host, self._to.port)))
 
-    def directly(self) -> None:
-        """For a listener of the worker's own."""
+    def directly(self, listeners: set[int], are_still_there: Callable[[], bool]) -> None:
+        """For the worker's own listeners, by their inodes."""
+
+        def recheck() -> None:
+            # Linux repeats a request that is not answered, to whoever has the port by then.
+            if not self._over and are_still_there():
+                self._context.loop.call_later(_RECHECK_SECONDS, recheck)
+            else:
+                self._end(errno.ECONNREFUSED)
 
         def begin() -> None:
             begin_connect(self._shared, self._to)
             self._begun = True
             self._from = Endpoint.of(*self._shared.getsockname()[:2])
-            self._context.own_ports.expect(self._from, self._to)
+            self._context.own_ports.expect(self._from, self._to, listeners)
+            self._context.loop.call_later(_RECHECK_SECONDS, recheck)
             self._when_writable(self._shared, self._settle_direct)
             if not self._blocks:
                 self._wait.end(errno.EINPROGRESS)

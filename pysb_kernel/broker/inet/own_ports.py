@@ -1,6 +1,9 @@
 """The loopback ports that Linux chose for a worker, on which its processes talk with no rule."""
 
 import socket
+import struct
+from collections.abc import Iterator, Set
+from contextlib import suppress
 
 from pysb_kernel.broker.inet.address import Endpoint
 
@@ -9,38 +12,59 @@ _MAX_REMEMBERED = 8192
 
 class OwnPorts:
     def __init__(self) -> None:
-        self._chosen: dict[object, None] = {}
+        #: Whether the worker has ever set SO_REUSEPORT. That calls for the slow `listeners_at`.
+        self.may_be_shared = False
+        self._chosen: dict[object, Set[int]] = {}
         #: The connections that the worker has made to itself, and has not yet accepted.
-        self._expected: dict[object, None] = {}
+        self._expected: dict[object, Set[int]] = {}
 
     def note_chosen(self, port: int) -> None:
         _remember(self._chosen, port)
 
-    def is_free(self, place: Endpoint) -> bool:
+    def is_free(self, place: Endpoint, *, to_bind: bool = False) -> bool:
         """Whether the worker once had this port, and nobody listens on it now.
 
         Programs find a free port by binding and closing, and then tell a child to listen there.
+        For that nobody may hold it at all: two workers that shared ports could connect.
         """
         if not (place.address.is_loopback and place.port in self._chosen):
             return False
         family = socket.AF_INET if place.address.version == 4 else socket.AF_INET6
         try:
             with socket.socket(family) as trial:
-                trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, not to_bind)
                 trial.bind(place.for_family(family))
         except OSError:
             return False
         return True
 
-    def expect(self, client: Endpoint, server: Endpoint) -> None:
-        _remember(self._expected, (client, server))
+    def expect(self, client: Endpoint, server: Endpoint, listeners: Set[int]) -> None:
+        _remember(self._expected, (client, server), listeners)
 
-    def take(self, client: Endpoint, server: Endpoint) -> bool:
-        """Whether this connection was expected. It is so no longer."""
-        return self._expected.pop((client, server), False) is None
+    def take(self, client: Endpoint, server: Endpoint) -> Set[int]:
+        """The inodes of the listeners at which this connection was expected. It is so no longer."""
+        return self._expected.pop((client, server), frozenset())
 
 
-def _remember(known: dict[object, None], key: object) -> None:
-    known[key] = None
+def listeners_at(place: Endpoint) -> Iterator[int]:
+    """The inode of each socket, whoever has it, to which Linux might bring a connection."""
+    for name, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
+        # Listeners come first, and a small buffer spares Linux listing the connections.
+        with suppress(FileNotFoundError), open(f"/proc/net/{name}", "rb", buffering=128) as table:
+            next(table)
+            for row in map(bytes.split, table):
+                if row[3] != b"0A":
+                    break
+                words, _, port = row[1].partition(b":")
+                if int(port, 16) == place.port:
+                    numbers = [int(words[at : at + 8], 16) for at in range(0, len(words), 8)]
+                    text = socket.inet_ntop(family, struct.pack(f"{len(numbers)}I", *numbers))
+                    address = Endpoint.of(text, place.port).address
+                    if address.is_unspecified or address == place.address:
+                        yield int(row[9])
+
+
+def _remember(known: dict[object, Set[int]], key: object, value: Set[int] = frozenset()) -> None:
+    known[key] = value
     if len(known) > _MAX_REMEMBERED:
         del known[next(iter(known))]

@@ -43,6 +43,9 @@ class InetSockets:
         for copy in self._copies:
             copy.follow_profile()
 
+    def note_sharing(self) -> None:
+        self._context.own_ports.may_be_shared = True
+
     def owns(self, inode: int) -> bool:
         return inode in self._copies.by_inode or inode in self._context.connected
 

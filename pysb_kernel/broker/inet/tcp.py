@@ -1,11 +1,12 @@
 """A TCP socket of the worker, for as long as the broker has to act on it."""
 
 import errno
+import os
 import socket
 from contextlib import suppress
 from typing import NamedTuple
 
-from pysb_kernel.broker.inet.address import Endpoint
+from pysb_kernel.broker.inet.address import Endpoint, unpack
 from pysb_kernel.broker.inet.calls import (
     Readers,
     accept_at_once,
@@ -16,11 +17,14 @@ from pysb_kernel.broker.inet.calls import (
 )
 from pysb_kernel.broker.inet.connecting import Connecting
 from pysb_kernel.broker.inet.copies import Connected, InetContext, SocketCopy
+from pysb_kernel.broker.inet.own_ports import listeners_at
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.policy.network_decisions import Destination, Objection
 from pysb_providers.linux.notify import Call
 
 MAX_REMEMBERED = 8192
+
+_SO_PEERNAME = 28
 
 
 class _Grant(NamedTuple):
@@ -37,7 +41,7 @@ class TcpSocket(SocketCopy):
     def __init__(self, context: InetContext, shared: socket.socket) -> None:
         super().__init__(context, shared)
         self._connecting: Connecting | None = None
-        self._accepted = self._is_reporting = False
+        self._accepted = False
         self._bound: _Grant | None = None
         #: Set while it listens. An accepted socket has its listener's.
         self._grant: _Grant | None = None
@@ -62,8 +66,10 @@ class TcpSocket(SocketCopy):
 
     def _holds(self, grant: _Grant) -> bool:
         context = self.context
-        once = grant.once_under == context.access.rules.name
-        return grant.is_internal or once or context.link.objection_to(grant.place) is None
+        if grant.once_under == context.access.rules.name:
+            return True
+        objection = context.link.objection_to(grant.place)
+        return objection is None or (grant.is_internal and bool(objection.rule_text))
 
     def close(self) -> None:
         if self._connecting:
@@ -99,12 +105,12 @@ class TcpSocket(SocketCopy):
             if connected:
                 self._remember(Connected(peer, unreported=not told))
 
-        is_own = to.address.is_loopback and self._is_own_listener(to)
-        if not is_own and self.context.own_ports.is_free(to):
+        own = self._own_listeners(to) if to.address.is_loopback else set()
+        if not own and self.context.own_ports.is_free(to):
             raise error(errno.ECONNREFUSED)  # Its own server has ended, or is yet to start.
         connecting = self._connecting = Connecting(self.context, self.shared, call, to, on_end)
-        if is_own:
-            connecting.directly()
+        if own:
+            connecting.directly(own, lambda: self._own_listeners(to) == own)
         else:
             connecting.through_host()
 
@@ -115,13 +121,17 @@ class TcpSocket(SocketCopy):
             del known[next(iter(known))]
         self.context.copies.release(self)
 
-    def _is_own_listener(self, to: Endpoint) -> bool:
+    def _own_listeners(self, to: Endpoint) -> set[int]:
+        """Their inodes. Empty if another program listens there too, as SO_REUSEPORT lets it."""
         copies = self.context.copies
-        for copy in copies:
-            if isinstance(copy, TcpSocket) and copy._listens_at(to):
-                copies.sweep()
-                return copy.inode in copies.by_inode
-        return False
+        own = {
+            copy.inode for copy in copies if isinstance(copy, TcpSocket) and copy._listens_at(to)
+        }
+        everyone = listeners_at(to) if self.context.own_ports.may_be_shared else ()
+        if not own or not all(inode in copies.by_inode for inode in everyone):
+            return set()
+        copies.sweep()
+        return own & copies.by_inode.keys()
 
     def _listens_at(self, to: Endpoint) -> bool:
         if not self._grant or self._accepted:
@@ -155,7 +165,7 @@ class TcpSocket(SocketCopy):
         grant = None
         if local.port:
             self.context.copies.sweep()  # A socket that was just closed may hold the port.
-            is_internal = self.context.own_ports.is_free(local)
+            is_internal = self.context.own_ports.is_free(local, to_bind=True)
             grant = self._require(call, _incoming(local), is_internal)
         # IP_FREEBIND could give it another machine's address, which replies would then go to.
         with socket.socket(family) as plain:
@@ -186,30 +196,34 @@ class TcpSocket(SocketCopy):
         accepted = TcpSocket(self.context, accept_at_once(self.shared, call))
         accepted.urgent = accepted._accepted = True
         accepted._grant = grant = self._grant
-        if not accepted._comes_from_worker() and grant and grant.is_internal:
+        if not self._has_expected(accepted) and grant and grant.is_internal:
             accepted._grant = grant._replace(is_internal=False)
             if objection := self.context.link.objection_to(grant.place):
                 accepted.close()
-                self._report_stranger(objection)
-                raise error(errno.EAGAIN)
+                self._report_stranger(call, flags, objection)
+                return
         self.context.copies.give(call, accepted, flags)
 
-    def _comes_from_worker(self) -> bool:
-        try:
-            peer = Endpoint.of(*self.shared.getpeername()[:2])
-        except OSError:
-            return False
-        return self.context.own_ports.take(peer, self._local())
+    def _has_expected(self, accepted: "TcpSocket") -> bool:
+        """Unlike `getpeername`, the option also names a peer that has reset the connection."""
+        family = self.shared.family
+        size = 16 if family == socket.AF_INET else 28
+        peer = unpack(accepted.shared.getsockopt(socket.SOL_SOCKET, _SO_PEERNAME, size), family)
+        return bool(peer and self.inode in self.context.own_ports.take(peer, accepted._local()))
 
-    def _report_stranger(self, objection: Objection) -> None:
-        """Nothing is held, or any program on this machine could stall the worker's server."""
-        if not self._is_reporting:
-            self._is_reporting = True
-            detail = (
-                f"A program outside the sandbox was turned away from port {self._local().port}."
-            )
-            objection = objection._replace(detail=detail)
-            self.context.link.show(objection, lambda: setattr(self, "_is_reporting", False))
+    def _report_stranger(self, call: Call, flags: int, objection: Objection) -> None:
+        """The call waits for the record, so that the cell's reply has it, but for no person."""
+
+        def go_on() -> None:
+            try:
+                if not os.get_blocking(self.shared.fileno()):
+                    raise error(errno.EAGAIN)
+                self._acceptors.perform(call, lambda c: self._accept(c, flags), may_wait=True)
+            except OSError as failure:
+                call.fail(failure.errno or errno.EIO)
+
+        detail = f"A program outside the sandbox was turned away from port {self._local().port}."
+        self.context.link.show(objection._replace(detail=detail), go_on)
 
 
 def _incoming(local: Endpoint) -> Destination:
