@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 
-from pysb_kernel.gateway import protocols
+from pysb_kernel.gateway import interface
 from pysb_kernel.gateway.http_messages import BadMessage
 from pysb_kernel.gateway.json_requests import header
 from pysb_kernel.gateway.relay import Stage
@@ -77,7 +77,7 @@ def read(names: Sequence[str], request: HttpRequest, body: bytes) -> tuple[Readi
     """Return also why it is not valid in the first protocol that refuses it."""
     readings, problem = {}, ""
     for name in names:
-        protocol: protocols.Carried = protocols.loaded(name)
+        protocol: interface.Carried = interface.loaded(name)
         try:
             with parsing:
                 readings[name] = protocol.read(request, body)
@@ -86,7 +86,7 @@ def read(names: Sequence[str], request: HttpRequest, body: bytes) -> tuple[Readi
     return readings, problem
 
 
-def answer(name: str, request: HttpRequest, body: bytes, words: str) -> protocols.Answer:
-    protocol: protocols.Carried = protocols.loaded(name)
+def answer(name: str, request: HttpRequest, body: bytes, words: str) -> interface.Answer:
+    protocol: interface.Carried = interface.loaded(name)
     with parsing:
         return protocol.refuse(request, body, words)

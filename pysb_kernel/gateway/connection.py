@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 
-from pysb_kernel.gateway import protocols
+from pysb_kernel.gateway import interface
 from pysb_kernel.gateway.certificates import Certificates
 from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.opening import Opening
@@ -71,7 +71,7 @@ class Connection:
         # This hop is loopback, where pacing as by BBR only costs time. Any user may choose Reno.
         set_tcp_option(self.client, socket.TCP_CONGESTION, b"reno")
         if name := self._set_up_for.served_as:
-            protocol: protocols.Served = protocols.loaded(name)
+            protocol: interface.Served = interface.loaded(name)
             protocol.serve(self)
             return
         lanes = Lanes()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import h11
 
-from pysb_kernel.gateway import protocols
+from pysb_kernel.gateway import interface
 from pysb_kernel.gateway.bodies import HeldBody
 from pysb_kernel.gateway.http_messages import (
     MAX_HEAD_BYTES,
@@ -259,8 +259,8 @@ class _Replies(MessageStage):
         self._exchange.abandon(HTTPStatus.BAD_GATEWAY, refused)
 
 
-def _signer() -> protocols.Signer:
-    signer: protocols.Signer = protocols.loaded("aws")
+def _signer() -> interface.Signer:
+    signer: interface.Signer = interface.loaded("aws")
     return signer
 
 

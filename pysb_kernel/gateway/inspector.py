@@ -10,7 +10,7 @@ import h11
 
 from pysb_kernel.gateway import bodies
 from pysb_kernel.gateway.http_messages import BadMessage, Headers, Outgoing, without
-from pysb_kernel.gateway.protocols import Answer
+from pysb_kernel.gateway.interface import Answer
 from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network import NetRule, Secret

@@ -17,7 +17,7 @@ import os
 import socket
 from functools import partial
 
-from pysb_kernel.gateway import protocols
+from pysb_kernel.gateway import interface
 from pysb_kernel.gateway.certificates import Certificates
 from pysb_kernel.gateway.connection import Connection
 from pysb_kernel.gateway.jail import confine
@@ -34,7 +34,7 @@ def main(line: int, host: int, extras: list[str]) -> None:
     Gateway(socket.socket(fileno=line), loop)
     # Its libraries load parts at first use. Root, without capabilities, may not reach those.
     Certificates(os.urandom(31), "").facing_client(frozenset({"localhost"}), "http/1.1")
-    protocols.load(extras)
+    interface.load(extras)
     confine()
     os.dup2(0, 2)  # It may be a terminal. Only a failure to start is logged there.
     loop.run_forever()

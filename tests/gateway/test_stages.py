@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pysb_kernel.gateway import protocols
+from pysb_kernel.gateway import interface
 from pysb_kernel.gateway.http_exchange import Exchange
 from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.masking import Mask, WebSocketMask
@@ -45,7 +45,7 @@ def policy_of(rule, secret, route=ROUTE):
 class Wire:
     def __init__(self, rule="a.org", *, secret=False, tls=True, size=10**6, route=ROUTE):
         secrets, policy = Secrets(), policy_of(rule, secret, route)
-        protocols.load(policy.extras)
+        interface.load(policy.extras)
         (known,) = Placeholders({"KEY": SECRET}).with_values([KEY])
         secrets.add(*known)
         self.placeholder = known[2].encode()

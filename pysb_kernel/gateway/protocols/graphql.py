@@ -9,6 +9,7 @@ from graphql import GraphQLError, OperationType, parse
 from graphql.language import ExecutableDefinitionNode, OperationDefinitionNode
 
 from pysb_kernel.gateway.http_messages import BadMessage
+from pysb_kernel.gateway.interface import Answer
 from pysb_kernel.gateway.json_requests import (
     MAX_BATCH,
     check_head,
@@ -17,7 +18,6 @@ from pysb_kernel.gateway.json_requests import (
     read_batch,
     read_json,
 )
-from pysb_kernel.gateway.protocols import Answer
 from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.network_protocols import Call
 

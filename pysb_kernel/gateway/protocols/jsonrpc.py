@@ -3,6 +3,7 @@
 from typing import Any
 
 from pysb_kernel.gateway.http_messages import BadMessage
+from pysb_kernel.gateway.interface import Answer
 from pysb_kernel.gateway.json_requests import (
     MAX_BATCH,
     check_head,
@@ -10,7 +11,6 @@ from pysb_kernel.gateway.json_requests import (
     read_batch,
     read_json,
 )
-from pysb_kernel.gateway.protocols import Answer
 from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.network_protocols import Call
 

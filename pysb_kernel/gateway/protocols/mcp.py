@@ -4,6 +4,7 @@ import base64
 from typing import Any
 
 from pysb_kernel.gateway.http_messages import BadMessage
+from pysb_kernel.gateway.interface import Answer
 from pysb_kernel.gateway.json_requests import (
     check_head,
     check_keys,
@@ -12,7 +13,7 @@ from pysb_kernel.gateway.json_requests import (
     read_batch,
     read_json,
 )
-from pysb_kernel.gateway.protocols import Answer, jsonrpc
+from pysb_kernel.gateway.protocols import jsonrpc
 from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.network_protocols import Call
 
