@@ -9,7 +9,7 @@ _SYSTEM = """
 /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/share /usr/include
 /usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec
 /usr/local/share /usr/local/include /var/cache/fontconfig /var/lib/texmf
-/usr/local/cuda /opt/rocm /opt/amdgpu
+/usr/local/cuda /opt/rocm /opt/amdgpu /opt/pyca/cryptography/openssl/openssl.cnf
 """
 _ETC = """
 ld.so.cache ld.so.conf ld.so.conf.d ld.so.preload alternatives passwd group localtime timezone
