@@ -12,6 +12,8 @@ SIGNERS = ("aws",)
 #: The package that a protocol or a signer needs. The extra that installs it has the key's name.
 EXTRAS = {"postgres": "pglast", "graphql": "graphql", "aws": "botocore"}
 
+_YES = ("true", "yes", "on")
+
 
 class Protocol(NamedTuple):
     #: The key that narrows it.
@@ -100,6 +102,6 @@ def parse_protocol_rule(entry: Mapping[Any, Any]) -> ProtocolRule | None:
     value = entry[key]
     if key != "read-only":
         return ProtocolRule(name, names=() if value == [] else parse_texts(key, value))
-    if str(value).lower() not in ("true", "false"):
+    if str(value).lower() not in (*_YES, "false", "no", "off"):
         raise ValueError(f"read-only is true or false, not {value!r}")
-    return ProtocolRule(name, read_only=str(value).lower() == "true")
+    return ProtocolRule(name, read_only=str(value).lower() in _YES)
