@@ -34,7 +34,24 @@ def parse(source: Source, context: Context) -> Catalogue:
             note = f"{entry.origin}: {entry.value.name} always names a private folder."
             document.warnings += [note] if note not in document.warnings else []
     document.warnings += dict.fromkeys(_secrets_at_other_ports(catalogue))
+    document.warnings += dict.fromkeys(_protocols_in_vain(catalogue))
     return catalogue
+
+
+def _protocols_in_vain(catalogue: Catalogue) -> Iterator[str]:
+    """Rules add up, so one without a protocol may allow what one with it was to refuse."""
+    if not any(entry.value.application for entry in catalogue.document.entries("net")):
+        return
+    for name in catalogue.document.profiles:
+        entries = [e for e in catalogue.entries(name) if e.key == "net" and e.value is not None]
+        plain = NetRules(e.value for e in entries if e.value.allow and not e.value.application)
+        for entry in (entry for entry in entries if entry.value.application):
+            for other in plain.allowed.near_rule(entry.value):
+                if meet([entry.value], [other]):
+                    yield (
+                        f"{entry.origin}: The rule {other} has no protocol, so what it allows "
+                        f"reaches {entry.value.short_form()} unjudged. Remove it, or narrow it."
+                    )
 
 
 def _secrets_at_other_ports(catalogue: Catalogue) -> Iterator[str]:
