@@ -86,7 +86,7 @@ def world(tmp_path_factory):
         }
         profiles = {
             "narrow": keys | {"on-denial": "fail"},
-            "asking": keys | {"on-denial": "ask"},
+            "asking": keys,
             "wide": keys | {"net": [{"host": api, "protocol": "graphql"}]},
         }
         environ = {"SSL_CERT_FILE": str(authority.path), "TOKEN": SECRET}

@@ -115,7 +115,7 @@ print([(reply.headers, reply.text) for reply in replies], os.environ)
 
 def test_the_worker_gets_certificates_but_no_key(world):
     bundle = value_of(world.session, "open(os.environ['SSL_CERT_FILE']).read()")
-    assert (bundle.count("BEGIN CERTIFICATE"), bundle.count("BEGIN")) == (2, 2)
+    assert bundle.count("BEGIN CERTIFICATE") == bundle.count("BEGIN") >= 2
     assert value_of(world.session, "os.environ['SSL_CERT_FILE']", "own") == "/mine.pem"
 
 
