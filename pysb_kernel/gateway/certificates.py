@@ -36,9 +36,11 @@ class Certificates:
         self.facing_client = lru_cache(maxsize=256)(self._facing_client)
         self.facing_server = cache(self._facing_server)
 
-    def _facing_server(self, alpn: str) -> ssl.SSLContext:
+    def _facing_server(self, alpn: str, verify: bool) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if self._trusted:
+        if not verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        elif self._trusted:
             context.load_verify_locations(cadata=self._trusted)
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         context.set_alpn_protocols([alpn])

@@ -90,9 +90,9 @@ class Connection:
     def relay(self, lanes: Lanes) -> None:
         relay(self.client, self.server, lanes)
 
-    def secure_server(self, alpn: str, name: str | None = None) -> None:
+    def secure_server(self, alpn: str, name: str | None = None, *, verify: bool = True) -> None:
         """Start TLS with the server and verify it, or raise RequestRefused."""
-        context = self._certificates.facing_server(alpn)
+        context = self._certificates.facing_server(alpn, verify)
         try:
             self._handshake(1, context, name or self._set_up_for.destination.host)
         except ssl.SSLCertVerificationError as error:
@@ -100,7 +100,7 @@ class Connection:
                 f"The host cannot verify its certificate: {error.verify_message.rstrip('.')}. "
                 "For a private authority, set SSL_CERT_FILE where the kernel starts."
             ) from None
-        self.inspector.confidential = True
+        self.inspector.confidential |= verify
 
     def secure_client(self, alpn: str) -> None:
         """Start TLS with the client, in the server's name."""

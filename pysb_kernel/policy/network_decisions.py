@@ -181,6 +181,8 @@ def may_resolve(rules: Sequence[NetRule], name: str) -> bool:
 
 def is_closed(rule: NetRule) -> bool:
     """Whether the rule opens a private, loopback or otherwise closed address."""
+    if hosts.is_folder(rule.host):
+        return True
     return any(hosts.closed_range(net.network_address) for net in hosts.networks_of(rule.host))
 
 
@@ -201,7 +203,7 @@ def _matching(
             and (
                 any(covers(rule.host, address) for address in addresses)
                 if addresses
-                else hosts.matches_name(rule.host, host)
+                else hosts.matches_name(rule.host, host) or (rule.host == "*" and not rule.allow)
             )
         ):
             yield rule

@@ -1,6 +1,7 @@
 """Host names, addresses and the patterns that rules write for them.
 
-A pattern is `*`, `*.domain`, a name, an address or a CIDR, always in canonical text.
+A pattern is `*`, `*.domain`, a name, an address or a CIDR, always in canonical text. As in
+PostgreSQL's clients, a host that starts with a slash is the folder of that server's Unix socket.
 """
 
 import re
@@ -57,9 +58,22 @@ def parse_host(text: str) -> str | None:
     return parse_name(_to_ascii(text)) if address is None else str(address)
 
 
+def parse_folder(text: str) -> str | None:
+    """Return the canonical form of a socket's folder. One that ends in /0 would read as a CIDR."""
+    folder = re.sub("^/var/run/", "/run/", re.sub("/+", "/", text + "/")).removesuffix("/")
+    valid = re.fullmatch(r"(/(?!\.\.?(/|$))[\w.@+-]+)+", folder) and not folder.endswith("/0")
+    return folder if valid and len(folder) <= MAX_NAME_LENGTH else None
+
+
+def is_folder(host: str) -> bool:
+    return host.startswith("/")
+
+
 def parse_pattern(text: str) -> str:
     if text == "*":
         return text
+    if folder := parse_folder(text):
+        return folder
     if network := network_of(text):
         return str(network.network_address if network.num_addresses == 1 else network)
     prefix = "*." if text.startswith("*.") else ""
@@ -113,6 +127,8 @@ def is_one(pattern: str) -> bool:
 
 
 def matches_name(pattern: str, name: str) -> bool:
+    if is_folder(name):
+        return pattern == name
     if pattern.startswith("*."):
         return name.endswith(pattern[1:])
     return pattern in ("*", name) or pattern.endswith("/0")

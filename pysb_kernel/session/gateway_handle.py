@@ -209,7 +209,8 @@ class GatewayHandle:
 
     def _work_for(self, op: str, key: int, frame: Frame) -> Callable[[], Awaitable[int | None]]:
         message = frame.message
-        host = hosts.parse_host(_field(message, "host", str))
+        named = _field(message, "host", str)
+        host = hosts.parse_host(named) or (hosts.parse_folder(named) if op == "connect" else None)
         port = _field(message, "port", int)
         if host is None or not 0 <= port <= 65535:
             raise ValueError("not a host and port")

@@ -67,6 +67,8 @@ class Admission:
     async def routes(self, destination: Destination, *, proxied: bool = False) -> list[Route]:
         """Return the allowed ways to a destination, best first, or raise OSError."""
         once = await self.insist(judge(self.rules, destination))
+        if hosts.is_folder(destination.host):
+            return [Route(destination, None, once)]
         addresses = await self._addresses(destination)
         if not addresses:
             if not proxied:

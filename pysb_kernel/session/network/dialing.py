@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import errno
+import os
 import re
 import socket
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,8 @@ from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.policy.network_routes import Route
 from pysb_kernel.session.network.resolver import resolve
+from pysb_providers.linux.libc import AT_FDCWD
+from pysb_providers.linux.mounts import NO_SYMLINKS, open_below
 
 # The head start of each address over the next, as RFC 8305 recommends.
 _STAGGER_SECONDS = 0.25
@@ -71,6 +74,8 @@ def _bypasses(destination: Destination, no_proxy: str) -> bool:
 
 async def dial(routes: Sequence[Route], proxy: Proxy | None) -> tuple[socket.socket, Route]:
     destination = routes[0].destination
+    if hosts.is_folder(destination.host):
+        return _connect_in_folder(destination), routes[0]
     direct = {route.address: route for route in routes if route.address is not None}
     # The proxy would resolve the name anew, and what is meant for loopback may be in the clear.
     named_loopback = destination.address is None and any(each.is_loopback for each in direct)
@@ -129,6 +134,17 @@ async def _connect(address: hosts.Address, port: int) -> socket.socket:
 
 async def _reach(proxy: Proxy) -> socket.socket:
     return (await _first_to_answer(await resolve(proxy.host), proxy.port))[0]
+
+
+def _connect_in_folder(to: Destination) -> socket.socket:
+    """It follows no link, which a cell could have aimed at another socket, or at its own."""
+    pinned = open_below(AT_FDCWD, f"{to.host}/.s.PGSQL.{to.port}", os.O_PATH, NO_SYMLINKS)
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as server:
+            server.connect(f"/proc/self/fd/{pinned}")
+            return server.dup()
+    finally:
+        os.close(pinned)
 
 
 async def _tunnel(proxy: Proxy, destination: Destination) -> socket.socket:

@@ -15,6 +15,7 @@ from functools import partial
 from itertools import count
 
 from pysb_kernel.policy.network_decisions import Objection, judge_request, object_to_calls
+from pysb_kernel.policy.network_hosts import is_folder
 from pysb_kernel.policy.network_http import HttpRequest, normal_path
 from pysb_kernel.policy.network_protocols import Call
 from pysb_kernel.policy.network_routes import ConnectionPolicy, Route
@@ -85,6 +86,7 @@ class GatewayClient:
         key = next(self._keys)
         self.connections[key] = Connection(key, (client, server), route, policy)
         local = route.address is not None and route.address.is_loopback
+        local |= is_folder(route.destination.host)
         if link := self._running():
             link.send({"op": "client"}, descriptor=client.fileno())
             message = {"op": "connection", "id": key, "local": local, **self._describe(policy)}
