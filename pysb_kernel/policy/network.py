@@ -22,6 +22,7 @@ from pysb_kernel.policy.network_protocols import (
 )
 
 DEFAULT_PORT = 443
+POSTGRES_PORT = 5432
 MAX_PORT = 65535
 ALL_PORTS: Ports = ((0, MAX_PORT),)
 MAX_RULE_LENGTH = 16_384
@@ -216,10 +217,11 @@ def _parse_mapping(entry: Mapping[Any, Any]) -> NetRule:
     application, http = parse_protocol_rule(entry), parse_http_rule(entry)
     if application and application.over_http and "paths" not in entry:
         http = replace(http or HttpRule(), paths=PROTOCOLS[application.name].paths)
-    return replace(_parse_short(host.strip()), http=http, application=application)
+    port = POSTGRES_PORT if application and application.name == "postgres" else DEFAULT_PORT
+    return replace(_parse_short(host.strip(), port), http=http, application=application)
 
 
-def _parse_short(text: str) -> NetRule:
+def _parse_short(text: str, default_port: int = DEFAULT_PORT) -> NetRule:
     if "://" in text:
         raise ValueError(f"{text!r} is a URL; write its host or host:port, without the scheme")
     if match := re.fullmatch(r"\[(.*)\](?::(.*))?|([^:]*):([^:]*)", text):
@@ -227,7 +229,7 @@ def _parse_short(text: str) -> NetRule:
     else:
         host, ports = text, None
     pattern = hosts.parse_pattern(host)
-    return NetRule(pattern) if ports is None else NetRule(pattern, _parse_ports(ports))
+    return NetRule(pattern, _parse_ports(str(default_port) if ports is None else ports))
 
 
 def _parse_long(text: str) -> NetRule:

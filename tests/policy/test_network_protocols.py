@@ -29,7 +29,7 @@ KEYS = [
     {"protocol": "mcp", "tools": ["get_a", "put"], "methods": ["GET"]},
     {"protocol": "jsonrpc", "calls": ["*a"]},
 ]
-RULES = [parse_net_rule({"host": "a.org", **keys}) for keys in KEYS]
+RULES = [parse_net_rule({"host": "a.org:443", **keys}) for keys in KEYS]
 
 
 def allowed_by(rules):
@@ -82,6 +82,10 @@ def test_a_rule_is_the_same_after_it_is_shown_sent_or_saved(rule):
 def test_a_wrong_key_is_an_error_that_says_how_to_mend_it(keys, said):
     with pytest.raises(ValueError, match=said):
         parse_net_rule({"host": "a.org", **keys})
+
+
+def test_a_rule_for_postgres_with_no_port_means_its_own():
+    assert parse_net_rule({"host": "a.org", "protocol": "postgres"}).short_form() == "a.org:5432"
 
 
 def test_a_secret_that_signs_is_another_than_one_that_is_sent():
