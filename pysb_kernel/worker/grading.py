@@ -77,7 +77,8 @@ def run_program(name: str, source: str | None, stdin: str, args: list[str]) -> t
         shell: Any = get_ipython()
         lines = shell.transform_cell(source).splitlines()
         script = script.with_name(f".{script.stem}.py")
-        script.write_text("\n".join(line for line in lines if not line.startswith("get_ipython()")))
+        plain = "\n".join(line for line in lines if not line.startswith("get_ipython()"))
+        script.write_bytes(plain.encode())
     with (
         tempfile.TemporaryFile() as stdout,
         tempfile.TemporaryFile() as stderr,
