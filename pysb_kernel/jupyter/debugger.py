@@ -62,6 +62,10 @@ class Debugger:
         self._debuggees: weakref.WeakKeyDictionary[Process, Debuggee] = weakref.WeakKeyDictionary()
         self._cells_run: weakref.WeakKeyDictionary[Worker, set[str]] = weakref.WeakKeyDictionary()
 
+    @property
+    def stopped_threads(self) -> list[int]:
+        return [debuggee.stopped for debuggee in self._debuggees.values() if debuggee.stopped]
+
     async def answer(self, request: Message, requester: Requester) -> Message:
         command, arguments = request.get("command"), request.get("arguments") or {}
         try:
@@ -124,7 +128,7 @@ class Debugger:
                 for setting in self._settings.values()
                 if setting.path
             ],
-            "stoppedThreads": [d.stopped for d in self._debuggees.values() if d.stopped],
+            "stoppedThreads": self.stopped_threads,
         }
 
     def _path_of(self, code: str) -> str:

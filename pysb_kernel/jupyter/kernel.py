@@ -96,13 +96,17 @@ class Kernel:
             log.warning("A comm message with no id was dropped")
         elif request.kind != "comm_info_request" and self._comm.claims(request):
             self._tasks.start(self._serve_aside(request, self._comm.handle))
-        elif request.kind == "kernel_info_request" and self._asking.is_waiting:
+        elif request.kind == "kernel_info_request" and self._waits_for_a_person:
             # A reloaded page sends nothing else until it has this answer.
             self._tasks.start(self._serve_aside(request, self._kernel_info))
         elif self._asking.note(request):
             self._tasks.start(self._serve_aside(request, self._reply_empty))
         else:
             self._enqueue(request)
+
+    @property
+    def _waits_for_a_person(self) -> bool:
+        return self._asking.is_waiting or bool(self._debugger and self._debugger.stopped_threads)
 
     def _enqueue(self, request: Request) -> None:
         try:

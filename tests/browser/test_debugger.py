@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.desk import SESSION, click
+from tests.support.desk import SESSION, button, click
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -13,6 +13,12 @@ def read(path):
     text = open(path).read()
     return text
 """
+WATCH_FOR_FAILURES = """(
+    window.failures = [],
+    panel.sessionContext.session.kernel.anyMessage.connect((_, {msg}) => {
+        if (msg.content.success === false) window.failures.push(msg.content);
+    })
+)"""
 
 
 @pytest.fixture(autouse=True)
@@ -30,34 +36,39 @@ def step(notebook, command, place):
 
 def test_stepping_into_a_module_meets_a_denial_and_goes_on_once_it_is_accepted(desk):
     (desk.folder / "helper.py").write_text(MODULE)
-    with desk.open("import helper\ngot = helper.read('../data/a.txt')\nprint(got)") as notebook:
+    cell = "path = '../data/a.txt'\ngot = helper.read(path)\nprint(got)"
+    with desk.open("import helper", cell) as notebook:
         page = notebook.page
-        page.locator(".jp-NotebookPanel:visible .jp-DebuggerBugButton").click()
-        gutter = notebook.cell(0).locator(".cm-breakpoint-gutter")
-        line = notebook.cell(0).locator(".cm-line").nth(1)
+        notebook.evaluate(WATCH_FOR_FAILURES)
+        notebook.run(0)  # Until the kernel has answered, the button is drawn but does nothing.
+        expect(button(page, "Enable Debugger")).to_be_enabled()
+        click(page, "Enable Debugger")
+        gutter = notebook.cell(1).locator(".cm-gutter.cm-breakpoint-gutter")
+        line = notebook.cell(1).locator(".cm-line").nth(1)
         expect(gutter).to_be_visible()
         box, row = gutter.bounding_box(), line.bounding_box()
         page.mouse.click(box["x"] + box["width"] / 2, row["y"] + row["height"] / 2)
         expect(page.locator(".jp-DebuggerBreakpoint")).to_have_count(1)
 
-        notebook.start(0)
-        expect(notebook.cell(0).locator(".jp-DebuggerEditor-highlight")).to_contain_text("got =")
+        notebook.start(1)
+        expect(notebook.cell(1).locator(".jp-DebuggerEditor-highlight")).to_contain_text("got =")
         step(notebook, "stepIn", "helper.py:2")
         step(notebook, "next", "helper.py:3")
-        variables = page.locator(".jp-DebuggerVariables-body")
+        variables = page.locator(".jp-DebuggerVariables-body:visible")
         expect(variables).to_contain_text("size")
         expect(variables).to_contain_text("13")
         expect(page.locator(".jp-DebuggerEditor-highlight:visible").last).to_contain_text("open(")
 
         notebook.command("debugger:next")
         notebook.command("docmanager:open", path=f"{desk.name}/work/n.ipynb")
-        click(notebook.cell(0).locator(".pysb-card[data-status='held']"), SESSION)
+        click(notebook.cell(1).locator(".pysb-card[data-status='held']"), SESSION)
         expect(variables).to_contain_text("text of a")
 
         notebook.command("debugger:continue")
         notebook.command("docmanager:open", path=f"{desk.name}/work/n.ipynb")
-        expect(notebook.output(0)).to_contain_text("text of a")
+        expect(notebook.output(1)).to_contain_text("text of a")
         expect(page.locator(".jp-DebuggerCallstack-body li")).to_have_count(0)
+        assert page.evaluate("window.failures") == []
 
 
 def test_a_button_stops_the_cell_that_is_running(desk):

@@ -122,6 +122,8 @@ def test_variables_are_read_set_and_copied(debugger):
     debugger.body(
         "copyToGlobals", srcVariableName="box", dstVariableName="kept", srcFrameId=frame["id"]
     )
+    # A reloaded page asks these two.
+    assert "debugger" in kernel.request("kernel_info_request")["supported_features"]
     assert debugger.body("debugInfo")["stoppedThreads"] == [1]
     assert debugger.resume(cell).result == "42"
     kept = next(v for v in debugger.body("inspectVariables")["variables"] if v["name"] == "kept")
