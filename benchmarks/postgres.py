@@ -72,8 +72,9 @@ def measure() -> Iterator[Ratio]:
         ours = stack.enter_context(kernel_in(folder, config, env=env))
         peer = stack.enter_context(kernel_in(folder, name="python3", env=env))
         for kernel in (ours, peer):
-            first = f"url = 'postgresql://owner@{host}/postgres'\nfetch('require', 'SELECT 1')"
-            assert kernel.run(CLIENT + first).ok
+            assert kernel.run(f"{CLIENT}\nurl = 'postgresql://owner@{host}/postgres'").ok
+            for sslmode in ("disable", "require"):  # Enough to fill the gateway's buffers.
+                assert kernel.run(f"fetch({sslmode!r}, 'TABLE t LIMIT {ROWS // 5}')").ok
         before = _gateway_peak_megabytes(ours)
 
         def compare(name: str, code: str, target: float | None) -> Ratio:
@@ -83,5 +84,5 @@ def measure() -> Iterator[Ratio]:
 
         for name, (code, target) in CASES.items():
             yield compare(name, code, target)
-        name = "gateway's peak memory after those rows, against before"
+        name = "gateway's peak memory after a million rows, against a fifth of them"
         yield Ratio(name, _gateway_peak_megabytes(ours), before, 1.1, "MB")

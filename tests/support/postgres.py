@@ -2,6 +2,7 @@
 
 import glob
 import os
+import pwd
 import shutil
 import signal
 import socket
@@ -18,8 +19,10 @@ import psycopg
 import trustme
 
 PASSWORD = "real pässword 7f3a/9c+e1"
+USER = pwd.getpwuid(os.getuid()).pw_name
 # `owner` is a superuser, so that nothing but the gateway stands in the way of a write.
-_LOGINS = """
+_LOGINS = f"""
+local template1 "{USER}" peer
 local all admin trust
 local all all scram-sha-256
 host all hashed all md5
@@ -29,6 +32,7 @@ host all all all scram-sha-256
 """
 _ROLES = f"""
 CREATE ROLE owner SUPERUSER LOGIN PASSWORD '{PASSWORD}';
+CREATE ROLE "{USER}" LOGIN;
 CREATE ROLE secure LOGIN PASSWORD '{PASSWORD}';
 CREATE ROLE clear LOGIN PASSWORD '{PASSWORD}';
 SET password_encryption = md5;

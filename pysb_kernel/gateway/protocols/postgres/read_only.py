@@ -91,6 +91,7 @@ class ReadOnlySession:
 
     def _from_client(self, data: bytes) -> bytes:
         self._is_judging = True
+        self._close()  # Before the client can send anything that would keep the line busy.
         for piece in self._requests.feed(data):
             if not isinstance(piece, Run):
                 self._request(*piece)
@@ -116,16 +117,14 @@ class ReadOnlySession:
         if kind in _ANSWERED:
             self._awaited += 1
             self._in_batch, self._latest_kind = False, kind
-        self._in_batch |= kind in _IN_BATCH
+        self._in_batch |= kind in _IN_BATCH or (body is None and kind in _OTHERS)
         self._is_granted &= kind not in b"QFE"
 
     def _judge(self, kind: bytes, body: bytes | None) -> None:
         allowed = self._inspector.allows(WRITE)
         statement = _statement_in(kind, body)
         self._latest_statement = statement or self._latest_statement
-        if not (allowed or self._is_granted):
-            self._close()
-        elif self._status == b"I":
+        if allowed and self._status == b"I":
             self._open()
         why = self._objection(kind, body, statement, allowed) if kind in _WITH_CODE else None
         if statement and statement == self._may_retry:
@@ -181,7 +180,8 @@ class ReadOnlySession:
         return self._is_open()
 
     def _close(self) -> None:
-        if self._opened_session and self._is_quiet() and self._status == b"I":
+        is_over = self._opened_session and not (self._is_granted or self._inspector.allows(WRITE))
+        if is_over and self._is_quiet() and self._status == b"I":
             self._opened_session = False
             self._ask(f"SET {_DEFAULT} = on")
 
@@ -211,7 +211,8 @@ class ReadOnlySession:
 
     def _reply(self, kind: bytes, body: bytes) -> bytes:
         if kind == b"S":
-            self._settings |= messages.setting(body)
+            reported = messages.setting(body)
+            self._settings |= reported if reported.keys() <= self._settings.keys() else {}
         elif kind == b"G":  # The server ignores a Sync that was sent before the data.
             self._awaited = int(self._latest_kind == b"Q")
         elif kind == b"E" and not self._is_asking:
