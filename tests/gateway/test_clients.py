@@ -1,12 +1,6 @@
 """Unmodified clients work when allowed, and are refused with the right rule in the next cell."""
 
-import glob
-import os
-import shutil
-import socket
 import subprocess
-import tempfile
-import time
 import zipfile
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -24,6 +18,7 @@ from tests.support.network import (
     web,
     websocket_server,
 )
+from tests.support.postgres import PASSWORD, postgres_server
 
 RUN = """
 import subprocess, sys, tempfile
@@ -192,32 +187,13 @@ layered.ANSWER, trustme.ANSWER, in_child"""
 
 @pytest.fixture
 def postgres():
-    (programs,) = sorted(glob.glob("/usr/lib/postgresql/*/bin"))[-1:]
-    # PostgreSQL refuses to run as root.
-    user = {"user": "nobody", "cwd": "/"} if os.getuid() == 0 else {}
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as data:
-        if user:
-            shutil.chown(data, "nobody")
-        create = [f"{programs}/initdb", "-N", "-A", "trust", "-U", "tester", "--no-locale", data]
-        subprocess.run(create, check=True, capture_output=True, **user)
-        serve = [f"{programs}/postgres", "-F", "-D", data, "-h", "127.0.0.1", "-k", "", "-p"]
-        ready = [f"{programs}/pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
-        with subprocess.Popen([*serve, str(port)], stderr=subprocess.DEVNULL, **user) as server:
-            try:
-                while subprocess.run(ready).returncode:
-                    assert server.poll() is None
-                    time.sleep(0.05)
-                yield port
-            finally:
-                server.send_signal(2)
+    with postgres_server() as server:
+        yield server.port
 
 
 def test_psycopg_follows_the_cell(tmp_path, postgres):
-    connect = (
-        f"db = psycopg.connect(host='localhost', port={postgres}, user='tester', dbname='postgres')"
-    )
+    login = f"user='owner', password={PASSWORD!r}, dbname='postgres', sslmode='disable'"
+    connect = f"db = psycopg.connect(host='localhost', port={postgres}, {login})"
     query = "db.execute('select 6 * 7').fetchone()[0]"
     profiles = {"one": {"net": f"localhost:{postgres}"}, "any": {"net": "localhost:*"}}
     with open_session(tmp_path, profiles, default="one") as session:
