@@ -129,7 +129,7 @@ class Subshell:
             return await engine.execute(cell, requester)
 
         try:
-            if selector.parse(cell.source).name is not None:
+            if selector.parse(cell.source).skipped_lines:
                 raise CellError("PermissionError", _NO_SWITCH)
             started: Awaitable[CellReply] | CellReply = await beside_or_in_turn(
                 self._engine, requester, console_worker, start, start_at_rest
