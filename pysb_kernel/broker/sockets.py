@@ -86,6 +86,10 @@ class SocketCalls:
 
     def _connect(self, call: Call, inode: int) -> None:
         path = self._paths.absolute(call, AT_FDCWD, self._address(call, "connect"))
+        if not path.startswith(self._tmp) and self._inet.connect_to_postgres(
+            call, path, self._copies[inode], lambda: self._forget(inode)
+        ):
+            return
         with self._paths.find(call, path, follow=True) as place:
             place.existing()
             self._require_private("connect", place)
@@ -157,7 +161,8 @@ class SocketCalls:
         return Refused(self._access.rules.refusal("net", action, target, None, detail))
 
     def _forget(self, inode: int) -> None:
-        os.close(self._copies.pop(inode))
+        if inode in self._copies:
+            os.close(self._copies.pop(inode))
 
 
 def _make_pair(call: Call, family: int, kind: int, protocol: int, result: int, *_: int) -> None:

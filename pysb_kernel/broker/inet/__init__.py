@@ -8,6 +8,7 @@ It may import the broker's other modules, policy, wire and the Linux primitives.
 
 import _socket
 import errno
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pysb_kernel.broker.access import Access
@@ -52,13 +53,8 @@ class Inet:
         tmp: str,
     ) -> None:
         self._access = access
-        self._parts = (
-            loop,
-            access,
-            waiting,
-            processes,
-            HostLink(loop, access, waiting, gateway_fd, tmp),
-        )
+        self._waiting, self._link = waiting, HostLink(loop, access, waiting, gateway_fd, tmp)
+        self._parts = (loop, access, waiting, processes, self._link)
         self._sockets: InetSockets | None = None
 
     def profile_changed(self) -> None:
@@ -77,6 +73,20 @@ class Inet:
     def keep_unix_listener(self, call: Call, fd: int) -> None:
         """From now on `handle` answers for the socket that `call` makes listen. `fd` is a copy."""
         self._load().keep_unix_listener(call, fd)
+
+    def connect_to_postgres(self, call: Call, path: str, fd: int, done: Callable[[], None]) -> bool:
+        """Take the call if the path is named as PostgreSQL names its socket."""
+        named, _, port = path.rpartition("/.s.PGSQL.")
+        if not (named and port.isascii() and port.isdigit() and int(port) < 2**16):
+            return False
+        from pysb_kernel.broker.inet import postgres_socket
+        from pysb_kernel.policy.network_decisions import Destination
+        from pysb_kernel.policy.network_hosts import parse_folder
+
+        if folder := parse_folder(named):
+            to = Destination(folder, int(port))
+            postgres_socket.connect(self._link, self._waiting, call, to, fd, done)
+        return folder is not None
 
     def sweep(self) -> None:
         """Let go of the sockets that the worker has closed, so that none seems still to listen."""
