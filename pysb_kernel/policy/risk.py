@@ -47,6 +47,8 @@ def is_system_path(path: str) -> bool:
 
 def is_private_host(target: str) -> bool:
     host = target.rpartition(":")[0].strip("[]")
+    if network_hosts.is_folder(host):
+        return True
     networks = network_hosts.networks_of(host)
     return any(network_hosts.closed_range(network.network_address) for network in networks)
 
