@@ -183,7 +183,7 @@ class CellRun:
                 "content": {"code": cell.source},
             },
             "source": cell.source,
-            "body": None if chosen.name is None else chosen.body,
+            "body": chosen.body if chosen.skipped_lines else None,
             "skipped_lines": chosen.skipped_lines,
             "inputs": [*chosen.inputs, *given],
             "required": chosen.inputs,
