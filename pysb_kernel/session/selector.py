@@ -25,7 +25,7 @@ class Selector:
     name: str | None = None
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
-    skipped_lines: int = 0  # before the body's first line of code
+    skipped_lines: int = 0  # before the body's first line of code; 0 with no %%sandbox line
     #: The cell's own limits, each with its key in a profile. A line of these alone has no name.
     limits: tuple[tuple[str, float], ...] = ()
 

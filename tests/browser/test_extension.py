@@ -112,15 +112,19 @@ def test_a_denial_that_an_output_widget_captured_is_accepted_through_a_dialog(de
 
 def test_a_folder_or_all_rules_are_accepted_together_and_revoked(desk, failing):
     cell = (
-        "for name in 'ab':\n"
-        "    try: print(open(f'../data/{name}.txt').read())\n"
+        "for name in 'data/a', 'more/b':\n"
+        "    try: print(open(f'../{name}.txt').read())\n"
         "    except OSError: pass"
     )
+    (more := desk.data.with_name("more")).mkdir()
+    (desk.data / "b.txt").rename(more / "b.txt")
     with desk.open(cell) as notebook:
         notebook.run(0)
         click(notebook.cell(0), "Allow all 2…")
         dialog = notebook.page.locator(".jp-Dialog")
-        expect(dialog.locator("li code")).to_have_text([f"expose-ro={desk.data}"])
+        expect(dialog.locator("li code")).to_have_text(
+            [f"expose-ro={desk.data}", f"expose-ro={more}"]
+        )
         click(dialog, "Allow once")
         expect(notebook.output(0)).to_have_text("text of a\ntext of b")
 
@@ -129,7 +133,9 @@ def test_a_folder_or_all_rules_are_accepted_together_and_revoked(desk, failing):
         first.get_by_label("Then run again").uncheck()
         expect(first.locator(".pysb-rule")).to_have_text(f"expose-ro={desk.data}")
         click(first, SESSION)
-        expect(card(notebook, 0).last).to_contain_text("Allowed by another rule")
+        expect(first).to_contain_text("Allowed for this session")
+        click(card(notebook, 0).last, "Allow once")
+        expect(card(notebook, 0).last).to_contain_text("Allowed once")
         click(first, "Run again")
         expect(notebook.output(0)).to_have_text("text of a\ntext of b")
         wait_until(lambda: settings_file(desk).exists(), "the setting to be stored")

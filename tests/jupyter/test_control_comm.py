@@ -214,6 +214,13 @@ def test_grants_are_proposed_too_and_only_the_chosen_rules_are_accepted(
     assert [kernel.run(reading(data / name)).ok for name in ("b.txt", "c.txt")] == [True, False]
 
 
+def test_a_cells_own_limit_stops_it_and_no_rule_is_offered(kernel):
+    assert kernel.run("%%sandbox timeout=60s\nkept = 1").ok
+    (denial,) = kernel.run("%%sandbox timeout=200ms\nwhile True: pass").denials
+    assert (denial["target"], denial["rule"]) == ("eval-timeout", None)
+    assert kernel.run("kept").result == "1"
+
+
 def test_discarded_proposals_grant_nothing(kernel, control, data):
     control(op="learn", on=True)
     assert kernel.run(reading(data / "a.txt")).ok
