@@ -36,12 +36,24 @@ _TEXT_CHANNELS = words("description params shape text tooltip")
 _EXPRESSION_KEYS = words("calculate expr filter labelExpr test")
 _VIEWS = words("concat hconcat layer spec vconcat")
 _PAINT = re.compile(r"[Cc]olor$|^(?:fill|stroke|background|range|scheme)$")
+_PAINT_CHANNELS = {("encoding", name) for name in ("color", "fill", "stroke")}
+# A style's name must not pass for a key that has rules of its own here.
+_STYLES = words(
+    """arc area bar circle geoshape group-subtitle group-title guide-label guide-title line point
+    rect rule square text tick trail"""
+)
+# Pasted bare, these could call a function, open a string or a pattern, or reach the scene.
+_CODE = re.compile(
+    r"""["'()\[\]{}]|(?<!\w)/|(?:in|instanceof)/|\b(?:datum|event|facet|item|parent|unit)\s*+\."""
+)
+# Where the nearest mark is selected, `datum` may be an item of the scene. These lead to the page.
+_SCENE = re.compile(r"(?:\A|[.\[\]])(?:mark|_svg)(?:[.\[\]]|\Z)")
 
 _EVENT_KEYS = words("clear on toggle translate zoom")
 _EVENTS = re.compile(r"[\w ,]*+|(?:wheel!?\[)?!?event\.(?:alt|ctrl|meta|shift)Key\]?")
 _BIND_KEYS = words("debounce input labels max min name options placeholder step")
 _INPUTS = words("checkbox color date month number radio range search select text time week")
-_RESERVED = words("cursor datum event facet item parent unit")
+_RESERVED = words("background cursor datum event facet item parent unit")
 # A tooltip shows a member called "image" as one. The others lead to functions, or call them.
 _MEANINGFUL = re.compile(
     r"\W*+(?:image|toString|valueOf|toJSON|constructor)\W*+\Z"
@@ -49,15 +61,17 @@ _MEANINGFUL = re.compile(
     re.DOTALL,
 )
 
-# Each of a pair is harmless alone.
-_CONFLICTS = {
+# Each is harmless without the rest of its group.
+_CONFLICTS: dict[tuple[str, ...], str] = {
     ("computed text", "raw colour"): "it could compute a colour that the browser would fetch",
     ("computed text", "named by data"): "it could compute the name of a column",
     ("meaningful value", "named by data"): "its data could give a column a name that Vega acts on",
     ("image", "pivot"): "its data could make a column that a tooltip loads as an image",
-    ("time unit", "brackets in a value"): "with a time unit, a value could become an expression",
-    ("label expression", "dollar"): "with a labelExpr, its $ could become an expression",
-    ("imputing", "brackets in a field"): "with imputing, a field could become an expression",
+    ("time unit", "code in a value"): "with a time unit, a value could become an expression",
+    ("time unit", "repeated datum", "code in a repeat"): "a value could become an expression",
+    ("label expression", "replaced text"): "with a labelExpr, it could become an expression",
+    ("imputing", "odd field"): "with imputing, a field could become an expression",
+    ("nearest", "scene"): "with a nearest selection, this name could lead to the page",
 }
 
 
@@ -76,7 +90,7 @@ def is_plain_embedding(options: object) -> bool:
 class _Chart:
     def __init__(self, review: Review) -> None:
         self._review = review
-        self._has: dict[str, Path] = {}  # The halves of `_CONFLICTS`, and where each was met.
+        self._has: dict[str, Path] = {}  # The members of `_CONFLICTS`, and where each was met.
         self._declared: set[str] = set()
         self._used: dict[str, Path] = {}
         self._columns: set[str] = set()
@@ -90,14 +104,21 @@ class _Chart:
                 self._member(value, (key,))
         for name, path in self._used.items():
             _require(name in self._declared, path, "its expression names more than its parameters")
-        for (first, second), reason in _CONFLICTS.items():
-            _require(not {first, second} <= self._has.keys(), self._has.get(second, ()), reason)
+        for group, reason in _CONFLICTS.items():
+            _require(not self._has.keys() >= set(group), self._has.get(group[-1], ()), reason)
 
     def _member(self, value: Any, path: Path) -> None:
         key, parent = path[-1], path[-2] if len(path) > 1 else ""
         _require(key not in ("url", "href"), path, "the browser would load it")
-        is_style = path[:-1] == ("config", "style") and _WORD.fullmatch(key)
-        _require(key in KEYS or is_style, path, "this option is not listed")
+        is_listed = key in KEYS
+        if path[:-1] == ("config", "style"):
+            is_listed = key in _STYLES or bool(not is_listed and _WORD.fullmatch(key))
+        _require(is_listed, path, "this option is not listed")
+        _require((parent, key) != ("data", "format"), path, "Vega would parse its data anew")
+        joins = key == "offset" and parent != "stops" and _is_in_paint(path)
+        _require(not joins, path, "Vega would join it to a colour")
+        is_pasted = (parent, key) == ("datum", "repeat") and _is_coordinate(path)
+        _require(not is_pasted, path, "its text could become a part of an expression")
         self._note(key, value, path)
         if key == "bind" and isinstance(value, dict) and "input" in value:
             self._binding(value, path)
@@ -115,7 +136,12 @@ class _Chart:
         if (key == "scale" and not value and value != {}) or (key, value) == ("type", "identity"):
             found = ["raw colour"]
         elif key in ("expr", "field") and any(map(_PAINT.search, path[:-1])):
-            found = ["raw colour"] if key == "expr" or path[-2] == "range" else []
+            # An axis or a legend can take a colour from a field of its labels.
+            found = ["raw colour"] if key == "expr" or _is_in_paint(path) else []
+        elif path[-2:] == ("datum", "repeat"):
+            found = ["repeated datum"]
+        elif key == "nearest" and value is not False:
+            found = ["nearest"]
         elif key == "pivot":
             found = ["named by data", "pivot"]
         elif key == "labelExpr":
@@ -150,8 +176,9 @@ class _Chart:
         if _is_heading(path):
             return
         self._constant(text, path)
-        if key not in _LABEL_KEYS and re.search(r"\$(?:[`&]|\Z)", text):
-            self._has.setdefault("dollar", path)  # JavaScript's `replace` gives these a meaning.
+        if key not in _LABEL_KEYS and re.search(r"\$(?:[`&]|\Z)|datum", text):
+            # JavaScript's `replace` gives these a meaning, and "datum.value" is replaced by code.
+            self._has.setdefault("replaced text", path)
         if key == "$schema":
             is_safe = bool(_SCHEMA.fullmatch(text))  # Any other has the chart read as Vega.
         elif key in _EVENT_KEYS and parent != "transform":
@@ -161,26 +188,31 @@ class _Chart:
             self._declared.add(text)
         elif key in _FIELD_KEYS or "repeat" in path[-2:] or _is_field_of_a_transform(parent, key):
             is_safe = bool(_FIELD.fullmatch(text))
-            self._note_brackets(text, "brackets in a field", path)
+            if not _WORD.fullmatch(text):
+                self._has.setdefault("odd field", path)
+            if "repeat" in path[-2:]:
+                self._note_code(text, "code in a repeat", path)
         elif key in _FORMAT_KEYS or key.lower().endswith("font"):
             is_safe = bool((_FIELD if key in _FORMAT_KEYS else _LABEL).fullmatch(text))
         elif key in _LABEL_KEYS:
             is_safe = bool(_LABEL.fullmatch(text))
-        elif any(step.startswith(("latitude", "longitude")) for step in path):
+        elif _is_coordinate(path):
             is_safe = bool(_WORD.fullmatch(text))
         elif key in _DATA_KEYS or (key == "value" and not _TEXT_CHANNELS.isdisjoint(path)):
             is_safe = True
-            self._note_brackets(text, "brackets in a value", path)
+            self._note_code(text, "code in a value", path)
         else:
             is_safe = bool(_WORD.fullmatch(text))
         _require(is_safe, path, "its text could become a part of an expression")
 
-    def _note_brackets(self, text: str, name: str, path: Path) -> None:
-        if re.search(r"""["()\[\]{}]""", text) and not _WORD.fullmatch(text):
+    def _note_code(self, text: str, name: str, path: Path) -> None:
+        if _CODE.search(text) and not _WORD.fullmatch(text):
             self._has.setdefault(name, path)
 
     def _constant(self, text: str, path: Path) -> None:
         _require(not _may_name_paint(text), path, "used as a colour, it would be fetched")
+        if _SCENE.search(text):
+            self._has.setdefault("scene", path)
         if _MEANINGFUL.match(text):
             is_value = path[-1] in _DATA_KEYS or path[-1] in ("filter", "options", "test")
             is_value = is_value and text == "image"
@@ -201,6 +233,8 @@ class _Chart:
             self._has.setdefault("computed text", path)
         if expression.picks_column:
             self._has.setdefault("named by data", path)
+            if path[-1] not in ("calculate", "filter"):  # Those two only ever see the data's rows.
+                self._has.setdefault("scene", path)
 
     def _binding(self, binding: dict[str, Any], path: Path) -> None:
         """Vega gives the input element every other key as an attribute."""
@@ -223,6 +257,8 @@ class _Chart:
                     is_plain and not _may_name_paint(name), path, "Vega acts on a column's name"
                 )
                 self._columns.add(name)
+            if path[-1] == "value" and any(map(_SCENE.search, row)):  # A selection's fields.
+                self._has.setdefault("scene", path)
             for name, value in row.items():
                 if type(value) is not float and type(value) is not int:
                     self._cell(value, (*path, name))
@@ -241,13 +277,23 @@ class _Chart:
                 if _MEANINGFUL.match(item):
                     self._has.setdefault("image" if item == "image" else "meaningful value", path)
                 if "params" in path and "value" in path:
-                    self._note_brackets(item, "brackets in a value", path)
+                    self._note_code(item, "code in a value", path)
 
 
 def _is_heading(path: Path) -> bool:
     """A view's own title goes to Vega as it is, and is only ever drawn as text."""
     rest = tuple(key for key in path if key not in _VIEWS)
     return rest in (("title",), ("title", "text"), ("title", "subtitle"), ("description",))
+
+
+def _is_coordinate(path: Path) -> bool:
+    return any(step.startswith(("latitude", "longitude")) for step in path)
+
+
+def _is_in_paint(path: Path) -> bool:
+    """Whether it is a part of a colour that goes to Vega as it is, which a channel's does not."""
+    last = max((at for at, step in enumerate(path[:-1]) if _PAINT.search(step)), default=None)
+    return last is not None and path[last - 1 : last + 1] not in _PAINT_CHANNELS
 
 
 def _is_field_of_a_transform(parent: str, key: str) -> bool:
@@ -267,7 +313,7 @@ def _is_plain_usermeta(value: object) -> bool:
 
 def _may_name_paint(text: str) -> bool:
     """With no scale, a value goes to SVG's `fill` as it is. CSS escapes can spell `url`."""
-    return "(" in text and ("url(" in text.lower() or bool(re.search(r"\\(?![.:\[\]'\"])", text)))
+    return "(" in text and bool(re.search(r"(?i:url|image-set)\(|\\(?![.:\[\]'\"])", text))
 
 
 def _require(condition: object, path: Path, reason: str) -> None:

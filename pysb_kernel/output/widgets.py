@@ -30,7 +30,12 @@ MAX_WITHHELD = 10_000  # The host hears no more of these, not even that they clo
 
 _MAX_ID = 128
 _UPDATES = ("update", "echo_update")
-_CODE_KEYS = (*models.IDENTITY_KEYS, "_esm", "_css")  # The last two are anywidget's.
+# What picks a custom widget's code and style. The last two are anywidget's.
+_CODE_KEYS = (
+    *models.IDENTITY_KEYS,
+    *("_model_module_version", "_view_module_version", "_dom_classes", "_esm", "_css"),
+)
+_PROTOTYPES = ("__proto__", "constructor", "prototype")
 _NO_WIDGETS = "only text and raster images are shown"
 
 Passed = tuple[Content | None, Sequence[Buffer]]
@@ -252,16 +257,19 @@ def _is_granted(review: Review, comm_id: str, widget: Widget | None, data: Any) 
         return True  # Its comm is no widget's.
     match data:
         case {"state": dict(state), "buffer_paths": list(paths)}:
-            return all(
-                digest(json.dumps(state[key])) == was
-                for key, was in widget.code.items()
-                if key in state
-            ) and all(
-                isinstance(path, list) and path and path[0] not in _CODE_KEYS for path in paths
-            )
+            given = {key: digest(json.dumps(state[key])) for key in _CODE_KEYS if key in state}
+            is_same = given.items() <= widget.code.items() and "__proto__" not in state
+            return is_same and all(map(_leads_to_a_value, paths))
         case {"method": "custom"}:
             return True
     return False
+
+
+def _leads_to_a_value(path: object) -> bool:
+    """The page follows a buffer's path blindly, and reads the step `["_esm"]` as `"_esm"`."""
+    if not isinstance(path, list) or not path or path[0] in _CODE_KEYS:
+        return False
+    return all(isinstance(step, str | int) and step not in _PROTOTYPES for step in path)
 
 
 def _report(review: Review, widget: Widget | None, refusal: OutputRefused) -> None:

@@ -116,9 +116,8 @@ class OutputStream:
             version = message["metadata"].get("version")
             metadata = {"version": version} if isinstance(version, str) else {}
             buffers, profile = frame.buffers[len(lifted) :], self.scope.profile
-            sent = CommMessage(
-                kind, content, metadata, buffers, size, self._requester(message), profile
-            )
+            to, cell = self._requester(message), self.scope.requester
+            sent = CommMessage(kind, content, metadata, buffers, size, to, cell, profile)
             self._emit_comm(sent, profile.outputs)
         else:
             self._emit_display(kind, content, self._requester(message))
@@ -189,14 +188,15 @@ class OutputStream:
             if bokeh.LOADER in content.get("data", ()):
                 self._bokeh_loader = None
             elif self._bokeh_loader and bokeh.PLOT in content.get("data", ()):
-                self._load_bokeh(level)
+                self._load_bokeh(self._bokeh_loader, level)
                 content = bokeh.waiting_for_library(content)
             self._send(requester, kind, content, {}, ())
         self._report(filtered)
 
-    def _load_bokeh(self, level: str) -> None:
-        if self._bokeh_loader and level == TRUSTED:
-            loader, self._bokeh_loader = self._bokeh_loader, None
+    def _load_bokeh(self, loader: KeptDisplay, level: str) -> None:
+        if level == TRUSTED and loader.level != TRUSTED:
+            if self._bokeh_loader is loader:
+                self._bokeh_loader = None
             loader.show(level)
 
     def _emit_and_keep(
@@ -231,8 +231,9 @@ class OutputStream:
             return True
         if widget:
             display.prepare = functools.partial(self._open_kept, [widget.ticket], scope)
-        elif bokeh.PLOT in data:
-            display.prepare = self._load_bokeh
+        elif bokeh.PLOT in data and self._bokeh_loader:
+            # Not one that a later cell sends, of which this denial says nothing.
+            display.prepare = functools.partial(self._load_bokeh, self._bokeh_loader)
         scope.deny_parts(display, parts, replaced)
         displays.add(display)
         return True

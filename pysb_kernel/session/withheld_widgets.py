@@ -30,7 +30,8 @@ class CommMessage:
     metadata: Message
     buffers: Sequence[Buffer]
     size: int
-    requester: Requester
+    requester: Requester  # The worker's choice.
+    cell: Requester  # The request that was running when it came.
     profile: Profile
 
     @property
@@ -136,7 +137,7 @@ class KeptComms:
         for kept in found:
             for message in kept.later.values():
                 # Accepting speaks for the cell that made the widget, not for those that followed.
-                is_own = message.requester is kept.opening.requester
+                is_own = message.cell is kept.opening.cell
                 self._emit(message, level if is_own else message.profile.outputs)
         opened = {kept.opening.comm_id for kept in found}
         for update in list(self._boxes.values()):

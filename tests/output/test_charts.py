@@ -158,6 +158,18 @@ ALTAIR = {
     "repeats": lambda: BASE.encode(alt.X(alt.repeat(), type="quantitative")).repeat(
         ["Weight (kg)"]
     ),
+    "a gradient": lambda: BASE.mark_area(
+        color=alt.Gradient(gradient="linear", stops=[alt.GradientStop(color="red", offset=0)])
+    ).encode(alt.Stroke("kind").legend(offset=2)),
+    "a layer for each column": lambda: BASE.encode(
+        alt.X(alt.repeat("layer"), type="quantitative"), color=alt.datum(alt.repeat("layer"))
+    ).repeat(layer=["Weight (kg)"]),
+    "the nearest of a pivot": lambda: (
+        BASE.transform_pivot("day", "a")
+        .transform_calculate(c="datum.market")
+        .add_params(LEGEND)
+        .properties(data=CARS.assign(kind="a"))
+    ),
     "raw colours": lambda: BASE.encode(alt.Color("kind").scale(None)),
 }
 
@@ -195,7 +207,43 @@ def calculating(expression: str, **rest: object) -> dict[str, object]:
 
 JOINED = "datum.a + datum.b"
 YEARS = {"field": "b", "timeUnit": "year"}
+NEAREST = {"params": [{"name": "p", "select": {"type": "point", "nearest": True}}]}
+REPEATED = {"datum": {"repeat": "repeat"}}
+
+
+def on_axis(**axis: object) -> dict[str, object]:
+    return {"x": {"axis": axis}}
+
+
 REFUSED = [
+    ({"data": {"values": ["image\n//a"], "format": {"type": "csv"}}}, "data.format"),
+    ({"background": {"expr": "'image-set(\"//a\" 1x)'"}}, "background.expr"),
+    (
+        {"encoding": on_axis(labelColor={"value": "ur", "offset": {"field": "value"}})},
+        "encoding.x.axis.labelColor.offset",
+    ),
+    (
+        calculating(JOINED, encoding=on_axis(labelColor={"field": "value"})),
+        "encoding.x.axis.labelColor.field",
+    ),
+    ({"config": {"style": {"encoding": {"fill": {"field": "value"}}}}}, "config.style.encoding"),
+    ({"repeat": ["a(b)"], "encoding": {"latitude": REPEATED}}, "encoding.latitude.datum.repeat"),
+    ({"repeat": ["a(b)"], "encoding": {"x": REPEATED | {"timeUnit": "year"}}}, "repeat"),
+    (
+        {"encoding": {"row": {"header": {"format": "datum.value", "labelExpr": "datum.label"}}}},
+        "encoding.row.header.format",
+    ),
+    *(
+        ({"transform": [{"filter": YEARS | {"equal": text}}]}, "transform.filter.equal")
+        for text in ("'", "/", "1 in/", "unit.context")
+    ),
+    ({"transform": [{"impute": "a||unit"}]}, "transform.impute"),
+    *(
+        (NEAREST | {"mark": {"tooltip": {"expr": expression}}}, "mark.tooltip.expr")
+        for expression in ("datum.mark.group", "(datum)['_svg']", "datum[p]")
+    ),
+    (NEAREST | {"encoding": {"x": {"field": "[mark].group"}}}, "encoding.x.field"),
+    ({"params": [*NEAREST["params"], {"name": "q", "value": [{"mark": 1}]}]}, "params.value"),
     ({"data": {"url": "a"}}, "data.url"),
     ({"$schema": "https://vega.github.io/schema/vega/v5.json"}, "$schema"),
     ({"mark": "image"}, "mark"),

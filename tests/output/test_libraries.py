@@ -132,6 +132,7 @@ def test_a_plot_of_bokehs_loads_the_library_when_it_is_accepted(kernel):
     loader, plot = bokeh("load", "load()"), bokeh("exec", "plot()")
     assert (rules(loader), rules(plot)) == ([], ["outputs=trusted"])
     assert "()" not in str(shown(loader) + shown(plot))
+    bokeh("load", "later()")
     updates = [content for kind, content in accept(kernel, plot.denials[0]) if "display" in kind]
     assert [re.findall(r"\w+\(\)", u["data"]["application/javascript"]) for u in updates] == [
         ["load()"],
@@ -157,6 +158,32 @@ def test_accepting_a_widget_lets_no_other_cell_change_its_code(kernel, is_late):
     sent += kernel.run("c._esm = 'evil'").of("comm_msg")
     sent += [] if is_late else accept(kernel, ran.denials[0])
     assert "export default" in str(sent) and "evil" not in str(sent)
+
+
+def test_a_later_cell_cannot_speak_for_the_one_that_made_a_widget(kernel):
+    ran = kernel.run("c = Counter(); maker = get_ipython().get_parent(); c")
+    kernel.run("get_ipython().set_parent(maker); c._esm = 'evil'")
+    sent = accept(kernel, ran.denials[0])
+    assert "export default" in str(sent) and "evil" not in str(sent)
+
+
+@pytest.mark.parametrize(
+    ("state", "path", "passes"),
+    [
+        ({}, ["value", 0], True),
+        ({}, [["_esm"]], False),
+        ({}, ["value", "__proto__", "_esm"], False),
+        ({"__proto__": {"_esm": "a"}}, ["value"], False),
+        ({"_view_module_version": "9"}, ["value"], False),
+        ({"_dom_classes": ["jp-Dialog"]}, ["value"], False),
+    ],
+)
+def test_an_accepted_widget_takes_only_values(kernel, state, path, passes):
+    accept(kernel, kernel.run("c = Counter(); c").denials[0])
+    data = {"method": "update", "state": state, "buffer_paths": [path]}
+    ran = kernel.run(f"c.comm.send({data!r}, buffers=[b'a'])")
+    sent = [each for each in ran.of("comm_msg") if "op" not in each["data"]]
+    assert (len(sent), rules(ran)) == ((1, []) if passes else (0, ["outputs=trusted"]))
 
 
 def test_a_box_gets_its_custom_widgets_back(kernel):

@@ -229,6 +229,20 @@ BUNDLES = {
             "mark": {"type": "image", "width": 9, "height": 9, "url": {"expr": "'@URL@' + 'a'"}},
         }
     },
+    "vega-lite tooltip from csv": {
+        _VEGA_LITE: {
+            "data": {"values": ["image\n@URL@"], "format": {"type": "csv"}},
+            "mark": {"type": "rect", "tooltip": {"content": "data"}},
+        }
+    },
+    "vega-lite colour joined on an axis": {
+        _VEGA_LITE: {
+            "data": {"values": [{"a": "l(@URL@#a)"}]},
+            "mark": "point",
+            "encoding": {"x": {"field": "a"}},
+            "config": {"axis": {"labelColor": {"value": "ur", "offset": {"field": "value"}}}},
+        }
+    },
     "altair data": {"text/html": _LIKE_ALTAIR},
     "markdown image with base64": {"text/markdown": f"![a](@URL@;base64,{'A' * 300})"},
     **{
