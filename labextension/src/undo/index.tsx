@@ -68,7 +68,7 @@ export function addUndo(notebook: SandboxedNotebook): void {
       const { id } = cell.model;
       const step = last.get(id);
       cell.toggleClass('pysb-mod-undone', !!step?.undone && !notebook.runs.isRunning(id));
-      const hasNews = step?.undone || step?.changed || notebook.runs.report(id)?.changes?.length;
+      const hasNews = step?.undone || step?.changed || notebook.runs.report(id)?.changes.length;
       if (hasNews && !seen.has(cell)) {
         void addLine(cell, id);
       }
