@@ -16,6 +16,7 @@ from IPython.display import *
 import anywidget, ipywidgets as w, traitlets
 class Counter(anywidget.AnyWidget):
     _esm = "export default {}"
+    _css = "a {}"
     value = traitlets.Int().tag(sync=True)
 """
 
@@ -161,10 +162,10 @@ def test_accepting_a_widget_lets_no_other_cell_change_its_code(kernel, is_late):
 
 
 def test_a_later_cell_cannot_speak_for_the_one_that_made_a_widget(kernel):
-    ran = kernel.run("c = Counter(); maker = get_ipython().get_parent(); c")
-    kernel.run("get_ipython().set_parent(maker); c._esm = 'evil'")
+    ran = kernel.run("c = Counter(); c._css = 'own'; maker = get_ipython().get_parent(); c")
+    kernel.run("get_ipython().kernel.set_parent(b'', maker); c._esm = 'evil'")
     sent = accept(kernel, ran.denials[0])
-    assert "export default" in str(sent) and "evil" not in str(sent)
+    assert "'own'" in str(sent) and "evil" not in str(sent)
 
 
 @pytest.mark.parametrize(
