@@ -23,6 +23,7 @@ MANIFESTS = ("package.json", "package-lock.json")
 SOURCES = (
     *MANIFESTS,
     "tsconfig.json",
+    "labextension/licenses.mjs",
     "labextension/schema",
     "labextension/src",
     "labextension/style",
