@@ -127,6 +127,10 @@ class NetRules(tuple[NetRule, ...]):
         return RuleIndex(rule for rule in self if not rule.allow)
 
     @cached_property
+    def applications(self) -> set[str]:
+        return {rule.application.name for rule in self if rule.application}
+
+    @cached_property
     def admitting(self) -> dict[object, "NetRules"]:
         """The rules that admit each recent destination."""
         return {}

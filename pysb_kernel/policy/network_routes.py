@@ -45,8 +45,8 @@ class ConnectionPolicy(NamedTuple):
     @property
     def protocols(self) -> list[str]:
         """Those that its rules name."""
-        rules = (rule for _, group in self.admitted_by for rule in group)
-        return sorted({rule.application.name for rule in rules if rule.application})
+        groups = (NetRules.of(group) for _, group in self.admitted_by)
+        return sorted({name for group in groups for name in group.applications})
 
     @property
     def served_as(self) -> str | None:
