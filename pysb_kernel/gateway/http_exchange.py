@@ -25,7 +25,7 @@ from pysb_kernel.gateway.http_messages import (
     without,
     write_fields,
 )
-from pysb_kernel.gateway.inspector import Inspector, Keys, RequestRefused
+from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.masking import Mask, WebSocketMask
 from pysb_kernel.gateway.relay import UNLIMITED, Lanes, Stage
 
@@ -46,6 +46,7 @@ class _Awaited(NamedTuple):
     bodiless: bool
     upgrade: bool
     masked: tuple[bytes, ...]
+    masked_in_errors: tuple[bytes, ...]
 
 
 class Exchange:
@@ -124,19 +125,19 @@ class _Requests(MessageStage):
 
     def _judge(self, head: h11.Request, fields: Fields, length: int, body: bytes | None) -> None:
         try:
-            target, headers, body, keys = self._exchange.inspector.pass_request(
+            target, headers, body = self._exchange.inspector.pass_request(
                 head, fields.get(b"host"), body
             )
         except RequestRefused as refused:
             self._exchange.end_with(HTTPStatus.FORBIDDEN, refused)
             return
         request = Outgoing(head, target, headers, length, _WHOLE)
-        if keys and body is None and _signer().needs_body(request, keys):
-            self._hold(fields, length, partial(self._send, request, keys, fields))
+        if body is None and self._exchange.inspector.may_sign() and _signer().needs_body(request):
+            self._hold(fields, length, partial(self._send, request, fields))
         else:
-            self._send(request, keys, fields, body)
+            self._send(request, fields, body)
 
-    def _send(self, request: Outgoing, keys: Keys, fields: Fields, body: bytes | None) -> None:
+    def _send(self, request: Outgoing, fields: Fields, body: bytes | None) -> None:
         exchange, head = self._exchange, request.original
         if body is not None and request.length:
             request.length = len(body)
@@ -147,11 +148,17 @@ class _Requests(MessageStage):
         if not websocket and b"upgrade" in fields:
             # In another protocol, such as h2c, further requests would go unjudged.
             request.headers = without(request.headers, b"upgrade")
-        if keys:
-            _signer().sign(request, body, keys)
+        try:
+            if exchange.inspector.may_sign():
+                _signer().sign(request, body, exchange.inspector)
+        except (BadMessage, RequestRefused) as error:
+            if isinstance(error, BadMessage):
+                error = exchange.inspector.refuse(f"A request cannot be signed: {error}.")
+            exchange.end_with(HTTPStatus.FORBIDDEN, error)
+            return
         exchange.inspector.address_to_proxy(request)
-        masked = exchange.inspector.masked()
-        exchange.awaited.append(_Awaited(head.method == b"HEAD", websocket, masked))
+        masked = exchange.inspector.masked(), request.masked_in_errors
+        exchange.awaited.append(_Awaited(head.method == b"HEAD", websocket, *masked))
         first_line = b"%s %s HTTP/%s" % (head.method, request.target, head.http_version)
         written, self._forwarded = write_fields(first_line, request.headers)[self._forwarded :], 0
         if body is None:
@@ -223,7 +230,8 @@ class _Replies(MessageStage):
             exchange.lanes.farewell = b""
             return
         request, status = exchange.awaited[0], head.status_code
-        mask = self._mask = Mask(request.masked)
+        is_error = status >= 300
+        mask = self._mask = Mask(request.masked + request.masked_in_errors * is_error)
         self._final = status >= 200
         bodiless = request.bodiless or status < 200 or status in (204, 304)
         headers = head.headers.raw_items()
@@ -232,7 +240,9 @@ class _Replies(MessageStage):
             headers = without(headers, b"content-length")
             del fields[b"content-length"]
         length = 0 if bodiless else body_length(head, fields, UNLIMITED)
-        if request.masked and (length or status == 101) and _is_compressed(fields):
+        # A store keeps objects compressed, and can have been sent no secret to put in one.
+        may_echo = request.masked and (is_error or exchange.inspector.has_swapped)
+        if may_echo and (length or status == 101) and _is_compressed(fields):
             raise BadMessage("it is compressed, so a secret in it could not be masked")
         body: Stage = mask if request.masked else _WHOLE
         if status == 101:

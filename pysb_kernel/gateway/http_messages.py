@@ -35,6 +35,8 @@ class Outgoing:
     length: int
     #: Sees a streamed body, without HTTP's chunks. It must keep a length that was announced.
     body: Stage
+    #: What a signer has put into it that an error could quote, in each spelling.
+    masked_in_errors: tuple[bytes, ...] = ()
 
 
 def by_name(headers: Headers) -> Fields:

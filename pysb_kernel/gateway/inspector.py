@@ -4,7 +4,7 @@ import json
 import re
 import threading
 from collections.abc import Callable, Sequence
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 import h11
 
@@ -38,9 +38,6 @@ class RequestRefused(Exception):
     answer: Answer | None = None
 
 
-#: The placeholder and the value of each secret that may sign a request.
-Keys = list[tuple[bytes, bytes]]
-
 #: Shows a denial with this detail, of any request and calls to that host, and blocks meanwhile.
 #: None: allowed after all.
 Report = Callable[[str, str, HttpRequest | None, Sequence[Call]], RequestRefused | None]
@@ -57,6 +54,8 @@ class Inspector:
         self.secrets = secrets
         self._report = report
         self._had_secrets = False
+        #: Whether a secret may have gone in any header, and not only where a signer puts it.
+        self.has_swapped = False
         self._unfinished = 0
         self._latest: tuple[h11.Request, ConnectionPolicy, bodies.Readings] | None = None
         # `follow` runs in another thread, and must miss no request that the old policy judges.
@@ -138,7 +137,7 @@ class Inspector:
 
     def pass_request(
         self, request: h11.Request, host: bytes | None, body: bytes | None
-    ) -> tuple[bytes, Headers, bytes | None, Keys]:
+    ) -> tuple[bytes, Headers, bytes | None]:
         """Return the target, headers and body that the server gets, or raise RequestRefused."""
         readings: bodies.Readings = {}
         with self._lock:
@@ -166,16 +165,52 @@ class Inspector:
         headers, body = request.headers.raw_items(), stand_in or body
         self._had_secrets |= bool(policy.secrets) and self.confidential
         if not self._had_secrets:
-            return target, headers, body, []
-        secrets = self._secrets_for(policy, normal)
-        keys = [pair for each in secrets if each.sign and (pair := self.secrets.pair(each))]
-        return target, self._with_secrets(secrets, headers), body, keys
+            return target, headers, body
+        self.has_swapped |= not all(secret.sign for secret in policy.secrets)
+        return target, self._with_secrets(self._secrets_for(policy, normal), headers), body
+
+    def may_sign(self) -> bool:
+        return self.confidential and any(secret.sign for secret in self.policy.secrets)
+
+    def insist_on_signing(
+        self, secrets: Sequence[Secret], request: h11.Request, accesses: Sequence[tuple[str, str]]
+    ) -> None:
+        """Raise unless rules and secrets allow each method and target, with the request's headers.
+
+        A signed path is a name that cannot be normalised, so it must also pass as it is written.
+        """
+        policy, here = self.policy, self._destination
+        if not policy.judges_requests:
+            return
+        for method, target in accesses:
+            path = target.partition("?")[0]
+            try:
+                normal = _judged_as(method, target, request)[0]
+            except ValueError as error:
+                raise BadMessage(str(error)) from None
+            if {".", ".."} & {segment.strip() for segment in unquote(path).split("/")}:
+                raise BadMessage("a key has a . or .. segment, which stores read in different ways")
+            written = "/".join(normal_path(f"/{segment}")[1:] for segment in path.split("/"))
+            forms = {normal, normal._replace(path=written)}
+            what = f"It needs {method} {written[:1024]}"
+            for secret in secrets:
+                if any(judge_request(admitting(secret.hosts, here), here, f) for f in forms):
+                    raise self.refuse(f"{what}, which is not among the hosts of {secret.name}.")
+            for to, rules in self.policy.admitted_by:
+                if not any(judge_request(rules, to, form) for form in forms):
+                    continue
+                if len(forms) > 1:
+                    raise self.refuse(f"{what}, which no rule allows both with and without //.")
+                # The request itself has been judged, and a person may have allowed it once.
+                is_judged = (method, target) == accesses[0]
+                if not is_judged and (refused := self._report("", to.host, normal, ())):
+                    raise refused
 
     def address_to_proxy(self, request: Outgoing) -> None:
         """A proxy goes where the URL says, so that is never the client's to write."""
         if (authorization := self.policy.proxy) is None:
             return
-        path = _local_part(request.target.decode("latin-1"))
+        path = local_part(request.target.decode("latin-1"))
         # The reply to TRACE would show the proxy's password.
         if not path.startswith("/") or request.original.method.upper() == b"TRACE":
             raise BadMessage("TRACE and OPTIONS * are not sent to a proxy")
@@ -257,14 +292,19 @@ def _one_passes(rules: Sequence[NetRule], readings: bodies.Readings, request: Ht
     return any(not refused_calls(rules, calls, request) for calls in list(readings.values()))
 
 
-def _local_part(target: str) -> str:
+def local_part(target: str) -> str:
     absolute = _ABSOLUTE.fullmatch(target)
     return "/" + absolute[2].removeprefix("/") if absolute else target
 
 
 def _normal_form(request: h11.Request) -> tuple[HttpRequest, bytes]:
     """Return what is judged, and its target: the server must get no other. Raises ValueError."""
-    path, mark, query = _local_part(request.target.decode("latin-1")).partition("?")
+    target = local_part(request.target.decode("latin-1"))
+    return _judged_as(request.method.decode(), target, request)
+
+
+def _judged_as(method: str, target: str, request: h11.Request) -> tuple[HttpRequest, bytes]:
+    path, mark, query = target.partition("?")
     path = normal_path(path)
     if "#" in query:
         raise ValueError("its query has a fragment")
@@ -272,6 +312,9 @@ def _normal_form(request: h11.Request) -> tuple[HttpRequest, bytes]:
     fields = tuple([(name.decode().lower(), value.decode("latin-1")) for name, value in raw])
     pairs = parse_qsl(query, keep_blank_values=True) if query else []
     if ";" in query:  # Some servers split there too, so both readings must pass.
-        pairs += parse_qsl(query.replace(";", "&"), keep_blank_values=True)
-    normal = HttpRequest(request.method.decode(), path, fields, tuple(pairs))
+        # A name that only they would see keeps its mark, and so meets no rule that asks for it.
+        names = {"_method", *dict(pairs)}
+        split = parse_qsl(query.replace(";", "&"), keep_blank_values=True)
+        pairs += [(name if name in names else f";{name}", value) for name, value in split]
+    normal = HttpRequest(method, path, fields, tuple(pairs))
     return normal, (path + mark + query).encode("latin-1")

@@ -6,7 +6,7 @@ is a `Carried`. One that a secret names with `sign` is a `Signer`.
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
@@ -32,15 +32,11 @@ class Carried(Protocol):
 
 
 class Signer(Protocol):
-    """`keys` has the placeholder and the value of each secret that may sign the request."""
-
-    def needs_body(self, request: Outgoing, keys: Sequence[tuple[bytes, bytes]]) -> bool:
+    def needs_body(self, request: Outgoing) -> bool:
         """Whether `sign` must have the whole body. If not, it is streamed."""
 
-    def sign(
-        self, request: Outgoing, body: bytes | None, keys: Sequence[tuple[bytes, bytes]]
-    ) -> None:
-        """Change a request that the rules allow. Raises BadMessage to refuse it."""
+    def sign(self, request: Outgoing, body: bytes | None, inspector: Any) -> None:
+        """Change a request that the rules allow. Raises BadMessage or RequestRefused."""
 
 
 class Answer(NamedTuple):

@@ -195,7 +195,9 @@ def parse_secret(name: object, entry: object) -> Secret:
             raise ValueError(f"write the hosts of secret {variable} as host or host:port")
         if rule.application:
             raise ValueError(f"write protocol in the net rule, not in the hosts of {variable}")
-    return Secret(variable, _variable(entry.get("from-env", variable)), rules, entry.get("sign"))
+    # If it were put into any header, a cell could store it in a bucket and read it back.
+    sign = entry.get("sign", "aws" if variable == "AWS_SESSION_TOKEN" else None)
+    return Secret(variable, _variable(entry.get("from-env", variable)), rules, sign)
 
 
 def _variable(name: object) -> str:
