@@ -43,6 +43,18 @@ need_node() {
     fi
 }
 
+# Puts SeaweedFS, the S3 server of the tests, into the environment $1. Debian has none.
+need_seaweedfs() {
+    [ -x "$1/bin/weed" ] || command -v weed >/dev/null && return
+    command -v micromamba >/dev/null || {
+        echo "The tests need SeaweedFS. Put its weed on PATH, or micromamba to install it." >&2
+        exit 2
+    }
+    micromamba create --yes --quiet --prefix "$1/seaweedfs" --override-channels \
+        --channel conda-forge 'seaweedfs>=4.18,<5' >/dev/null
+    ln -sf ../seaweedfs/bin/weed "$1/bin/weed"
+}
+
 # Where the tests' environment lives. Under root, an ordinary user must be able to run it too.
 test_environment() {
     if [ "$(id -u)" -eq 0 ]; then echo /var/cache/pysb-kernel-tests; else echo "$PWD/build/tests"; fi
