@@ -4,12 +4,21 @@ Whatever they do not name is left out. That includes the Debug Adapter Protocol'
 client open a link, connect to a port, run a program or signal a process.
 """
 
+import re
 from typing import Any
 
 #: A type, a list of one shape, or an object's shapes by field. Any field may be missing.
 Shape = type | list[Any] | dict[str, Any]
 
-_SOURCE = {"name": str, "path": str, "sourceReference": int}
+#: An editor would take it for a link or a network share.
+_NOT_A_FILE = re.compile(r"\s*(?:[/\\]{2}|[^/<]*:)")
+
+
+class _Path(str):
+    """The shape of a file's path. Whatever else it names is left empty."""
+
+
+_SOURCE = {"name": str, "path": _Path, "sourceReference": int}
 _VALUE = {
     "type": str,
     "variablesReference": int,
@@ -66,7 +75,7 @@ RESPONSES: dict[str, Shape] = {
         "details": {"message": str, "typeName": str, "stackTrace": str},
     },
     "source": {"content": str},
-    "modules": {"modules": [{"id": int, "name": str, "path": str}], "totalModules": int},
+    "modules": {"modules": [{"id": int, "name": str, "path": _Path}], "totalModules": int},
 }
 
 EVENTS: dict[str, Shape] = {
@@ -88,6 +97,8 @@ EVENTS: dict[str, Shape] = {
 
 def shaped(value: Any, shape: Shape) -> Any:
     """Copy what the shape names. Raises `ValueError` if that has another type."""
+    if shape is _Path:
+        return "" if _NOT_A_FILE.match(shaped(value, str)) else value
     wanted: Any = shape if isinstance(shape, type) else type(shape)
     if type(value) is not wanted:
         raise ValueError("a field has the wrong type")

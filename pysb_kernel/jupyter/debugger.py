@@ -18,6 +18,7 @@ from pysb_kernel.jupyter.info import CELL_FOLDER, HASH_SEED, debug_info
 from pysb_kernel.policy.exposure import READ
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.failures import EXPECTED
+from pysb_kernel.session.lifecycle import State
 from pysb_kernel.session.process import Process, WorkerLost
 from pysb_kernel.session.requests import CellError, Requester
 from pysb_kernel.session.selector import leading_blank_lines
@@ -29,6 +30,8 @@ from pysb_kernel.wire.messages import text_of
 
 #: After an interrupt, a worker has this long to answer what it was asked.
 _INTERRUPT_SECONDS = 1.0
+#: Beyond its `eval-timeout`, a worker has this long to load the debugger or take a setting.
+_SET_UP_SECONDS = 30.0
 #: A message waits in the host for a slow client, at a cost above that of its bytes.
 _ENVELOPE_BYTES = 256
 _MAX_MESSAGE_LENGTH = 100_000
@@ -81,7 +84,7 @@ class Debugger:
         """Before a request runs a person's code, bring that process's breakpoints up to date."""
         if request["op"] == "execute" and self._settings:
             if worker.launch.private:
-                self._cells_run.setdefault(worker, set()).add(self._path_of(request["source"]))
+                self._cells_run.setdefault(worker, set()).add(request["source"])
             if request["body"] is None:
                 # IPython would drop them, and so move the breakpoints.
                 request["skipped_lines"] = leading_blank_lines(request["source"])
@@ -176,7 +179,8 @@ class Debugger:
         self._is_started = False
         self._settings, self._cells = {}, {}
         for worker in self._engine.pool:
-            debuggee = self._debuggees.get(worker.process)
+            if debuggee := self._debuggees.get(worker.process):
+                debuggee.start_clock()
             # One that is parked hears of it before its next cell.
             if debuggee and worker.process.parking is None and not worker.loss:
                 await self._set_up(worker)
@@ -190,6 +194,8 @@ class Debugger:
             debuggee = self._debuggees[process]
             limit = worker.scope.quota.longest_error
             sent = arguments | {"limit": limit} if command == "source" else arguments
+            if command in _RESUMING:
+                debuggee.start_clock()
             reply = request_beside(self._engine, worker, debuggee.thread, _request(command, sent))
             try:
                 said, size = await debuggee.wait_for(reply)
@@ -216,7 +222,10 @@ class Debugger:
                 return await serve(worker)
 
         try:
-            for worker in engine.pool:
+            # Else a private worker could claim a pause, and be sent what is meant for the notebook.
+            for worker in sorted(
+                engine.pool, key=lambda one: (one.state is not State.RUNNING, one.launch.private)
+            ):
                 debuggee = self._debuggees.get(worker.process)
                 if debuggee and debuggee.stopped and worker.process.parking is None:
                     return await serve(worker)
@@ -249,10 +258,12 @@ class Debugger:
 
     def _may_know(self, worker: Worker, setting: Setting) -> bool:
         """A private worker learns nothing of others' cells, or of files that are closed to it."""
-        if not worker.launch.private or not (path := setting.path):
+        if not worker.launch.private:
             return True
-        if path in self._cells:
-            return path in self._cells_run.get(worker, ())
+        if not (path := setting.path):  # A function's breakpoint may be meant for any worker.
+            return setting.command != "setFunctionBreakpoints"
+        if (code := setting.arguments["code"]) is not None:  # Its path is only a short hash.
+            return code in self._cells_run.get(worker, ())
         is_installed = path.startswith((f"{sys.prefix}/", f"{sys.base_prefix}/"))
         return is_installed or worker.scope.profile.files.access(path, ()).level >= READ
 
@@ -272,12 +283,32 @@ class Debuggee:
         self._pause = ExitStack()
 
     async def send(self, setting: Setting) -> Message:
-        """This is not the cell's work, so it is not on the cell's clock."""
-        request = _request(setting.command, setting.arguments)
-        said, size = await self.wait_for(self._beside.request(self.thread, request))
+        """This is not the cell's work, so it is not on the cell's clock. It has its own."""
+        request, worker = _request(setting.command, setting.arguments), self._worker
+        if (seconds := worker.scope.profile.language.effective().timeout) is not None:
+            seconds += _SET_UP_SECONDS * worker.confinement.slowness
+        reply = self._beside.request(self.thread, request)
+        try:
+            said, size = await self.wait_for(self._within(reply, seconds))
+        finally:
+            reply.cancel()
         if size > self._worker.scope.quota.longest_error:
             raise self._worker.lose("was ended, because its debugger's reply passed max-output")
         return _outcome(self._worker, setting.command, said)
+
+    async def _within(
+        self, reply: asyncio.Future[tuple[Message, int]], seconds: float | None
+    ) -> tuple[Message, int]:
+        worker = self._worker
+        while not (await asyncio.wait([reply], timeout=seconds))[0]:
+            # A running cell has a clock of its own, and a parked process has no time at all.
+            if worker.state is State.IDLE and worker.process.beside is self._beside:
+                worker.lose("was killed, because its debugger did not answer within eval-timeout")
+        return reply.result()
+
+    def start_clock(self) -> None:
+        """The person has ended the pause, whether or not the worker says so."""
+        self._pause.close()
 
     async def wait_for(self, reply: Awaitable[tuple[Message, int]]) -> tuple[Message, int]:
         patience = asyncio.timeout(None)

@@ -69,7 +69,7 @@ class Order:
         action, *rest = texts
         options = tuple(word for word in rest if word.startswith("-"))
         order = cls(action, options, tuple(word for word in rest if not word.startswith("-")))
-        if sum(len(_HASH.sub("", word)) + 3 for word in rest) > MAX_SHOWN:
+        if sum(len(_as_shown(word)) + 3 for word in rest) > MAX_SHOWN:
             raise ValueError(f"it is longer than {MAX_SHOWN:,} characters: install it in parts")
         for word in rest:
             if not (word.isprintable() and _is_valid(action, word)):
@@ -89,9 +89,8 @@ class Order:
     def shown(self) -> str:
         """All of it, but for passwords, and for hashes, which only narrow what may be fetched."""
         quiet = ("--quiet", "--verbose")
-        words = [_HASH.sub("", w) for w in (*self.requirements, *self.options) if w not in quiet]
-        text = " ".join(shlex.quote(word) if " " in word else word for word in words)
-        return _PASSWORD.sub(r"\1****@", text)
+        words = [_as_shown(word) for word in (*self.requirements, *self.options)]
+        return " ".join(shlex.quote(w) if " " in w else w for w in words if w not in quiet)
 
     @property
     def links(self) -> list[str]:
@@ -103,6 +102,12 @@ class Order:
         """The files and folders that packages are made from."""
         paths = (*self.requirements, *self.values("--editable"))
         return [path.partition("[")[0] for path in paths if path.startswith("/")]
+
+
+def _as_shown(word: str) -> str:
+    if word.startswith("--config-settings="):  # It is free text, which a build may run.
+        return word
+    return _PASSWORD.sub(r"\1****@", _HASH.sub("", word))
 
 
 def _is_valid(action: str, word: str) -> bool:

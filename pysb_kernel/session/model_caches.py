@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pysb_kernel.policy.denial import Denial
 
 _HUB_KINDS = ("models--", "datasets--", "spaces--", "kernels--")
+_TOKEN_FILES = ("token", "stored_tokens")
 
 
 class Cache(NamedTuple):
@@ -28,6 +29,8 @@ class Cache(NamedTuple):
     root: str
     #: Whether it holds no token and no home, and so may be offered whole.
     is_apart: bool
+    #: Whether a symlink leads there. A cell that may write at home could have made it.
+    is_linked: bool
 
 
 def find_caches(environ: Mapping[str, str]) -> list[Cache]:
@@ -46,16 +49,23 @@ def find_caches(environ: Mapping[str, str]) -> list[Cache]:
         *(("NLTK", path) for path in (*setting("NLTK_DATA").split(":"), "~/nltk_data")),
     ]
     roots = [(name, home(environ) + p[1:] if p[:2] == "~/" else p) for name, p in roots]
-    found = [(name, os.path.realpath(p)) for name, p in roots if p[:1] == "/" and os.path.isdir(p)]
     kept_out = (f"{hub_home}/token", setting("HF_TOKEN_PATH"), home(environ), caches)
-    closed = [os.path.realpath(path) for path in kept_out if path and found]
-    return [Cache(name, root, not any(lies_in(p, {root}) for p in closed)) for name, root in found]
+    found = []
+    for library, path in roots:
+        if path[:1] == "/" and os.path.isdir(path):
+            root = os.path.realpath(path)
+            is_mixed = any(lies_in(os.path.realpath(p), {root}) for p in kept_out if p)
+            # The person may have logged in under other settings than Jupyter has.
+            has_token = any(os.path.lexists(f"{root}/{name}") for name in _TOKEN_FILES)
+            is_linked = root != os.path.normpath(path)
+            found.append(Cache(library, root, not (is_mixed or has_token), is_linked))
+    return found
 
 
 def variables(profile: Profile, environ: Mapping[str, str]) -> dict[str, str]:
     """What the notebook's worker is told of the caches. These are paths, and open nothing."""
     told, borrowed = {}, {}
-    for library, root, is_apart in find_caches(environ):
+    for library, root, is_apart, _ in find_caches(environ):
         level = profile.files.access(root).level
         if library == "NLTK":
             if environ.get("NLTK_DATA"):
@@ -88,10 +98,13 @@ def offers(denial: "Denial", where: "Surroundings") -> "list[Choice]":
 
     if key_of(denial) != "expose-ro":
         return []
-    for library, root, is_apart in find_caches(where.environ):
+    for library, root, is_apart, is_linked in find_caches(where.environ):
         inner = denial.target.removeprefix(root).strip("/")
         if not lies_in(denial.target, {root}) or "/." in f"/{inner}":
             continue
+        if is_apart and is_linked:
+            label = f"Read {printable(root)}, to which your {library} cache is linked"
+            return [Choice(label, (f"expose-ro={root}",), denial.risk)]
         if is_apart:
             return [Choice(f"Read your {library} cache", (f"expose-ro={root}",), "low")]
         if (name := inner.partition("/")[0]).startswith(_HUB_KINDS):

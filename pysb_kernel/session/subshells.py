@@ -76,7 +76,8 @@ def request_beside(
 
     def is_excused() -> bool:
         is_held = any(record.status == "held" for record in engine.approvals.pending())
-        return is_held or worker.process is not process  # A fork cell has stopped it.
+        is_asking = bool(worker.scope.questions.running)  # as for `input()`
+        return is_held or is_asking or worker.process is not process  # A fork cell has stopped it.
 
     async def within_time() -> None:
         while not (await asyncio.wait([reply], timeout=seconds))[0] and is_excused():

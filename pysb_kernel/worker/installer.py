@@ -5,6 +5,7 @@ The copy is `prefix` in its `~/.cache`. The host says what to do in one line, on
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from pysb_kernel.worker import package_layer
 #: The host gives these as variables, together with its own indexes.
 _SOURCES = ("--index-url=", "--extra-index-url=", "--find-links=", "--constraint=")
 _MAX_SHEBANG = 127
+_OFF = b"#pysb-off "
 
 
 def main() -> int:
@@ -25,6 +27,8 @@ def main() -> int:
     draft = Path("~/.cache").expanduser().resolve()
     prefix, scratch = draft / "prefix", draft / "tmp"  # A wheel may be too large for a tmpfs.
     scratch.mkdir()
+    # An editable install puts a folder on the path, where a cell could plant a `pip.py`.
+    _edit_path_files(prefix, rb"(?m)^(?=.)", _OFF)
     scaffold = package_layer.create_environment(str(prefix), package_layer.host_folders())
     python = scaffold[-1]
     environ = os.environ | told["environ"] | {"TMPDIR": str(scratch), "PYTHONUNBUFFERED": "1"}
@@ -36,9 +40,19 @@ def main() -> int:
         return status
     for path in scaffold:
         os.unlink(path)
+    _edit_path_files(prefix, rb"(?m)^" + _OFF, b"")
     for script in (prefix / "bin").iterdir():
         _point_at_our_python(script, python)
     return 0
+
+
+def _edit_path_files(prefix: Path, pattern: bytes, replacement: bytes) -> None:
+    for file in Path(package_layer.packages_in(str(prefix))).glob("*.pth"):
+        if file.is_file():
+            # Python also ends a line at a carriage return.
+            lines = file.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            file.unlink()  # It may be read-only, or a link.
+            file.write_bytes(re.sub(pattern, replacement, lines))
 
 
 def _words(order: Order, scratch: Path) -> list[str]:
@@ -51,6 +65,8 @@ def _words(order: Order, scratch: Path) -> list[str]:
         "--constraint": order.values("--constraint"),
     }
     words = [word for word in order.options if not word.startswith(_SOURCES)]
+    if order.values("--editable"):  # `setup.py develop` leaves only a path for pip to find it by.
+        words.append("--use-pep517")
     for option, lines in listed.items():
         if option == "--requirement" and not any(" --hash=" in line for line in lines):
             paths += lines

@@ -6,6 +6,7 @@ import time
 import pytest
 from ipykernel.compiler import murmur2_x86
 
+from pysb_kernel.jupyter.debug_shapes import RESPONSES, shaped
 from pysb_kernel.jupyter.debugger import murmur2
 from pysb_kernel.jupyter.info import HASH_SEED
 from tests.support.debugging import Debugger, control_reply
@@ -17,6 +18,8 @@ profiles:
   brief: {extends: notebook, eval-timeout: 2s}
   closed: {}
   copy: {extends: notebook, state: fork}
+  apart: {state: private}
+  timed: {state: private, eval-timeout: 5s}
   saved: {extends: notebook, checkpoint: true}
   small: {extends: notebook, max-output: 100KB}
   arithmetic: {eval-syntax: [arith, compare, assign]}
@@ -160,6 +163,55 @@ def test_a_paused_cells_clock_stops_but_its_work_counts(debugger):
     pretence = forged({"op": "debug_event", "event": "stopped", "body": {"threadId": 1}})
     ran = debugger.kernel.run(f"%%sandbox brief\n{pretence}\nwhile True: pass")
     assert ran.content["ename"] == "BudgetExceeded"
+
+
+def test_the_clock_runs_again_once_the_person_continues(debugger):
+    pretence = forged({"op": "debug_event", "event": "stopped", "body": {"threadId": 1}})
+    cell = debugger.kernel.start(f"%%sandbox brief\n{pretence}\nimport time; time.sleep(600)")
+    debugger.event("stopped")
+    debugger.send("continue", threadId=1)
+    assert debugger.kernel.finish(cell).content["ename"] == "BudgetExceeded"
+
+
+@pytest.mark.slow
+def test_a_worker_cannot_gain_time_by_not_taking_its_breakpoints(debugger):
+    debugger.kernel.run("""
+        %%sandbox timed
+        import asyncio, sys
+        sys.modules["pysb_kernel.worker.debugger"].Debugger.handle = lambda *_: asyncio.Future()
+    """)
+    ran = debugger.kernel.finish(debugger.start("%%sandbox timed\n1", 2))
+    assert "did not answer" in ran.content["evalue"]
+
+
+def test_a_private_worker_that_claims_a_pause_hears_nothing_of_the_notebooks(project):
+    with kernel_in(project.folder, project.config) as kernel:
+        debugger = Debugger(kernel).attach()
+        debugger.body("setFunctionBreakpoints", breakpoints=[{"name": "a_secret"}])
+        pretence = forged({"op": "debug_event", "event": "stopped", "body": {"threadId": 1}})
+        known = "sys.modules['pydevd'].get_global_debugger().function_breakpoint_name_to_breakpoint"
+        assert kernel.run(f"%%sandbox apart\nimport sys\n{known}").result == "{}"
+        kernel.run("import os; os._exit(1)")  # The notebook's next worker is the younger.
+        cell = debugger.start("mine = 7\nmine", 2)
+        debugger.stop()
+        debugger.resume(cell)
+        kernel.run(f"%%sandbox apart\n{pretence}")
+        debugger.event("stopped")
+        cell = kernel.client.execute("mine = 7\nmine", allow_stdin=False)
+        assert debugger.evaluate(debugger.stop(), "mine")["body"]["result"] == "7"
+        assert debugger.resume(cell).ok
+
+
+@pytest.mark.parametrize(
+    ("path", "is_kept"),
+    [
+        *((path, True) for path in ("/a/b:c.py", "a.py", "<string>", "<frozen a:b>")),
+        *((path, False) for path in ("https://a/b", "command:a", "//a/b", r"\\a\b", " file:///a")),
+    ],
+)
+def test_a_frames_path_cannot_be_a_link(path, is_kept):
+    body = shaped({"stackFrames": [{"source": {"path": path}}]}, RESPONSES["stackTrace"])
+    assert body["stackFrames"][0]["source"]["path"] == path * is_kept
 
 
 @pytest.mark.parametrize("way", ["evaluate", "set", "condition", "hitCondition", "logMessage"])

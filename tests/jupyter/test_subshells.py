@@ -1,6 +1,7 @@
 """Subshells answer while a cell runs, under that cell's profile."""
 
 import ast
+import time
 
 import pytest
 
@@ -109,6 +110,11 @@ def test_it_has_the_profiles_time_limit(tmp_path):
         subshell = Subshell(kernel)
         assert "eval-timeout" in subshell.run("kept = 1\nwhile True: pass").content["evalue"]
         assert kernel.run("kept").result == "1"
+        asking = subshell.send("execute_request", code="input()", allow_stdin=True)
+        kernel.client.get_stdin_msg(timeout=90)
+        time.sleep(3.5)  # A person's time is not counted.
+        kernel.client.input("late")
+        assert kernel.finish(asking).result == "'late'"
         assert subshell.run("import time; time.sleep(60)").content["ename"] == "WorkerDied"
         assert subshell.run("1 + 1").result == "2"
 

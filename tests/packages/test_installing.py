@@ -13,7 +13,7 @@ import pytest
 
 from pysb_kernel import Session
 from pysb_kernel.store.packages import Layer
-from tests.support.conformance import allowed
+from tests.support.conformance import allowed, environment_for
 from tests.support.packages import (
     PASSWORD,
     Person,
@@ -25,6 +25,8 @@ from tests.support.packages import (
     without_the_users_indexes,
 )
 
+#: Under the other providers, the installer does not even see what it has no rule for.
+NOTHING_HIDDEN = environment_for("landlock")
 #: A build that damages its copy of the layer.
 VANDAL = """
 import glob, os
@@ -237,3 +239,75 @@ def test_the_relay_is_gone_when_the_cell_has_ended(world):
     allowed(world.session, "!true")
     assert allowed(world.session, count) == before
     assert os.path.isdir(world.layer.served)
+
+
+def test_a_cell_cannot_reach_the_installer_through_an_editable_install(world):
+    (folder := world.root / "editing").mkdir()
+    (source := folder / "src").mkdir()
+    world.index.publish(*wheel("linked", files={"__editable__.linked.pth": f"{source}\n"}))
+    world.index.publish(*wheel("later"))
+    with world.start(cwd=folder, environ=world.environ | NOTHING_HIDDEN) as session:
+        session.run("%pip install linked")
+        # As a cell that may write there could. It acts only where it can change the layer.
+        (source / "pip.py").write_text("import sys; open(sys.prefix + '/planted', 'w')")
+        order = {"op": "packages", "tool": "pip", "words": ["install", "later"]}
+        result = session.run(f"""
+ask = get_ipython().kernel.outbox.channel.ask
+order = {order}
+while 'status' not in ask(order).message['value']: order['words'] = []""")
+    layer = Layer.of(folder, world.environ)
+    assert not os.path.exists(f"{layer.current}/planted")
+    assert layer.packages() == ["later==1.0", "linked==1.0"], result
+    assert [one.kind for one in world.person.asked] == ["packages"] * 2
+    (link,) = Path(layer.current).rglob("*.pth")
+    assert link.read_text() == f"{source}\n"
+
+
+def test_a_folder_of_links_is_the_one_that_the_question_named(world):
+    for name in ("shown", "swapped"):
+        (world.folder / name).mkdir()
+    file, data = wheel("swapped")
+    (world.folder / "swapped" / file).write_bytes(data)
+
+    def ask(denial):
+        if denial.kind != "packages":
+            return None
+        (world.folder / "shown").rmdir()
+        (world.folder / "shown").symlink_to("swapped")
+        return "once"
+
+    with world.start(ask=ask, environ=world.environ | NOTHING_HIDDEN) as session:
+        result = session.run("%pip install --no-index -f shown swapped")
+    assert "swapped==1.0" not in world.layer.packages(), result
+
+
+def test_a_token_in_the_indexs_address_reaches_no_worker_and_the_question_warns(world):
+    token, host = "0123456789abcdef0123", world.index.host
+    (config := world.root / "token.yaml").write_text(
+        f"version: 1\ndefault: a\nprofiles:\n  a: {{net: ['{host}'], on-denial: ask}}"
+        f"\n  b: {{net: ['{host}'], state: private}}"
+    )
+    environ = world.environ | {"PIP_INDEX_URL": f"http://{host}/{token}/simple"}
+    order = {"op": "packages", "tool": "pip", "words": ["install", "any"]}
+    code = f"get_ipython().kernel.outbox.channel.ask({order}).message"
+    world.person.answer = None
+    with world.start(config=config, environ=environ) as session:
+        for profile in "ab":
+            answer = session.run(code, profile=profile).value
+            assert token not in str(answer) and "token" in answer["value"]["text"]
+    (question,) = world.person.asked
+    assert "can read the token" in question.message and token not in question.message
+
+
+def test_uv_with_several_indexes_is_refused_since_pip_would_mix_them(world):
+    seen = len(world.index.site.requests)
+    result = world.session.run(f"%uv pip install --index http://{world.index.host}/other mixed")
+    assert "first index" in result.stdout and not world.person.asked
+    assert len(world.index.site.requests) == seen
+
+
+def test_making_a_virtual_environment_asks_nothing(world):
+    result = world.session.run(
+        "import os, sys\n!{sys.executable} -m venv {os.environ['TMPDIR']}/made\n_exit_code"
+    )
+    assert result.value == 0 and not result.denials and not world.person.asked, result

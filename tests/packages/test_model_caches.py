@@ -97,6 +97,21 @@ def test_a_cache_with_a_token_in_it_is_offered_by_the_model(tmp_path, environ):
     assert not offers_for(f"{hub}/token", environ) and not offers_for(str(hub), environ)
 
 
+@pytest.mark.parametrize("name", ["token", "stored_tokens"])
+def test_a_token_that_no_setting_names_is_kept_out_too(tmp_path, environ, name):
+    write((hub := fill_hub(tmp_path / "models")) / name, "hf_secret")
+    environ["HF_HUB_CACHE"] = str(hub)
+    (choice,) = offers_for(f"{hub}/models--org--tiny/refs/main", environ)
+    assert choice.rules == (f"expose-ro={hub}/models--org--tiny",)
+
+
+def test_a_link_cannot_pass_another_folder_off_as_a_cache(tmp_path, environ):
+    write(key := tmp_path / "home/.ssh/key")
+    (tmp_path / "home/nltk_data").symlink_to(key.parent)
+    (choice,) = offers_for(str(key), environ)
+    assert str(key.parent) in choice.label and choice.risk == "high"
+
+
 def offers_for(path, environ):
     denial = Denial("id", "file", "read", path, "a", "os", f"expose-ro={path}", None, "", "high")
     return offers(denial, Surroundings("/", "/", environ["HOME"], environ))

@@ -2,9 +2,11 @@
 
 import shlex
 import sys
+from ipaddress import ip_address
 
 import pytest
 
+from pysb_kernel.policy.network_decisions import Destination, judge_resolved
 from pysb_kernel.policy.packages import MAX_SHOWN, Order
 from pysb_kernel.session.packages.indexes import Indexes
 from pysb_kernel.worker.pip_orders import is_satisfied, read_order
@@ -57,6 +59,11 @@ def test_a_word_in_which_pip_could_read_more_than_is_shown_is_refused(word):
 )
 def test_a_password_is_not_shown_and_a_host_always_is(url, shown):
     assert Order.parse(["install", url]).shown == shown
+
+
+def test_a_builds_setting_cannot_hide_as_a_password():
+    word = "--config-settings=a=://$(hidden)@"
+    assert Order.parse(["install", "a", word]).shown == f"a {word}"
 
 
 @pytest.mark.parametrize(
@@ -152,3 +159,48 @@ def test_a_malformed_file_is_named_and_not_quoted(read):
     with pytest.raises(ValueError, match=r"pip\.conf is not a valid") as raised:
         read({".pip/pip.conf": "index-url = https://u:hunter2@a"}, {})
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "tokens"),
+    [
+        ("artifactory/api/pypi/pypi-virtual-remote/simple", []),
+        ("api/v4/projects/12345678/packages/pypi/+simple/cu121", []),
+        ("aB3dE6gH9jK2/org/simple", ["aB3dE6gH9jK2"]),
+        ("t/eyJhbGci.eyJzdWIi.SflKxw/simple", ["eyJhbGci.eyJzdWIi.SflKxw"]),
+        ("simple?key=k", ["key=k"]),
+    ],
+)
+def test_a_token_is_told_from_a_name(read, path, tokens):
+    assert read({}, {"PIP_INDEX_URL": f"https://a/{path}"}).tokens == tokens
+
+
+def test_a_malformed_address_is_not_quoted(read):
+    with pytest.raises(ValueError, match="index-url is not a valid") as raised:
+        read({}, {"PIP_INDEX_URL": "https://u:hunter2\N{ACCOUNT OF}@a"})
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("destination", "address", "is_allowed"),
+    [
+        (Destination("own.test", 443), "10.1.2.3", True),
+        (Destination("own.test", 443), "fd12::3", True),
+        (Destination("own.test", 443), "169.254.169.254", False),
+        (Destination("own.test", 22), "10.1.2.3", False),
+        (Destination("own.test", 443, "udp"), "10.1.2.3", False),
+        (Destination("cells.test", 443), "10.1.2.3", False),
+    ],
+)
+def test_only_the_persons_own_index_may_be_on_the_intranet(read, destination, address, is_allowed):
+    environ = {"PIP_INDEX_URL": "https://own.test/simple"}
+    indexes = read({}, environ, words=["--extra-index-url=https://cells.test/simple"])
+    refused = judge_resolved((), destination, ip_address(address)).refusal("a")
+    assert indexes.is_on_intranet(refused) is is_allowed
+
+
+def test_the_home_is_never_opened_as_what_lies_beside_an_index(read, tmp_path):
+    files = {"simple/a": "", "mirror/simple/a": ""}
+    assert read(files, {"PIP_INDEX_URL": f"{tmp_path}/simple"}).stores == ()
+    beside = read(files, {"PIP_INDEX_URL": f"{tmp_path}/mirror/simple"}).stores
+    assert beside == (f"{tmp_path}/mirror",)

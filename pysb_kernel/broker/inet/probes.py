@@ -9,12 +9,14 @@ from pysb_providers.linux.numbers import native
 # pip describes the machine to its index: the distribution, and the version of Rust.
 _PIP_PROBES = ("/etc", "/etc/xdg/pip/pip.conf")
 _PIP = (b"pip", b"__pip-runner__.py")
+_ENSUREPIP = b'runpy.run_module("pip"'
 _RUST = ("rustc", "rustup")
 
 
 def is_pip(tid: int) -> bool:
-    words = procfs.read(f"{tid}/cmdline").split(b"\0")[:4]
-    return any(os.path.basename(word).rstrip(b"0123456789.") in _PIP for word in words)
+    command = procfs.read(f"{tid}/cmdline")
+    names = (os.path.basename(word).rstrip(b"0123456789.") for word in command.split(b"\0")[:4])
+    return _ENSUREPIP in command or any(name in _PIP for name in names)
 
 
 def is_client_probe(call: Call, target: str) -> bool:

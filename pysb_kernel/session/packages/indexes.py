@@ -8,9 +8,13 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from urllib.parse import quote, unquote, urlsplit
 
+from pysb_kernel.policy.denial import Refusal
+from pysb_kernel.policy.network_hosts import closed_range, parse_address
 from pysb_kernel.policy.packages import Order
+from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.store.places import home, xdg
 
 PYPI = "https://pypi.org/simple"
@@ -20,7 +24,10 @@ _PASSED_ON = """
 trusted-host timeout default-timeout retries pre prefer-binary only-binary no-binary
 """.split()  # noqa: SIM905
 _YES = ("1", "y", "yes", "t", "true", "on")
-_TOKEN_IN_PATH = re.compile(r"[A-Za-z0-9_=-]{16,}")
+#: A part of an address that is this long, and is not made of words and numbers, may be a token.
+_TOKEN_LENGTH = 12
+_WORD = re.compile(r"(?:[A-Za-z][a-z]{0,14})?[0-9]{0,8}")
+_INTRANET = ("loopback", "private", "carrier-grade NAT")
 
 
 @dataclass(frozen=True)
@@ -41,11 +48,22 @@ class Source:
         """As a net rule has it. None for a folder."""
         return host_of(self.location)
 
-    @property
+    @cached_property
     def folder(self) -> str | None:
+        """Found once, so that the installer gets the one that the question named."""
         is_url = self.location.startswith("file:")
         path = unquote(urlsplit(self.location).path) if is_url else self.location
         return os.path.realpath(path) if os.path.isabs(path) and os.path.exists(path) else None
+
+    @property
+    def tokens(self) -> list[str]:
+        """Some indexes have one in their path or query, where the gateway cannot put it in."""
+        if not (self.is_configured and self.host):
+            return []
+        parts = urlsplit(self.location)
+        long = (part for part in parts.path.split("/") if len(part) >= _TOKEN_LENGTH)
+        found = [p for p in long if not all(map(_WORD.fullmatch, re.split(r"[-_.+@]", p)))]
+        return [*found, parts.query] if parts.query else found
 
     def with_login(self, placeholder: str | None) -> str:
         if placeholder is None:
@@ -61,6 +79,8 @@ class Indexes:
     settings: Mapping[str, str]
     #: What the gateway is to have in place of the host's variables: certificates and a proxy.
     gateway_environ: Mapping[str, str] = field(repr=False)
+    #: An index on disk keeps its packages beside its pages, in these folders.
+    stores: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, environ: Mapping[str, str], tool: str, order: Order) -> "Indexes":
@@ -94,7 +114,29 @@ class Indexes:
         if proxy := pip.get("proxy"):
             names = ("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy")
             gateway |= dict.fromkeys(names, proxy)
-        return cls(tuple(sources), settings, gateway)
+        own = (s.folder for s in sources if s.is_configured and s.setting != "find-links")
+        stores = dict.fromkeys(os.path.dirname(folder) for folder in own if folder)
+        real_home = os.path.realpath(home(environ))
+        apart = tuple(store for store in stores if not lies_in(real_home, {store}))
+        return cls(tuple(sources), settings, gateway, apart)
+
+    @property
+    def tokens(self) -> list[str]:
+        return [token for source in self.sources for token in source.tokens]
+
+    @property
+    def are_several(self) -> bool:
+        pages = {s.location.rstrip("/") for s in self.sources if s.setting != "find-links"}
+        return len(pages) > 1
+
+    def is_on_intranet(self, refused: Refusal) -> bool:
+        """Whether this is the address of an index of the person's, which needs its own rule."""
+        own = [source.host for source in self.sources if source.is_configured]
+        if (refused.kind, refused.action) != ("net", "connect") or refused.target not in own:
+            return False
+        named = str(refused.rule).removeprefix("net=").rpartition(":")[0]
+        closed = (address := parse_address(named.strip("[]"))) and closed_range(address)
+        return bool(closed and closed[0] in _INTRANET)
 
     @property
     def hosts(self) -> list[str]:
@@ -112,11 +154,9 @@ class Indexes:
         return {f"PIP_{name.upper().replace('-', '_')}": text for name, text in settings.items()}
 
     def masked(self, text: str) -> str:
-        """Some indexes put a token in their path, and pip prints that."""
-        paths = (urlsplit(s.location).path for s in self.sources if s.is_configured and s.host)
-        for part in (part for path in paths for part in path.split("/")):
-            if _TOKEN_IN_PATH.fullmatch(part):
-                text = text.replace(part, "****")
+        """pip prints the addresses of its indexes."""
+        for token in self.tokens:
+            text = text.replace(token, "****")
         return text
 
 
@@ -134,7 +174,10 @@ def host_of(url: str) -> str | None:
 
 
 def _source(setting: str, location: str, user: str = "", password: str = "") -> Source:
-    parts = urlsplit(location)
+    try:
+        parts = urlsplit(location)
+    except ValueError:  # Its message would quote what may be a password.
+        raise ValueError(f"your {setting} is not a valid address") from None
     if "@" in parts.netloc:
         location = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         user, password = unquote(parts.username or ""), unquote(parts.password or "")

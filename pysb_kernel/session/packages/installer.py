@@ -160,14 +160,13 @@ class Installer:
             is_allowed = self._resolver.widen(self._scope.profile, [rule]) is self._scope.profile
         except RuleRefused:
             return False
-        own = [source for source in self._indexes.sources if source.is_configured]
-        if refused.kind == "net":  # On an intranet, the index's address needs a rule of its own.
-            return is_allowed or any(source.host == refused.target for source in own)
-        # An index on disk keeps its packages beside its pages.
-        indexes = (source.folder for source in own if source.setting != "find-links")
-        beside = {os.path.dirname(folder) for folder in indexes if folder}
+        if refused.kind == "net":
+            return is_allowed or self._indexes.is_on_intranet(refused)
         is_package = rule.startswith("expose-ro=") and refused.target.endswith(_PACKAGE_ENDINGS)
-        return is_allowed or (is_package and lies_in(refused.target, beside))
+        if is_package and lies_in(refused.target, set(self._indexes.stores)):
+            return True
+        # A cell may have written what it can read. A local source is known to be such a thing.
+        return is_allowed and bool(self._order.sources)
 
 
 @asynccontextmanager

@@ -17,6 +17,7 @@ from pysb_kernel.policy.exposure import WRITE
 from pysb_kernel.policy.network_decisions import Destination, judge
 from pysb_kernel.policy.packages import Order
 from pysb_kernel.policy.profile import Profile
+from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.session.packages.indexes import PYPI, Indexes, host_of
 from pysb_kernel.session.packages.installer import Installer, Say
@@ -27,6 +28,15 @@ from pysb_kernel.wire.frames import Frame, Message
 _MAX_UNREAD = 256
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _UNCHANGED = "The project's packages are as they were.\n"
+_NO_FIRST_INDEX = (
+    "uv takes a package from the first index that has it. Here pip does the work, which would take "
+    "the newest from any of your indexes, even a stranger's of the same name. If you want that, "
+    "use %pip install, or set UV_INDEX_STRATEGY=unsafe-best-match where Jupyter starts."
+)
+_TOKEN_KEPT_OUT = (
+    "Your own index is not used, because its address may hold a token, which no cell gets. "
+    "Name an index with --index-url.\n"
+)
 
 _answers: "WeakKeyDictionary[ProfileScope, asyncio.Queue[Message]]" = WeakKeyDictionary()
 
@@ -79,6 +89,9 @@ class _Request:
         self._layer = Layer.of(self._resolver.project, environ)
         is_install = order.action == "install"
         self._indexes = Indexes.read(environ, tool, order) if is_install else Indexes((), {}, {})
+        self._wants_first_index = (
+            tool == "uv" and environ.get("UV_INDEX_STRATEGY") != "unsafe-best-match"
+        )
         links = filter(None, map(host_of, order.links))
         self._hosts = list(dict.fromkeys([*self._indexes.hosts, *links]))
 
@@ -86,6 +99,8 @@ class _Request:
         scope, order = self._scope, self._order
         if not _may_last(scope):
             return self._in_the_worker("")
+        if self._wants_first_index and self._indexes.are_several:
+            return _failure(_NO_FIRST_INDEX)
         read, written = self._paths()
         rules = [f"net={host}" for host in self._hosts]
         rules += [f"expose-ro={path}" for path in read] + [f"expose-rw={path}" for path in written]
@@ -111,6 +126,9 @@ class _Request:
         """What the installer must read, and the source trees, in which pip builds."""
         read = [source.folder for source in self._indexes.sources if source.folder]
         written = []
+        for source in self._indexes.sources:
+            if not (source.is_configured or source.host or source.folder == source.location):
+                raise ValueError(f"{source.location} does not exist, or is not a real path")
         for path in self._order.sources:
             if path != os.path.realpath(path):
                 raise ValueError(f"{path} is not a real path")
@@ -135,13 +153,25 @@ class _Request:
         for verb, places in (("connect to", self._hosts), ("read", read), ("change", written)):
             if places:
                 sentences.append(f"The installer may {verb} {', '.join(map(printable, places))}")
-        changeable = [p for p in (*read, *written) if profile.files.access(p).level >= WRITE]
+        if self._indexes.stores:
+            stores = ", ".join(map(printable, self._indexes.stores))
+            sentences.append(f"It may also read the packages in {stores}")
+        if self._indexes.tokens:
+            sentences.append("A package's build can read the token in your index's address")
+        changeable = [
+            path
+            for path in (*read, *written)
+            # An earlier cell may have run under another profile.
+            if lies_in(path, {str(self._resolver.project)})
+            or profile.files.access(path).level >= WRITE
+        ]
         if changeable:
             sentences.append(f"Cells may have changed {', '.join(map(printable, changeable))}")
         if can_do_without:
             sentences.append("If you refuse, the profile still allows it until the kernel restarts")
         is_usual = all(source.is_configured for source in self._indexes.sources)
-        risk = "medium" if is_usual and not (order.links or order.sources) else "high"
+        steers = order.values("--config-settings") or order.values("--trusted-host")
+        risk = "medium" if is_usual and not (order.links or order.sources or steers) else "high"
         rule, message = f"install={order.shown}", ". ".join(sentences)
         return Refusal("packages", order.action, order.shown, rule, message, risk, "os")
 
@@ -151,7 +181,13 @@ class _Request:
         hosts = [source.host for source in self._indexes.sources if source.is_configured]
         is_open = all(host and _reaches(profile, host) for host in hosts)
         if hosts and is_open and not _reaches(profile, str(host_of(PYPI))):
-            variables = self._indexes.variables({})
+            if self._indexes.tokens:
+                text += _TOKEN_KEPT_OUT
+            else:
+                variables = self._indexes.variables({})
+        is_mixed = "PIP_EXTRA_INDEX_URL" in variables or self._order.values("--extra-index-url")
+        if self._wants_first_index and is_mixed and self._indexes.are_several:
+            return _failure(_NO_FIRST_INDEX)
         return {"text": text, "variables": variables}
 
 
