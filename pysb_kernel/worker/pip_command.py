@@ -46,9 +46,9 @@ def main(tool: str, *given: str) -> NoReturn:
     if tool == "uv":
         arguments = _for_pip(order, arguments)
     if _concerns_the_project(order):
-        _ask_the_host("uv" if tool == "uv" else "pip", order)
+        reason = _ask_the_host("uv" if tool == "uv" else "pip", order)
         if action == "install" and "--quiet" not in order.options:
-            _say(f"{_NOT_KEPT}, because no person has allowed it to be kept.\n")
+            _say(f"{_NOT_KEPT}, because {reason}.\n")
     _run_pip(arguments)
 
 
@@ -74,14 +74,14 @@ def _concerns_the_project(order: Order) -> bool:
     return not is_satisfied(order, [entry for entry in sys.path if not entry.startswith(own)])
 
 
-def _ask_the_host(tool: str, order: Order) -> None:
-    """Return only if pip is to run here."""
+def _ask_the_host(tool: str, order: Order) -> str:
+    """Return only if pip is to run here, with the reason."""
     with socket.socket(socket.AF_UNIX) as connection:
         try:
             with socket_address() as address:
                 connection.connect(address)
         except (FileNotFoundError, ConnectionRefusedError):
-            return
+            return "no running cell names pip. To keep it, use %pip install"
         connection.sendall(json.dumps({"tool": tool, "words": order.words}).encode() + b"\n")
         for answer in map(json.loads, connection.makefile("rb")):
             print(answer["text"], end="", flush=True)
@@ -89,7 +89,7 @@ def _ask_the_host(tool: str, order: Order) -> None:
                 sys.exit(answer["status"])
             if "variables" in answer:
                 os.environ.update(answer["variables"] | dict(os.environ))
-                return
+                return "no person has allowed it to be kept"
     sys.exit("The install was interrupted.")
 
 
