@@ -23,6 +23,8 @@ MAX_RESERVE = 768 * 10**6
 # The newest copy holds about this much of its own after any cell.
 _LITTLE = 32 * 10**6
 _DEATH_MILLISECONDS = 2000
+# Each copy has page tables of its own. This allows for four times those of a dense heap.
+_BYTES_PER_TABLE_BYTE = 128
 
 
 class Room(NamedTuple):
@@ -43,6 +45,15 @@ class Headroom:
         self._spared = (0, 0)  # the newest copy, and the room when it was found to hold little
         self._measured: object = None
         self._next_measure = 0.0
+        #: The copies at the last measure, and the most that they can hold together.
+        self._together: tuple[list[int], int] = ([], 0)
+
+    def counted_twice(self, everyone: Mapping[int, Stat]) -> int:
+        """At least this much of the sum of the copies' sizes is memory that they share."""
+        measured, size = self._together
+        pids = everyone.keys() & measured & set(self._processes.copies)
+        summed = sum(everyone[pid].resident for pid in pids)
+        return max(0, summed - size - summed // _BYTES_PER_TABLE_BYTE)
 
     def keep(
         self, running: Mapping[int, Stat], used: int, max_memory: float, *, is_frozen: bool = False
@@ -90,6 +101,7 @@ class Headroom:
                 return
             shares = (procfs.fields(f"{pid}/smaps_rollup") for pid in (*running, *copies))
             total = sum(procfs.kilobytes(share, "Pss_Anon", "SwapPss") for share in shares)
+            self._together = copies[:], total
             total -= _own_bytes(copies[-1])
             # A cell that passes the limit all by itself need not cost the marks.
             if total <= limit or total - used <= max(_LITTLE, limit / 10):

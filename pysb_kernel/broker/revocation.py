@@ -88,7 +88,7 @@ class Revocation:
             return
         if status.st_ino in locked():
             return
-        kept = _copy(call, fd, file, flags, int(info["pos"]))
+        kept = _copy(call, fd, file, path, flags, int(info["pos"]))
         placeholder = _placeholder()
         self._withheld[os.fstat(placeholder).st_ino] = _Withheld(kept, action, path)
         try:
@@ -115,11 +115,11 @@ def _locked_inodes(call: Call) -> set[int]:
     return {int(info["ino"]) for info in infos if "lock" in info}
 
 
-def _copy(call: Call, fd: int, file: Place, flags: int, position: int) -> int:
+def _copy(call: Call, fd: int, file: Place, path: str, flags: int, position: int) -> int:
     try:
         return call.borrow(fd)
     except PermissionError:
-        if not is_at(os.readlink(file.handle), file.status()):
+        if not is_at(path, file.status()):
             raise
         copy = os.open(file.handle, flags & ~os.O_NOFOLLOW)
         os.lseek(copy, position, os.SEEK_SET)

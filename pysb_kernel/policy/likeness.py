@@ -4,7 +4,7 @@ import re
 from dataclasses import fields
 
 from pysb_kernel.policy.files import FilePolicy
-from pysb_kernel.policy.protected import is_notebook, parents_of
+from pysb_kernel.policy.protected import is_notebook, jupyter_writes_to, parents_of
 
 #: No name that is protected in itself has a digit before its only dot. Bulk files mostly do.
 _NUMBERED = re.compile(r"[A-Za-z_ =-]*[0-9][0-9A-Za-z_ =-]*(\.[0-9A-Za-z]+|)").fullmatch
@@ -32,3 +32,12 @@ class Likeness:
             if folder in self._named and f"{folder}/{name}" in self._named:
                 return None
         return match[1]
+
+    def is_guarded(self, path: str) -> bool:
+        """Whether something that may lie elsewhere may be refused there or below, or hidden."""
+        return (
+            bool(self.policy.rules.ignore)
+            or path in self._named
+            or jupyter_writes_to(path)
+            or self.policy.protected.imports_from(path.rpartition("/")[0] or "/")
+        )

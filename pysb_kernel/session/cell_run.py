@@ -4,6 +4,7 @@ import time
 
 from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.denial import Denial
+from pysb_kernel.policy.exposure import READ
 from pysb_kernel.session.failures import EXPECTED, as_cell_error, error_content
 from pysb_kernel.session.limits import raised_limit
 from pysb_kernel.session.plan import NeedsSource, Plan, key_of, make_plan, needs_source
@@ -38,7 +39,7 @@ class CellRun:
         self._cell = cell
         self._requester = requester
         self._count = count
-        self._is_recording = False
+        self._recorded: tuple[Worker, ProfileScope] | None = None
         self._scopes: list[ProfileScope] = []
         self._reply = CellReply({}, None, None, [], {})
 
@@ -122,15 +123,18 @@ class CellRun:
         keep = bool(timeline.depth or timeline.marks)
         label = f"[{step.count}] {step.line}" if step else ""
         position = await timeline.journal.begin(keep=keep, label=label)
-        self._is_recording = True
+        self._recorded = worker, scope
         if step:
             step.files_before = position
 
     async def _end_step(self) -> None:
         step, self._turn.step = self._turn.step, None
-        if not self._is_recording:
+        if not self._recorded:
             return
-        files = await self._timeline.journal.end()
+        worker, scope = self._recorded
+        files = await self._timeline.journal.end(
+            worker.confinement, lambda path: scope.profile.files.access(path).level >= READ
+        )
         self._reply.changes = files.changes
         if step:
             step.files_after, step.changes = files.position, files.changes

@@ -39,6 +39,9 @@ class _Cut:
     records: list[Record] = field(default_factory=list)
     texts: dict[int, str] = field(default_factory=dict)
     strangers: set[int] = field(default_factory=set)
+    closed_as: dict[tuple[int, int], tuple[int, int]] = field(default_factory=dict)
+    #: For each worker, the paths that its calls were allowed to change.
+    allowed: dict[Confinement, set[str]] = field(default_factory=dict)
     logs: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -77,10 +80,18 @@ class Journal:
         self.history.note_cell(self._label or "a cell")
         return self.position
 
-    async def end(self) -> Step:
-        """Return what the cell did, even if its worker has died."""
-        step = await self._cut(self._keeps, None)
+    async def end(self, own: Confinement, may_read: Callable[[str], bool]) -> Step:
+        """Return what the cell did, even if its worker has died.
+
+        Other workers, and files that earlier cells left open, may be under a wider profile.
+        """
+        step = await self._cut(self._keeps, None, cut := _Cut())
         self.history.note_cell(None)
+        allowed = cut.allowed.get(own, ())
+        step.changes = [
+            change if change.path in allowed or may_read(change.path) else change.without_text()
+            for change in step.changes
+        ]
         return step
 
     async def here(self) -> int:
@@ -136,7 +147,7 @@ class Journal:
 
     # Cutting
 
-    async def _cut(self, keep: bool, label: str | None) -> Step:
+    async def _cut(self, keep: bool, label: str | None, cut: _Cut | None = None) -> Step:
         for confinement in self._confinements():
             if confinement.pid and confinement not in self._sources:
                 self._sources[confinement] = _Source(os.urandom(4).hex())
@@ -153,7 +164,7 @@ class Journal:
         self._keeps, self._label = keep, label
         if not due and not self._busy.locked():
             return Step(position=self.position, parent=self.position)
-        return await self._to_the_end(self._seal(due, kept, ended))
+        return await self._to_the_end(self._seal(due, kept, ended, cut or _Cut()))
 
     def _open(self) -> None:
         try:
@@ -164,8 +175,7 @@ class Journal:
             root = journals_root(self._environ)
             self._failure = f"the journal cannot be kept in {root} ({error.strerror})"
 
-    async def _seal(self, due: list[Confinement], kept: bool, label: str | None) -> Step:
-        cut = _Cut()
+    async def _seal(self, due: list[Confinement], kept: bool, label: str | None, cut: _Cut) -> Step:
         for confinement in due:
             if source := self._sources.get(confinement):
                 if kept and source.keeps is False:
@@ -173,6 +183,7 @@ class Journal:
                 await self._collect(confinement, source, cut, is_cell=label is not None)
         cut.records.sort(key=lambda record: record["id"])
         builder = StepBuilder(self._folder(), cut.texts, self.path if kept else None)
+        builder.closed_as = cut.closed_as
         if len(cut.records) <= _QUICK_RECORDS:
             step = builder.build(cut.records, cut.strangers)
         else:
@@ -203,7 +214,10 @@ class Journal:
                 cut.strangers |= {r["id"] for r in records if r.get("held") and not is_cell}
             return
         source.held = [(device, inode) for device, inode in said["held"]]
-        cut.records += json.loads(f"[{','.join(said['records'])}]")
+        cut.records += (records := json.loads(f"[{','.join(said['records'])}]"))
+        calls = (record for record in records if "path" in record and not record.get("held"))
+        cut.allowed[confinement] = {call.get("to", call["path"]) for call in calls}
+        cut.closed_as |= {(dev, ino): (size, time) for dev, ino, size, time in said["closed"]}
         cut.texts |= said["texts"]
         cut.strangers.update(said["strangers"])
         cut.logs += filter(None, [said["log"]])
@@ -226,7 +240,7 @@ class Journal:
                     await confinement.ask("files_moved", paths=paths, gained=gained, lost=lost)
         # The open files need new copies. What the move did to them is nobody's step.
         if due := [confinement for confinement, source in self._sources.items() if source.held]:
-            await self._seal(due, self._keeps, None)
+            await self._seal(due, self._keeps, None, _Cut())
         self._watch()
         return moved
 

@@ -68,6 +68,18 @@ def checksum(content: bytes) -> str:
     return blake2b(content, digest_size=16).hexdigest()
 
 
+def shape(pinned: int) -> list[str]:
+    """All that a rename is judged by: each name below, its kind, and where a symlink leads."""
+    handle, kind = f"/proc/self/fd/{pinned}", stat.S_IFMT(os.fstat(pinned).st_mode)
+    found = [("", kind, os.readlink("", dir_fd=pinned) if kind == stat.S_IFLNK else "")]
+    for inner, kind, _ in found:
+        for name in os.listdir(handle + inner) if kind == stat.S_IFDIR else ():
+            mode = os.lstat(path := f"{handle}{inner}/{name}").st_mode
+            target = os.readlink(path) if stat.S_ISLNK(mode) else ""
+            found.append((f"{inner}/{name}", stat.S_IFMT(mode), target))
+    return [f"{kind >> 12:x}{inner}//{target}" for inner, kind, target in found]
+
+
 def as_text(content: bytes) -> str | None:
     try:
         return None if b"\0" in content else content.decode()

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from pysb_kernel.wire import frames
 from pysb_kernel.wire.frames import Message
 from pysb_kernel.worker.descriptors import Descriptors, host_inodes
+from pysb_kernel.worker.file_locks import note_sharing
 from pysb_kernel.worker.forking import Forker, cell_threads, fork_beside
 
 # What a copy needs at once: its channel, a pair in place of another, and its event loop's own.
@@ -50,6 +51,8 @@ class Copier:
                     return self._lie_dormant(channel_fd, descriptors, wake, request)
                 except BaseException:
                     os._exit(1)  # It must never answer in the original's place.
+        with suppress(OSError):
+            note_sharing()
         return {
             "status": "ok",
             "seconds": time.thread_time() - started,
@@ -73,6 +76,8 @@ class Copier:
         # The broker withholds the files that the profile has closed since at our next call.
         os.kill(os.getpid(), 0)
         descriptors.resume(files_were_restored=request["is_undo"])
+        with suppress(OSError):
+            note_sharing()
         wake()
         return Woken(connection, request)
 

@@ -99,6 +99,17 @@ def test_native_code_cannot_reach_a_parked_copy(session):
     assert allowed(session, "count") == 1
 
 
+def test_a_lock_on_a_file_of_an_earlier_cell_ends_with_a_close_or_an_undo(session):
+    take = "native('flock', (other := open('lock')).fileno(), fcntl.LOCK_SH | fcntl.LOCK_NB)"
+    allowed(session, "import fcntl; early = open('lock', 'wb', buffering=0); early.write(b'ab')")
+    lock = f"fcntl.flock(early, fcntl.LOCK_EX); early.tell(), {take}, other.close()"
+    assert allowed(session, lock) == (2, "EAGAIN", None)
+    engine(session, "undo")
+    assert allowed(session, f"{take}, other.close()") == ("ok", None)
+    assert allowed(session, lock) == (2, "EAGAIN", None)
+    assert allowed(session, f"early.close(); {take}, other.close()") == ("ok", None)
+
+
 def test_what_a_cell_closes_is_closed_though_copies_remain(session):
     start = """
 import fcntl

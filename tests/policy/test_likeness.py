@@ -66,6 +66,28 @@ def test_files_that_are_alike_get_one_verdict():
     assert shared > 1000
 
 
+def test_what_may_lie_in_one_place_that_is_not_guarded_may_lie_in_any():
+    inner = ["", *(f"/{stem}{ending}" for stem in STEMS for ending in ENDINGS), "/inner", "/x/a.py"]
+    places = ("/d/a", "/d/2", "/d/lib", "/d/lib/2", "/d/lib/x", "/d/lib/a-b", "/d/.jupyter")
+    compared = 0
+    for policy in POLICIES:
+        verdicts = [
+            [
+                (refusal := decide(policy, Operation(action, files=(File(place + name),))))
+                is not None
+                and refusal.rule is None
+                for name in inner
+                for action in ("read", "create", "symlink")
+            ]
+            for place in places
+            if not Likeness(policy).is_guarded(place) and policy.rules.access(place).level
+            if not decide(policy, Operation("create", files=(File(place),)))
+        ]
+        compared += len(verdicts)
+        assert all(each == verdicts[0] for each in verdicts), policy
+    assert compared > 50
+
+
 class Judge(FileAccess):
     policy = None
 

@@ -13,6 +13,8 @@ import pytest
 from pysb_kernel import UndoError
 from pysb_kernel.broker.journal.keeping import MAX_FILE_BYTES
 from pysb_kernel.store.journal.folder import journals_root
+from pysb_kernel.store.journal.replay import Replay
+from pysb_kernel.store.journal.steps import StepBuilder
 from tests.support import random_cells
 from tests.support.conformance import HELPERS, allowed, refused
 from tests.support.kernels import make_project, wait_until
@@ -25,12 +27,15 @@ profiles:
   work: {extends: workspace, undo: 10}
   plain: {extends: workspace}
   all: {extends: work, expose-rw: [/]}
+  narrow: {expose-rw: [OUTSIDE]}
+  apart: {extends: narrow, state: private}
 """
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    return make_project(tmp_path_factory.mktemp("journal"), PROFILES)
+    root = tmp_path_factory.mktemp("journal")
+    return make_project(root, PROFILES.replace("OUTSIDE", f"{root}/outside"))
 
 
 @pytest.fixture(scope="module")
@@ -301,3 +306,81 @@ async def broker_of(owner):
     await owner.run("1")
     (worker,) = owner.engine.pool
     return psutil.Process(worker.confinement._reaper.pid).children()[0]
+
+
+def test_an_edit_during_a_long_cell_to_a_file_that_it_has_closed_is_left_alone(session, folder):
+    def edit_meanwhile():
+        wait_until((folder / "ready").exists)
+        for name in ("a", "c", "big"):
+            edit(folder / name)
+        (folder / "edited").touch()
+
+    (editor := threading.Thread(target=edit_meanwhile)).start()
+    cell = """
+import time
+put('a', 'x'); put('b', 'x'); put('c', 'x'); open('big', 'a').close()
+log = open('one/a', 'a', buffering=1); mapped('one/in/a')
+for _ in range(30): time.sleep(0.1); put('busy', 'x', 'a')
+put('ready', '')
+while not os.path.exists('edited'): time.sleep(0.02)
+put('b', 'again'); log.write('x\\n'); maps[-1][:1] = b'F'
+"""
+    before = tree_of(folder)
+    allowed(session, cell)
+    editor.join()
+    assert len([why for why in session.undo().lost if "left alone" in why]) == 3
+    assert {(folder / name).read_text() for name in ("a", "c", "big")} == {"my own work"}
+    after = tree_of(folder)
+    assert all(after.get(name) == before.get(name) for name in ("b", "one/a", "one/in/a", "busy"))
+
+
+def test_undo_takes_no_link_to_a_place_where_no_cell_may_make_one(session, folder, project):
+    allowed(session, "os.mkdir('.ipynb_checkpoints')")
+    move = "put('.ipynb_checkpoints/c', ''); os.rename('.ipynb_checkpoints', 'plain')"
+    allowed(session, f"{move}; os.remove('plain/c')")
+    assert not session.undo().lost and not session.redo().lost
+    plant = f"os.symlink('{project.outside}/notes.txt', '{folder}/plain/a-checkpoint')"
+    with session_in(project) as other:  # This journal knows nothing of it.
+        allowed(other, f"import os; {plant}")
+    assert "plain was left alone" in session.undo().lost[0]
+    assert not (folder / ".ipynb_checkpoints").exists()
+
+
+def test_a_renamed_folder_goes_back_with_what_the_person_has_put_in_it(session, folder):
+    allowed(session, "os.rename('one', 'moved')")
+    edit(folder / "moved/mine.py")
+    assert not session.undo().lost
+    assert (folder / "one/mine.py").read_text() == "my own work"
+
+
+@pytest.mark.parametrize("profile", ["narrow", "apart"])
+def test_a_diff_has_no_text_that_the_cells_profile_cannot_read(session, folder, project, profile):
+    def edit_meanwhile():
+        wait_until(ready.exists)
+        edit(folder / "a")
+        ready.unlink()
+
+    allowed(session, "log = open('a', 'a')")
+    ready = project.outside / "ready"
+    (editor := threading.Thread(target=edit_meanwhile)).start()
+    cell = f"""%%sandbox {profile}
+import os, time
+for path in ('{project.outside}/own-{profile}', '{ready}'):
+    with open(path, 'w') as file: file.write('its own')
+while os.path.exists('{ready}'): time.sleep(0.02)
+"""
+    result = session.run(cell)
+    editor.join()
+    allowed(session, "log.close()")
+    shown = "".join(change.diff() for change in result.changes)
+    assert "+its own" in shown and "first a" not in shown and "my own work" not in shown
+
+
+def test_a_redo_makes_no_link_of_a_file_whose_inode_a_link_has_taken(tmp_path):
+    (link := tmp_path / "link").symlink_to("/anywhere")
+    file = [(status := link.lstat()).st_dev, status.st_ino]
+    made = {"id": 1, "op": "made", "path": f"{tmp_path}/.~a", "file": file, "new": True}
+    moved = {"id": 2, "op": "moved", "path": made["path"], "file": file, "to": str(link)}
+    step = StepBuilder(str(tmp_path), {}, str(tmp_path)).build([made, moved])
+    (replay := Replay(str(tmp_path), set(), {})).play(step.actions[0], forwards=True)
+    assert os.listdir(tmp_path) == ["link"] and replay.left_alone

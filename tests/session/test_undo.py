@@ -352,6 +352,32 @@ def test_a_widget_shows_its_old_value_and_still_answers(project):
         assert kernel.run("slider.value").result == "3"
 
 
+def test_a_widget_follows_an_undo_and_a_redo_and_keeps_its_callback(project):
+    def shown_after(operation):
+        kernel.seen.clear()
+        kernel.send("comm_msg", {"comm_id": control, "data": {"op": operation}})
+        data = {}
+        while data.keys() != {control, comm_id}:
+            content = kernel.client.get_iopub_msg(timeout=60)["content"]
+            said = content.get("data", {})
+            if said.get("op") == f"{operation}ne" or content.get("comm_id") == comm_id:
+                data[content["comm_id"]] = said
+        return data[comm_id]["state"]["value"]
+
+    with kernel_in(project.folder, project.config) as kernel:
+        control = kernel.open_control().comm_id
+        made = kernel.run(
+            "import ipywidgets; slider, seen = ipywidgets.IntSlider(1), []\n"
+            "slider.observe(lambda change: seen.append(change.new), 'value')"
+        )
+        comm_id = made.of("comm_open")[-1]["comm_id"]
+        kernel.run("slider.value = 7")
+        assert [shown_after(operation) for operation in ("undo", "redo", "undo")] == [1, 7, 1]
+        update = {"method": "update", "state": {"value": 3}, "buffer_paths": []}
+        kernel.until_idle(kernel.send("comm_msg", {"comm_id": comm_id, "data": update}))
+        assert kernel.run("slider.value, seen").result == "(3, [3])"
+
+
 def test_in_a_long_queue_slow_forks_are_left_out_and_the_timeline_says_so(session, monkeypatch):
     monkeypatch.setattr(Copies, "take_too_long", True)
     monkeypatch.setattr("pysb_kernel.session.engine.IDLE_SECONDS", 600)

@@ -33,6 +33,11 @@ class Holders:
         self.in_use = {identity for _, held in before.values() for identity in held}
         return {key: path for _, held in self._seen.values() for key, path in held.items()}
 
+    def any_of(self, candidates: Collection[Identity]) -> set[Identity]:
+        """Those that are held now. It is no look, so `in_use` stays as it is."""
+        pids = {*self._pids(), os.getpid()} if candidates else ()
+        return {identity for pid in pids for identity in _held_by(pid, candidates)}
+
 
 def _progress(pid: int) -> object:
     """It stays the same for as long as a process is parked. None for one that can run."""

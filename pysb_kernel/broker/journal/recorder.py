@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from pysb_kernel.broker.file_access import FileAccess, Perform, Postponed
 from pysb_kernel.broker.journal import ALIVE_LINK
+from pysb_kernel.broker.journal.closing import ClosedFiles
 from pysb_kernel.broker.journal.holders import Holders, Identity
 from pysb_kernel.broker.journal.keeping import (
     MAX_FILE_BYTES,
@@ -33,6 +34,7 @@ from pysb_kernel.wire.file_state import (
     State,
     as_text,
     checksum,
+    shape,
 )
 from pysb_providers.linux.libc import syscall
 
@@ -84,6 +86,7 @@ class Recorder:
         self._touched: set[Identity] = set()
         #: The records of the large files that it opened for writing.
         self._large: list[Record] = []
+        self._closed = ClosedFiles(self._holders, self._locate)
         self._text_bytes = sum(map(len, self._texts.values()))
         self._fault: str | None = None
         self._has_records = False
@@ -93,6 +96,7 @@ class Recorder:
     def _perform(self, perform: Perform, operation: Operation, *places: Place) -> int:
         if operation.verb in READING:
             return perform(operation, *places)
+        self._closed.forget(operation.files[0].identity)
         covered = list(map(self._covers, operation.files, places))
         if not any(covered):
             return perform(operation, *places)
@@ -186,6 +190,8 @@ class Recorder:
                 record["work"] = self._work
             if is_swap:
                 record["other"] = _identity(destination.status())
+            if any(self._access.likeness.is_guarded(place.known_as) for place in places):
+                record["shapes"] = [shape(place.existing()) for place in places[: 1 + is_swap]]
             yield record
         elif covered[0] or verb == "exchange":
             leaving = _tree(places[covered.index(True)].path)
@@ -217,8 +223,12 @@ class Recorder:
     def _made(self, path: str, status: os.stat_result, *, is_new: bool) -> None:
         record, identity = self._record("made", path, status), _identity(status)
         record["new"] = is_new
+        if stat.S_ISLNK(status.st_mode):
+            with _pinned(path) as place:
+                record["target"] = os.readlink("", dir_fd=place.existing())
         self._log.add(record)
         if is_new:
+            self._closed.forget(identity)
             self._saved.pop(identity, None)
             self._born[identity] = record["id"]
         elif identity in self._born:
@@ -391,6 +401,7 @@ class Recorder:
         outcome = {
             "records": list(self._log.lines.values()),
             "strangers": strangers,
+            "closed": self._closed.to_json(),
             "texts": [item for item in self._texts.items() if item[0] not in numbers],
             "log": self._log.name,
             "fault": self._fault,
@@ -472,6 +483,7 @@ class Recorder:
         self._is_ticking = is_busy and self._keeper is not None
         if not (self._is_ticking and self._keeper):
             return
+        self._closed.look(self._writable)
         if self._keeper.give_way():
             self._fault = NO_ROOM
             for record in self._held.values():

@@ -118,6 +118,10 @@ class Change:
             return text
         return text[: MAX_DIFF_CHARACTERS - 40] + "\n[The rest of the diff is left out.]\n"
 
+    def without_text(self) -> "Change":
+        sides = (version and version._replace(text=None) for version in (self.old, self.new))
+        return Change.between(self.path, *sides)
+
     def to_json(self) -> dict[str, str]:
         return {"path": self.path, "kind": self.kind}
 

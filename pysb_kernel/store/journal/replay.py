@@ -8,14 +8,14 @@ keeps. Each action can be started again after a kill.
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fcntl import ioctl
 from io import FileIO
 
 from pysb_kernel.store.journal.pins import Entry
 from pysb_kernel.store.journal.steps import Action
-from pysb_kernel.wire.file_state import PLAIN_MODE, State, free_bytes, has_room
+from pysb_kernel.wire.file_state import PLAIN_MODE, State, free_bytes, has_room, shape
 from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, syscall
 
 _NO_REPLACE, _EXCHANGE = 1, 2
@@ -78,12 +78,13 @@ class Replay:
                     self.warnings.append(_ONLY_A_COPY.format(action.path))
         elif action.op == "moved":
             source, destination = (action.path, action.to)[:: 1 if forwards else -1]
-            self._move(source, destination, state)
+            self._move(source, destination, state, action.shapes)
         else:
             assert other
             now, wanted = (state, other)[:: 1 if forwards else -1]
             if action.op == "exchanged":
-                self._exchange(action.path, action.to, now, wanted)
+                shapes = action.shapes[:: 1 if forwards else -1]
+                self._exchange(action.path, action.to, now, wanted, shapes)
             else:
                 copies = (f"{kept}.old", f"{kept}.new")[:: 1 if forwards else -1]
                 self._rewrite(action.path, now, wanted, copies if action.op == "rewritten" else ())
@@ -161,7 +162,9 @@ class Replay:
         with os.scandir(self._kept) as entries:
             return sum(entry.inode() == status.st_ino for entry in entries) == status.st_nlink - 1
 
-    def _move(self, source: str, destination: str, state: State) -> None:
+    def _move(
+        self, source: str, destination: str, state: State, shapes: Sequence[list[str]]
+    ) -> None:
         with Entry(source) as old, Entry(destination) as new:
             if old.fd is None and self._is(new, state):
                 return
@@ -169,6 +172,7 @@ class Replay:
                 raise _LeftAlone(_CHANGED if old.fd is not None else "it is no longer there")
             if new.fd is not None:
                 raise _LeftAlone(f"another file has the name {destination} now")
+            _require_shapes(shapes, old)
             try:
                 _rename(old, new, _NO_REPLACE)
             except OSError as failure:
@@ -177,9 +181,12 @@ class Replay:
                 _rename(old, new, 0)
             self._follow(old, destination)
 
-    def _exchange(self, path: str, to: str, state: State, other: State) -> None:
+    def _exchange(
+        self, path: str, to: str, state: State, other: State, shapes: Sequence[list[str]]
+    ) -> None:
         with Entry(path) as one, Entry(to) as two:
             if self._is(one, state) and self._is(two, other):
+                _require_shapes(shapes, one, two)
                 _rename(one, two, _EXCHANGE)
             elif not (self._is(one, other) and self._is(two, state)):
                 raise _LeftAlone(_CHANGED)
@@ -260,6 +267,13 @@ def _require_copy(copy: str, entry: Entry, growth: int) -> None:
         raise _LeftAlone("the journal has no copy of it")
     if growth > free_bytes(f"/proc/self/fd/{entry.folder}"):
         raise _LeftAlone("the disk has no room for it")
+
+
+def _require_shapes(shapes: Sequence[list[str]], *entries: Entry) -> None:
+    """Else a move would take along what no cell may put there, or may read once it has left."""
+    for wanted, entry in zip(shapes, entries, strict=False):
+        if entry.fd is None or not set(wanted).issuperset(shape(entry.fd)):
+            raise _LeftAlone("it holds other files now, and moving them could bypass a rule")
 
 
 def _make(entry: Entry, state: State) -> None:

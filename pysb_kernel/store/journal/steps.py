@@ -6,7 +6,7 @@ disk, says how it was afterwards.
 
 import os
 import stat
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -46,6 +46,8 @@ class Action(NamedTuple):
     was_open: bool = False
     #: Whether its old content could not be kept.
     is_lost: bool = False
+    #: For a move to or from a guarded place: the `shape` of each thing that was moved.
+    shapes: Sequence[list[str]] = ()
 
     @classmethod
     def from_json(cls, row: list[Any]) -> "Action":
@@ -168,6 +170,8 @@ class StepBuilder:
         self._ctimes: dict[_File, tuple[str, int]] = {}
         #: The kept files that no action needs.
         self.unused: list[str] = []
+        #: The size and time of files as the worker closed them, by device and inode.
+        self.closed_as: dict[tuple[int, int], tuple[int, int]] = {}
 
     def build(self, records: list[Record], strangers: Container[int] = ()) -> Step:
         """`strangers`: the records of open files that were changed, but not by the worker."""
@@ -239,6 +243,9 @@ class StepBuilder:
             is_later = self._ended is not None and status.st_ctime_ns > self._ended
             if status.st_ino != file.inode or (is_later and not stat.S_ISDIR(status.st_mode)):
                 return
+            now = status.st_size, status.st_mtime_ns
+            if self.closed_as.get((status.st_dev, status.st_ino), now) != now:
+                return
             file.first = file.last = State.of(status)
             self._ctimes[file] = path, status.st_ctime_ns
             is_plain = stat.S_ISREG(status.st_mode) and name.origin is None
@@ -264,6 +271,8 @@ class StepBuilder:
         state = State(*record["state"]) if "state" in record else later
         if op == "removed" and record.get("kept", "").endswith(".inode") and record["links"] > 1:
             state = later or self._state_of_kept(record["kept"]) or state  # It has lived on.
+        if op == "made" and state and state.target != record.get("target", ""):
+            state = None  # Another file has taken its inode number.
         other = record["other"].first if op == "exchanged" else None
         if op == "changed":
             assert state
@@ -278,7 +287,7 @@ class StepBuilder:
             file.old_text = self._texts.get(record["id"])
         file.first = state
         to, work = record.get("to", ""), record.get("work", "")
-        notes = record.get("open", False), "why" in record
+        notes = record.get("open", False), "why" in record, record.get("shapes", ())
         return Action(op, record["id"], record["path"], state, other, to, work, *notes)
 
     def _state_of_kept(self, name: str) -> State | None:
@@ -312,7 +321,8 @@ class StepBuilder:
             later = self._version(path, new) if new else None
             if new and not later:
                 try:
-                    later = Version(State.of(os.lstat(path)))
+                    with pinned(path) as fd:
+                        later = Version(State.of(os.fstat(fd)))
                 except (FileNotFoundError, NotADirectoryError):
                     continue  # Another program has taken it away.
                 except OSError:  # A cell hides no change by closing its folder.
