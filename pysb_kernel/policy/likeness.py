@@ -33,11 +33,14 @@ class Likeness:
                 return None
         return match[1]
 
-    def is_guarded(self, path: str) -> bool:
-        """Whether something that may lie elsewhere may be refused there or below, or hidden."""
-        return (
-            bool(self.policy.rules.ignore)
-            or path in self._named
+    def is_guarded(self, *ends: str) -> bool:
+        """Whether what is allowed at or below one of these paths may be refused at another."""
+        rules, protected = self.policy.rules, self.policy.protected
+        if rules.ignore or len({rules.access(path).exposed for path in ends}) > 1:
+            return True
+        return any(
+            path in self._named
             or jupyter_writes_to(path)
-            or self.policy.protected.imports_from(path.rpartition("/")[0] or "/")
+            or protected.imports_from(path.rpartition("/")[0] or "/")
+            for path in ends
         )

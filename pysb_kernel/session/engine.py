@@ -24,6 +24,7 @@ from pysb_kernel.session.timeline import Timeline
 from pysb_kernel.session.tools import Tools
 from pysb_kernel.session.turn import Copy, Turn
 from pysb_kernel.session.worker import Worker
+from pysb_kernel.store.journal.history import Moved
 from pysb_kernel.store.log import DecisionLog
 from pysb_kernel.wire.frames import Buffer, Message
 
@@ -204,6 +205,10 @@ class Engine:
         """Bring back the cell that was undone last, or all up to that step."""
         async with self.turn() as turn:
             return await restoring.redo(turn, self._timeline, step_id)
+
+    async def move_files(self, *, forwards: bool) -> Moved:
+        async with self.turn() as turn:
+            return await restoring.move_files(turn, self._timeline, forwards=forwards)
 
     def timeline(self) -> list[Message]:
         return self._timeline.describe()

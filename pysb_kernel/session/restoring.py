@@ -23,7 +23,7 @@ from pysb_kernel.session.steps import (
 from pysb_kernel.session.timeline import Timeline
 from pysb_kernel.session.turn import Copy, Turn
 from pysb_kernel.session.worker import Worker
-from pysb_kernel.store.journal.history import JournalError
+from pysb_kernel.store.journal.history import JournalError, Moved
 
 Members = Mapping[WorkerKey, Member]
 
@@ -83,6 +83,17 @@ async def redo(turn: Turn, timeline: Timeline, step_id: int | None) -> Restored:
             release(step.after)
             timeline.done.append(timeline.undone.pop())
     return Restored(restored.changes, restored.lost, [step.id for step in steps])
+
+
+async def move_files(turn: Turn, timeline: Timeline, *, forwards: bool) -> Moved:
+    """One cell's files alone, whatever the variables are."""
+    await turn.pool.settle()
+    try:
+        for worker in turn.pool:  # No thread may change a file between its check and its move.
+            await worker.suspend()
+        return await timeline.journal.move_one_cell(forwards=forwards)
+    finally:
+        await _carry_on(turn)
 
 
 @contextmanager

@@ -86,6 +86,7 @@ def test_what_may_lie_in_one_place_that_is_not_guarded_may_lie_in_any():
         compared += len(verdicts)
         assert all(each == verdicts[0] for each in verdicts), policy
     assert compared > 50
+    assert Likeness(policy_of()).is_guarded("/d/a", "/allowed/once")
 
 
 class Judge(FileAccess):

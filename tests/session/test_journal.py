@@ -384,3 +384,32 @@ def test_a_redo_makes_no_link_of_a_file_whose_inode_a_link_has_taken(tmp_path):
     step = StepBuilder(str(tmp_path), {}, str(tmp_path)).build([made, moved])
     (replay := Replay(str(tmp_path), set(), {})).play(step.actions[0], forwards=True)
     assert os.listdir(tmp_path) == ["link"] and replay.left_alone
+
+
+def test_the_worker_stands_still_while_only_its_files_go_back(session, folder, monkeypatch):
+    def play(*arguments, real=Replay.play, **options):
+        states.append(worker.status())
+        real(*arguments, **options)
+
+    async def find(owner):
+        return next(one.process.pid for one in owner.engine.pool if not one.launch.private)
+
+    allowed(session, "put('a', 'x'); kept = 1")
+    states, worker = [], psutil.Process(session.within(find))
+    monkeypatch.setattr(Replay, "play", play)
+    session.within(lambda owner: owner.engine.move_files(forwards=False))
+    assert states == [psutil.STATUS_STOPPED]
+    assert allowed(session, "kept, open('a').read()") == (1, "first a\n")
+
+
+def test_an_open_file_is_followed_when_a_redo_renames_its_folder(session, folder):
+    """Parked copies hold it too, and were last looked at when it had its old path."""
+    allowed(session, "log = open('one/a', 'ab', buffering=0)")
+    for number in range(6):
+        allowed(session, f"os.rename({f'one{number}' if number else 'one'!r}, 'one{number + 1}')")
+        session.undo(), session.redo()
+        assert listed(session.run("log.write(b'x')").changes, folder) == {
+            f"one{number + 1}/a": "modified"
+        }
+        session.undo()
+        assert (folder / f"one{number + 1}/a").read_text() == "first one/a\n"

@@ -24,14 +24,19 @@ class Holders:
     def look(self, candidates: Collection[Identity]) -> dict[Identity, str]:
         """Return those that are still held, each with the path that Linux gives for it."""
         before, self._seen = self._seen, {}
+        found: dict[Identity, str] = {}
         for pid in {*self._pids(), os.getpid()} if candidates else ():
             progress = _progress(pid)
             if progress and pid in before and before[pid][0] == progress:
                 self._seen[pid] = before.pop(pid)
             else:
                 self._seen[pid] = progress, _held_by(pid, candidates)
+                found |= self._seen[pid][1]
         self.in_use = {identity for _, held in before.values() for identity in held}
-        return {key: path for _, held in self._seen.values() for key, path in held.items()}
+        for pid, (_, held) in self._seen.items():
+            if others := held.keys() - found.keys():  # They may have been renamed since.
+                found |= _held_by(pid, others)
+        return found
 
     def any_of(self, candidates: Collection[Identity]) -> set[Identity]:
         """Those that are held now. It is no look, so `in_use` stays as it is."""

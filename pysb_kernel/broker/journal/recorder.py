@@ -190,7 +190,7 @@ class Recorder:
                 record["work"] = self._work
             if is_swap:
                 record["other"] = _identity(destination.status())
-            if any(self._access.likeness.is_guarded(place.known_as) for place in places):
+            if self._access.likeness.is_guarded(source.known_as, destination.known_as):
                 record["shapes"] = [shape(place.existing()) for place in places[: 1 + is_swap]]
             yield record
         elif covered[0] or verb == "exchange":
@@ -434,7 +434,13 @@ class Recorder:
                 os.symlink(f"{folder}/{self._source}.alive", f"{self._around.root}/{ALIVE_LINK}")
 
     def _locate(self, identity: Identity, *paths: str) -> Place:
-        for path in (*paths, self._writable.get(identity, ""), *self._names.get(identity, ())):
+        returned = (path.removesuffix(" (deleted)") for path in paths)  # by an undo
+        for path in (
+            *paths,
+            *returned,
+            self._writable.get(identity, ""),
+            *self._names.get(identity, ()),
+        ):
             with suppress(OSError), ExitStack() as unless_returned:
                 place = unless_returned.enter_context(_pinned(path))
                 is_private = path.startswith(self._private) and not self._is_work(path)
