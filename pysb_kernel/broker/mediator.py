@@ -52,7 +52,7 @@ class Mediator:
             **Programs(paths, access, processes).handlers(),
             **SocketCalls(paths, access, waiting, inet, tmp).handlers(),
         }
-        self._databases = Databases(paths, access, self._revocation, on_change)
+        self._databases = Databases(paths, access, self._revocation, waiting, on_change)
         self._set_owner, handlers["fcntl"] = handlers["fcntl"], self._fcntl
         #: Counts a refusal that the host need not see again. It gets the call's errno too.
         self.is_repeat: Callable[[Call, Refusal, int], bool] = lambda *_: False

@@ -93,6 +93,15 @@ class Waiting:
                 raise error(errno.EAGAIN) from None
             self.block(call, interrupt)
 
+    def repeat_while(self, check: Callable[[], bool]) -> None:
+        """Call `check` at short intervals, until it returns False."""
+
+        def again() -> None:
+            if check():
+                self.repeat_while(check)
+
+        self._loop.call_later(_CHECK_SECONDS, again)
+
     def withdraw_interrupted(self) -> None:
         """End the questions whose callers have died, or have a signal from the host to handle."""
         for hold, (call, _) in list(self._questions.items()):

@@ -47,6 +47,7 @@ class Asking:
         #: A program's cell for which a held call was failed. That failure must not abort it.
         self.spared: Request | None = None
         engine.subscribe(self._on_event)
+        comm.on_close = self._spare_a_program
 
     @property
     def is_waiting(self) -> bool:
@@ -69,7 +70,7 @@ class Asking:
         ):
             (known.add if fits else known.discard)(id(request))
         if self.is_waiting and request.kind == "execute_request":
-            asyncio.get_running_loop().call_soon(self._on_arrival, request)
+            asyncio.get_running_loop().call_soon(self._on_arrival)
         is_new = bool(unfinished) and unfinished[0].header.get("session") != session
         return is_new and self.is_waiting and request.kind in _OF_A_NEW_CONSOLE
 
@@ -85,22 +86,34 @@ class Asking:
         is_seen = is_seen or self._comm.may_answer_for(request.header.get("session"))
         return answered_elsewhere if is_seen else None
 
-    def _on_arrival(self, request: Request) -> None:
+    def _on_arrival(self) -> None:
         """A cell has come in behind a question."""
+        self._spare_a_program()
+        self._prompt_everyone()
+
+    def _spare_a_program(self) -> None:
+        """Fail the calls that wait for a closed tab, if a program's cell waits behind them."""
         unfinished = self._unfinished()
-        is_program = not self.is_person(request) and request.content.get("store_history", True)
         is_unseen = unfinished and id(unfinished[0]) in self._with_comm and not self._comm.is_open
-        if is_program and is_unseen and not request.content.get("silent"):
-            self.spared = request
+        program = next(filter(self._is_a_programs_cell, unfinished[1:]), None)
+        if is_unseen and program and self.is_waiting:
+            self.spared = program
             for record in self._approvals.held():
                 self._approvals.release(record, allowed=False)
-        self._prompt_everyone()
+
+    def _is_a_programs_cell(self, request: Request) -> bool:
+        """Front ends send cells of their own too, but keep those out of the history."""
+        content = request.content
+        is_cell = request.kind == "execute_request" and content.get("store_history", True)
+        return bool(is_cell) and not content.get("silent") and not self.is_person(request)
 
     def _on_event(self, event: Message) -> None:
         if event["event"] == "released":
             for task, records in self._prompting.values():
                 if records and not any(record.verdict for record in records):
                     task.cancel()
+        if event["event"] == "held":
+            asyncio.get_running_loop().call_soon(self._spare_a_program)
         if event["event"] in ("held", "released"):
             self._prompt_everyone()
 
@@ -139,8 +152,7 @@ class Asking:
         await asyncio.sleep(GATHER_SECONDS)
         approvals = self._approvals
         waiting = [record for record in approvals.held() if not record.scope]
-        # An answer for several must never be the way to a credential, a home or an install.
-        plain = [record for record in waiting if self._is_plain(record)]
+        plain = [record for record in waiting if approvals.offers.may_share(record)]
         records += plain[:MAX_LISTED] if waiting and waiting[0] in plain else waiting[:1]
         if not records:
             return
@@ -174,10 +186,6 @@ class Asking:
                 "transient": {"display_id": HOST_ID_PREFIX + record.denial.id},
             }
             self._publish("update_display_data", content, request.header)
-
-    def _is_plain(self, record: DenialRecord) -> bool:
-        choices = self._approvals.offers.at_a_prompt(record)
-        return bool(choices and choices[0].rules) and not record.is_for_one_call
 
 
 def _has_stdin(request: Request) -> bool:

@@ -37,6 +37,8 @@ class ControlComm:
         self._opening: set[str] = set()
         self._events: set[str] = set()
         self._description: Message | None = None
+        #: Called when a client has closed its comm.
+        self.on_close: Callable[[], None] = lambda: None
         engine.subscribe(self._on_event)
 
     def claims(self, request: Request) -> bool:
@@ -72,6 +74,7 @@ class ControlComm:
             self._open(request, comm_id, data)
         elif request.kind == "comm_close":
             self._forget(comm_id)
+            self.on_close()
         elif client := self._clients.get(comm_id):
             answer = await self._answer(client, data)
             if isinstance(data.get("request"), str):

@@ -3,13 +3,11 @@
 VS Code shows a prompt on one line, so each line of it ends in a stop.
 """
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pysb_kernel.policy.choice import Choice, is_about_a_path
+from pysb_kernel.policy.choice import Choice
 from pysb_kernel.policy.denial import Denial
-from pysb_kernel.policy.risk import is_broad_path
 from pysb_kernel.policy.wording import printable
 
 MAX_LISTED = 8
@@ -65,9 +63,8 @@ def read_answer(text: str, offers: Sequence[Offer]) -> Answer:
 
 
 def _usual(denial: Denial, choices: Sequence[Choice]) -> int | None:
-    """What a word with no number allows. Habit must not open a whole home."""
-    is_broad = is_about_a_path(denial) and is_broad_path(denial.target, os.path.expanduser("~"))
-    if is_broad and not choices[0].rules:
+    """What a word with no number allows. Habit must not open a home or a credential."""
+    if denial.kind != "budget" and not choices[0].rules:
         return None
     return next(index for index, choice in enumerate(choices) if choice.rules)
 

@@ -8,20 +8,26 @@ from pathlib import Path
 from pysb_kernel.policy.protected import parents_of
 from pysb_kernel.store.places import FILE_NAMES, home
 
-_REPOSITORY_MARKS = (".git", ".hg")
-_PROJECT_MARKS = (*_REPOSITORY_MARKS, "pyproject.toml", "setup.py")
+#: Folders in a home that hold a bit of everything.
+PERSONAL_FOLDERS = ("Desktop", "Documents", "Downloads")
+_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+_PROJECT_MARKS = (".git", ".hg", "pyproject.toml", "setup.py")
 _NOTEBOOK_FOLDERS = ("notebooks", "nbs")
 
 
 def enclosing_folders(folder: str, environ: Mapping[str, str]) -> list[str]:
-    """Return the real path `folder`, then those above it, as far as a repository's root.
+    """Return the real path `folder`, then those above it, as far as a Git repository's root.
 
     A home and the folders above it hold many projects, and anyone can leave a file in /tmp.
+    Nothing that a cell can do may end the search, or the next kernel would lose the project's
+    restrictions. No cell can make or remove a `.git`.
     """
-    too_wide = {"/", *parents_of([os.path.realpath(home(environ))])}
+    personal = (os.path.join(home(environ), name) for name in PERSONAL_FOLDERS)
+    too_wide = {"/", *_TEMPORARY_FOLDERS, *parents_of([os.path.realpath(home(environ))])}
+    too_wide.update(map(os.path.realpath, personal))
     found = [folder]
     for parent in map(str, Path(folder).parents):
-        if _has(found[-1], _REPOSITORY_MARKS) or parent in too_wide or _anyone_can_write(parent):
+        if _has(found[-1], [".git"]) or parent in too_wide or _is_public(parent):
             break
         found.append(parent)
     return found
@@ -48,8 +54,10 @@ def _has(folder: str, names: Sequence[str]) -> bool:
     return any(os.path.lexists(os.path.join(folder, name)) for name in names)
 
 
-def _anyone_can_write(folder: str) -> bool:
+def _is_public(folder: str) -> bool:
+    """Whether anyone can write there, by a mode that no cell of this user's can have set."""
     try:
-        return bool(os.stat(folder).st_mode & stat.S_IWOTH)
+        status = os.stat(folder)
     except OSError:
         return True
+    return bool(status.st_mode & stat.S_IWOTH) and os.geteuid() not in (0, status.st_uid)

@@ -282,8 +282,9 @@ class Approvals:
             record.refused = True
             record.explain(reason)
             return
-        waiting = next((other for other in self._held.values() if other.run is run), None)
-        record.card = (waiting.card or waiting.denial.id) if waiting else None
+        may_share = self.offers.may_share
+        waiting = next((one for one in self.held() if one.run is run and may_share(one)), None)
+        record.card = (waiting.card or waiting.denial.id) if waiting and may_share(record) else None
         record.verdict = asyncio.get_running_loop().create_future()
         self._held[denial.id] = record
 

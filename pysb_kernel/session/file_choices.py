@@ -14,11 +14,12 @@ from pysb_kernel.policy.operations import ACTIONS
 from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.policy.risk import is_broad_path, is_sensitive_path, is_system_path
 from pysb_kernel.policy.wording import printable
+from pysb_kernel.profiles.project import PERSONAL_FOLDERS
 
 #: A notebook that writes to one of a project's folders of these names will write to the others.
 _RESULTS = ("checkpoints", "figures", "models", "output", "outputs", "plots", "reports", "results")
-#: Folders in a home that hold a bit of everything.
-_PERSONAL = ("Desktop", "Documents", "Downloads")
+#: Homes on Fedora Silverblue, and the drives and homes of Windows as WSL shows them.
+_ALSO_BROAD = re.compile(r"/var/tmp|/mnt/[a-z]|(/var/home|/mnt/[a-z]/Users)(/[^/]+)?")
 _TEMPORARY = re.compile(r"^\.|^te?mp|[._-](te?mp|part|partial|lock|journal|wal|incomplete)\b|~$")
 _MAX_LEVELS_UP = 2
 
@@ -29,9 +30,13 @@ def offers(denial: Denial, where: Surroundings) -> list[Choice]:
     wanted = _Wanted(denial, where)
     if _is_in(wanted.path, where.folder, where):
         return wanted.in_notebook_folder()
-    if _is_in(wanted.path, where.project, where):
-        return wanted.in_project()
-    return wanted.elsewhere()
+    found = wanted.in_project() if _is_in(wanted.path, where.project, where) else wanted.elsewhere()
+    # A harmless name inside a folder such as `passwords` does not make that the first choice.
+    risky = [one for one in found if _is_sensitive(one.rules[0].partition("=")[2], where)]
+    if not risky:
+        return found
+    safe = [one for one in found if one not in risky]
+    return [wanted.own, *(one._replace(risk="high") for one in risky), *safe]
 
 
 def program_offers(denial: Denial, where: Surroundings, own: Choice) -> list[Choice]:
@@ -47,8 +52,10 @@ def is_guarded(denial: Denial, where: Surroundings) -> bool:
     if not is_about_a_path(denial):
         return False
     path = str(denial.rule).partition("=")[2]
-    # What does not exist yet gives nothing away, whatever it is called.
-    named = os.path.dirname(path) if denial.action == "create" else path
+    # What does not exist yet gives nothing away. But programs obey a new dotfile in a home.
+    folder, name = os.path.split(path)
+    is_settings = name.startswith(".") and _is_too_wide(folder, where)
+    named = folder if denial.action == "create" and not is_settings else path
     return _is_too_wide(path, where) or _is_sensitive(named, where)
 
 
@@ -70,7 +77,7 @@ class _Wanted:
         will_be_folder = denial.action == "create" and "." not in name and not self._is_temporary
         self._is_folder = will_be_folder or os.path.isdir(self.path)
         self._parent = self.path if self._is_folder else os.path.dirname(self.path)
-        self._own = Choice(
+        self.own = Choice(
             own_label(self.path, writing=self._writing), (str(denial.rule),), denial.risk
         )
 
@@ -83,7 +90,7 @@ class _Wanted:
         project = self._where.project
         whole = self._choice("the whole project", [project])
         if self._parent == project:
-            return [whole] if self._is_folder or self._is_one_of_many() else [self._own, whole]
+            return [whole] if self._is_folder or self._is_one_of_many() else [self.own, whole]
         top, *below = os.path.relpath(self._parent, project).split("/")
         if self._writing and top not in _RESULTS:
             # Writing data/processed must not open data/raw.
@@ -100,7 +107,7 @@ class _Wanted:
             return []
         if not self._holds_one_subject(parent):
             is_needed = self._is_temporary and not lies_in(where.folder, {parent})
-            return [self._folder(parent)] if is_needed else [self._own, self._folder(parent)]
+            return [self._folder(parent)] if is_needed else [self.own, self._folder(parent)]
         return [*map(self._folder, self._shared_with_a_grant()), self._folder(parent)]
 
     def _shared_with_a_grant(self) -> list[str]:
@@ -126,7 +133,7 @@ class _Wanted:
 
     def _holds_one_subject(self, folder: str) -> bool:
         where = self._where
-        is_personal = folder in (os.path.join(where.home, name) for name in _PERSONAL)
+        is_personal = folder in (os.path.join(where.home, name) for name in PERSONAL_FOLDERS)
         return not (is_personal or _is_too_wide(folder, where) or lies_in(where.folder, {folder}))
 
     def _is_real_folder(self, name: str) -> bool:
@@ -155,7 +162,8 @@ def _is_in(path: str, folder: str, where: Surroundings) -> bool:
 
 
 def _is_too_wide(path: str, where: Surroundings) -> bool:
-    return is_broad_path(path, where.home) or lies_in(where.home, {path})
+    is_broad = is_broad_path(path, where.home) or _ALSO_BROAD.fullmatch(path) is not None
+    return is_broad or lies_in(where.home, {path})
 
 
 def _is_sensitive(path: str, where: Surroundings) -> bool:

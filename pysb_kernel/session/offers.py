@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from pysb_kernel.policy.choice import (
     Choice,
@@ -40,10 +41,15 @@ class Offers:
         own = [choice for choice in choices if choice.rules == (record.denial.rule,)]
         return choices if record.run.has_choices else own
 
+    def may_share(self, record: DenialRecord) -> bool:
+        """An answer for several must never be the way to a credential, a home or an install."""
+        choices = self.at_a_prompt(record)
+        return bool(choices and choices[0].rules) and not record.is_for_one_call
+
     def allows(
         self, record: DenialRecord, rules: Sequence[str], refused: Refusal | None = None
     ) -> bool:
-        """Whether the record's profile, with these rules, allows its denial or else `refused`."""
+        """Whether these rules, in the record's profile, allow its denial or else `refused`."""
         wanted = refused or record.denial
         if wanted.rule in rules:
             return True
@@ -52,7 +58,10 @@ class Offers:
         with suppress(RuleRefused):
             wider = self._resolver.widen(record.profile, rules)
             if is_about_a_path(wanted):
-                return is_open(wider.files, wanted)
+                # What else the record's profile opened may have been revoked since.
+                bare = replace(wider.files, read_only=frozenset(), writable=frozenset())
+                alone = self._resolver.widen(replace(record.profile, files=bare), rules)
+                return is_open(wider.files, wanted) and is_open(alone.files, wanted)
             is_lacking = self._resolver.widen(record.profile, [wanted.rule]) is not record.profile
             return is_lacking and self._resolver.widen(wider, [wanted.rule]) is wider
         return False

@@ -1,13 +1,14 @@
 """What a person's cell meets under each provider: budgets, databases and floods of denials."""
 
+import fcntl
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from tests.support.conformance import UNDER_TEST, environment_for
-from tests.support.kernels import kernel_in, make_project
+from tests.support.kernels import kernel_in, make_project, wait_until
 from tests.support.person import Person, cards
 
 QUICK = ("landlock", "bwrap")
@@ -158,6 +159,45 @@ def test_the_descriptor_of_a_database_cannot_write_and_keeps_other_writers_locks
         finally: db.close(); os.write(ended[1], b'x'); os.waitpid(child, 0)
     """)
     assert ran.content["evalue"] == "database is locked"
+
+
+def test_a_database_with_a_log_is_read_with_no_question_only_as_immutable(person, project):
+    database(project.folder / "wal.db", "pragma journal_mode=wal", "create table t(n)")
+    select = "sqlite3.connect('file:wal.db{}', uri=True).execute('select n from t').fetchall()"
+    for option, questions in (("?mode=ro&immutable=1", 0), ("", 1)):
+        ran, asked = person.run(select.format(option))
+        assert (ran.result, len(asked)) == ("[]", questions)
+
+
+def can_lock_out_readers(path):
+    """As a program outside does before it changes a database."""
+    with open(path, "r+b") as file, suppress(BlockingIOError):
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 510, 2**30 + 2)
+        return True
+    return False
+
+
+@pytest.mark.parametrize("end", ["db.commit()", "db.rollback()", "db.close()"])
+def test_a_transaction_keeps_its_read_lock_when_it_may_write(person, project, provider, end):
+    if provider == "qemu":
+        pytest.skip("The guest's locks are its own.")
+    path = project.folder / f"{end[3:-2]}.db"
+    database(path, "create table t(n)", "insert into t values (1)")
+    person.run(f"db = sqlite3.connect('{path.name}', timeout=0); db.execute('begin')")
+    ran, asked = person.run("db.execute('select n from t').fetchall(); db.execute('delete from t')")
+    assert (ran.ok, len(asked), can_lock_out_readers(path)) == (True, 1, False)
+    assert person.run(end)[0].ok and can_lock_out_readers(path)
+    assert database(path, "select n from t") == ([] if "commit" in end else [(1,)])
+
+
+def test_a_writer_that_dies_leaves_no_lock(person, project):
+    database(path := project.folder / "dies.db", "create table t(n)")
+    ran, _ = person.run("""
+        if not (child := os.fork()):
+            (mine := sqlite3.connect('dies.db')).execute('begin immediate'); os._exit(0)
+        os.waitpid(child, 0)[1]
+    """)
+    assert ran.result == "0" and wait_until(lambda: can_lock_out_readers(path), "the lock's end")
 
 
 def test_another_file_that_is_opened_like_a_database_is_refused_its_writing(person, project):

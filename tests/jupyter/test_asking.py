@@ -141,6 +141,36 @@ def test_calls_for_different_folders_are_on_one_card_and_are_answered_apart(pers
     assert person.kernel.finish(running).result == "[1, 2]"
 
 
+def test_a_credential_shares_no_card(person, fresh, places):
+    (places[1] / "deploy.key").touch()
+    running = person.kernel.start(f"""
+        from concurrent.futures import ThreadPoolExecutor as Pool
+        with Pool() as pool: pool.map(open, ['{fresh()}/1.txt', '../deploy.key', '{fresh()}/1.txt'])
+    """)
+    wait_until(lambda: len(person.held()) == 3, "three questions")
+    held = sorted(person.held(), key=lambda denial: denial["target"])
+    for denial in held:
+        person.refuse(denial)
+    person.kernel.finish(running)
+    assert held[0]["card"] != held[1]["card"] == held[2]["card"]
+
+
+def test_a_rule_that_is_revoked_in_mid_cell_is_not_kept_by_another_answer(person, fresh):
+    revoked, other, last = (f"open('{fresh()}/1.txt').close()" for _ in range(3))
+    person.run(revoked)
+    (grant,) = person.request("describe")["grants"]
+
+    def answer(denial):
+        if len(person.request("describe")["grants"]) == 2:
+            person.request("revoke", **grant)
+        person.allow(
+            denial, "once" if grant["rule"] in denial["choices"][0]["rules"] else "session"
+        )
+
+    ran, asked = person.run(f"{other}; {last}; {revoked}", answer)
+    assert ran.ok and len(asked) == 3
+
+
 def test_a_narrower_answer_does_not_let_the_other_waiting_calls_through(person, fresh):
     folder = fresh()
     running = person.kernel.start(THREADS.format([f"{folder}/1.txt", f"{folder}/2.txt"]))
@@ -317,9 +347,11 @@ def test_calls_that_wait_together_share_one_prompt(person, fresh):
         assert editor.finish(running).result == "[1, 2]"
 
 
-def test_habit_at_a_prompt_does_not_open_the_home(person, places):
+@pytest.mark.parametrize("code", ["os.listdir('../..')", "open('../id_rsa')"])
+def test_habit_at_a_prompt_does_not_open_the_home_or_a_credential(person, places, code):
+    (places[1] / "id_rsa").touch()
     with another_client(person.kernel) as editor:
-        running = send_cell(editor, f"import os; os.listdir('{places[0]}')", VS_CODE_CELL)
+        running = send_cell(editor, f"import os; {code}", VS_CODE_CELL)
         assert "[1] Refuse." in editor.prompt()["prompt"]
         editor.client.input("session")
         assert editor.finish(running).content["ename"] == "PermissionError"
@@ -363,6 +395,30 @@ def test_after_a_closed_tab_the_next_one_is_asked_for_each_cell_of_the_run_all(p
             returned.leave()
             assert gone.kernel.run("1").ok  # A question that nobody sees holds no program up.
             assert tab.finish(running).content["ename"] == "PermissionError"
+
+
+@pytest.mark.parametrize("last", ["the tab closes", "the question"])
+def test_a_program_in_the_queue_does_not_wait_for_a_closed_tab(places, fresh, last):
+    home, project = places
+    signal = project / "notebooks" / last
+    with person_in(signal.parent, home) as person, another_client(person.kernel) as program:
+        running = person.kernel.start(
+            f"import os, time\nwhile not os.path.exists('{last}'): time.sleep(0.01)\n"
+            f"open('{fresh()}/1.txt')"
+        )
+        person.held()  # The kernel has the cell by now.
+        queued = program.start("1 + 1")
+        opening = {"comm_id": "c", "target_name": "pysb", "data": {}}
+        program.until_idle(
+            program.send("comm_open", opening)
+        )  # It is refused, after the cell came.
+        if last == "the tab closes":
+            signal.touch()
+            person.question()
+        person.leave()
+        signal.touch()
+        assert program.finish(queued).result == "2"
+        assert person.kernel.finish(running).content["ename"] == "PermissionError"
 
 
 def test_after_a_crashed_tab_a_console_is_asked_and_an_interrupt_works(person, fresh):

@@ -54,7 +54,7 @@ def test_the_command_trusts_and_checks_it_from_a_subfolder(project, capsys):
 
 
 @pytest.mark.parametrize("obstacle", ["repository", "home", "above home", "anyone can write"])
-def test_the_search_stops(project, obstacle):
+def test_the_search_stops(project, obstacle, monkeypatch):
     project.trusted(DATA)
     (project.folder / "inner/notebooks").mkdir(parents=True)
     assert reads(resolver_in(project, "inner/notebooks"), project.folder / "data/a.csv")
@@ -63,10 +63,28 @@ def test_the_search_stops(project, obstacle):
         (project.folder / "inner/.git").mkdir()
     elif obstacle == "anyone can write":
         project.folder.chmod(0o1777)
+        monkeypatch.setattr("os.geteuid", lambda: project.folder.stat().st_uid + 1)
     else:
         project.environ["HOME"] = str(project.folder / ("" if obstacle == "home" else "someone"))
     resolver = resolver_in(project, "inner/notebooks")
     assert resolver.default().name == "notebook" and resolver.project == project.folder / "inner"
+
+
+@pytest.mark.parametrize("deed", ["notebooks/.hg", "notebooks/setup.py", "chmod"])
+def test_a_cell_that_may_write_cannot_hide_the_projects_file_from_the_next_kernel(project, deed):
+    project.trusted(one_profile({"extends": "notebook", "expose_rw": ".", "ignore": "*.key"}))
+    first = resolver_in(project)
+    assert not allows(first.default(), "create", first.folder / ".git")
+    project.folder.chmod(0o1777) if deed == "chmod" else (project.folder / deed).touch()
+    assert not reads(resolver_in(project), first.folder / "a.key")
+
+
+def test_a_folder_with_a_bit_of_everything_is_no_project(project):
+    project.folder = project.home / "Downloads"
+    project.folder.mkdir()
+    project.trusted(DATA)
+    resolver = resolver_in(project)
+    assert resolver.project == resolver.folder and not reads(resolver, project.folder / "data/a")
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,10 @@ def paths_of(choice, home):
         ("create", "/tmp/a.csv", "/tmp/a.csv"),
         *(("list", name, "") for name in (".", "..", "/", "/home", "/home/ben", "/tmp", ".ssh")),
         *(("read", name, "") for name in ("proj/.env", "proj/data/a.pem", ".ssh/config")),
-        ("create", "proj/.git/hooks/a", ""),
+        *(("create", name, "") for name in ("proj/.git/hooks/a", ".bash_profile", ".aws")),
+        ("read", "proj/passwords/mail.txt", "proj/passwords/mail.txt"),
+        ("read", "/var/home/ben/a.csv", "/var/home/ben/a.csv"),
+        ("read", "/mnt/c/Users/ada/a.csv", "/mnt/c/Users/ada/a.csv"),
     ],
 )
 def test_the_first_choice(home, action, name, first):
