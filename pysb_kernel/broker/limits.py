@@ -137,6 +137,7 @@ class LimitMonitor:
         # A timer of its own can wake a parked process.
         self._processes.stop_again(p for p, s in everyone.items() if p not in running)
         self._parked_memory = sum(s.resident for p, s in everyone.items() if p not in running)
+        self._parked_memory -= self._headroom.counted_twice(everyone)
         self._known, self._last_scan = list(running), time.monotonic()
         # The child of the latest fork may not be in /proc yet.
         self._forks_since_scan = int(self._last_scan - self._last_fork < _RESCAN_SECONDS)
