@@ -102,9 +102,7 @@ class ControlSocket:
             case "undo" | "redo" as op:
                 return (await (engine.undo() if op == "undo" else engine.redo())).to_json()
             case "undo_files":
-                async with engine.turn():
-                    moved = await engine.journal.move_one_cell(forwards=bool(request["forwards"]))
-                return moved.to_json()
+                return (await engine.move_files(forwards=bool(request["forwards"]))).to_json()
             case "accept":
                 await approvals.accept(
                     request["id"], request["scope"], request["folder"], request.get("choice")
