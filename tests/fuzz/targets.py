@@ -37,6 +37,7 @@ from pysb_kernel.vm.protocol import FIRST_GUEST_STREAM
 from pysb_kernel.vm.streams import Streams
 from pysb_kernel.vm.supervisor import claims, fuse
 from pysb_kernel.wire import frames, values
+from tests.fuzz import aws
 from tests.gateway import test_addresses, test_postgres_parts, test_protocols, test_stages
 from tests.output import test_filter
 from tests.session import test_selector
@@ -532,6 +533,9 @@ TARGETS = {
     "graphql": _call_target(test_protocols.GRAPHQL, _only_reads),
     "postgres": Target(test_postgres_parts.any_talk, test_postgres_parts.TALKS),
     "postgres-start": Target(test_postgres_parts.any_start, test_postgres_parts.STARTS),
+    "aws-request": Target(aws.any_request, aws.REQUESTS),
+    "aws-delete": Target(aws.any_deletion, aws.DELETIONS),
+    "aws-chunks": Target(aws.any_chunks, aws.BODIES),
     "fuse": Target(any_file_request, [struct.pack("<II40x4s", 52, fuse.Op.RENAME, b"a\0b\0") * 2]),
     "packets": Target(any_packets, [b"".join(_STREAM), _STREAM[0] * 2, _STREAM[1] * 2]),
     "claims": Target(any_claim, as_json(*map(vars, test_claims.HONEST))),
