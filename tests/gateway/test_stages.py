@@ -317,7 +317,7 @@ def test_a_reply_is_repaired_as_a_proxy_must_and_the_next_one_follows(sent, pass
         (b"GET http://b.org/", None),
         (HELLO, None),
     ],
-    ids=lambda value: repr(value)[:40],
+    ids=lambda value: "a TLS hello" if value is HELLO else repr(value)[:40],
 )
 def test_a_proxy_is_asked_only_for_the_host_that_the_rule_names(sent, url):
     route = ROUTE._replace(destination=Destination("a.org", 80), proxy="Basic ours")
