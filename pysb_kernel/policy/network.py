@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.network_callers import Programs, parse_programs, shared_programs
 from pysb_kernel.policy.network_http import HTTP_KEYS, HttpRule, parse_http_rule
 from pysb_kernel.policy.network_index import Ports, RuleIndex
 from pysb_kernel.policy.network_protocols import (
@@ -47,6 +48,7 @@ class NetRule:
     from_wildcard: bool = False
     #: Its `protocol`, with what narrows that.
     application: ProtocolRule | None = None
+    programs: Programs = ()
 
     def __str__(self) -> str:
         if not self.allow or self.protocols != _TCP or self.directions != _OUT:
@@ -60,6 +62,8 @@ class NetRule:
     def conditions(self) -> dict[str, Any]:
         """The keys that it has beside `host`, as a profile file writes them."""
         keys = self.http.to_json() if self.http else {}
+        if self.programs:
+            keys["programs"] = list(self.programs)
         if self.application is None:
             return keys
         if keys.get("paths") == list(PROTOCOLS[self.application.name].paths):
@@ -98,6 +102,7 @@ class NetRule:
             "http": self.http.to_json() if self.http else None,
             "from_wildcard": self.from_wildcard,
             **({"application": self.application.to_json()} if self.application else {}),
+            **({"programs": list(self.programs)} if self.programs else {}),
         }
 
     @classmethod
@@ -108,6 +113,7 @@ class NetRule:
             http=http,
             from_wildcard=data["from_wildcard"],
             application=parse_protocol_rule(data.get("application", {})),
+            programs=tuple(data.get("programs", ())),
         )
 
 
@@ -183,7 +189,7 @@ def parse_secret(name: object, entry: object) -> Secret:
     variable = _variable(name)
     if not isinstance(entry, Mapping):
         raise ValueError(f"write {variable}: {{from-env: {variable}, hosts: [api.example.org]}}")
-    _check_keys(entry, ("from-env", "hosts", "sign"))
+    _check_keys(entry, ("from-env", "hosts", "sign", "programs"))
     if "sign" in entry and entry["sign"] not in SIGNERS:
         raise ValueError(f"{entry['sign']!r} is not a way to sign; write sign: {SIGNERS[0]}")
     listed = entry.get("hosts")
@@ -195,9 +201,17 @@ def parse_secret(name: object, entry: object) -> Secret:
             raise ValueError(f"write the hosts of secret {variable} as host or host:port")
         if rule.application:
             raise ValueError(f"write protocol in the net rule, not in the hosts of {variable}")
+    if "programs" in entry:
+        rules = NetRules(_kept_to(parse_programs(entry["programs"]), rule) for rule in rules)
     # If it were put into any header, a cell could store it in a bucket and read it back.
     sign = entry.get("sign", "aws" if variable == "AWS_SESSION_TOKEN" else None)
     return Secret(variable, _variable(entry.get("from-env", variable)), rules, sign)
+
+
+def _kept_to(programs: Programs, rule: NetRule) -> NetRule:
+    if (shared := shared_programs(programs, rule.programs)) is None:
+        raise ValueError(f"{rule.short_form()} and its secret share no program; name them once")
+    return replace(rule, programs=shared)
 
 
 def _variable(name: object) -> str:
@@ -216,7 +230,7 @@ def _check_keys(entry: Mapping[Any, Any], known: Sequence[str]) -> None:
 
 
 def _parse_mapping(entry: Mapping[Any, Any]) -> NetRule:
-    _check_keys(entry, ("host", *HTTP_KEYS, *PROTOCOL_KEYS))
+    _check_keys(entry, ("host", *HTTP_KEYS, *PROTOCOL_KEYS, "programs"))
     host = entry.get("host")
     if not isinstance(host, str):
         raise ValueError("a net rule needs a host, such as {host: api.example.org}")
@@ -224,7 +238,9 @@ def _parse_mapping(entry: Mapping[Any, Any]) -> NetRule:
     if application and application.over_http and "paths" not in entry:
         http = replace(http or HttpRule(), paths=PROTOCOLS[application.name].paths)
     port = POSTGRES_PORT if application and application.name == "postgres" else DEFAULT_PORT
-    return replace(_parse_short(host.strip(), port), http=http, application=application)
+    programs = parse_programs(entry["programs"]) if "programs" in entry else ()
+    rule = _parse_short(host.strip(), port)
+    return replace(rule, http=http, application=application, programs=programs)
 
 
 def _parse_short(text: str, default_port: int = DEFAULT_PORT) -> NetRule:

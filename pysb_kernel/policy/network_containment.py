@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network import NetRule, NetRules, Secret
-from pysb_kernel.policy.network_index import Ports
+from pysb_kernel.policy.network_callers import shared_programs
+from pysb_kernel.policy.network_index import ANY, Ports, RuleIndex, port_keys
 
 
 def breach(inner: Sequence[NetRule], outer: Sequence[NetRule]) -> str | None:
@@ -18,11 +19,28 @@ def breach(inner: Sequence[NetRule], outer: Sequence[NetRule]) -> str | None:
             return f"reach {rule}"
     known = set(ours.banned.rules)
     for ban in theirs.banned.rules:
-        if ban in known or any(_bans_all_of(own, ban) for own in ours.banned.near_rule(ban)):
+        if ban in known or any(bans_all_of(own, ban) for own in ours.banned.near_rule(ban)):
             continue
         for rule in ours.allowed.near_ban(ban):
             if _may_overlap(rule, ban):
                 return f"reach {rule} in spite of {ban}"
+    return _unchecked_name(ours, theirs)
+
+
+def _unchecked_name(ours: NetRules, theirs: NetRules) -> str | None:
+    """Until some DENY is by name, a request to a bare address may name any host."""
+    if any(not hosts.networks_of(ban.host) for ban in ours.banned.rules):
+        return None
+    by_address = RuleIndex(
+        rule
+        for rule in ours.allowed.rules
+        if hosts.network_of(rule.host) and "tcp" in rule.protocols and "OUT" in rule.directions
+    )
+    for ban in theirs.banned.rules:
+        if not hosts.networks_of(ban.host) and "tcp" in ban.protocols and "OUT" in ban.directions:
+            for rule in by_address.near(ANY, port_keys(ban.ports)):
+                if _common_ports(rule.ports, ban.ports):
+                    return f"ask {rule} for a name in spite of {ban}"
     return None
 
 
@@ -87,6 +105,7 @@ def _covers(wide: NetRule, narrow: NetRule) -> bool:
     return (
         _spans(wide, narrow)
         and _opens_all_of(wide, narrow)
+        and shared_programs(narrow.programs, wide.programs) == narrow.programs
         and (wide.http is None or (narrow.http is not None and narrow.http.within(wide.http)))
         and (
             wide.application is None
@@ -95,7 +114,7 @@ def _covers(wide: NetRule, narrow: NetRule) -> bool:
     )
 
 
-def _bans_all_of(wide: NetRule, narrow: NetRule) -> bool:
+def bans_all_of(wide: NetRule, narrow: NetRule) -> bool:
     return _spans(wide, narrow) and wide.host in ("*", narrow.host)
 
 
@@ -127,7 +146,8 @@ def _common(first: NetRule, second: NetRule) -> NetRule | None:
     ports = _common_ports(first.ports, second.ports)
     protocols = first.protocols & second.protocols
     directions = first.directions & second.directions
-    if not (ports and protocols and directions):
+    programs = shared_programs(first.programs, second.programs)
+    if not (ports and protocols and directions) or programs is None:
         return None
-    rule = NetRule(host, ports, True, protocols, directions, http, application=application)
+    rule = NetRule(host, ports, True, protocols, directions, http, False, application, programs)
     return replace(rule, from_wildcard=rule.exact and not (first.exact and second.exact))

@@ -28,6 +28,8 @@ class Destination(NamedTuple):
     port: int
     protocol: str = "tcp"
     direction: str = "OUT"
+    #: The installed program that connects. Empty if it is none, or if no rule asks.
+    program: str = ""
 
     def __str__(self) -> str:
         return hosts.join(self.host, self.port)
@@ -90,7 +92,24 @@ def judge(rules: Sequence[NetRule], destination: Destination) -> Objection | Non
         return Objection(action, target, None, f"The rule {ban} forbids it.")
     if admitting(rules, destination):
         return None
-    return Objection(action, target, destination.rule())
+    return for_caller(Objection(action, target, destination.rule()), rules, destination)
+
+
+def for_caller(objection: Objection, rules: Sequence[NetRule], to: Destination) -> Objection:
+    """Where rules keep a host to some programs, say so, and offer it to this program alone."""
+    named = {name for rule in NetRules.of(rules).allowed.rules for name in rule.programs}
+    if not named or objection.rule is None:
+        return objection
+    at = to._replace(host=objection.rule.host)
+    near = (rule for name in named for rule in admitting(rules, at._replace(program=name)))
+    kept = sorted({name for rule in near for name in rule.programs})
+    if kept and to.program not in kept:
+        caller = to.program or "not an installed program, or has loaded code that is not installed"
+        detail = f"{objection.detail} That host is kept to {', '.join(kept)}, and this is {caller}."
+        objection = objection._replace(detail=detail.lstrip())
+    if kept and to.program and objection.rule:
+        objection = objection._replace(rule=replace(objection.rule, programs=(to.program,)))
+    return objection
 
 
 def judge_resolved(
@@ -104,7 +123,7 @@ def judge_resolved(
     closed = hosts.closed_range(address)
     if closed and not admitting(rules, resolved):
         detail = f"It resolves to the {closed[0]} address {address}, which needs its own rule."
-        return Objection(action, target, resolved.rule(), detail)
+        return for_caller(Objection(action, target, resolved.rule(), detail), rules, resolved)
     return None
 
 
@@ -171,7 +190,8 @@ def _for_request(admitted_by: Sequence[NetRule], request: HttpRequest) -> list[N
 def may_resolve(rules: Sequence[NetRule], name: str) -> bool:
     """Whether some port of the name is allowed, so that a resolver may hear of it."""
     for rule in NetRules.of(rules).allowed.near(host_keys(name)):
-        if "OUT" in rule.directions and hosts.matches_name(rule.host, name):
+        # A lookup does not say which program makes it, so such a name waits for its connect.
+        if "OUT" in rule.directions and not rule.programs and hosts.matches_name(rule.host, name):
             ends = (port for span in rule.ports for port in span)
             tried = (Destination(name, port, kind) for port in ends for kind in rule.protocols)
             if any(ban_on(rules, destination) is None for destination in tried):
@@ -193,13 +213,14 @@ def _matching(
     covers: Callable[[str, hosts.Address], bool],
 ) -> Iterator[NetRule]:
     """The rules for one of the addresses, or for the destination's name if there is none."""
-    host, port, protocol, direction = destination
+    host, port, protocol, direction, program = destination
     keys = list(map(address_key, addresses)) or host_keys(host)
     for rule in index.near(keys, port_keys(((port, port),))):
         applies = protocol in rule.protocols and direction in rule.directions
         if (
             applies
             and rule.has_port(port)
+            and (not rule.programs or program in rule.programs)
             and (
                 any(covers(rule.host, address) for address in addresses)
                 if addresses

@@ -4,7 +4,7 @@ trusted here.
 The broker asks, with an `id` that the `answer` repeats beside an `errno`:
 
     lookup {host}                    does this name exist?
-    connect {host, port}             `admitted` comes first if the server takes its time
+    connect {host, port, program}    `admitted` comes first if the server takes its time
     listen {flow, host, port}        bind a UDP socket; the answer has the `port`
     send {flow, host, port} + data   send a datagram
 
@@ -25,6 +25,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from pysb_kernel.policy import network_hosts as hosts
+from pysb_kernel.policy.network_callers import name_of
 from pysb_kernel.policy.network_decisions import Destination, Objection
 from pysb_kernel.policy.network_routes import Route, policy_for
 from pysb_kernel.policy.profile import Profile
@@ -217,7 +218,8 @@ class GatewayHandle:
         if op == "lookup":
             return partial(self._look_up, Destination(host, port))
         if op == "connect":
-            return partial(self._connect, key, Destination(host, port))
+            program = name_of(_field({"program": ""} | message, "program", str))
+            return partial(self._connect, key, Destination(host, port, program=program))
         flow = _field(message, "flow", int)
         if op == "listen":
             return lambda: self._flow(flow).listen(Destination(host, port, "udp", "IN"))

@@ -14,7 +14,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
-from pysb_kernel.policy.network_decisions import Objection, judge_request, object_to_calls
+from pysb_kernel.policy.network_decisions import (
+    Objection,
+    for_caller,
+    judge_request,
+    object_to_calls,
+)
 from pysb_kernel.policy.network_hosts import is_folder
 from pysb_kernel.policy.network_http import HttpRequest, normal_path
 from pysb_kernel.policy.network_protocols import Call
@@ -218,6 +223,7 @@ class GatewayClient:
     def _ask(self, connection: Connection, objection: Objection) -> None:
         if connection.question and not connection.question.done():
             raise FrameError("it objected twice at once")
+        objection = for_caller(objection, self._admission.rules, connection.route.destination)
         refusal = self._admission.word(objection)
         question = connection.question = self._loop.create_task(self._admission.show(refusal))
         question.add_done_callback(partial(self._decided, connection.key, refusal.message))
