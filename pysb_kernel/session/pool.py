@@ -274,6 +274,13 @@ class Pool:
                 f"The profile file now asks for the provider {wanted}, but the worker runs under "
                 f"{running}. Restart the kernel to change it, or put the old provider back.",
             )
+        if profile.kept_to_programs and not worker.confinement.names_programs:
+            raise CellError(
+                "ProviderError",
+                f"The provider {running} cannot tell which program connects, as "
+                f'{profile.kept_to_programs} in the profile "{profile.name}" needs. '
+                "Remove `programs`, or choose another provider.",
+            )
         if profile.devices and not worker.confinement.has_devices:
             raise CellError(
                 "ProviderError",

@@ -37,6 +37,7 @@ _USER_SITE_VARIABLES = ("PYTHONUSERBASE", "PYTHONNOUSERSITE")
 
 class VmConfinement(Confinement):
     has_devices = False
+    names_programs = False
     slowness = 15  # under emulation
     boot_seconds = None  # The first start takes minutes, and shows its progress.
 

@@ -99,6 +99,8 @@ class Confinement(ABC):
     _killed = False
     #: Whether a `devices` rule can reach the host's devices.
     has_devices = True
+    #: Whether the host may believe the broker on which program connects.
+    names_programs = True
 
     def __init__(self, launch: Launch) -> None:
         """Start the processes, and return at once."""
