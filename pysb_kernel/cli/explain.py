@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from pysb_kernel.policy.errors import UnknownProfile
+from pysb_kernel.policy.network_callers import name_of
 from pysb_kernel.policy.wording import printable, quoted
 from pysb_kernel.profiles.explanation import ACTIONS, Explainer
 from pysb_kernel.profiles.resolver import ProfileResolver
@@ -16,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", metavar="ACTION", help=", ".join(ACTIONS))
     parser.add_argument("target", nargs="?", metavar="TARGET", help="a path, host:port or name")
     parser.add_argument("--profile", metavar="NAME", help="default: the default profile")
+    parser.add_argument("--program", metavar="NAME", default="python", help="the one that connects")
     parser.add_argument("--config", metavar="FILE", type=Path, help="as PYSB_CONFIG")
 
 
@@ -29,7 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
         name = arguments.profile
         profile = resolver.choose(name) if name else resolver.default()
         floor = plan_floor(hidden=resolver.protected.unreadable)
-        explainer = Explainer(profile, resolver.protected, {*floor.readable, *floor.served})
+        everyones = {*floor.readable, *floor.served}
+        explainer = Explainer(profile, resolver.protected, everyones, name_of(arguments.program))
         verdict = (
             explainer.explain(arguments.action, arguments.target) if arguments.action else None
         )
