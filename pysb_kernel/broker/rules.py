@@ -30,6 +30,7 @@ class Rules:
     def __init__(self, compiled: dict[str, Any]) -> None:
         self.name: str = compiled["name"]
         self.may_exec: bool = compiled["may_exec"]
+        self.names_programs: bool = compiled["names_programs"]
         self.bans_programs = bool(compiled["programs"]["deny"])
         self.devices = frozenset(compiled["devices"])
         self.limits: dict[str, Any] = compiled["limits"]

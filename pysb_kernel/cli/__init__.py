@@ -17,6 +17,7 @@ COMMANDS = {
     "doctor": "probe each provider on this machine, and say how to mend what fails",
     "check": "validate a profile file, or compare it with a ceiling",
     "explain": "say why a profile allows or refuses an access",
+    "audit": "say which data could leave the sandbox, and by which ways",
     "trust": "let the profile file of a folder grant what it says",
     "convert": "write a .py-sandboxes file as sandbox.yaml",
     "log": "read the decision log of a folder",

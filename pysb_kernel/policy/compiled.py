@@ -14,6 +14,7 @@ def compile_rules(profile: Profile, protected: Protected) -> dict[str, Any]:
         "files": profile.files.to_json(),
         "protected": protected.to_json(),
         "net": [rule.to_json() for rule in profile.net],
+        "names_programs": profile.kept_to_programs is not None,
         "may_exec": profile.language.allows_process_exec(),
         "programs": profile.programs.to_json(),
         "devices": sorted(profile.devices),

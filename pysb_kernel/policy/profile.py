@@ -77,6 +77,13 @@ class Profile:
         """Whether a refused call is held for an answer. `person`: somebody is there."""
         return self.on_denial == "ask" or (person and self.asks_a_person)
 
+    @cached_property
+    def kept_to_programs(self) -> str | None:
+        """The first rule or secret that only some programs may use, as a file writes it."""
+        rules = (f"net: {rule}" for rule in self.net if rule.programs)
+        kept = (each for each in self.secrets if any(rule.programs for rule in each.hosts))
+        return next(rules, None) or next((f"secrets: {each.name}" for each in kept), None)
+
     def __hash__(self) -> int:
         return self._hash
 

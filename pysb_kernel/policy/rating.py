@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pysb_kernel.policy import network_hosts
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.devices import GPU
-from pysb_kernel.policy.network import parse_net_rule
+from pysb_kernel.policy.network import NetRule, parse_net_rule
 from pysb_kernel.policy.risk import is_broad_path, is_private_host, is_sensitive_path, rate
 from pysb_kernel.policy.values import PROVIDERS
 
@@ -126,7 +126,15 @@ def rate_device(name: str, context: Context) -> Rating:
 
 
 def rate_net(text: str, context: Context) -> Rating:
+    """Code can start any program, so `programs` lowers no risk."""
     rule = parse_net_rule(text)
+    risk, reason = _rate_reach(rule)
+    if rule.programs:
+        reason += f" It would have to do that through {' or '.join(rule.programs)}."
+    return Rating(risk, reason)
+
+
+def _rate_reach(rule: NetRule) -> Rating:
     if not rule.allow:
         return LOW
     if "IN" in rule.directions:

@@ -53,6 +53,11 @@ def is_private_host(target: str) -> bool:
     return any(network_hosts.closed_range(network.network_address) for network in networks)
 
 
+def place_in(net_rule: str) -> str:
+    """The host and port of a rule on offer, which is JSON if it has further keys."""
+    return net_rule.removeprefix('{"host": "').partition('"')[0]
+
+
 def rate(kind: str, action: str, target: str, rule: str | None) -> str:
     """Return low, medium or high."""
     key, _, value = (rule or "").partition("=")
@@ -67,7 +72,7 @@ def rate(kind: str, action: str, target: str, rule: str | None) -> str:
         return "medium"
     if kind == "net":
         # The rule may name the private address that the target resolved to.
-        private = is_private_host(target) or is_private_host(value)
+        private = is_private_host(target) or is_private_host(place_in(value))
         return (
             "high" if private or action not in ("connect", "request", "call", "use") else "medium"
         )

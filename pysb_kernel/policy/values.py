@@ -276,14 +276,14 @@ _HTTP = {
     "properties": {"host": _TEXT, "methods": _TEXTS, "paths": _TEXTS}
     | {"headers": {"type": "object"}, "query": {"type": "object"}}
     | {"protocol": {"enum": list(PROTOCOLS)}, "read-only": {"type": "boolean"}}
-    | {"tools": _TEXTS, "calls": _TEXTS},
+    | {"tools": _TEXTS, "calls": _TEXTS, "programs": _TEXTS},
     "required": ["host"],
     "additionalProperties": False,
 }
 _SECRET = {
     "type": "object",
     "properties": {"from-env": _TEXT, "hosts": {"type": ["string", "array", "object"]}}
-    | {"sign": {"enum": list(SIGNERS)}},
+    | {"sign": {"enum": list(SIGNERS)}, "programs": _TEXTS},
     "required": ["hosts"],
     "additionalProperties": False,
 }

@@ -38,6 +38,8 @@ class Explainer:
     protected: Protected
     #: What every worker reads, whatever its profile.
     floor: Container[str]
+    #: The program that connects.
+    program: str = "python"
 
     def explain(self, action: str, target: str) -> Verdict:
         """Raise ValueError if the action or the target makes no sense."""
@@ -113,6 +115,7 @@ class Explainer:
             int(parts[2] or parts[4] or DEFAULT_PORT),
             "udp" if action == "send" else "tcp",
             "IN" if action == "listen" else "OUT",
+            self.program,
         )
         if objection := network_decisions.judge(self.profile.net, destination):
             return self._refuses(

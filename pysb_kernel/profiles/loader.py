@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.network import NetRules
-from pysb_kernel.policy.network_containment import meet
+from pysb_kernel.policy.network_containment import breach, meet
 from pysb_kernel.policy.variables import RESERVED
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.document import Document, Problems
@@ -35,7 +35,22 @@ def parse(source: Source, context: Context) -> Catalogue:
             document.warnings += [note] if note not in document.warnings else []
     document.warnings += dict.fromkeys(_secrets_at_other_ports(catalogue))
     document.warnings += dict.fromkeys(_protocols_in_vain(catalogue))
+    document.warnings += dict.fromkeys(_programs_in_vain(catalogue))
     return catalogue
+
+
+def _programs_in_vain(catalogue: Catalogue) -> Iterator[str]:
+    if not any(entry.value.programs for entry in catalogue.document.entries("net")):
+        return
+    for name in catalogue.document.profiles:
+        entries = [e for e in catalogue.entries(name) if e.key == "net" and e.value is not None]
+        plain = NetRules(e.value for e in entries if e.value.allow and not e.value.programs)
+        for entry in (entry for entry in entries if entry.value.programs):
+            if breach([entry.value], plain) is None:
+                yield (
+                    f"{entry.origin}: Another rule opens {entry.value.short_form()} to every "
+                    "program. Remove it, or narrow it."
+                )
 
 
 def _protocols_in_vain(catalogue: Catalogue) -> Iterator[str]:

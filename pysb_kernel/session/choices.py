@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pysb_kernel.policy.choice import REFUSE, Choice, Surroundings, is_about_a_path, key_of
 from pysb_kernel.policy.denial import Denial
 from pysb_kernel.policy.network_hosts import closed_range, networks_of
+from pysb_kernel.policy.risk import place_in
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.session import file_choices, model_caches
 
@@ -58,7 +59,7 @@ def _leads_to_a_secret(denial: Denial) -> bool:
     if denial.kind != "net":
         return denial.kind == "env" and denial.risk == "high"
     # The rule may name the address that the target resolved to.
-    named = (denial.target, str(denial.rule).partition("=")[2])
+    named = (denial.target, place_in(str(denial.rule).partition("=")[2]))
     networks = [net for text in named for net in networks_of(text.rpartition(":")[0].strip("[]"))]
     ranges = filter(None, (closed_range(network.network_address) for network in networks))
     return any(kind in ("metadata", "link-local") for kind, _ in ranges)

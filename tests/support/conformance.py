@@ -26,6 +26,7 @@ SUITE = [
         "interrupt",
         "programs",
         "own_ports",
+        "callers",
         "undo_variables",
     )
 ]

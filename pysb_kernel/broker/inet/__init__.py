@@ -79,12 +79,12 @@ class Inet:
         named, _, port = path.rpartition("/.s.PGSQL.")
         if not (named and port.isascii() and port.isdigit() and int(port) < 2**16):
             return False
-        from pysb_kernel.broker.inet import postgres_socket
+        from pysb_kernel.broker.inet import callers, postgres_socket
         from pysb_kernel.policy.network_decisions import Destination
         from pysb_kernel.policy.network_hosts import parse_folder
 
         if folder := parse_folder(named):
-            to = Destination(folder, int(port))
+            to = Destination(folder, int(port), program=callers.program_of(call, self._access))
             postgres_socket.connect(self._link, self._waiting, call, to, fd, done)
         return folder is not None
 

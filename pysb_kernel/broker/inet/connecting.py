@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pysb_kernel.broker.inet.address import Endpoint
+from pysb_kernel.broker.inet.callers import program_of
 from pysb_kernel.broker.inet.calls import Wait, at_once, timeout_of
 from pysb_kernel.broker.inet.copies import InetContext
 from pysb_kernel.broker.inet.loopback_pair import LoopbackPair, begin_connect
@@ -32,7 +33,7 @@ class Connecting:
         on_end: Callable[[bool, bool], None],
     ) -> None:
         self._context, self._shared, self._to, self._on_end = context, shared, to, on_end
-        self._tid = call.tid
+        self._call = call
         self._blocks = os.get_blocking(shared.fileno())
         self._request = 0
         self._from: Endpoint | None = None
@@ -73,6 +74,7 @@ class Connecting:
         self._end(errno.ECONNABORTED)
 
     def _ask(self, to: Destination) -> None:
+        to = to._replace(program=program_of(self._call, self._context.access))
         self._request = self._context.link.ask("connect", to, lambda said, _: self._hear(to, said))
 
     def _attempt(self, step: Callable[[], object]) -> None:
@@ -127,8 +129,8 @@ class Connecting:
     def _explain(self, to: Destination, code: int) -> None:
         """pip would learn of its second host only after the first was allowed: offer both."""
         link = self._context.link
-        refused_index = code == errno.EACCES and to == _PYPI
-        if refused_index and is_pip(self._tid) and (also := link.objection_to(_PYPI_FILES)):
+        refused_index = code == errno.EACCES and to[:2] == _PYPI[:2]
+        if refused_index and is_pip(self._call.tid) and (also := link.objection_to(_PYPI_FILES)):
             also = also._replace(detail="The packages that pypi.org lists are kept there.")
             link.show(also, lambda: self._fail(code))
         else:

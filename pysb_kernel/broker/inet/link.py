@@ -60,7 +60,7 @@ class HostLink:
         self._asked[key] = hear
         if self.ready:
             request = {"op": op, "id": key, "flow": flow, "host": to.host, "port": to.port}
-            self._link.send(request, [data] if data else ())
+            self._link.send(request | {"program": to.program}, [data] if data else ())
         elif objection := self.objection_to(to):
             self.show(objection, lambda: self._answer(key, errno.EACCES))
         else:
