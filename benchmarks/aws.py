@@ -51,9 +51,9 @@ def measure() -> Iterator[Ratio]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         server = stack.enter_context(s3_server())
-        content = io.BytesIO(random.Random(0).randbytes(BULK_BYTES // 100) * 100)
-        with content:
-            server.admin.upload_fileobj(content, "data", "team/large")
+        tenth = random.Random(0).randbytes(BULK_BYTES // 10)
+        server.admin.put_object(Bucket="data", Key="team/tenth", Body=tenth)
+        server.admin.upload_fileobj(io.BytesIO(tenth * 10), "data", "team/large")
         server.admin.put_object(Bucket="data", Key="team/small", Body=b"hello")
         host = f"127.0.0.1:{server.port},{server.tls_port}"
         profile = {
@@ -77,7 +77,8 @@ def measure() -> Iterator[Ratio]:
             "HTTP": f"http://127.0.0.1:{server.port}",
         }
         for kernel in (ours, peer):
-            assert kernel.run(f"urls = {urls}{CLIENT}download('HTTPS', 'team/small', 5)").ok
+            assert kernel.run(f"urls = {urls}{CLIENT}").ok
+            assert kernel.run(f"[download(each, 'team/tenth', {len(tenth)}) for each in urls]").ok
         before = _gateway_peak_megabytes(ours)
 
         def compare(name: str, code: str, target: float | None) -> Ratio:
@@ -88,9 +89,9 @@ def measure() -> Iterator[Ratio]:
         for scheme in urls:
             code = f"download({scheme!r}, 'team/large', {BULK_BYTES})"
             yield compare(f"500 MB signed download by {scheme}", code, 2.5)
-        name = "gateway's peak memory after those, against before"
+        name = "gateway's peak memory after those, against after 50 MB"
         yield Ratio(name, _gateway_peak_megabytes(ours), before, 1.2, "MB")
         yield compare("100 MB multipart upload by HTTPS", f"upload('HTTPS', {UPLOAD_BYTES})", None)
         yield compare("200 small objects by HTTPS", "download('HTTPS', 'team/small', 5, 200)", None)
-        name = "gateway's peak memory after all, against before"
+        name = "gateway's peak memory after all, against after 50 MB"
         yield Ratio(name, _gateway_peak_megabytes(ours), before, None, "MB")

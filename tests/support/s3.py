@@ -89,7 +89,8 @@ def s3_server() -> Iterator[S3]:
             admin = boto3.Session(KEY_ID, KEY, region_name="us-east-1").client(
                 "s3",
                 endpoint_url=f"http://127.0.0.1:{ports['s3.port']}",
-                config=Config(proxies={}, retries={"total_max_attempts": 1}),
+                # Under parallel uploads it now and then answers 500, which clients retry.
+                config=Config(proxies={}, retries={"total_max_attempts": 5}),
             )
             _make_bucket(admin, process, folder / "log")
             yield S3(ports["s3.port"], ports["s3.port.https"], folder / "ca.pem", admin)
