@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pysb_kernel.wire.values_numpy import read_array
 from pysb_kernel.wire.values_stream import (
@@ -105,7 +106,7 @@ def _parts(writer: Writer, array: Any) -> list[Node]:
         return ["fixed", fixed, writer.value(data.view("u1"))]
     if kind in _VARIABLE:
         return ["variable", str(kind), *_encode_variable(writer, array.cast(_VARIABLE[kind]))]
-    if types.is_dictionary(kind):
+    if types.is_dictionary(kind) and _is_flat(kind.value_type):
         return ["dictionary", *writer.values([array.indices, array.dictionary]), kind.ordered]
     if types.is_struct(kind):
         names = [field.name for field in kind]
@@ -198,7 +199,20 @@ def _build_dictionary(
     reader: Reader, length: int, _: Any, indices: Node, values: Node, ordered: Node
 ) -> Any:
     picks, dictionary = _array(reader, indices, length), _array(reader, values)
-    return pa.DictionaryArray.from_arrays(picks, dictionary, ordered=exactly(bool, ordered))
+    if not _is_flat(dictionary.type):
+        raise _damaged("has a dictionary of nested values")
+    array = pa.DictionaryArray.from_arrays(picks, dictionary, ordered=exactly(bool, ordered))
+    # pandas and polars spell out, or hash, each row's value as they take the array in.
+    if dictionary.type in _VARIABLE:
+        sizes = pc.binary_length(dictionary.cast(_VARIABLE[dictionary.type]))
+        reader.count_expanded(pc.sum(sizes.take(picks)).as_py() or 0)
+    elif _fixed_type(dictionary.type):
+        reader.count_expanded(length * dictionary.type.bit_width // 8)
+    return array
+
+
+def _is_flat(kind: Any) -> bool:
+    return not (pa.types.is_nested(kind) or pa.types.is_dictionary(kind))
 
 
 def _build_struct(reader: Reader, length: int, valid: Any, names: Node, nodes: Node) -> Any:

@@ -23,10 +23,19 @@ def encoder_for(kind: type) -> Encoder | None:
     return _ENCODERS.get(kind)
 
 
+def _is_supported(dtype: Any, is_inner: bool = False) -> bool:
+    if dtype == pl.Struct:
+        return all(_is_supported(field.dtype, True) for field in dtype.fields)
+    if dtype in (pl.List, pl.Array):
+        return _is_supported(dtype.inner, True)
+    # An inner Enum would come back as a Categorical, which sorts otherwise.
+    return str(dtype) not in ("Object", "Int128", "UInt128") and not (is_inner and dtype == pl.Enum)
+
+
 def _encode_series(writer: Writer, series: Any) -> Node:
     if not importlib.util.find_spec("pyarrow"):
         raise Unencodable("a polars column needs pyarrow; install it, or convert with to_dicts()")
-    if series.dtype in (pl.Object, pl.Int128):
+    if not _is_supported(series.dtype):
         raise Unencodable(f"its dtype, {series.dtype}, is not supported; convert it with cast()")
     is_enum = series.dtype == pl.Enum
     categories = writer.values(series.dtype.categories.to_list()) if is_enum else None
@@ -52,7 +61,9 @@ def _build_frame(reader: Reader, nodes: Node) -> Any:
     columns = [exactly(pl.Series, column) for column in reader.values(nodes)]
     if len({len(column) for column in columns}) > 1:
         raise MalformedValue("the value is damaged: a frame's columns differ in length")
-    return pl.DataFrame(columns)
+    if len(named := {column.name: column for column in columns}) < len(columns):
+        raise MalformedValue("the value is damaged: two of a frame's columns have one name")
+    return pl.DataFrame(named)  # From a list, a column called "" would be renamed.
 
 
 def _refuse_lazy(writer: Writer, frame: Any) -> Node:

@@ -89,6 +89,8 @@ def _build_set(reader: Reader, nodes: Node) -> set[Any]:
     members = reader.keys(nodes)
     result: set[Any] = set()
     _fill(reader, result.update, members, members)
+    if len(result) != len(members):
+        raise MalformedValue("two members of a set are equal as plain data; convert them to text")
     return result
 
 
@@ -106,6 +108,8 @@ def _build_dict(reader: Reader, key_nodes: Node, value_nodes: Node) -> dict[Any,
     keys = reader.keys(key_nodes)
     result: dict[Any, Any] = {}
     _fill(reader, result.update, keys, list(zip(keys, reader.values(value_nodes), strict=True)))
+    if len(result) != len(keys):  # Such as members of two enums.
+        raise MalformedValue("two keys of a dict are equal as plain data; convert them to text")
     return result
 
 

@@ -1,9 +1,9 @@
 """The codec's rows for classes that only hold data. Each crosses as the plain data in it."""
 
 import dataclasses
-import functools
 import operator
-from collections import ChainMap
+import weakref
+from collections import ChainMap, deque
 from collections.abc import ItemsView, KeysView, ValuesView
 from enum import Enum
 from types import MappingProxyType, SimpleNamespace
@@ -20,6 +20,12 @@ from pysb_kernel.wire.values_stream import (
 )
 
 _FIELD_ITEMS = 4  # What a field counts for: it may need a place in a new class.
+_CLASS_ITEMS = 400
+
+#: Methods by which a test compares data with the answer. A sender may not supply its own.
+COMPARISONS = frozenset(
+    {"endswith", "eq", "equals", "isdisjoint", "isin", "issubset", "issuperset", "startswith"}
+)
 
 
 class Named(tuple[Any, ...]):
@@ -39,14 +45,20 @@ class Named(tuple[Any, ...]):
         return _named, (type(self).__name__, self._fields, tuple(self))
 
 
-@functools.lru_cache(256)
+# Weak, since the sender chooses how large a class is.
+_classes: weakref.WeakValueDictionary[object, type[Named]] = weakref.WeakValueDictionary()
+
+
 def _class_for(name: str, fields: tuple[str, ...]) -> type[Named]:
+    if kind := _classes.get((name, fields)):
+        return kind
     getters = {
         field: property(operator.itemgetter(index))
         for index, field in enumerate(fields)
         if not field.startswith("_")
     }
-    return type(name, (Named,), getters | {"__slots__": (), "_fields": fields})
+    kind = type(name, (Named,), getters | {"__slots__": (), "_fields": fields})
+    return _classes.setdefault((name, fields), kind)
 
 
 def _named(name: str, fields: tuple[str, ...], items: tuple[Any, ...]) -> Named:
@@ -72,7 +84,11 @@ def _build_named(reader: Reader, name: Node, fields: Node, nodes: Node) -> Named
     items = reader.values(nodes)
     if len(items) != len(fields) or not all(exactly(str, one).isidentifier() for one in fields):
         raise MalformedValue("the value is damaged: a tuple does not match its names")
-    return reader.timed(len(items), _named, exactly(str, name)[:200], tuple(fields), tuple(items))
+    if any(callable(item) for one, item in zip(fields, items, strict=True) if one in COMPARISONS):
+        raise MalformedValue("the value is refused: a tuple has a comparison of its own")
+    key = exactly(str, name)[:200], tuple(fields)
+    reader.count(0 if key in _classes else _CLASS_ITEMS)
+    return reader.timed(len(items), _named, *key, tuple(items))
 
 
 def _encode_dataclass(writer: Writer, value: Any) -> Node:
@@ -84,7 +100,8 @@ def encoder_for(kind: type) -> Encoder | None:
         return lambda writer, member: writer.value(member.value, ".value")
     if field_names(kind):
         return _encode_named
-    if dataclasses.is_dataclass(kind):
+    # One that is a list as well holds more than its fields.
+    if dataclasses.is_dataclass(kind) and not issubclass(kind, list | dict | set | deque):
         return _encode_dataclass
     if issubclass(kind, KeysView | ValuesView | ItemsView):
         return lambda writer, view: writer.value(list(view))

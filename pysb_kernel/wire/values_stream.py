@@ -13,6 +13,7 @@ from pysb_kernel.wire.frames import MAX_BUFFERS, MAX_FRAME_BYTES, Buffer
 MAX_DEPTH = 100
 MAX_ITEMS = 20_000_000
 MAX_BYTES = MAX_FRAME_BYTES
+MAX_EXPANDED_BYTES = 4 * 2**30  # of Arrow's categories, with each row spelled out
 TAGGED_ITEMS = 4  # What a tagged node counts for: it costs about that many plain ones to build.
 
 # Hashing is the one step whose cost the sender can make quadratic, so it is timed.
@@ -162,6 +163,7 @@ class Reader:
         self._shared_offset = 0
         self._depth = 0
         self._items = 0
+        self._expanded = 0
         self._hashing_left = HASHING_SECONDS
         self.in_key = False
         if sum(map(len, self._buffers)) > MAX_BYTES:
@@ -218,6 +220,11 @@ class Reader:
         self._items += items
         if self._items > MAX_ITEMS:
             raise MalformedValue(f"the value is refused: {_TOO_MANY}")
+
+    def count_expanded(self, size: int) -> None:
+        self._expanded += size
+        if self._expanded > MAX_EXPANDED_BYTES:
+            raise MalformedValue("the value is refused: its categories come to over 4 GiB in full")
 
     def timed(self, keys: int, action: Callable[..., T], *arguments: Any) -> T:
         """Do a short step of hashing, and refuse the value once such steps take too long."""

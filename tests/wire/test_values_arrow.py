@@ -77,12 +77,35 @@ def test_what_a_slice_or_a_null_hides_does_not_cross():
     [
         (pl.LazyFrame(), "collect"),
         (pl.DataFrame({"a": pl.Series([object()], dtype=pl.Object)}), r"value\['a'\].*Object"),
+        (pl.Series([[1]], dtype=pl.List(pl.Int128)), "Int128"),
+        (pl.Series([["a"]], dtype=pl.List(pl.Enum(["b", "a"]))), "Enum"),
+        (pa.DictionaryArray.from_arrays([0], [[1]]), "cast"),
         (pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())), "cast"),
     ],
 )
 def test_what_is_not_data_is_named(value, reason):
     with pytest.raises(Unencodable, match=reason):
         encode(value)
+
+
+def test_a_polars_column_keeps_an_empty_name():
+    assert cross(pl.DataFrame({"": [1], "b": [2]})).columns == ["", "b"]
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.binary_view(), pa.binary(10**5)])
+def test_a_small_dictionary_cannot_stand_for_a_huge_column(kind):
+    picks = pa.repeat(pa.scalar(0, pa.int8()), 10**5)
+    array = pa.DictionaryArray.from_arrays(picks, pa.array([b"a" * 10**5], kind))
+    with pytest.raises(MalformedValue, match="4 GiB"):
+        cross(array)
+    assert cross(array[:9]).to_pylist() == array[:9].to_pylist()
+
+
+def test_a_dictionary_of_lists_is_refused():
+    (picks, _), (lists, buffers) = encode(pa.nulls(0, pa.int8())), encode(pa.array([[1]]))
+    node = ["arrow.array", "dictionary", 0, None, picks["value"], lists["value"], False]
+    with pytest.raises(MalformedValue, match="nested"):
+        decode_node(node, *buffers)
 
 
 def vector(dtype, length, size):

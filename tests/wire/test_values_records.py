@@ -1,7 +1,9 @@
 import dataclasses
 import enum
+import gc
 import pickle
 import time
+import weakref
 from collections import namedtuple
 from datetime import datetime, timedelta
 from types import MappingProxyType, SimpleNamespace
@@ -12,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pysb_kernel.wire.values import Unencodable, decode, encode
+from pysb_kernel.wire.values import MalformedValue, Unencodable, decode, encode
 from tests.support.codec import cross, decode_node
 
 Size = enum.Enum("Size", {"SMALL": "s", "LARGE": (1, 2)})
@@ -101,3 +103,20 @@ def test_objects_can_cross_as_references():
     value = [Order(1, []), {"a": Size.SMALL}, Stats(1, len)]
     encoded = encode(value, lambda one: kept.append(one) or len(kept) - 1)
     assert decode(*encoded, kept.__getitem__) == value and len(kept) == 3
+
+
+@pytest.mark.parametrize("value", [{Size.SMALL: 1, "s": 2}, {Size.SMALL, "s"}])
+def test_keys_that_become_equal_are_not_merged_in_silence(value):
+    with pytest.raises(MalformedValue, match="equal as plain data"):
+        cross(value)
+
+
+def test_a_dataclass_that_is_a_list_does_not_lose_its_items():
+    with pytest.raises(Unencodable, match="plain list"):
+        encode(dataclasses.make_dataclass("Stack", [], bases=(list,))())
+
+
+def test_the_class_of_a_named_tuple_goes_with_its_value():
+    kind = weakref.ref(type(decode_node(["named", "Once", ["a"], [1]])))
+    gc.collect()
+    assert kind() is None
