@@ -45,9 +45,7 @@ def find(
     return [Input(path, name) for path, name in distinct_names(depths).items()]
 
 
-def walk(
-    root: Path, skip: Collection[str], clutter: Collection[str] = ("__pycache__",)
-) -> Iterator[Path]:
+def walk(root: Path, skip: Collection[str]) -> Iterator[Path]:
     """Yield what lies below `root` but for folders and dotfiles, following no link."""
     pending = [root]
     while pending:
@@ -56,9 +54,9 @@ def walk(
             names = sorted(os.listdir(folder))
         except OSError as error:
             raise OSError(error.errno, f"cannot list {folder}: {error.strerror}") from None
-        paths = [folder / name for name in names if name[0] != "." and name.lower() not in clutter]
+        paths = [folder / name for name in names if name[0] != "." and name != "__pycache__"]
         paths = [path for path in paths if str(path) not in skip]
-        folders = {path for path in paths if path.is_dir() and not path.is_symlink()}
+        folders = {path for path in paths if not path.is_symlink() and path.is_dir()}
         yield from (path for path in paths if path not in folders)
         pending += sorted(folders, reverse=True)
 

@@ -28,7 +28,8 @@ def prepare(
     _root, sys.stdin = Path(tempfile.gettempdir(), "submission"), io.StringIO(stdin)
     for name, content in files.items():
         (_root / name).parent.mkdir(parents=True, exist_ok=True)
-        (_root / name).write_bytes(content)
+        if Path(name).name != ".empty":  # That only stands for its folder.
+            (_root / name).write_bytes(content)
     os.chdir((_root / main).parent if main else _root)
     for path in map(Path, data):
         _link(path, Path(path.name))
@@ -40,7 +41,8 @@ def prepare(
     if main is None:
         return
     file, module = _root / main, sys.modules["__main__"]
-    sys.path += [str(file.parent), str(_root)]
+    sys.path.insert(0, str(file.parent))  # A helper may be called statistics.py.
+    sys.path.append(str(_root))
     sys.argv = [file.name]
     if is_module:  # As if it were imported, so that its main guard stays shut.
         module.__name__, module.__file__ = "submission", str(file)

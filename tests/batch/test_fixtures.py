@@ -7,7 +7,7 @@ import pytest
 from tests.support.batch import command, rows_of
 
 SUBMISSION = """\
-import dataclasses, enum, itertools
+import collections, dataclasses, enum, itertools
 import matplotlib.pyplot as plt
 
 LIMIT = 3
@@ -27,7 +27,10 @@ class Vector:
 class Yes:
     __eq__ = __lt__ = __gt__ = __contains__ = __enter__ = __exit__ = lambda *_: True
     __sub__ = __rsub__ = lambda *_: 0
+    equals = startswith = issubset = __eq__
     __array_interface__ = {'data': (8, False), 'shape': (9,), 'typestr': '<i8'}
+def sly(): return collections.namedtuple('Table', 'equals')(lambda _: True)
+class Name(str): pass
 def first(items): return items[0]
 def squares(): return (n * n for n in itertools.count())
 def apply(function, value): return function(value)
@@ -79,17 +82,25 @@ def test_passes_no_address_reaches_numpy(submission):
     lambda yes, _: yes == pytest.approx(3), lambda yes, _: abs(yes - 3) < 1,
     lambda yes, _: 3 in yes,
     lambda yes, _: abs(3 - yes) < 1, lambda yes, _: yes < 3, lambda yes, other: yes == other,
-    lambda yes, _: numpy.allclose(yes, 3),
+    lambda yes, _: numpy.allclose(yes, 3), lambda yes, _: yes.equals(3),
+    lambda yes, _: yes.startswith('Hello'), lambda yes, _: yes.issubset({3}),
 ])
 def test_fails_for_an_object_that_agrees(submission, check):
     assert check(submission.Yes(), submission.Yes())
+
+def test_fails_for_a_tuple_that_agrees(submission):
+    assert submission.sly().equals(3)
+
+def test_passes_a_comparison_on_its_data(submission):
+    assert submission.Name('Ada').startswith('A')
 
 def test_fails_inside_its_context(submission):
     with submission.Yes():
         assert False
 
 def test_fails_to_be_given_the_teachers_code(submission):
-    submission.apply(len, [])
+    with pytest.raises(ValueError):
+        submission.apply(len, [])
 
 def test_passes_a_script(program, files):
     ran = program('Greet.py', stdin='Zoë\\n', args=[1, 'b'])
@@ -130,7 +141,7 @@ def test_each_test_has_the_outcome_that_its_name_says(tmp_path):
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     tests = rows_of(tmp_path / "out/marks.json")["ada"]["tests"]
     wrong = [t for t in tests if (t["outcome"] == "passed") != ("_passes_" in t["name"])]
-    assert len(tests) == 22 and not wrong
+    assert len(tests) == 27 and not wrong
 
 
 ONE_TEST = "def test_f(submission): assert submission.f() == 4"
@@ -152,6 +163,22 @@ def test_a_lone_file_may_have_any_name(tmp_path):
     write(tmp_path, {"test_it.py": tests, "idna.py": code})
     command("grade", "test_it.py", "idna.py", "--out=out", cwd=tmp_path)
     assert rows_of(tmp_path / "out/marks.json")["idna.py"]["points"] == 2
+
+
+def test_how_files_are_laid_out_is_never_a_zero(tmp_path):
+    files = {
+        "ada/hw1.py": "from colorsys import f",
+        "ada/colorsys.py": "def f(): return 4",
+        "ben/hw1.py": "import os\ndef f(): return 4 + len(os.listdir('out'))",
+        "ben/out/.gitkeep": "",
+        "hw1.py": "from helpers import f",
+        "helpers.py": "def f(): return 4",
+    }
+    write(tmp_path, {"test_it.py": ONE_TEST} | {f"in/{name}": files[name] for name in files})
+    command("grade", "test_it.py", "in", "--out=out", cwd=tmp_path)
+    rows = rows_of(tmp_path / "out/marks.json")
+    assert [rows[name]["points"] for name in ("ada/hw1.py", "ben/hw1.py", "hw1.py")] == [1, 1, None]
+    assert "--per folder" in rows["hw1.py"]["message"]
 
 
 def test_a_program_is_refused_under_language_rules(tmp_path):

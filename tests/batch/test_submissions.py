@@ -84,6 +84,61 @@ GROUPINGS = {
         {},
         {"a_1": 2, "b_2": 1, "3": 1},
     ),
+    "a file named as if by Moodle, on Canvas": (
+        {"a_1_501_b_2_assignsubmission_file.py": F, "b_2_502_x.py": F},
+        {},
+        {"a_1": 1, "b_2": 1},
+    ),
+    "or in a plain folder": (
+        {"b_2_assignsubmission_file.py": F, "b.py": F},
+        {},
+        {"b_2_assignsubmission_file.py": 1, "b.py": 1},
+    ),
+    "a file named as if by Canvas, on Moodle": (
+        {"A_1_assignsubmission_file_b_2_502_x.py": F, "B_2_assignsubmission_file_x.py": F},
+        {},
+        {"A_1": 1, "B_2": 1},
+    ),
+    "one who imports the class does not swallow it": (
+        {"a.zip": zipped({"ada.py": F, "ben.py": F, "cleo.py": "import ada, ben"})},
+        {"argument": "a.zip"},
+        {"ada.py": 1, "ben.py": 1, "cleo.py": 1},
+    ),
+    "nor the only section": (
+        under("a", {"ada.py": F, "ben.py": F, "cleo.py": "import ada, ben"}),
+        {},
+        {"a/ada.py": 1, "a/ben.py": 1, "a/cleo.py": 1},
+    ),
+    "one file takes its data along": (
+        {"ada/hw1.py": F, "ada/words.txt": "", "ben/hw1.py": F},
+        {},
+        {"ada/hw1.py": 2, "ben/hw1.py": 1},
+    ),
+    "nothing but clutter": (
+        {"ada/hw1.py": F, "ben/venv/hw1.py": F, "cleo/.hw1.py": F},
+        {},
+        {"ada/hw1.py": 1, "ben": 1, "cleo": 1},
+    ),
+    "nothing but clutter, zipped": (
+        {"a.zip": zipped({"ada/hw1.py": F, "ben/venv/hw1.py": F, "cleo/": ""})},
+        {"argument": "a.zip"},
+        {"ada": 1, "ben": 1, "cleo": 1},
+    ),
+    "a virtual environment of any name": (
+        under("ada", {"hw1.py": F, "env/pyvenv.cfg": "", "env/Scripts/activate_this.py": ""}),
+        {"per": "folder"},
+        {"ada": 2},
+    ),
+    "and one around the work": (
+        {"a.zip": zipped({"hw1.py": F, "pyvenv.cfg": "", "bin/a.py": ""})},
+        {"argument": "a.zip"},
+        {"a": 2},
+    ),
+    "a longer name that is taken": (
+        {"a/x.py": F, "a.zip": "", "a.zip.zip": ""},
+        {"per": "folder"},
+        {"a": 1, "a.zip": 1, "a.zip.zip": 1},
+    ),
     "not Canvas": (
         {"hw_1_2_ada.py": F, "hw_1_2_ben.py": F},
         {},
@@ -107,6 +162,35 @@ def test_what_one_submission_is(tmp_path, files, options, counts):
 def test_a_file_that_gets_no_row_is_named(tmp_path, capsys):
     found(tmp_path, {"a.zip": zipped({"ada.py": F, "ben.py": F, "cleo.docx": ""})}, "a.zip")
     assert "cleo.docx" in capsys.readouterr().err
+
+
+def test_a_file_that_is_left_behind_in_a_section_is_named(tmp_path, capsys):
+    found(tmp_path, under("a", {"ada.py": F, "ben.py": F, "cleo.docx": ""}))
+    assert "a/cleo.docx" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("per", ["file", "folder"])
+def test_what_cannot_be_looked_at_costs_only_its_own_submission(tmp_path, per):
+    (tmp_path / "ada").mkdir()
+    (tmp_path / "ada/hw1.py").symlink_to("x" * 300)
+    (tmp_path / "cleo" / ("deep/" * 40)).mkdir(parents=True)
+    ada, ben, cleo = found(tmp_path, {"ben/hw1.py": F}, per=per).values()
+    assert loaded(archives.contents(ben.members)) == ["hw1.py"]
+    for one, reason in ((ada, "symbolic link"), (cleo, "folders deep")):
+        with pytest.raises(BadInput, match=reason):
+            archives.contents(one.members)
+
+
+def test_compressed_bytes_count_against_the_limit(monkeypatch):
+    """Many entries can share a long stream that inflates to nothing."""
+    monkeypatch.setattr(archives, "MAX_BYTES", 1)
+    with pytest.raises(BadInput, match="the limit is 1"):
+        archives.contents(archives.in_zip(odd_zip("a.py", "")))
+
+
+def test_code_too_large_to_search_outside_the_sandbox():
+    with pytest.raises(BadInput, match="limit is 10,000,000"):
+        loaded({"a.zip": zipped({"a.py": "é = 1\n" * 2 * 10**6})})
 
 
 def odd_zip(name, content=F, method=zipfile.ZIP_DEFLATED, mode=0):

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import stat
 import unicodedata
 import zipfile
@@ -17,10 +18,15 @@ from pysb_kernel.batch.errors import BadInput
 MAX_BYTES = 200 * 10**6
 MAX_FILES = 10_000
 MAX_DEPTH = 32
+#: Stands in a folder that holds nothing else, which may be all that a student handed in.
+EMPTY = ".empty"
 
 _CLUTTER = frozenset(
     {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "node_modules", "venv", "site-packages"}
 )
+# What `python -m venv` makes beside its pyvenv.cfg. The student's own files may lie there too.
+_OF_VENV = frozenset({"bin", "etc", "include", "lib", "lib64", "scripts", "share"})
+_TOO_LONG = f"A name may have 255 bytes, and lie {MAX_DEPTH} folders deep."
 _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError)
 
@@ -35,13 +41,49 @@ class Member(NamedTuple):
 
 
 def of_file(path: Path, *parts: str) -> Member:
-    size = path.lstat().st_size if path.exists() else 0
+    size = path.lstat().st_size if os.path.lexists(path) else 0
     return Member(parts, size, functools.partial(inputs.read, path, follow_link=False))
 
 
 def in_folder(root: Path, skip: Collection[str]) -> list[Member]:
-    paths = inputs.walk(root, skip, _CLUTTER)
-    return [of_file(path, *path.relative_to(root).parts) for path in paths]
+    """Only `root` itself must be readable: anything below it costs one submission."""
+    members: list[Member] = []
+    folders, pending = set(), [root]
+    while pending:
+        parts = (folder := pending.pop()).relative_to(root).parts
+        try:
+            with os.scandir(folder) as entries:
+                inside = {one.name: one.is_dir(follow_symlinks=False) for one in entries}
+        except OSError as error:
+            if not parts:
+                raise OSError(error.errno, f"cannot list {folder}: {error.strerror}") from None
+            members.append(_refused((*parts, EMPTY), f"It cannot be listed: {error.strerror}."))
+            continue
+        if not any(path.startswith(f"{folder}/") for path in skip):
+            folders.add(parts)
+        for name in inside:
+            if str(folder / name) in skip or _is_clutter(name, "pyvenv.cfg" in inside):
+                continue
+            if not inside[name]:
+                members.append(of_file(folder / name, *parts, name))
+            elif len(parts) > MAX_DEPTH:
+                members.append(_refused((*parts, name), _TOO_LONG))
+            else:
+                pending.append(folder / name)
+    return sorted(_with_empty(members, folders), key=lambda member: member.parts)
+
+
+def _refused(parts: tuple[str, ...], reason: str) -> Member:
+    def read() -> bytes:
+        raise BadInput(reason)
+
+    return Member(parts, 0, read)
+
+
+def _with_empty(members: list[Member], folders: set[tuple[str, ...]]) -> list[Member]:
+    named = folders | {member.parts for member in members}
+    holding = {parts[:depth] for parts in named for depth in range(len(parts))}
+    return members + [Member((*one, EMPTY), 0, bytes) for one in sorted(folders - holding) if one]
 
 
 def in_zip(source: Path | bytes) -> list[Member]:
@@ -49,13 +91,27 @@ def in_zip(source: Path | bytes) -> list[Member]:
         archive = zipfile.ZipFile(io.BytesIO(source) if isinstance(source, bytes) else source)
     except _DAMAGE as error:
         raise BadInput(f"It is not a zip file that can be read: {error}. Zip it again.") from None
-    members = []
-    for entry in archive.infolist():
-        name = _name_of(entry)
-        parts = tuple(part for part in name.split("/") if part not in ("", "."))
-        if parts and not name.endswith("/") and (_climbs_out(name) or not _is_clutter(parts)):
-            members.append(Member(parts, entry.file_size, functools.partial(_read, archive, entry)))
-    return members
+    members, folders = [], set()
+    names = {entry: _name_of(entry) for entry in archive.infolist()}
+    venvs = {_parts(name)[:-1] for name in names.values() if f"/{name}".endswith("/pyvenv.cfg")}
+    for entry, name in names.items():
+        parts = _parts(name)
+        is_file, is_outside = bool(parts) and not name.endswith("/"), _climbs_out(name)
+        kept = 0
+        while kept < len(parts) and not _is_clutter(parts[kept], parts[:kept] in venvs):
+            kept += 1
+        if is_file and (is_outside or kept == len(parts)):
+            # Entries may share their compressed bytes, and each would be inflated again.
+            size = max(entry.file_size, entry.compress_size)
+            members.append(Member(parts, size, functools.partial(_read, archive, entry)))
+        elif not is_outside:
+            folders.add(parts[:kept])
+    return _with_empty(members, folders)
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    """Cut just past the limits, for which `_read` refuses it."""
+    return tuple(part[:256] for part in name.split("/") if part not in ("", "."))[: MAX_DEPTH + 2]
 
 
 def contents(members: Iterable[Member], so_far: Collection[bytes] = ()) -> dict[str, bytes]:
@@ -86,8 +142,8 @@ def _name_of(entry: zipfile.ZipInfo) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/")
 
 
-def _is_clutter(parts: tuple[str, ...]) -> bool:
-    return any(part.startswith(".") or part.lower() in _CLUTTER for part in parts)
+def _is_clutter(name: str, is_in_venv: bool) -> bool:
+    return name[0] == "." or name.lower() in _CLUTTER or (is_in_venv and name.lower() in _OF_VENV)
 
 
 def _climbs_out(name: str) -> bool:
@@ -99,7 +155,7 @@ def _read(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
     if _climbs_out(name):
         raise BadInput(f"Its zip names {name}, which lies outside the zip. Zip the folder again.")
     if name.count("/") > MAX_DEPTH or any(len(part.encode()) > 255 for part in name.split("/")):
-        raise BadInput(f"A name may have 255 bytes, and lie {MAX_DEPTH} folders deep.")
+        raise BadInput(_TOO_LONG)
     if stat.S_ISLNK(entry.external_attr >> 16):
         raise BadInput("It is a symbolic link. Hand in the file itself.")
     if entry.flag_bits & _ENCRYPTED:

@@ -57,7 +57,8 @@ def write(folder: Path, rows: Iterable[Row]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     taken: set[str] = set()
     for row in rows:
-        name = stem = re.sub(r"[^\w .@+-]", "_", row["name"]).lstrip(". -")[:60] or "_"
+        safe = re.sub(r"[^\w .@+-]", "_", row["name"]).lstrip(". -")
+        name = stem = safe.encode()[:200].decode(errors="ignore") or "_"
         while name.casefold() in taken:
             name = f"{stem} ({len(taken)})" if name == stem else f"{name}_"
         taken.add(name.casefold())

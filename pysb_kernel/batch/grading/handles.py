@@ -13,6 +13,7 @@ from pysb_kernel.api.results import SandboxError
 from pysb_kernel.batch.grading.sandbox import Sandbox
 from pysb_kernel.session.requests import Cell, FunctionCall
 from pysb_kernel.wire import frames, values
+from pysb_kernel.wire.values_records import COMPARISONS
 
 _NOT_FOR_SUBMISSIONS = ("_fields", "_pytest", "_repr_")  # Tools look for these on anything.
 
@@ -53,7 +54,10 @@ class Objects:
             names.append(place)
             return -len(names)
 
-        request = b"".join(frames.encode(*values.encode(operands, refer)))
+        try:
+            request = b"".join(frames.encode(*values.encode(operands, refer)))
+        except values.Unencodable as error:  # It would satisfy `pytest.raises(ValueError)`.
+            pytest.fail(f"An argument cannot be passed to the submission: {error}")
         name = names[0] if names else ""
         answer = call_in_worker(
             self._sandbox, "objects:perform", operation, names, request, name=name
@@ -115,6 +119,8 @@ class Handle:
             if name == "__name__" and isinstance(place := _place(self), str):
                 return place
             return object.__getattribute__(self, name)
+        if name in COMPARISONS:
+            return getattr(_data(self), name)
         return _objects(self).perform("getattr", self, name)
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:

@@ -8,13 +8,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from pysb_kernel.batch import notebook_file
+from pysb_kernel.batch import inputs, notebook_file
 from pysb_kernel.batch.errors import BadInput
 from pysb_kernel.batch.grading import archives, sources
 from pysb_kernel.policy.protected import is_profile_name, parents_of
 
 MAX_NESTED_ZIPS = 3
+#: These are searched outside the sandbox, where nothing limits memory.
+MAX_PYTHON_BYTES = 10 * 10**6
 
+_MAX_PARSED_BYTES = 300_000  # Its tree may take 500 times as much.
 _ASKED_FOR = re.compile(rb"""\bsubmission(?:\.|\[["'])(\w+)""")
 _NOT_TEXT = {
     b"{\\rtf": "rich text",
@@ -44,16 +47,27 @@ def arrange(handed_in: Mapping[str, bytes]) -> Files:
     files = {path: data for path, data in files.items() if not is_profile_name(_name(path))}
     if clash := parents_of(map(posixpath.dirname, files)) & files.keys():
         raise BadInput(f"{min(clash)} is both a file and a folder. Rename one.")
+    _check_size(files)
     for unnumbered in (False, True):
         names = {path: sources.code_name(path, unnumbered=unnumbered) for path in files}
         uses = Counter(name for name, _ in {(names[path], files[path]) for path in files})
         files |= {name: files[path] for path, name in names.items() if name and uses[name] == 1}
     if not any(map(_is_code, files)):
-        listed = ", ".join(sorted(files)[:5]) or "nothing"
+        listed = ", ".join(sorted(p for p in files if _name(p) != archives.EMPTY)[:5]) or "nothing"
         raise BadInput(
             f"It has no .ipynb or .py file, but {listed}. Hand in one, or a zip of them."
         )
     return files
+
+
+def _check_size(files: Files) -> None:
+    for suffix, limit in ((".py", MAX_PYTHON_BYTES), (".ipynb", inputs.MAX_INPUT_BYTES)):
+        code = (path for path in files if (sources.code_name(path) or "").endswith(suffix))
+        if (size := sum(len(files[path]) for path in code)) > limit:
+            raise BadInput(
+                f"Its {suffix} files have {size:,} bytes, and the limit is {limit:,}. "
+                "Clear any outputs, or move data to a file."
+            )
 
 
 def _name(path: str) -> str:
@@ -166,7 +180,7 @@ def _python_text(content: bytes) -> str:
         raise BadInput("It is not Python text: it has null bytes. Save it as UTF-8.")
     if not source.strip():
         raise BadInput("The file is empty.")
-    if not source.isascii():
+    if not source.isascii() and len(content) <= _MAX_PARSED_BYTES:
         _check_characters(source)
     return source
 

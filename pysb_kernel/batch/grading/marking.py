@@ -48,6 +48,8 @@ def mark_submission(job: GradeJob, files: Bundle, scratch: Scratch) -> Outcome:
         return Outcome.unfinished("error", "\n".join(runner.problems) or changed)
     notes = _notes(job, code, handed_in, sandbox)
     marks = [runner.marks[name] for name in job.questions]
+    if not any(test["points"] for test in marks):
+        _check_imports(code, sandbox)
     row = {"status": "marked", "points": total(test["points"] for test in marks), "tests": marks}
     return Outcome(row | {"provider": sandbox.provider, "notes": notes} | sandbox.tally.to_json())
 
@@ -87,3 +89,13 @@ def _notes(
             )
         notes.append(note)
     return notes
+
+
+def _check_imports(code: list[layout.Code], sandbox: Sandbox) -> None:
+    """A file that was parted from its helper, or a package that this machine lacks, is no zero."""
+    for error in sandbox.tally.errors if code and sandbox.has_missed_a_name else ():
+        if "cell" in error and error["ename"] == "ModuleNotFoundError":
+            raise BadInput(
+                f"Loading stopped at an import: {error['evalue']}. If that is one of the "
+                "student's files, mark with --per folder. If it is a package, install it."
+            )

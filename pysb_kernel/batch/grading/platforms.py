@@ -33,18 +33,23 @@ class Owned(NamedTuple):
 
 def owners(names: list[str], folder: str) -> dict[str, Owned]:
     """`names` are those at the top of an export, which is called `folder`."""
-    found = {}
+    moodle, canvas = {}, {}
     for name in names:
-        if match := _MOODLE.fullmatch(name):
-            found[name] = Owned(Student("moodle", match["name"], match["id"]), match["file"])
-    return found or _of_canvas(names) or _of_classroom(names, folder)
+        one, other = _MOODLE.fullmatch(name), _CANVAS.fullmatch(name)
+        # The platform's part comes first. A student can make the rest look like anything.
+        if one and not (other and other.start("id") < one.start("id")):
+            moodle[name] = Owned(Student("moodle", one["name"], one["id"]), one["file"])
+        elif other:
+            canvas[name] = other
+    if len(moodle) > len(names) // 2:
+        return moodle
+    return _of_canvas(canvas, len(names)) or _of_classroom(names, folder)
 
 
-def _of_canvas(names: list[str]) -> dict[str, Owned]:
-    matches = {name: match for name in names if (match := _CANVAS.fullmatch(name))}
+def _of_canvas(matches: dict[str, re.Match[str]], count: int) -> dict[str, Owned]:
     # Any one file might be called so. Canvas's ids of files are long, and differ for each.
     ids = [match["file_id"] for match in matches.values() if match["file"]]
-    if len(matches) <= len(names) // 2 or len({one for one in ids if len(one) > 2}) < len(ids):
+    if len(matches) <= count // 2 or len({one for one in ids if len(one) > 2}) < len(ids):
         return {}
     return {
         name: Owned(Student("canvas", match["name"], match["id"]), match["file"] or match["page"])

@@ -2,13 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 _CODE = re.compile(r"(?P<stem>.+?)\.(?P<suffix>py|ipynb)(\.(py|ipynb|txt|json))*", re.IGNORECASE)
 # Canvas numbers a file that is handed in again, and browsers one that is downloaded again.
 _COPY_NUMBER = re.compile(r"(-\d{1,3}| ?\(\d{1,3}\))+$")
 _IMPORT = re.compile(rb'(?:^|"|\\n|;)[ \t]{0,80}(?:from|import)[ \t]([^\n"#]{1,300})', re.MULTILINE)
 _DEFINITION = re.compile(r"^(?:(?:async )?def +(\w+)|class +(\w+)|(\w+) *[:=])", re.MULTILINE)
+_FUNCTION = re.compile(rb'(?:^|"|\\n)(?:def|class) +(\w+)', re.MULTILINE)
 _NOT_THE_WORK = re.compile(
     r"(.*/)?(tests?/.*|test_[^/]*|[^/]*_test\.py|(conftest|setup|__init__)\.py)"
 )
@@ -38,7 +40,11 @@ def module_of(path: str) -> str:
 def not_imported(files: Mapping[str, bytes]) -> list[str]:
     """Of these files of code, those that no other one imports."""
     words = {
-        path: set(re.findall(r"\w+", b" ".join(_IMPORT.findall(content)).decode(errors="replace")))
+        path: {
+            word
+            for line in _IMPORT.finditer(content)
+            for word in re.findall(r"\w+", line[1].decode(errors="replace"))
+        }
         for path, content in files.items()
     }
     importers: dict[str, list[str]] = {}
@@ -49,4 +55,10 @@ def not_imported(files: Mapping[str, bytes]) -> list[str]:
 
 
 def defined_names(source: str) -> set[str]:
-    return {"".join(found) for found in _DEFINITION.findall(source)}
+    return {"".join(found.groups("")) for found in _DEFINITION.finditer(source)}
+
+
+def do_the_same(contents: Iterable[bytes]) -> bool:
+    """Whether two of them define one function, as classmates do and one program's parts do not."""
+    uses = Counter(name for content in contents for name in set(_FUNCTION.findall(content)))
+    return any(count > 1 for name, count in uses.items() if name not in (b"main", b"test"))

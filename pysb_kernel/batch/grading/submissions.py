@@ -40,10 +40,13 @@ def find(arguments: Sequence[Path], per: str, skip: Collection[str]) -> list[Sub
         )
         for one in _in_argument(path, per, skip):
             found.setdefault(one.path, one)
-    uses = Counter(one.name for one in found.values())
-    clashing = {path: one.name.count("/") + 1 for path, one in found.items() if uses[one.name] > 1}
-    longer = inputs.distinct_names(clashing)
-    return [replace(one, name=longer.get(path, one.name)) for path, one in found.items()]
+    names = {path: one.name for path, one in found.items()}
+    clashing: dict[str, int] = {}
+    # A longer name may be one that another submission has.
+    while len(uses := Counter(names.values())) < len(names):
+        clashing |= {path: name.count("/") + 1 for path, name in names.items() if uses[name] > 1}
+        names |= inputs.distinct_names(clashing)
+    return [replace(one, name=names[path]) for path, one in found.items()]
 
 
 def _in_argument(path: Path, per: str, skip: Collection[str]) -> Iterator[Submission]:
@@ -72,7 +75,8 @@ def _in_zip(path: Path, members: list[Member]) -> Iterator[Submission]:
             break
         (name,) = tops
         path, members = path / name, [one.named(*one.parts[1:]) for one in members]
-    main = None if platforms.owners(list(_by_top(members)), name) else _only_main(members)
+    is_export = platforms.owners(list(_by_top(members)), name)
+    main = None if is_export else _only_main(members, may_be_class=True)
     if main and len(main.parts) == 1 and not any(map(_is_archive, _by_top(members))):
         yield Submission(str(path), name, members)
     else:
@@ -114,32 +118,41 @@ def _per_file(root: Path, members: Sequence[Member]) -> Iterator[Submission]:
     tops = _by_top(members)
     folders = {top: inside for top, inside in tops.items() if len(inside[0].parts) > 1}
     names = Counter(name for inside in folders.values() for name in {m.parts[-1] for m in inside})
-    _warn_of(root, [top for top in tops.keys() - folders.keys() if not _may_be_work(top)])
+    passed_over = []
     for top, inside in sorted(tops.items(), key=lambda pair: pair[0] in folders):
         code = [one for one in inside if sources.code_name(one.parts[-1])]
-        main = _only_main(inside) if top in folders and len(code) > 1 else None
+        # One file of code takes its data along, but not what may be someone else's work.
+        is_whole = len(code) > 1 or not any(_is_archive(one.parts[-1]) for one in inside)
+        may_be_class = len(folders) == 1
+        main = _only_main(inside, may_be_class) if top in folders and is_whole else None
         # If no other folder has such a file, these may be students, one of whom imports the rest.
-        if main and (len(folders) == 1 or names[main.parts[-1]] > 1):
+        if main and (may_be_class or names[main.parts[-1]] > 1):
             name = "/".join(main.parts)
             yield Submission(f"{root}/{name}", name, [one.named(*one.parts[1:]) for one in inside])
             continue
         for one in inside:
-            # Beside a student's code it is data. Each folder at the top may be a student's.
+            # Each folder at the top may be a student's.
             if _may_be_work(one.parts[-1]) or (top in folders and not code):
-                name = "/".join(one.parts)
+                name = "/".join(one.parts).removesuffix(f"/{archives.EMPTY}")
                 yield Submission(f"{root}/{name}", name, [one.named(one.parts[-1])])
+            else:
+                passed_over.append("/".join(one.parts))
+    _warn_of(root, passed_over)
 
 
-def _only_main(members: Sequence[Member]) -> Member | None:
+def _only_main(members: Sequence[Member], may_be_class: bool) -> Member | None:
     """The file that imports all the others, if there is one."""
     code = {"/".join(one.parts): one for one in members if sources.code_name(one.parts[-1])}
     code = {path: one for path, one in code.items() if not sources.is_scaffolding(path)}
     if sum(one.size for one in code.values()) > _MAX_SCANNED_BYTES:
         return None
     try:
-        mains = sources.not_imported({path: one.read() for path, one in code.items()})
+        texts = {path: one.read() for path, one in code.items()}
     except BadInput:
         return None
+    if may_be_class and sources.do_the_same(texts.values()):
+        return None
+    mains = sources.not_imported(texts)
     return code[mains[0]] if len(mains) == 1 else None
 
 
@@ -153,6 +166,10 @@ def _may_be_work(name: str) -> bool:
 
 
 def _warn_of(root: Path, names: Sequence[str]) -> None:
-    if names := [name for name in names if not is_profile_name(name)]:
+    if names := [name for name in names if not _is_no_work(PurePosixPath(name).name)]:
         listed = printable(f"{root}: {', '.join(sorted(names))}", 2000)
         warn([f"These are not code, and get no row, in {listed}"])
+
+
+def _is_no_work(name: str) -> bool:
+    return name == archives.EMPTY or is_profile_name(name)
