@@ -80,7 +80,7 @@ def add_tools(server: MCPServer[Any], session: AsyncSession) -> None:
         except ValueError as error:
             raise ToolError(f"The content is not valid {encoding}: {error}") from None
         placed = await files.call("put", path, data, in_tmp=files.needs_tmp(path))
-        return {"path": text.plain(str(placed)), "size": len(data)}
+        return {"path": text.plain(placed if isinstance(placed, str) else path), "size": len(data)}
 
     @server.tool(annotations=_READS, structured_output=False)
     async def get_file(path: str) -> ContentBlock:

@@ -27,6 +27,9 @@ StrPath = str | os.PathLike[str]
 Asker = Callable[[Denial], str | Awaitable[str | None] | None]
 OnOutput = Callable[[Message], object]
 
+MAX_LISTED = 100_000  # An honest worker refuses a longer listing itself.
+_TAMPERED = "The cell's code has changed how its worker reads files. Reset the session."
+
 
 class Entry(NamedTuple):
     name: str
@@ -176,7 +179,7 @@ class AsyncSession:
     async def put(self, path: StrPath, content: bytes | str, *, profile: str | None = None) -> str:
         """Write a file where a cell could, making its folders. Return its absolute path."""
         data = content.encode() if isinstance(content, str) else bytes(memoryview(content))
-        return str(await self.file_call("put", path, data, profile=profile))
+        return _checked(await self.file_call("put", path, data, profile=profile), str)
 
     async def get(self, path: StrPath, *, profile: str | None = None) -> bytes:
         """Read a file that a cell could."""
@@ -310,15 +313,20 @@ def _seconds(value: float | None, name: str) -> float | None:
     return value
 
 
-def _checked(answer: object, *kinds: type[T]) -> T:
-    if not isinstance(answer, kinds):
-        raise OSError("The cell's code has changed how its worker reads files. Reset the session.")
+def _checked(answer: object, kind: type[T]) -> T:
+    if not isinstance(answer, kind):
+        raise OSError(_TAMPERED)
     return answer
 
 
 def entries_of(answer: object) -> list[Entry]:
-    rows = (_checked(row, tuple) for row in _checked(answer, list))
-    return [
-        Entry(_checked(name, str), _checked(kind, str), size and _checked(size, int))
-        for name, kind, size in rows
-    ]
+    if len(rows := _checked(answer, list)) > MAX_LISTED:
+        raise OSError(_TAMPERED)
+    return list(map(_entry, rows))
+
+
+def _entry(row: object) -> Entry:
+    match row:
+        case (str(name), str(kind), None | int() as size) if 0 <= (size or 0) < 2**63:
+            return Entry(name, kind, size)
+    raise OSError(_TAMPERED)

@@ -44,8 +44,10 @@ class _Value:
         self._lock = threading.Lock()
 
     @property
-    def is_large(self) -> bool:
-        return self._encoded is not None and sum(map(len, self._encoded.buffers)) > 2**16
+    def may_be_slow(self) -> bool:
+        """Its size does not tell: a few bytes can describe much work."""
+        encoded = self._encoded and self._encoded.value
+        return isinstance(encoded, dict) and isinstance(encoded.get("value", []), list)
 
     def read(self) -> tuple[Any, str | None]:
         with self._lock:
@@ -127,7 +129,7 @@ def failure_text(result: Result) -> str:
 
 async def unwrapped(result: Result) -> Any:
     """`unwrap`, for code on an event loop."""
-    if result._value.is_large:
+    if result._value.may_be_slow:
         await asyncio.to_thread(result._value.read)
     return result.unwrap()
 

@@ -24,6 +24,7 @@ class Transcript:
 
     def add_run(self, source: str, result: Result) -> None:
         outputs, size = result.outputs, int(result.usage.get("output") or 0)
+        size += _repeated_bytes(outputs)
         if size > MAX_BYTES // 2:
             outputs, size = [_TOO_LARGE], 0
         cell = {"cell_type": "code", "source": source, "outputs": outputs}
@@ -48,6 +49,13 @@ class Transcript:
         return [*first, *(cell for cell, _ in self._cells)]
 
 
+def _repeated_bytes(outputs: list[Message]) -> int:
+    """Displays with one id share their content, which was sent once but is saved for each."""
+    shown = {id(one["data"]): one for one in outputs if "data" in one}
+    uses = collections.Counter(id(one["data"]) for one in outputs if "data" in one)
+    return sum((n - 1) * len(json.dumps(shown[key])) for key, n in uses.items() if n > 1)
+
+
 def write_notebook(path: Path, cells: list[Message]) -> None:
     notebook = {
         "nbformat": 4,
@@ -55,5 +63,6 @@ def write_notebook(path: Path, cells: list[Message]) -> None:
         "metadata": {"kernelspec": _KERNELSPEC, "language_info": {"name": "python"}},
         "cells": [cell | {"id": f"cell-{number}"} for number, cell in enumerate(cells, 1)],
     }
+    # Indenting would multiply the size of a deeply nested output.
     # A cell may have left a link there, so the name itself is replaced.
-    write_whole(str(path), json.dumps(notebook, indent=1).encode() + b"\n")
+    write_whole(str(path), json.dumps(notebook).encode() + b"\n")

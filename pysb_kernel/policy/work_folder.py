@@ -35,7 +35,7 @@ class WorkFolder(NamedTuple):
         return self._inside(root, self.folder)
 
     def _inside(self, root: str, path: str) -> str:
-        return posixpath.normpath(posixpath.join(root, posixpath.relpath(path, self.base)))
+        return posixpath.normpath(f"{root}/{path.removeprefix(self.base)}")
 
     def links(self, root: str, profile: Profile) -> dict[str, str]:
         """With these, a relative path reaches what it would from the notebook's folder."""

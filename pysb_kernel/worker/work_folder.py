@@ -35,7 +35,11 @@ def follow(briefing: Message) -> None:
 def _link(link: str, target: str) -> None:
     with suppress(OSError):
         os.makedirs(os.path.dirname(link), exist_ok=True)
-        os.symlink(target, link)
+        if os.path.islink(link) or not os.path.isdir(link):
+            os.symlink(target, link)
+            return
+        for name in os.listdir(target):  # The folder was opened after cells had used its name.
+            _link(os.path.join(link, name), os.path.join(target, name))
 
 
 def _try_the_real_file(event: str, arguments: tuple[Any, ...]) -> None:

@@ -23,6 +23,7 @@ profiles:
   agent: {state: private, expose-ro: [data, ../outside], outputs: text, checkpoint: true}
   writer: {state: private, expose-rw: [out]}
   formulas: {state: private, eval-syntax: [arith]}
+  awaiting: {state: private, eval-syntax: [arith, async], eval-call: [tool]}
   undoing: {extends: workspace, undo: 3}
 """
 
@@ -74,6 +75,31 @@ def test_a_closed_file_of_the_notebooks_folder_is_a_denial_by_its_relative_name(
         assert session.run("open('absent.csv')").error.ename == "FileNotFoundError"
         session.accept(refused.denials[0].id)
         assert value(session, "open('costs.csv').read()") == "7"
+
+
+def test_opening_the_notebooks_folder_later_keeps_the_private_files(project):
+    (project.folder / "rates.csv").write_text("7")
+    with session_in(project, profile="untrusted") as session:
+        session.put("mine", "kept")
+        session.accept(session.run(f"import os; os.listdir({str(project.folder)!r})").denials[0].id)
+        assert {"mine", "rates.csv", "data"} <= set(value(session, "os.listdir()"))
+        assert (session.get("mine"), session.get("data/a.csv")) == (b"kept", b"a\n1\n")
+
+
+def test_a_forged_listing_is_an_error(project):
+    answers = (
+        "[('a',)]",
+        "[('a', 'file', '')]",
+        "[('a', 'file', 9**9999)]",
+        "[('a', '', 1)] * 10**6",
+    )
+    with session_in(project, profile="untrusted") as session:
+        for answer in answers:
+            session.run(
+                f"import pysb_kernel.worker.files as f; f.listing = lambda *a, **k: {answer}"
+            )
+            with pytest.raises(OSError, match="changed how"):
+                session.files()
 
 
 def test_a_profile_that_may_write_beside_the_notebook_starts_there(project, session):
@@ -257,6 +283,11 @@ def test_tools_behave_as_functions_do(untrusted):
     assert "search(words: str, limit: int = 3, key: str = ...) -> list[str]" in said
 
 
+def test_a_tool_can_be_awaited_under_language_rules(session):
+    session.expose(lambda: 2, "tool")
+    assert value(session, "tool() + await tool()", profile="awaiting") == 4
+
+
 TEXTS = {
     "print('a'); display('b'); print('c', file=__import__('sys').stderr); 4": "a\n'b'\nc\n4",
     "print('\\x1b[31mred\\x1b]0;title\\x07\\x08')": "red",
@@ -325,6 +356,18 @@ def test_the_transcript_is_a_notebook(tmp_path):
     note, first, second = notebook.cells
     assert "a.txt" in note.source and first.outputs[0].text == "hi\n"
     assert second.outputs[0].ename == "ZeroDivisionError" and second.execution_count == 2
+
+
+def test_a_transcript_cannot_outgrow_what_was_sent(tmp_path, monkeypatch):
+    monkeypatch.setattr("pysb_kernel.api.transcript.MAX_BYTES", 10**6)
+    repeated = "for _ in range(99): shown = display(1, display_id='a')\nshown.update('x' * 10**5)"
+    nested = (
+        "a = [0] * 30_000\nfor _ in range(25): a = [a]\ndisplay({'application/json': a}, raw=True)"
+    )
+    with Session(cwd=tmp_path) as session:
+        assert session.run(repeated).ok and session.run(nested).outputs[0]["data"]
+        session.save_notebook(tmp_path / "transcript.ipynb")
+    assert 60_000 < (tmp_path / "transcript.ipynb").stat().st_size < 200_000
 
 
 def test_a_refused_file_is_an_error_with_its_rule(project, session):
