@@ -95,7 +95,7 @@ class Enforcement:
         is_readable = profile.files.access(folder, ()).level >= READ
         if self._work_folder is None and self._launch.private:
             self._work_folder = WorkFolder.of(profile, folder)
-        if is_readable or self._work_folder is None:
+        if self._work_folder is None:
             return {"folder": folder, "folder_is_readable": is_readable}
         # A rule that is accepted later does not move the cells away from their files.
         root, work = str(self._confinement.work_folder), self._work_folder
