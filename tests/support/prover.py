@@ -5,26 +5,69 @@ access that the variables above it describe.
 """
 
 import ipaddress
+from collections import defaultdict
 from functools import cache
 
 import z3
 from z3 import And, Implies, Not, Or
 
-
-@cache
-def _regex(glob):
-    anything = z3.Full(z3.ReSort(z3.StringSort()))
-    first, *rest = map(z3.Re, glob.split("*"))
-    return z3.Concat(first, *(part for each in rest for part in (anything, each)))
+_ANYTHING = z3.Full(z3.ReSort(z3.StringSort()))
 
 
 def like(text, globs):
-    return Or([z3.InRe(text, _regex(glob)) if "*" in glob else text == glob for glob in globs])
+    """`text` names a text of the access. `solve` gives these claims their meaning."""
+    return Or([z3.Bool(f"{text} ~ {glob}") for glob in globs])
+
+
+def _regex(glob):
+    first, *rest = map(z3.Re, glob.split("*"))
+    return z3.Concat(first, *(p for each in rest for p in (_ANYTHING, each))) if rest else first
+
+
+@cache
+def _some_text_fits(claims):
+    parts = [_regex(glob) if holds else z3.Complement(_regex(glob)) for glob, holds in claims]
+    return _is_satisfiable(z3.SimpleSolver(), z3.InRe(z3.String("t"), z3.Intersect(*parts)))
+
+
+def _is_satisfiable(solver, *formulas):
+    solver.add(*formulas)
+    verdict = solver.check()
+    assert verdict != z3.unknown, solver.reason_unknown()
+    return verdict == z3.sat
+
+
+def solve(formula):
+    """A model, or None. Z3 takes one text at a time, since with all at once it may never end."""
+    solver, added = z3.SimpleSolver(), [formula]
+    while _is_satisfiable(solver, *added):
+        model, by_text = solver.model(), defaultdict(list)
+        for claim in model.decls():
+            text, _, glob = claim.name().partition(" ~ ")
+            if glob:
+                by_text[text].append((glob, z3.is_true(model[claim])))
+        added = [
+            Or([like(text, [glob]) != holds for glob, holds in _fewest(sorted(claims))])
+            for text, claims in by_text.items()
+            if not _some_text_fits(tuple(sorted(claims)))
+        ]
+        if not added:
+            return model
+    return None
+
+
+def _fewest(claims):
+    """Those that are enough to contradict each other."""
+    for claim in list(claims):
+        rest = [other for other in claims if other != claim]
+        if rest and not _some_text_fits(tuple(rest)):
+            claims = rest
+    return claims
 
 
 # A path, for files, programs and devices.
 MAX_DEPTH = 6
-NAMES = [z3.String(f"name{n}") for n in range(MAX_DEPTH)]
+NAMES = [f"name{n}" for n in range(MAX_DEPTH)]
 DEPTH, WRITES = z3.Int("depth"), z3.Bool("writes")
 IS_IN_FLOOR, IS_GPU = z3.Bools("is_in_floor is_gpu")
 
@@ -61,15 +104,13 @@ def _is_open(keys, exposed, writing):
     verdict = z3.BoolVal(False)
     for root in sorted(exposed, key=len):
         below = range(len(_parts(root)), MAX_DEPTH) if "extends" in keys else ()
-        dotted = Or([And(n < DEPTH, z3.PrefixOf(".", NAMES[n])) for n in below])
+        dotted = Or([And(n < DEPTH, like(NAMES[n], [".*"])) for n in below])
         verdict = z3.If(_has_run(root), And(Implies(writing, exposed[root]), Not(dotted)), verdict)
     return And(verdict, *(Not(_is_ignored(glob, exposed)) for glob in keys.get("ignore", ())))
 
 
 def _at(path, formula):
-    parts = _parts(path)
-    given = [(NAMES[n], z3.StringVal(part)) for n, part in enumerate(parts)]
-    return z3.is_true(z3.simplify(z3.substitute(formula, (DEPTH, z3.IntVal(len(parts))), *given)))
+    return solve(And(len(_parts(path)) == DEPTH, _has_run(path), formula)) is not None
 
 
 def files(keys, folder):
@@ -89,20 +130,28 @@ def programs(keys):
         if "/" in text:
             (allowed if text == entry else banned).append(_has_run(text))
         else:
-            banned += [And(n + 1 == DEPTH, name == text) for n, name in enumerate(NAMES)]
+            banned += [And(n + 1 == DEPTH, like(name, [text])) for n, name in enumerate(NAMES)]
     return And(DEPTH > 0, DEPTH <= MAX_DEPTH, Or(allowed), Not(Or(banned)))
 
 
 def devices(keys):
     listed = keys.get("devices", ())
     by_path = And(Not(IS_GPU), Or([_has_run(one) for one in listed if one != "gpu"]))
-    is_node = And(DEPTH == 2, _has_run("/dev/nvidia0"))
-    return Or(by_path, And("gpu" in listed, Or(IS_GPU, is_node)))
+    is_node = _has_run("/dev/nvidia0")
+    exists = Implies(is_node, DEPTH == 2)  # A node is no folder.
+    return And(exists, Or(by_path, And("gpu" in listed, Or(IS_GPU, is_node))))
 
 
 # A connection, and one request or call on it. A name has resolved to ADDRESS.
 BY_NAME, IS_UDP, LISTENS, MUTATES, IS_HTTP = z3.Bools("by_name is_udp listens mutates is_http")
-HOST, PROGRAM, METHOD, PATH, SPOKEN, CALLED = z3.Strings("host program method path spoken called")
+HOST, PROGRAM, METHOD, PATH, SPOKEN, CALLED = (
+    "host",
+    "program",
+    "method",
+    "path",
+    "spoken",
+    "called",
+)
 ADDRESS, PORT = z3.BitVec("address", 32), z3.Int("port")
 #: A connection to a bare address may call its server HOST, in its TLS hello or a header.
 CLAIMS_HOST = z3.Bool("claims_host")
@@ -165,12 +214,13 @@ def _conditions(keys):
         met += [IS_HTTP, like(PATH, keys["paths"])]
     for kind in ("headers", "query"):
         for name, globs in keys.get(kind, {}).items():
-            met += [IS_HTTP, z3.Bool(f"has {kind} {name}"), like(z3.String(kind + name), globs)]
+            met += [IS_HTTP, z3.Bool(f"has {kind} {name}"), like(f"{kind} {name}", globs)]
     if "protocol" in keys:
-        met += [keys["protocol"] == SPOKEN, (keys["protocol"] != "postgres") == IS_HTTP]
+        met += [like(SPOKEN, [keys["protocol"]]), (keys["protocol"] != "postgres") == IS_HTTP]
         met += [Not(MUTATES)] * keys.get("read-only", False)
-        # A call with no name is a handshake.
-        met += [like(CALLED, ["", *keys[key]]) for key in ("tools", "calls") if key in keys]
+        met += [
+            like(CALLED, ["(handshake)", *keys[key]]) for key in ("tools", "calls") if key in keys
+        ]
     return And(met)
 
 
@@ -195,7 +245,7 @@ def net(keys):
     return And(
         Implies(LISTENS, Not(BY_NAME)),
         Implies(Or(LISTENS, IS_UDP), Not(CLAIMS_HOST)),
-        z3.PrefixOf("/", PATH),
+        like(PATH, ["/*"]),
         _admits(rules),
         Implies(_IS_CLOSED, _matching(rules, "ALLOW", _opens_address)),
         Not(_matching(rules, "DENY", _has_address)),
@@ -221,15 +271,12 @@ def claims(inner, outer):
     )
 
 
-SECRET = z3.String("secret")
-
-
 def secrets(keys):
     """Whether a secret is put into the request, given a net rule."""
     return Or(
         [
             And(
-                f"{name} {secret['from-env']} {secret.get('sign')}" == SECRET,
+                like("secret", [f"{name} {secret['from-env']} {secret.get('sign')}"]),
                 _admits(secret["hosts"]),
                 _conditions(secret),
             )
@@ -256,10 +303,5 @@ def breach(inner, outer, folder):
     kinds = (lambda keys: files(keys, folder), programs, devices, net, secrets, limits)
     pairs = ((allows(inner), allows(outer)) for allows in kinds)
     asked = [And(ours, Not(theirs)) for ours, theirs in pairs if not ours.eq(theirs)]
-    for formula in (*asked, claims(inner, outer)):
-        solver = z3.SimpleSolver()
-        verdict = solver.check(formula)
-        assert verdict != z3.unknown, solver.reason_unknown()
-        if verdict == z3.sat:
-            return solver.model()
-    return None
+    models = map(solve, (*asked, claims(inner, outer)))
+    return next((model for model in models if model is not None), None)
