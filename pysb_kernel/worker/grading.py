@@ -43,6 +43,8 @@ def prepare(
     file, module = _root / main, sys.modules["__main__"]
     sys.path.insert(0, str(file.parent))  # A helper may be called statistics.py.
     sys.path.append(str(_root))
+    for helper in {*file.parent.glob("*.py")} - {file, file.with_name("__main__.py")}:
+        sys.modules.pop(helper.stem, None)  # The worker has loaded Python's own queue.py already.
     sys.argv = [file.name]
     if is_module:  # As if it were imported, so that its main guard stays shut.
         module.__name__, module.__file__ = "submission", str(file)

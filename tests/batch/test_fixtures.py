@@ -238,3 +238,9 @@ def test_a_student_runs_the_tests_before_handing_in(tmp_path, answer, status, sa
     result = command("selftest", "test_hw1.py", cwd=tmp_path)
     assert (result.returncode, result.stderr) == (status, "") and said in result.stdout
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_helper_may_have_the_name_of_a_module_that_the_worker_uses(tmp_path):
+    files = {"hw1.py": "from queue import n\ndef f(): return n", "queue.py": "n = 4"}
+    write(tmp_path, files | {"test_hw1.py": ONE_TEST})
+    assert "1 of 1" in command("selftest", "test_hw1.py", cwd=tmp_path).stdout
