@@ -14,7 +14,7 @@ from tests.support.batch import sheet_of, write_notebook
 from tests.support.manual import blocks
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def anchors(page):
@@ -74,6 +74,13 @@ def test_whole_profile_files_are_valid_and_links_lead_somewhere(page, tmp_path):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/index.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"]({page.name})" not in index] == [
+        "index.md"
+    ]
 
 
 def test_every_command_and_public_name_is_listed():
