@@ -32,7 +32,8 @@ def test_the_report_of_violations(tmp_path):
 
 
 @pytest.mark.parametrize("text", [t for t in blocks("network.md", "yaml") if t.startswith("net:")])
-def test_a_key_on_its_own_is_valid_in_a_profile(text, tmp_path):
+def test_a_key_on_its_own_is_valid_in_a_profile(text, tmp_path, monkeypatch):
+    monkeypatch.setenv("EXAMPLE_API_KEY", "an example key")
     whole = yaml.safe_dump({"profiles": {"example": yaml.safe_load(text)}})
     with session_under(whole, tmp_path) as session:
         assert value(session, "1 + 1", profile="example") == 2
