@@ -79,7 +79,8 @@ def check(review: Review, mime: str, chart: object) -> tuple[str, Any]:
     if not isinstance(chart, dict):
         raise OutputRefused("it is not a chart")
     _Chart(review).check(chart)
-    return mime, chart
+    # The extension confines a chart with this mark. Metadata would not reach the pager.
+    return mime, chart | {"usermeta": chart.get("usermeta", {}) | {"sandboxed": True}}
 
 
 def is_plain_embedding(options: object) -> bool:
@@ -306,7 +307,7 @@ def _is_field_of_a_transform(parent: str, key: str) -> bool:
 def _is_plain_usermeta(value: object) -> bool:
     return (
         isinstance(value, dict)
-        and value.keys() <= {"embedOptions"}
+        and value.keys() <= {"embedOptions", "sandboxed"}  # An Output widget sends it back.
         and is_plain_embedding(value.get("embedOptions", {}))
     )
 

@@ -53,6 +53,7 @@ def read(source: str) -> Expression:
     parameters: set[str] = set()
     texts: list[str] = []
     builds_text = picks_column = after_value = False
+    is_empty = not source
     position, depth, source = 0, 0, source.rstrip()
     while position < len(source):
         if after_value and (member := _MEMBER.match(source, position)):
@@ -74,6 +75,8 @@ def read(source: str) -> Expression:
         builds_text |= mark == "+" or call in _TEXT_FUNCTIONS
         picks_column |= token["column"] is not None
         after_value = not call and mark in (None, ")", "]")
+    if depth or not (after_value or is_empty):  # It would change the meaning of what follows it.
+        raise OutputRefused("its expression is not complete")
     return Expression(parameters - _CONSTANTS, texts, builds_text, picks_column)
 
 

@@ -104,12 +104,17 @@ CHART = {
 }
 
 
-def test_a_chart_with_its_own_data_is_sent_as_it_is():
-    assert display({VEGA_LITE: CHART}) == ({VEGA_LITE: CHART}, [])
+MARK = {"usermeta": {"sandboxed": True}}
+
+
+@pytest.mark.parametrize("change", [{}, MARK, {"usermeta": {"sandboxed": False}}])
+def test_a_chart_with_its_own_data_only_gains_the_mark_that_has_it_confined(change):
+    assert display({VEGA_LITE: CHART | change}) == ({VEGA_LITE: CHART | MARK}, [])
+    assert display({VEGA_LITE: CHART}, "trusted") == ({VEGA_LITE: CHART}, [])
 
 
 def test_a_chart_of_version_6_goes_under_the_type_that_front_ends_draw():
-    assert display({"application/vnd.vegalite.v6.json": CHART}) == ({VEGA_LITE: CHART}, [])
+    assert display({"application/vnd.vegalite.v6.json": CHART}) == ({VEGA_LITE: CHART | MARK}, [])
 
 
 CARS = pd.DataFrame(
@@ -179,13 +184,13 @@ ALTAIR = {
 def test_altairs_html_becomes_its_chart(make, level):
     chart = make()
     data, withheld = display(chart._repr_mimebundle_(), level)
-    assert (withheld, data) == ([], {VEGA_LITE: chart.to_dict()})
+    assert (withheld, data) == ([], {VEGA_LITE: chart.to_dict() | MARK})
 
 
 def test_altairs_embedding_options_go_with_the_chart():
     with alt.renderers.enable("default", embed_options={"actions": False}):
         data, _ = display(BASE._repr_mimebundle_())
-    assert data[VEGA_LITE]["usermeta"] == {"embedOptions": {"actions": False}}
+    assert data[VEGA_LITE]["usermeta"] == {"embedOptions": {"actions": False}, "sandboxed": True}
 
 
 def test_a_number_that_json_cannot_hold_is_left_out_of_altairs_data():
@@ -285,6 +290,7 @@ REFUSED = [
             *("event.view", "unit.mark", "item()", "{a: 1}", "modify('a')", "datum.a.b(1)"),
             *("datum['constructor']", "datum.a[datum.b]", "datum.__proto__", "1) + (1"),
             *("/'/ + event + /'/", "1 /* ' */ + event /* ' */", r"'\x28'", "'url(/a)'"),
+            *("1 +", "max(1", " "),
         )
     ),
 ]

@@ -1,61 +1,74 @@
 import { IRenderMime, IRenderMimeRegistry } from '@jupyterlab/rendermime';
-import type { Result, VisualizationSpec } from 'vega-embed';
+import type { Result } from 'vega-embed';
 
-const MIME_TYPE = 'application/vnd.vegalite.v5+json';
-const NEWER = /\/vega-lite\/v6[\d.]*\.json$/;
+import { confinedView, NO_LOADER } from './confinedView';
 
-/**
- * The host sends Altair's charts under the type that JupyterLab draws, with Vega-Lite 5.6. That
- * ignores options which came later, so a chart that was written for version 6 is drawn here.
- */
-export function drawNewerCharts(rendermime: IRenderMimeRegistry): void {
-  const builtIn = rendermime.getFactory(MIME_TYPE);
-  if (!builtIn) {
-    return;
-  }
-  const createRenderer = (options: IRenderMime.IRendererOptions) => {
-    const renderer = builtIn.createRenderer(options);
-    const renderOlder = renderer.renderModel.bind(renderer);
-    const chart = new Chart(renderer);
-    renderer.renderModel = model => (isOurs(model) ? chart.draw(model) : renderOlder(model));
-    return renderer;
-  };
-  rendermime.addFactory(
-    { safe: builtIn.safe, mimeTypes: [MIME_TYPE], createRenderer },
-    rendermime.getRank(MIME_TYPE)
-  );
+const MIME_TYPES = [3, 4, 5].map(major => `application/vnd.vegalite.v${major}+json`);
+const EMBED_OPTIONS = 'actions downloadFileName padding renderer scaleFactor theme'.split(' ');
+
+interface Spec {
+  usermeta?: { sandboxed?: unknown; embedOptions?: object };
 }
 
-/** One that names an address came unfiltered, and is left to JupyterLab, which can resolve it. */
-function isOurs(model: IRenderMime.IMimeModel): boolean {
-  const spec = model.data[MIME_TYPE] as Record<string, unknown> | null;
-  const options = JSON.stringify(spec, (key, value: unknown) =>
-    key === 'datasets' || key === 'values' ? undefined : value
-  );
-  return NEWER.test(String(spec?.$schema)) && !/"(url|href)":/.test(options);
+/**
+ * The host marks each chart that it has filtered. Those are drawn here, in a view that loads
+ * nothing even if the filter has missed something, and with Vega-Lite 6, for which Altair writes.
+ * Any other chart is trusted or from another kernel, and is left to JupyterLab.
+ */
+export function drawFilteredCharts(rendermime: IRenderMimeRegistry): void {
+  for (const mimeType of MIME_TYPES) {
+    const builtIn = rendermime.getFactory(mimeType);
+    if (!builtIn) {
+      continue;
+    }
+    const createRenderer = (options: IRenderMime.IRendererOptions) => {
+      const renderer = builtIn.createRenderer(options);
+      const renderOther = renderer.renderModel.bind(renderer);
+      const chart = new Chart(renderer, mimeType);
+      renderer.renderModel = model =>
+        (model.data[mimeType] as Spec | null)?.usermeta?.sandboxed
+          ? chart.draw(model)
+          : renderOther(model);
+      return renderer;
+    };
+    rendermime.addFactory(
+      { safe: builtIn.safe, mimeTypes: [mimeType], createRenderer },
+      rendermime.getRank(mimeType)
+    );
+  }
 }
 
 class Chart {
-  constructor(private readonly renderer: IRenderMime.IRenderer) {
+  constructor(
+    private readonly renderer: IRenderMime.IRenderer,
+    private readonly mimeType: string
+  ) {
     renderer.disposed.connect(() => this.drawn?.finalize());
   }
 
   async draw(model: IRenderMime.IMimeModel): Promise<void> {
-    const source = JSON.stringify(model.data[MIME_TYPE]);
+    const source = JSON.stringify(model.data[this.mimeType]);
     if (source === this.source) {
       return;
     }
     this.source = source;
-    const { default: embed } = await import('vega-embed');
+    const { default: embed, vega } = await import('vega-embed');
     if (source !== this.source) {
       return;
     }
     const element = this.freshElement();
-    const drawn = await embed(element, JSON.parse(source) as VisualizationSpec, {
+    const spec = JSON.parse(source) as Spec;
+    const hints = model.metadata[this.mimeType] as { embed_options?: object } | undefined;
+    // The other options could have the chart patched, or read as Vega.
+    const options = Object.entries({ ...hints?.embed_options, ...spec.usermeta?.embedOptions });
+    spec.usermeta = {
+      embedOptions: Object.fromEntries(options.filter(([key]) => EMBED_OPTIONS.includes(key)))
+    };
+    const drawn = await embed(element, spec, {
       mode: 'vega-lite',
-      // The host has checked the chart. These two hold if it has missed something.
       ast: true,
-      loader: { load: refuse, sanitize: refuse, http: refuse, file: refuse }
+      loader: NO_LOADER,
+      viewClass: confinedView(vega)
     });
     this.drawn = drawn;
     for (const menu of element.querySelectorAll<HTMLElement>('details, summary')) {
@@ -81,8 +94,4 @@ class Chart {
 
   private source = '';
   private drawn: Result | undefined;
-}
-
-function refuse(): Promise<never> {
-  return Promise.reject(new Error('This chart may load nothing.'));
 }

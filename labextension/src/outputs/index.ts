@@ -1,6 +1,6 @@
 import { IRenderMimeRegistry } from '@jupyterlab/rendermime';
 
-import { drawNewerCharts } from './charts';
+import { drawFilteredCharts } from './charts';
 import { copyFromDiagram } from './diagrams';
 import { growFrame } from './frames';
 
@@ -10,5 +10,5 @@ window.addEventListener('message', growFrame);
 
 /** Do with installed code what an output's own script would have done. */
 export function addOutputRenderers(rendermime: IRenderMimeRegistry): void {
-  drawNewerCharts(rendermime);
+  drawFilteredCharts(rendermime);
 }
