@@ -45,6 +45,7 @@ class Store(Wire):
     def __init__(self, net=({},), kept=({},), host="a.org", named=None, tls=True, size=10**6):
         interface.load(["aws"])
         secrets, hosts = Secrets(), [{"host": named or host, **keys} for keys in kept]
+        hosts.append({"host": "data.a.org"})  # So a.org has the bucket in the path.
         for name, value in REAL.items():
             secrets.add(name, name, f"for-{name}", value)
         profile = Profile(
@@ -91,6 +92,7 @@ SIGNED = [
     ("PUT /data/team/a", WITH_TRAILER, chunked([b"hello"], CHECKSUM)),
     ("PUT /data/team/a", WITH_TRAILER, chunked([], CHECKSUM + b"\n")),
     ("POST /data/team/a?uploads=",),
+    ("PUT /data/team/a?partNumber=1&uploadId=2&x-id=UploadPart",),
     copying("data/team/a%20b?versionId=3"),
     copying("/data/team//a"),
     deleting("team/a", "team/b &amp; é"),
@@ -120,7 +122,15 @@ REFUSED = [
     (("TRACE /data/team/a",), "is not signed"),
     (("get /data/team/a",), "is not signed"),
     (copying("data/other/a"), "/data/other/a"),
-    (copying("private/team/a"), "/private/team/a"),
+    (copying("private/team/a"), "adding private.a.org"),
+    (("PUT /data/team/a?policy",), "/data"),
+    (("PUT /data/team/a?compose",), "/data"),
+    (("GET /data/team/a?uploads",), "/data"),
+    (("GET /data/team/?list-type=2",), "/data"),
+    (("GET /data/team/a", {"x-forwarded-host": "private.a.org"}), "no rule has judged"),
+    (copying("data/other/a", "x-goog-copy-source"), "no rule has judged"),
+    (deleting("team/a", start='<Delete xmlns:a="long">'), "plain XML"),
+    (deleting("team/" + "a" * 4096), "more than 4,096"),
     (copying("data/team/../other/a"), ". or .. segment"),
     (copying("data/team/%2E%2E%2Fother/a"), "hides a .. segment"),
     (copying("data//team/a"), "/data//team/a"),
@@ -198,6 +208,44 @@ def test_a_host_that_names_its_bucket_keeps_copies_and_deletions_to_it():
         assert Store(rules, host=host).refusal("POST /team/?delete", *deleting("a")[1:])
 
 
+@pytest.mark.parametrize("rules", [[{}], [{"paths": ["/team", "/team/*"]}]])
+@pytest.mark.parametrize("named", [None, "*.store.example"])
+@pytest.mark.parametrize("host", ["data.store.example", "s3-data.store.example"])
+def test_no_copy_is_signed_where_the_host_may_name_a_bucket(host, named, rules):
+    store = Store(rules, host=host, named=named)
+    assert f"adding team.{host}" in store.refusal("PUT /team/b", {"x-amz-copy-source": "team/a"})
+
+
+@pytest.mark.parametrize(
+    "case", [("POST /team?delete=", *deleting("a")[1:]), ("PUT /team/a?policy=",)]
+)
+def test_nor_is_a_call_to_a_bucket_whose_path_may_be_a_mere_prefix(case):
+    host = "data.store.example"
+    assert "adding team." in Store([{"paths": ["/team", "/team/*"]}], host=host).refusal(*case)
+    assert is_signed_by(KEY, Store(host=host).send(*case))
+
+
+@pytest.mark.parametrize(
+    "host", ["127.0.0.1", "localhost", "s3.example.org", "s3-eu-west-1.amazonaws.com"]
+)
+def test_a_copy_is_judged_by_its_path_where_the_host_can_name_no_bucket(host):
+    assert is_signed_by(KEY, Store(TEAM, host=host).send(*copying("data/team/a")))
+    assert "/private/team/a" in Store(TEAM, host=host).refusal(*copying("private/team/a"))
+
+
+@pytest.mark.parametrize("spelling", [VIRTUAL + ".", VIRTUAL.upper(), VIRTUAL + ":1"])
+def test_the_store_gets_its_host_in_one_spelling(spelling):
+    passed = Store(host=VIRTUAL).send("GET /private/a", {"host": spelling})
+    assert parts(passed)[1]["host"] == VIRTUAL and is_signed_by(KEY, passed)
+
+
+def test_a_path_that_a_proxy_would_cut_short_is_not_signed():
+    request = signed(PLACEHOLDER, "a.org", "POST /", None, b"Action=AssumeRole")
+    store = Store()
+    assert not store.up(request.replace(b"POST / ", b"POST /#a "))
+    assert "fragment" in store.objections[0].detail
+
+
 def test_each_placeholder_stands_for_its_own_secret_and_only_in_its_own_place():
     headers = WITH_TOKEN | {"x-amz-meta-a": "for-AWS_SESSION_TOKEN " + PLACEHOLDER}
     passed = Store().send("GET /", headers, key="for-OTHER_KEY", key_id="for-AWS_ACCESS_KEY_ID")
@@ -263,6 +311,9 @@ def test_a_wildcard_signs_only_for_s3():
     assert is_signed_by(KEY, Store(host=VIRTUAL, named="*.amazonaws.com").send("GET /a"))
     store = Store(host=BEDROCK, named="*.amazonaws.com")
     assert f"Add {BEDROCK} to" in store.refusal("GET /", service="bedrock")
+    anyones = "abc.execute-api.us-east-1.amazonaws.com"
+    store = Store(host=anyones, named="*.amazonaws.com")
+    assert f"Add {anyones} to" in store.refusal("GET /", WITH_TOKEN, service="s3")
 
 
 def presigned(path):

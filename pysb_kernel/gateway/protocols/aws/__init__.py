@@ -91,14 +91,19 @@ def sign(request: Outgoing, body: bytes | None, inspector: Inspector) -> None:
     if not _PAYLOADS.fullmatch(payload):
         raise BadMessage("its x-amz-content-sha256 names a kind of body that cannot be signed")
     target = read.path + "?" * bool(query) + write_query(query)
-    host = inspector.policy.destination.host
+    to = inspector.policy.destination
+    store = s3.Store(to, {rule.host for rule in key.hosts}, inspector.policy.judges_requests)
     accesses = [(read.method.decode(), target)]
-    accesses += _check_service(read, claim.scope.service, query, body, key, host)
+    accesses += _check_service(read, claim.scope.service, query, body, key, store)
     inspector.insist_on_signing(used, request.original, accesses)
 
     # With the worker's clock, a signature could be made to last beyond the profile.
     scope = replace(claim.scope, timestamp=time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()))
     headers = without(request.headers, b"authorization", b"x-amz-date", _TOKEN)
+    if to.address is None:
+        # A store that misses its own name in another spelling takes the bucket from the path.
+        host = to.host if to.port in (80, 443) else str(to)
+        headers = [(b"Host", host.encode()), *without(headers, b"host")]
     headers.append((b"X-Amz-Date", scope.timestamp.encode()))
     if token:
         headers.append((b"X-Amz-Security-Token", token))
@@ -161,21 +166,25 @@ def _without_presigning(query: Query, claim: Claim) -> tuple[Query, bytes]:
 
 
 def _check_service(
-    read: _Read, service: str, query: Query, body: bytes | None, key: Secret, host: str
+    read: _Read, service: str, query: Query, body: bytes | None, key: Secret, store: s3.Store
 ) -> Sequence[s3.Access]:
     """Return what else the request reaches. Only AWS is known to hold it to its `service`."""
-    method = read.method.decode()
+    method, host = read.method.decode(), store.destination.host
+    if not re.fullmatch("/[^#]*", read.path):
+        raise BadMessage("its path has a fragment, or is no path")
     if method not in ("GET", "HEAD", "PUT", "POST", "DELETE", "PATCH"):
         raise BadMessage(f"the method {method[:20]} is not signed")
     if (service, method, read.path, query, body) == ("sts", "POST", "/", [], _WHO_AM_I):
         return ()
     if service in _NEVER_SIGNED.split():
         raise BadMessage(f"it is for {service}, which can return real credentials")
-    if service != "s3" and not any(rule.host == host for rule in key.hosts):
+    # Anyone can have a host under AWS's domains, such as an API Gateway, and read the token there.
+    is_other_host = host.endswith(_AWS_DOMAINS) and not re.search(r"(^|\.)s3[.-]", host)
+    if (service != "s3" or is_other_host) and host not in store.named:
         raise BadMessage(
-            f"it is for {service[:64]}, and a wildcard allows only S3. "
+            "it is not for S3, and a wildcard allows only that. "
             f"Add {host} to the hosts of the secret {key.name}"
         )
-    if host.endswith(_AWS_DOMAINS) and not re.search(r"(^|\.)s3[.-]", host) and service != "s3":
+    if is_other_host and service != "s3":
         return ()
-    return s3.accesses(host, method, read.path, query, read.fields, body)
+    return s3.accesses(store, method, read.path, query, read.fields, body)

@@ -1,33 +1,69 @@
 """Finds the objects that an S3 request reaches, of which its path may show only one."""
 
 import re
+from collections.abc import Collection
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 from xml.etree import ElementTree
 
 from pysb_kernel.gateway.http_messages import BadMessage, Fields
-from pysb_kernel.gateway.protocols.aws.signature import Query
+from pysb_kernel.gateway.protocols.aws.signature import Query, write_query
+from pysb_kernel.policy.network_decisions import Destination
 
 MAX_DELETED = 1000
+MAX_KEY_LENGTH = 4096
 
 #: A method and a target, which the rules must allow as if it were a request of its own.
 Access = tuple[str, str]
 
 _BUCKET_IN_HOST = re.compile(r"(.+)\.s3[.-].*")
+# No bucket can be called s3, but one can be called s3-logs.
+_NO_BUCKET_IN_HOST = re.compile(r"s3\..*|s3-.*\.amazonaws\.com(\.cn)?")
 _SOURCE = re.compile(r"/?([\w.-]+)(/[^?]+)(\?versionId=[^&;#]*)?", re.ASCII | re.DOTALL)
 _LISTING = """
 prefix delimiter encoding-type fetch-owner list-type marker max-keys continuation-token start-after
 versions key-marker version-id-marker uploads max-uploads upload-id-marker metadata x-id
 """
+_FOR_AN_OBJECT = re.compile(
+    "acl|attributes|encoding-type|legal-hold|max-parts|part-number-marker|partnumber|response-.*"
+    "|restore|retention|select|select-type|tagging|torrent|uploadid|versionid|x-amz-.*|x-id"
+)
 # These reach objects that the request does not name, or name them where no rule looks.
 _UNJUDGED_HEADER = re.compile(
-    r"x-amz-(rename-source|meta-snowball-auto-extract)|(?=x.amz.copy.source$).*_.*"
+    r"(?!x-amz-copy-source$)x.\w+.(copy.source|rename.source|meta.snowball.auto.extract)"
+    r"|forwarded|x.(forwarded.)?host|x.copy.from"
 )
 # Stores serve STS and IAM at the same address as S3, and take any service's signature for them.
 _ADMINISTRATION = re.compile(r"/+(minio/admin/v[0-9]|v20180820/accessgrantsinstance)")
 _FORM = re.compile(rb"(?i)x-www-form-urlencoded|multipart/form-data")
 _DECLARATION = re.compile(r"""(?i)\A<\?xml version=["']1\.0["']( encoding=["']utf-8["'])? ?\?>""")
+_ROOT = re.compile(r"""<Delete xmlns=["']http://s3\.amazonaws\.com/doc/2006-03-01/["']>""")
 _OF_AN_OBJECT = ("Key", "VersionId", "ETag", "LastModifiedTime", "Size")
-_NAMESPACE = "{http://s3.amazonaws.com/doc/2006-03-01/}"
+
+
+class Store(NamedTuple):
+    """A request does not show whether its bucket is in the host or in the path."""
+
+    destination: Destination
+    #: The hosts of the secret that signs.
+    named: Collection[str]
+    has_http_rules: bool
+
+    @property
+    def bucket(self) -> str | None:
+        """The one that its host is known to name."""
+        match = _BUCKET_IN_HOST.fullmatch(self.destination.host)
+        return match[1] if match else None
+
+    def insist_on_path_style(self, bucket: str) -> None:
+        host = self.destination.host
+        is_plain = self.destination.address is not None or _NO_BUCKET_IN_HOST.fullmatch(host)
+        if not is_plain and f"{bucket}.{host}" not in self.named:
+            raise BadMessage(
+                f"what it reaches depends on whether {host} stands for one bucket. If so, have the "
+                "client use path-style addresses. If it is the whole store, say so by adding "
+                f"{bucket[:63]}.{host} to the secret's hosts"
+            )
 
 
 def deletes_many(query: Query) -> bool:
@@ -35,7 +71,7 @@ def deletes_many(query: Query) -> bool:
 
 
 def accesses(
-    host: str, method: str, path: str, query: Query, fields: Fields, body: bytes | None
+    store: Store, method: str, path: str, query: Query, fields: Fields, body: bytes | None
 ) -> list[Access]:
     """Those besides the request itself. Raises BadMessage if they cannot be told."""
     names = [name.lower() for name, _ in query]
@@ -50,10 +86,15 @@ def accesses(
         raise BadMessage("it has a prefix, and is not a listing")
     for _, value in query:
         _refuse_parent(value)
-    bucket = _bucket_in(host)
+    bucket = store.bucket
     found = []
+    # Some stores take ?policy and its like for the bucket's, whatever key is in the path.
+    top = "/" if bucket else "/" + path.lstrip("/").partition("/")[0]
+    others = {name for name in names if not _FOR_AN_OBJECT.fullmatch(name)}
+    if others - {"uploads" if method == "POST" else None} and path.rstrip("/") != top.rstrip("/"):
+        found.append((method, f"{top}?{write_query(query)}"))
     if (source := fields.get(b"x-amz-copy-source")) is not None:
-        found.append(("GET", _source_target(bucket, source.decode("latin-1"))))
+        found.append(("GET", _source_target(store, source.decode("latin-1"))))
     if "delete" in names:
         # Some stores delete from the bucket's root, whatever else the path says.
         root = path.removesuffix("/")
@@ -61,9 +102,9 @@ def accesses(
             raise BadMessage("it has ?delete, and is not a POST to a bucket")
         if b"content-encoding" in fields:
             raise BadMessage("its list of objects to delete is compressed or in chunks")
-        if root and root != path:  # Where the host names the bucket, /team/ may be a mere prefix.
-            found.append(("POST", f"{root}?delete"))
         found += [("DELETE", f"{root}/{quote(key)}") for key in _keys_to_delete(body or b"")]
+    if store.has_http_rules and top != "/" and others - set(_LISTING.split()):
+        store.insist_on_path_style(top[1:])  # Else what passes for a bucket may be a mere prefix.
     return found
 
 
@@ -80,16 +121,13 @@ def _refuse_parent(value: str) -> None:
         raise BadMessage("it has a .. segment, which stores read in different ways")
 
 
-def _bucket_in(host: str) -> str | None:
-    match = _BUCKET_IN_HOST.fullmatch(host)
-    return match[1] if match else None
-
-
-def _source_target(bucket: str | None, source: str) -> str:
+def _source_target(store: Store, source: str) -> str:
     """The target by which this host would serve the source of a copy."""
     if not (match := _SOURCE.fullmatch(source)) or re.search(r"(?i)[^!-~]|#|%3Fversion", source):
         raise BadMessage("its x-amz-copy-source is not one BUCKET/KEY")
-    if bucket not in (None, match[1]):
+    if (bucket := store.bucket) is None:
+        store.insist_on_path_style(match[1])
+    elif bucket != match[1]:
         raise BadMessage(
             f"it copies from the bucket {match[1][:63]}, which has another host. "
             "Have the client use path-style addresses"
@@ -102,17 +140,14 @@ def _keys_to_delete(body: bytes) -> list[str]:
     """Only the plainest XML passes, which every parser reads alike."""
     unclear = BadMessage("its list of objects to delete is not plain XML of the usual form")
     try:
-        text = _DECLARATION.sub("", body.decode())
+        text = _ROOT.sub("<Delete>", _DECLARATION.sub("", body.decode()), count=1)
         # An object has at most twelve tags, and a tree takes many times the size of its text.
-        if re.search("<[!?]|\0", text) or text.count("<") > 13 * MAX_DELETED:
+        # It has no attribute: a namespace would be copied into each tag.
+        if re.search("<[!?]|<[^<>=]*+=|\0", text) or text.count("<") > 13 * MAX_DELETED:
             raise unclear
         root = ElementTree.fromstring(text)
     except (UnicodeError, ElementTree.ParseError):
         raise unclear from None
-    for element in root.iter():
-        element.tag = element.tag.removeprefix(_NAMESPACE)
-        if element.attrib:
-            raise unclear
     objects = [each for each in root if each.tag != "Quiet" or len(each)]
     if len(objects) > MAX_DELETED:
         raise BadMessage(f"it deletes more than {MAX_DELETED:,} objects")
@@ -121,5 +156,7 @@ def _keys_to_delete(body: bytes) -> list[str]:
         is_usual = tags.count("Key") == 1 and set(tags) <= set(_OF_AN_OBJECT)
         if (root.tag, each.tag) != ("Delete", "Object") or not is_usual or any(map(len, each)):
             raise unclear
+        if any(len(part.text or "") > MAX_KEY_LENGTH for part in each):
+            raise BadMessage(f"it names an object by more than {MAX_KEY_LENGTH:,} characters")
         _refuse_parent(each.findtext("VersionId", ""))
     return [each.findtext("Key", "") for each in objects]
