@@ -437,3 +437,36 @@ def test_a_unix_socket_needs_its_own_rule_and_is_held_to_it(world, session):
     assert value_of(session, f"one({peer}, 'SELECT user')", "socket") == USER
     code = f"attempt(lambda: connect(host='{world.folder}/link'))"
     assert "symbolic links" in value_of(session, code, "socket")
+
+
+LEFT_BEHIND = {
+    "an unnamed statement": """
+db.pgconn.prepare(b'end', b'COMMIT')
+db.pgconn.prepare(b'', b'SELECT lo_unlink(77)')
+db.pgconn.exec_prepared(b'end', [])""",
+    "a statement in an older grammar": """
+db.execute('COMMIT; PREPARE p AS SELECT lo_unlink(77) FROM (SELECT 1) system_user')""",
+    "an oversized statement": """
+db.execute('COMMIT; PREPARE p AS SELECT lo_unlink(77)' + ' ' * 5 * 2**20)""",
+}
+
+
+@pytest.mark.parametrize("left", LEFT_BEHIND)
+def test_what_a_writing_cell_has_prepared_does_not_outlast_it(world, session, left):
+    before = state(world)
+    value_of(session, "db = connect(); db.execute('BEGIN'); 0")
+    value_of(session, f"attempt(exec, {LEFT_BEHIND[left]!r}, globals())", "writing")
+    session.run("db.pgconn.exec_prepared(b'', []); db.pgconn.exec_(b'EXECUTE p')")
+    assert state(world) == before
+
+
+def test_a_pipeline_behind_a_copy_does_not_outlast_the_cell(world, session):
+    code = """db = connect()
+steps = ['SELECT pg_sleep(1)', 'RESET ALL', 'BEGIN READ WRITE']
+copy = message(b'Q', b'COPY t FROM STDIN\\0') + message(b'c', b'')
+steps = [copy, *(message(b'Q', step.encode() + b'\\0') for step in steps)]"""
+    value_of(session, code)
+    value_of(session, "raw(db, b''.join(steps)); 0", "writing")
+    code = "[attempt(raw, db, message(b'Q', b'SELECT writer(); COMMIT\\0')) for _ in range(4)]"
+    assert session.run(code).error.ename in ("ConnectionResetError", "BrokenPipeError")
+    assert rows(world) == [1, 2, 3]

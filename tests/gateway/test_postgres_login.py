@@ -117,12 +117,22 @@ def skips_its_proof(stream):
     stream.sendall(OK + pack(b"Z", b"I"))
 
 
+def only_sets_read_only(stream):
+    def report(value):
+        return pack(b"S", b"default_transaction_read_only\0%s\0" % value) + pack(b"Z", b"I")
+
+    stream.sendall(OK + pack(b"S", b"standard_conforming_strings\0on\0") + report(b"on"))
+    receive(stream, 1000)
+    stream.sendall(pack(b"C", b"RESET\0") + report(b"off"))
+
+
 FAKES = {
     "no TLS": (asks_in_the_clear, False, "only over TLS"),
     "an echo": (echoes, True, r"\*{20,} is wrong"),
     "no proof": (skips_its_proof, True, "SCRAM failed"),
     "Kerberos": (lambda line: line.sendall(pack(b"R", (7).to_bytes(4))), True, "kind of login"),
     "a pooler": (lambda line: line.sendall(OK + pack(b"Z", b"I")), True, "does not confirm"),
+    "a pooler that sets it": (only_sets_read_only, True, "does not confirm"),
     "a huge message": (lambda line: line.sendall(b"R\x7f\0\0\0"), True, "longer than"),
 }
 

@@ -75,6 +75,10 @@ def test_nesting_without_end_does_not_crash_the_parser():
         why_not_reading(b"SELECT 1" + b"+1" * 100_000)
 
 
+def test_a_huge_parse_tree_is_not_loaded():
+    assert "too many parts" in why_not_reading(b"SELECT a" + b",a" * 400_000)
+
+
 def test_only_a_rule_that_names_a_sockets_folder_opens_it():
     to = Destination("/run/postgresql", 5432)
     own = parse_net_rule("/var/run/postgresql/:5432")

@@ -61,9 +61,17 @@ class Login:
             self._authenticate(parameters.get(b"user", b""))
             while self._hear(b"Z")[0] != b"Z":
                 pass
+            if self.read_only and PINNED.items() <= self.settings.items():
+                self._reset_pinned()
         except _Rejected:
             return False
         return True
+
+    def _reset_pinned(self) -> None:
+        """A client may reset them. Behind a pooler that merely sets them, that turns them off."""
+        self._tell_server(b"Q", "".join(f"RESET {name};" for name in PINNED).encode() + b"\0")
+        while self._hear(b"CZ")[0] != b"Z":
+            pass
 
     def _greet_client(self) -> bytes:
         """Give it TLS if it asks and the server has it. Return its first real message."""
@@ -184,9 +192,9 @@ class Login:
                 return body[:4], body[4:]
 
     def _hear(self, awaited: bytes) -> tuple[bytes, bytes]:
-        """Read one message of the server's, and pass it on unless it is of that kind."""
+        """Read one message of the server's, and pass it on unless it is of an awaited kind."""
         kind, body = messages.receive(self._connection.server, MAX_LOGIN_BYTES)
-        if kind == awaited:
+        if kind in awaited:
             return kind, body
         if kind not in b"ENSKv" or len(self.settings) > _MAX_SETTINGS:
             raise BadMessage("the server sends what is no part of a login")

@@ -64,7 +64,7 @@ class ReadOnlySession:
         if settings.get(_DEFAULT) != "on":
             raise inspector.refuse(
                 f"The server does not confirm {_DEFAULT}, which read-only rests on. That needs "
-                "PostgreSQL 14 or later, and no pooler that drops the setting."
+                "PostgreSQL 14 or later, and no pooler in between: use the server's own port."
             )
         self._inspector, self._server, self._settings = inspector, server, settings
         self._requests, self._replies = Splitter(), Splitter(_UNREAD)
@@ -78,13 +78,13 @@ class ReadOnlySession:
         self._in_batch = self._is_judging = self._drops_oversized = self._is_asking = False
         # What has been allowed
         self._opened_session = self._opened_transaction = False
-        self._is_granted = self._has_prepared_writes = False
+        self._is_granted = self._may_write_on = False
         self._latest_statement = self._may_retry = b""
 
     def can_narrow(self, could_write: bool) -> bool:
         """Whether nothing more can be written, now that the policy is read-only."""
         self._is_granted, self._may_retry = False, b""
-        if self._has_prepared_writes or (could_write and self._is_judging):
+        if self._may_write_on or (could_write and self._is_judging):
             return False
         is_open = self._opened_session or self._opened_transaction
         return not is_open or (self._is_quiet() and self._status == b"I")
@@ -140,9 +140,7 @@ class ReadOnlySession:
             self._may_retry = statement
             raise _Refusal(_RUN_AGAIN)
         self._is_granted = not allowed
-        # It could be run again by its name, and not all that it may do is a write to the server.
-        is_named = kind == b"P" and not (body or b"").startswith(b"\0")
-        self._has_prepared_writes |= is_named or b"prepare" in statement.lower()
+        self._may_write_on |= _may_prepare(kind, body)
 
     def _objection(self, kind: bytes, body: bytes | None, sql: bytes, allowed: bool) -> str | None:
         if kind == b"F":
@@ -152,7 +150,8 @@ class ReadOnlySession:
         try:
             why = statements.why_not_checkable(self._settings) or statements.why_not_reading(sql)
         except statements.NotSql as error:
-            if allowed:
+            if allowed:  # An older server may take it.
+                self._may_write_on |= _may_prepare(kind, body)
                 return None
             raise _Refusal(str(error)[:1000], messages.SYNTAX_ERROR) from None
         shown = " ".join(sql[: 8 * _SHOWN_CHARACTERS].decode(errors="replace").split())
@@ -177,6 +176,8 @@ class ReadOnlySession:
             elif self._status == b"T":
                 self._ask("SET TRANSACTION READ WRITE")
                 self._opened_transaction = self._status == b"T"
+                # `_close` must follow this too: its query drops the unnamed prepared statement.
+                self._opened_session |= self._opened_transaction
         return self._is_open()
 
     def _close(self) -> None:
@@ -213,8 +214,9 @@ class ReadOnlySession:
         if kind == b"S":
             reported = messages.setting(body)
             self._settings |= reported if reported.keys() <= self._settings.keys() else {}
-        elif kind == b"G":  # The server ignores a Sync that was sent before the data.
-            self._awaited = int(self._latest_kind == b"Q")
+        elif kind == b"G" and (self._awaited, self._latest_kind) != (1, b"Q"):
+            # The server ignores a Sync until the data ends, so the count is a guess from here on.
+            self._awaited, self._may_write_on = int(self._latest_kind == b"Q"), True
         elif kind == b"E" and not self._is_asking:
             return self._reworded(body) or pack(kind, body)
         elif kind == b"Z":
@@ -245,6 +247,12 @@ class _SwitchedOff(BadMessage):
     @property
     def detail(self) -> str:
         return f"A function in the database has turned off {_DEFAULT}, so the connection is closed."
+
+
+def _may_prepare(kind: bytes, body: bytes | None) -> bool:
+    """Whether it could be run again by name, and do what a read-only transaction permits."""
+    is_named = kind == b"P" and not (body or b"").startswith(b"\0")
+    return body is None or is_named or b"prepare" in _statement_in(kind, body).lower()
 
 
 def _statement_in(kind: bytes, body: bytes | None) -> bytes:

@@ -7,11 +7,19 @@ statements and functions that such a transaction permits, and all that would swi
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from pglast.parser import ParseError, parse_sql_json
 
+from pysb_kernel.gateway.bodies import parsing
+
 Node = dict[str, Any]
+
+#: As JSON. In memory a tree takes ten times that.
+MAX_TREE_LENGTH = 32 * 2**20
+# Such a statement does not wait for the long ones, which are parsed one at a time.
+_SHORT_BYTES = 4096
 
 #: What a session starts with. The second makes the server read a backslash as the parser does.
 PINNED = {"default_transaction_read_only": "on", "standard_conforming_strings": "on"}
@@ -66,9 +74,17 @@ class NotSql(ValueError):
 
 def why_not_reading(sql: bytes) -> str | None:
     """What the statements do besides reading, to follow "It"; None if nothing."""
+    with parsing if len(sql) > _SHORT_BYTES else nullcontext():
+        return _first_objection(sql)
+
+
+def _first_objection(sql: bytes) -> str | None:
     try:
         # To the lexer all bytes over 127 are letters, so which characters they spell is no matter.
-        tree = json.loads(parse_sql_json(sql.decode("latin-1")))
+        text = parse_sql_json(sql.decode("latin-1"))
+        if len(text) > MAX_TREE_LENGTH:
+            return "has too many parts to be checked"
+        tree = json.loads(text)
     except ParseError as error:
         raise NotSql(error.args[0].encode("latin-1", "replace").decode(errors="replace")) from None
     except RecursionError:
