@@ -103,6 +103,8 @@ def policy_for(profile: Profile, route: Route) -> ConnectionPolicy | None:
     if route.jupyter and not any(rule.exact for rule in admitted_by[-1][1]):
         return None
     secrets = [secret for secret in profile.secrets if admitting(secret.hosts, destination)]
+    if may_answer_itself(profile, route):
+        return None
     groups = [group for _, group in admitted_by]
     groups += [admitting(secret.hosts, destination) for secret in secrets]
     judges_requests = any(all(rule.is_judged for rule in group) for group in groups)
@@ -119,6 +121,17 @@ def policy_for(profile: Profile, route: Route) -> ConnectionPolicy | None:
         judges_requests,
         route.proxy,
     )
+
+
+def may_answer_itself(profile: Profile, route: Route) -> NetRule | None:
+    """The rule by which a cell could be the server there, and so be sent a secret unverified."""
+    to = route.destination
+    if not (route.address and route.address.is_loopback and to.protocol == "tcp"):
+        return None
+    if not any(admitting(secret.hosts, to) for secret in profile.secrets):
+        return None
+    incoming = (rule for rule in profile.net if rule.allow and "IN" in rule.directions)
+    return next((r for r in incoming if "tcp" in r.protocols and r.has_port(to.port)), None)
 
 
 def _names(destination: Destination) -> frozenset[str]:

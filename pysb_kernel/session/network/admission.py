@@ -18,7 +18,7 @@ from pysb_kernel.policy.network_decisions import (
     judge_resolved,
     may_resolve,
 )
-from pysb_kernel.policy.network_routes import Route, policy_for
+from pysb_kernel.policy.network_routes import Route, may_answer_itself, policy_for
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.network.jupyter_ports import is_jupyter
 from pysb_kernel.session.network.resolver import in_thread, resolve
@@ -85,6 +85,9 @@ class Admission:
             await self.insist(Objection(destination.action, str(destination), None, detail))
         if allowed := list(filter(self.gives, routes)):
             return allowed
+        if self.profile and (rule := may_answer_itself(self.profile, routes[0])):
+            detail = f"A secret is sent there, where {rule} lets a cell listen. Narrow that rule."
+            await self.insist(Objection(destination.action, str(destination), None, detail))
         raise PermissionError(errno.EACCES, "the profile has changed")
 
     def gives(self, route: Route) -> bool:
