@@ -41,7 +41,9 @@ def read_batch(request: HttpRequest, body: bytes) -> list[dict[str, Any]]:
         raise BadMessage("its method is not POST")
     if (header(request, "content-encoding") or "identity").lower() != "identity":
         raise BadMessage("it is compressed")
-    if not _JSON.fullmatch(header(request, "content-type") or ""):
+    # With only a `Content_Type`, Rack would read the body as a form.
+    is_named = "content-type" in dict(request.headers)
+    if not (is_named and _JSON.fullmatch(header(request, "content-type") or "")):
         raise BadMessage("its Content-Type is not application/json, in UTF-8")
     if "content-type" in (header(request, "connection") or "").lower():
         raise BadMessage("its Connection header would have a proxy drop its Content-Type")

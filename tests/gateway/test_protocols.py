@@ -112,6 +112,7 @@ OFFERED = [
     (GRAPHQL, post(query("query A {a} mutation B {b}", operationName="B")), WRITES),
     (GRAPHQL, post(query("query A {a} mutation B {b}", operationName="A")), WRITES),
     (GRAPHQL, post([query("{a}"), query("mutation{a}")]), WRITES),
+    (GRAPHQL, post(query('#\r{a(b: """\nmutation{a} #""")}')), WRITES),
     (GRAPHQL, request("GET /?query=" + quote("mutation{a}")), WRITES),
     (GRAPHQL, post({"extensions": stored(b"mutation{a}")}), WRITES),
     (GRAPHQL, post(query("{a}", extensions=stored(b"mutation{a}"))), WRITES),
@@ -140,6 +141,7 @@ UNCLEAR = [
             (post(gzip.compress(body, mtime=0), "Content-Encoding: gzip"), "compressed"),
             (post(body, "Content_Encoding: br"), "compressed"),
             (post(body, kind=None), "Content-Type"),
+            (post(body, kind="Content_Type: application/json"), "Content-Type"),
             (post(body, kind="Content-Type: application/x-www-form-urlencoded"), "Content-Type"),
             (post(body, kind="Content-Type: multipart/form-data; boundary=a"), "Content-Type"),
             (post(body, kind=f"{JSON}; charset=utf-7"), "Content-Type"),
@@ -234,6 +236,8 @@ def test_under_the_older_transport_the_server_gets_only_the_id_of_a_refused_call
     assert passed == post(rpc("pysb-kernel/refused"), at="/messages/?session_id=1")
     assert wire.up(post(tool("drop"), at="/other?session_id=1")) == b""
     assert len(wire.objections) == 2
+    for naming in ("Mcp-Method: tools/call", "Mcp-Name: drop"):
+        assert Wire(MCP).up(post(tool("drop"), naming, at="/messages/?session_id=1")) == b""
 
 
 def test_a_second_rule_adds_only_what_it_names():

@@ -77,6 +77,9 @@ def _may_write(entry: dict[str, Any]) -> bool:
     own = {"version": 1, "sha256Hash": hashlib.sha256(text.encode()).hexdigest()}
     if stored not in ({}, {"persistedQuery": own}):
         return True
+    # Servers differ on where a block string starts and ends, and some do not know it.
+    if '"""' in text and "mutation" in text:
+        return True
     return any(each.operation is OperationType.MUTATION for each in operations)
 
 

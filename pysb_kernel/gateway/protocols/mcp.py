@@ -62,7 +62,9 @@ def refuse(request: HttpRequest, body: bytes, words: str) -> Answer:
     answer = jsonrpc.refuse(request, body, words)
     # A client of the older transport ignores the reply, and waits on its event stream.
     has_stream = any(letters(name) == "sessionid" for name, _ in request.query)
-    if has_stream and isinstance(answer.content, dict) and answer.content["id"] is not None:
+    if not has_stream or header(request, "mcp-method") or header(request, "mcp-name"):
+        return answer  # Those headers would go on, and still name the refused call.
+    if isinstance(answer.content, dict) and answer.content["id"] is not None:
         stand_in = {"jsonrpc": "2.0", "id": answer.content["id"], "method": "pysb-kernel/refused"}
         match read_json(body):
             case {"params": {"_meta": meta}}:  # It has the version, which is checked first.
