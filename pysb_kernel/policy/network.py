@@ -44,7 +44,7 @@ class NetRule:
     protocols: frozenset[str] = _TCP
     directions: frozenset[str] = _OUT
     http: HttpRule | None = None
-    # Cut from a wildcard by `meet`. Like that wildcard, it cannot reach Jupyter's ports.
+    # Cut from a wildcard by `meet`. Like that, it reaches no port of Jupyter's and signs for less.
     from_wildcard: bool = False
     #: Its `protocol`, with what narrows that.
     application: ProtocolRule | None = None
@@ -155,6 +155,12 @@ class Secret:
     @property
     def identity(self) -> tuple[str, str, str | None]:
         return self.name, self.from_env, self.sign
+
+    @property
+    def named_hosts(self) -> frozenset[str]:
+        """A signer does more for these than for a host that only a wildcard covers."""
+        named = (rule.host for rule in self.hosts if self.sign and not rule.from_wildcard)
+        return frozenset(host for host in named if "*" not in host)
 
     def to_json(self) -> dict[str, Any]:
         listed = [rule.to_json() for rule in self.hosts]

@@ -58,23 +58,31 @@ def meet(first: Sequence[NetRule], second: Sequence[NetRule]) -> NetRules:
 
 
 def secrets_breach(inner: Sequence[Secret], outer: Sequence[Secret]) -> str | None:
-    for secret, bound in _with_hosts_in(inner, outer):
-        if beyond := breach(secret.hosts, bound):
+    for secret, bound in _with_bounds(inner, outer):
+        if beyond := breach(secret.hosts, bound.hosts):
             return f"use the secret {secret.name} to {beyond}"
+        if named := secret.named_hosts - bound.named_hosts:
+            return f"sign with {secret.name} for more at {min(named)} than a wildcard allows"
     return None
 
 
 def secrets_meet(first: Sequence[Secret], second: Sequence[Secret]) -> tuple[Secret, ...]:
-    pairs = _with_hosts_in(first, second)
-    cut = (replace(secret, hosts=meet(secret.hosts, bound)) for secret, bound in pairs)
+    cut = (_common_secret(*pair) for pair in _with_bounds(first, second))
     return tuple(secret for secret in cut if secret.hosts)
 
 
-def _with_hosts_in(
+def _common_secret(first: Secret, second: Secret) -> Secret:
+    common = replace(first, hosts=meet(first.hosts, second.hosts))
+    unnamed = common.named_hosts - (first.named_hosts & second.named_hosts)
+    rules = (replace(r, from_wildcard=True) if r.host in unnamed else r for r in common.hosts)
+    return replace(common, hosts=NetRules(rules))
+
+
+def _with_bounds(
     secrets: Sequence[Secret], others: Sequence[Secret]
-) -> Iterator[tuple[Secret, Sequence[NetRule]]]:
-    bounds = {other.identity: other.hosts for other in others}
-    return ((secret, bounds.get(secret.identity, ())) for secret in secrets)
+) -> Iterator[tuple[Secret, Secret]]:
+    bounds = {other.identity: other for other in others}
+    return ((each, bounds.get(each.identity) or replace(each, hosts=())) for each in secrets)
 
 
 def _common_ports(first: Ports, second: Ports) -> Ports:

@@ -9,6 +9,8 @@ from pysb_kernel.policy.network_decisions import Destination, admitting, judge, 
 from pysb_kernel.policy.network_protocols import EXTRAS
 from pysb_kernel.policy.profile import Profile
 
+_LOWEST_CHOSEN_PORT = 32768
+
 
 class Route(NamedTuple):
     """Where a connection leads."""
@@ -131,7 +133,8 @@ def may_answer_itself(profile: Profile, route: Route) -> NetRule | None:
     if not any(admitting(secret.hosts, to) for secret in profile.secrets):
         return None
     incoming = (rule for rule in profile.net if rule.allow and "IN" in rule.directions)
-    return next((r for r in incoming if "tcp" in r.protocols and r.has_port(to.port)), None)
+    ports = (to.port, 0) if to.port >= _LOWEST_CHOSEN_PORT else (to.port,)
+    return next((r for r in incoming if "tcp" in r.protocols and any(map(r.has_port, ports))), None)
 
 
 def _names(destination: Destination) -> frozenset[str]:

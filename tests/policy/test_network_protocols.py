@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from pysb_kernel.policy import containment
 from pysb_kernel.policy.containment import within
 from pysb_kernel.policy.network import NetRule, parse_net_rule, parse_secret
 from pysb_kernel.policy.network_containment import breach, meet
@@ -86,6 +87,19 @@ def test_a_wrong_key_is_an_error_that_says_how_to_mend_it(keys, said):
 
 def test_a_rule_for_postgres_with_no_port_means_its_own():
     assert parse_net_rule({"host": "a.org", "protocol": "postgres"}).short_form() == "a.org:5432"
+
+
+def test_a_wildcard_that_bounds_a_signing_secret_does_not_let_it_name_a_host():
+    named, wide = (
+        profile_of(secrets={"K": {"hosts": host, "sign": "aws"}})
+        for host in ("athena.amazonaws.com", "*.amazonaws.com")
+    )
+    assert not within(named, wide)
+    for cut in (containment.meet(named, wide), containment.meet(wide, named)):
+        (secret,) = cut.secrets
+        assert [rule.host for rule in secret.hosts] == ["athena.amazonaws.com"]
+        assert not secret.named_hosts and within(cut, wide) and within(cut, named)
+    assert containment.meet(named, named).secrets[0].named_hosts == {"athena.amazonaws.com"}
 
 
 def test_a_secret_that_signs_is_another_than_one_that_is_sent():

@@ -92,7 +92,7 @@ def sign(request: Outgoing, body: bytes | None, inspector: Inspector) -> None:
         raise BadMessage("its x-amz-content-sha256 names a kind of body that cannot be signed")
     target = read.path + "?" * bool(query) + write_query(query)
     to = inspector.policy.destination
-    store = s3.Store(to, {rule.host for rule in key.hosts}, inspector.policy.judges_requests)
+    store = s3.Store(to, key.named_hosts, inspector.policy.judges_requests)
     accesses = [(read.method.decode(), target)]
     accesses += _check_service(read, claim.scope.service, query, body, key, store)
     inspector.insist_on_signing(used, request.original, accesses)
