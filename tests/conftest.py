@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from pysb_kernel.session import import_guard
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -21,3 +23,10 @@ def apart_from_the_users_own_files(tmp_path_factory):
         for name in ("PYSB_CONFIG", "PYSB_PROFILE", "PYSB_CEILING"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def with_the_import_guard_of_a_new_process():
+    """It lasts for a process, so a wide rule in one file would refuse imports in the next."""
+    yield
+    import_guard._writable.clear()

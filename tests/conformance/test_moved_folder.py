@@ -73,7 +73,7 @@ def test_after_a_rename_the_rules_hold_and_cells_carry_on(folder, session, renam
     (denial,) = session.run("open('saved', 'w')").denials
     assert f" in {folder}\n" in command(folder, "accept")
     command(folder, "accept", denial.id, "--scope", "saved")
-    assert f"{folder}/saved" in (folder / "sandbox.yaml").read_text()
+    assert "[out, saved]" in (folder / "sandbox.yaml").read_text()
     allowed(session, "open('saved', 'w').close()")
     assert ProfileResolver(folder, os.environ).describe()["trusted"]
     accepted = DecisionLog(folder, os.environ).read({"event": "accepted"})

@@ -15,6 +15,7 @@ import ssl
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -219,12 +220,12 @@ def any_selector(data: bytes) -> bool:
         read = selector.parse(source)
     except selector.SelectorError:
         return False
-    assert source.endswith(read.body) and (read.name or read.body == source)
+    assert source.endswith(read.body) and (read.name or read.limits or read.body == source)
     if read.name:
         lists = {"in": read.inputs, "out": read.outputs}
         options = " ".join(f"{key}={','.join(names)}" for key, names in lists.items() if names)
         again = selector.parse(f"%%sandbox {read.name} {options}\n{read.body}")
-        assert vars(again) | {"skipped_lines": read.skipped_lines} == vars(read)
+        assert replace(again, skipped_lines=read.skipped_lines, limits=read.limits) == read
     return bool(read.name)
 
 

@@ -110,9 +110,9 @@ def test_a_running_cell_sees_a_granted_folder_appear(session, project):
 
 def test_a_folder_granted_after_the_start_replaces_the_empty_one(session, project):
     (project.folder / "here.txt").touch()
-    look = "import os; os.path.exists('here.txt')"
+    look = f"import os; os.path.exists('{project.folder}/here.txt')"
     assert not allowed(session, look, profile="apart")
-    (denial,) = session.run("os.listdir()", profile="apart").denials
+    (denial,) = session.run(f"os.listdir('{project.folder}')", profile="apart").denials
     session.accept(denial.id)
     assert allowed(session, look, profile="apart")
 
