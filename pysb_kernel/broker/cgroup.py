@@ -35,7 +35,7 @@ def delegated_parent(own: str | None) -> str | None:
         # Moving out must not lift a limit that the host was given.
         is_free = all(
             _read(own, name).startswith("max")
-            for name in ("memory.max", "memory.high", "pids.max", "cpu.max")
+            for name in ("memory.max", "memory.high", "cpu.max")
             if os.path.exists(f"{own}/{name}")
         )
     except OSError:
@@ -51,9 +51,12 @@ class Cgroup:
     @classmethod
     def around(cls, worker: int, name: str) -> "Cgroup | None":
         """Move the worker, before it runs, to a new cgroup. None if there can be none."""
-        if parent := delegated_parent(own_folder()):
+        own = own_folder()
+        if own and (parent := delegated_parent(own)):
             with suppress(OSError):
                 os.mkdir(folder := f"{parent}/{name}")
+                if os.path.exists(f"{own}/pids.max"):  # systemd sets one on every unit.
+                    _write(folder, "pids.max", _read(own, "pids.max"))
                 _write(folder, "cgroup.procs", str(worker))
                 return cls(folder)
         return None

@@ -29,6 +29,12 @@ def test_the_worker_is_moved_measured_and_braked(own):
     assert (folder / "memory.high").read_text() == "max"
 
 
+def test_the_worker_takes_along_the_limit_of_tasks_that_systemd_sets(own):
+    (own / "pids.max").write_text("4915\n")
+    assert cgroup.Cgroup.around(1234, "worker")
+    assert (own.with_name("worker") / "pids.max").read_text() == "4915\n"
+
+
 UNUSABLE = {
     "no memory controller": ("../cgroup.subtree_control", "pids\n"),
     "the host has a memory limit": ("memory.max", "1000000\n"),
