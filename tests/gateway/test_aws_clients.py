@@ -200,7 +200,9 @@ def test_a_call_for_the_bucket_does_not_pass_for_one_on_an_object(world):
     line.sendall({request!r})
     reply = line.makefile('rb').read()
 reply"""
-            reply = value_of(world.session, code)
+            result = world.session.run(code)
+            reply = result.unwrap()
+            assert bool(result.denials) == ("?" in line) == reply.startswith(b"HTTP/1.1 403")
             assert b"other/" not in reply and b"SignatureDoesNotMatch" not in reply, line
     assert world.server.keys("other/") == before
 
