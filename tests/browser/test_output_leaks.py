@@ -59,6 +59,11 @@ CASES = {
 
 # These may reach nothing even when trusted.
 QUIET_CASES = {
+    # Drawing alone sets neither off. `tests/output/test_chart_scenes.py` has charts that do load.
+    **{
+        name: CASES.pop(f"vega-lite {name}")
+        for name in ("tooltip from csv", "colour joined on an axis")
+    },
     **{
         f"type-{number}": f"display({bundle!r}, raw=True)"
         for number, bundle in enumerate(hostile.UNRENDERED.values())

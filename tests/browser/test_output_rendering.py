@@ -62,7 +62,7 @@ def check_tables_and_figures(out: dict[str, Locator]) -> None:
     expect(out["markdown"].locator("mjx-container")).to_have_count(2)
     expect(out["markdown"].locator("strong, u, em")).to_have_text(["plain", "marked", "up"])
     expect(out["plotly"].locator(".xtick")).to_have_text(["<5", "it's"])
-    expect(out["vega-lite"].locator(".marks")).to_be_visible()
+    expect(out["vega-lite"].locator("svg.marks")).to_be_visible()
 
 
 def check_widgets(out: dict[str, Locator]) -> None:

@@ -59,7 +59,11 @@ export function confinedView(vega: typeof Vega): typeof Vega.View {
       return colour.length ? super.background(colour[0] as string) : asColour(super.background());
     }
 
-    override tooltip(show: Vega.TooltipHandler): this {
+    override tooltip(show?: Vega.TooltipHandler): this {
+      if (!show) {
+        // Vega reads the handler so, though its types leave that out.
+        return (super.tooltip as () => this).call(this);
+      }
       return super.tooltip((handler, event, item, value: unknown) => {
         const isTable = typeof value === 'object' && value !== null && !Array.isArray(value);
         show(handler, event, item, isTable ? { ...value, image: undefined } : value);
