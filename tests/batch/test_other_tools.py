@@ -54,6 +54,7 @@ def answered(source, target, *first_cells):
     nbformat.write(notebook, target)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_nbgrader_gives_its_quick_start_course_the_same_marks_as_with_ipykernel(tmp_path):
     tool("nbgrader", "quickstart", "course", cwd=tmp_path)

@@ -42,16 +42,24 @@ PLACES = {
     "no user namespaces": (NO_USER_NAMESPACES, "user.max_user_namespaces"),
     "like Docker": (LIKE_DOCKER, "seccomp=unconfined"),
 }
+IN_THE_LONG_RUN = ("unshare", "firejail", "qemu")
 
 
 @pytest.mark.parametrize(
-    "name", ["bwrap", "unshare", "firejail", pytest.param("qemu", marks=pytest.mark.slow)]
+    "name", ["bwrap", *(pytest.param(name, marks=pytest.mark.slow) for name in IN_THE_LONG_RUN)]
 )
 def test_the_suite_passes_for_an_ordinary_user(name):
     rerun(name, account=LOGIN_ACCOUNT if name == "firejail" else None)
 
 
-@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("name", ["unshare", "firejail"])
+def test_files_are_confined_for_an_ordinary_user(name):
+    rerun(name, SUITE[0], account=LOGIN_ACCOUNT if name == "firejail" else None)
+
+
+@pytest.mark.parametrize(
+    "place", [pytest.param("no user namespaces", marks=pytest.mark.slow), "like Docker"]
+)
 def test_without_namespaces_auto_gives_landlock_and_the_suite_passes_for_that_user(place):
     rerun("auto=landlock", prelude=PLACES[place][0])
 
@@ -84,7 +92,11 @@ def test_a_user_whom_firejail_refuses_is_told_so():
     assert ("firejail.users" in errors_of(["firejail"])["firejail"]) == (os.getuid() == 0)
 
 
-def test_the_provider_in_the_manual_passes_the_suite():
+@pytest.mark.parametrize(
+    "files",
+    [pytest.param(SUITE, marks=pytest.mark.slow, id="all"), pytest.param(SUITE[:1], id="files")],
+)
+def test_the_provider_in_the_manual_passes_the_suite(files):
     page = (REPOSITORY / "docs/providers.md").read_text()
     source, table = (
         re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("python", "toml")
@@ -98,4 +110,4 @@ def test_the_provider_in_the_manual_passes_the_suite():
         entry = f"[pysb_kernel.providers]\n{name} = {module}:{attribute}\n"
         (record / "entry_points.txt").write_text(entry)
         subprocess.run(["chmod", "-R", "a+rX", site], check=True)
-        rerun(name, *SUITE, environ={"PYTHONPATH": str(site)})
+        rerun(name, *files, environ={"PYTHONPATH": str(site)})
