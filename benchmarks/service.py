@@ -3,10 +3,12 @@
 import asyncio
 import pickle
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 
 from benchmarks.harness import Ratio, interleave, seconds
 from pysb_kernel import AsyncSession, Session
@@ -40,6 +42,15 @@ async def _lags() -> list[float]:
     return lags
 
 
+async def _lags_beside_plain_processes() -> list[float]:
+    """What the loop loses merely by sharing the cores."""
+    with ExitStack() as stack:
+        for _ in range(SESSIONS):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: pass"]))
+            stack.callback(process.kill)
+        return await _lags()
+
+
 async def _work(session: AsyncSession, done: asyncio.Event) -> None:
     while not done.is_set():
         for code in WORK:
@@ -59,12 +70,15 @@ async def _stalls(folder: str) -> list[Ratio]:
         busy = await _lags()
         done.set()
         await working
+    crowded = await _lags_beside_plain_processes()
     title = f"lag of a loop with {SESSIONS} busy sessions / idle"
     high = [statistics.quantiles(lags, n=100)[-1] for lags in (busy, idle)]
     return [
         Ratio(f"{title}, median", statistics.median(busy), statistics.median(idle), 5),
         Ratio(f"{title}, 99th percentile", *high, 5),
         Ratio(f"{title}, worst", max(busy), max(idle), 5),
+        Ratio("  against plain busy processes, mean", *map(statistics.mean, (busy, crowded)), None),
+        Ratio("  against plain busy processes, worst", max(busy), max(crowded), None),
     ]
 
 

@@ -27,6 +27,8 @@ def measure() -> Iterator[Ratio]:
     yield _writing()
     yield _undoing()
     yield from _many_files()
+    with ExitStack() as stack:
+        yield from _after_many_files(_kernel(stack, OURS, 10))
 
 
 def _writing() -> Ratio:
@@ -78,7 +80,6 @@ def _many_files() -> Iterator[Ratio]:
         for index, (name, (_, target)) in enumerate(cells.items()):
             ours, peer = (sorted(each[index][side] for each in rounds)[1] for side in (0, 1))
             yield Ratio(name, ours, peer, target)
-        yield from _after_many_files(kernels[0])
 
 
 def _after_many_files(kernel: Kernel) -> Iterator[Ratio]:
