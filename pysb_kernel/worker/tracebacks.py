@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_OURS = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("worker", "language", "policy"))
+_OURS = tuple(f"{_PACKAGE}/{folder}/" for folder in ("worker", "language", "policy", "wire"))
 _DEBUGGER = re.compile(r"/debugpy/_vendored/|_pydevd_(bundle|sys_monitoring)")
 
 
@@ -38,6 +38,8 @@ def _prune_chain(error: object) -> None:
         linked = pending.pop()
         if isinstance(linked, BaseException) and id(linked) not in seen:
             seen.add(id(linked))
+            if linked is not error:  # The shell skips no frame of these.
+                linked.__traceback__ = past_our_frames(linked.__traceback__)
             _prune(linked.__traceback__)
             pending += [linked.__cause__, linked.__context__]
             pending += linked.exceptions if isinstance(linked, BaseExceptionGroup) else ()

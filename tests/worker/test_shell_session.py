@@ -110,6 +110,19 @@ def test_a_chained_error_shows_none_of_the_workers_frames(session, profile, fail
     assert "pysb_kernel" not in shown
 
 
+@pytest.mark.parametrize("first", ["", "if not sys.exception(): raise TypeError"])
+def test_an_error_while_output_is_sent_shows_none_of_the_workers_frames(session, first):
+    source = (
+        f"import sys\nclass Table(dict):\n    def items(self):\n        {first}\n"
+        "        raise KeyboardInterrupt\n"
+        "get_ipython().display_pub.publish({'application/json': Table(a=1)})"
+    )
+    shown = traceback_of(session.run(source, profile="open"))
+    assert "KeyboardInterrupt" in shown
+    assert ("During handling" in shown) == bool(first)
+    assert "pysb_kernel" not in shown
+
+
 def test_lines_count_the_selector(session):
     result = session.run("%%sandbox small\n1\nlen('')")
     assert [denial.line for denial in result.denials] == [3]
