@@ -87,9 +87,10 @@ def test_the_panel_and_the_banner_follow_an_edit_of_the_file(desk):
         expect(log.locator("li")).to_contain_text([re.compile(r"\d, 20\d\d")])
 
         def save(**content):
-            notebook.command("docmanager:open", path=path)
-            text = json.dumps(json.dumps(content, indent=1))
-            notebook.evaluate(f"panel.context.model.fromString({text}), panel.context.save()")
+            # The editor becomes the current tab only some time after the command has ended.
+            opened = f"app.commands.execute('docmanager:open', {json.dumps({'path': path})})"
+            write = f"context.model.fromString({json.dumps(json.dumps(content, indent=1))})"
+            notebook.evaluate(f"{opened}.then(({{context}}) => ({write}, context.save()))")
 
         wider = {"notebook": profile | {"expose-ro": [*many, "../data/a.txt"]}}
         save(profiles=wider)
