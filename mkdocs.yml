@@ -31,10 +31,13 @@ nav:
       - undo.md
       - undo-files.md
       - debugger.md
+      - files.md
+      - trust.md
       - packages.md
       - programs.md
       - limits.md
       - network.md
+      - secrets.md
       - databases.md
       - aws.md
       - protocols.md
@@ -48,10 +51,14 @@ nav:
       - profiles.md
       - api.md
       - outputs.md
+      - values.md
+      - comm.md
       - language.md
       - providers.md
       - qemu.md
       - security.md
+      - syscalls.md
+      - gateway.md
       - performance.md
       - architecture.md
       - changelog.md

@@ -89,6 +89,6 @@ def test_the_numbers_are_those_of_linuxs_headers(machine, header):
 
 
 def test_the_manual_accounts_for_every_syscall_that_is_not_simply_allowed():
-    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/syscalls.md").read_text()
     special = {name for name, rule in worker_rules().items() if tuple(rule) != (ALLOW,)}
     assert special - set(re.findall(r"`(\w+)`", page)) == set()

@@ -1,6 +1,6 @@
 """Random sequences of file calls on a small tree, and what the manual forbids in them.
 
-`Rules` restates "Files" in docs/profiles.md for this one tree. It uses nothing of the product.
+`Rules` restates docs/files.md for this one tree. It uses nothing of the product.
 """
 
 import os

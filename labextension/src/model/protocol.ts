@@ -1,4 +1,4 @@
-/** Version 1 of the host's comm, as docs/extension.md describes it. */
+/** Version 1 of the host's comm, as docs/comm.md describes it. */
 
 export const COMM_TARGET = 'pysb';
 export const PROTOCOL_VERSION = 1;
