@@ -37,3 +37,19 @@ def test_a_key_on_its_own_is_valid_in_a_profile(text, tmp_path, monkeypatch):
     whole = yaml.safe_dump({"profiles": {"example": yaml.safe_load(text)}})
     with session_under(whole, tmp_path) as session:
         assert value(session, "1 + 1", profile="example") == 2
+
+
+def test_undoing_a_table_and_its_file(tmp_path, capsys):
+    (tmp_path / "sales.csv").write_text(before := "region,sum\nnorth,1\n")
+    with session_under(blocks("undo.md", "yaml")[0], tmp_path) as session:
+        session.run("import pandas; table = sales = pandas.read_csv('sales.csv')")
+        cell, marks = blocks("undo.md", "python")
+        assert session.run(cell).ok
+        session.undo()
+        assert (tmp_path / "sales.csv").read_text() == before
+
+        exec(marks, {"session": session, "candidates": [cell, "del sales"]})
+        assert value(session, "list(sales)") == ["region", "sum"]
+
+        exec(blocks("undo-files.md", "python")[0], {"session": session})
+    assert "+0,north,1\n" in capsys.readouterr().out
