@@ -1,6 +1,6 @@
 """The comm target `pysb`, by which a front end accepts rules. No worker ever sees it.
 
-This file keeps the comms; `control_operations` answers them. docs/extension.md has the protocol.
+This file keeps the comms; `control_operations` answers them. docs/comm.md has the protocol.
 """
 
 import asyncio
