@@ -1,6 +1,6 @@
 """The worker's seccomp filter, as a table. A syscall that is not named here fails with ENOSYS.
 
-docs/security.md gives the reason for each class. The constants are the same on both machines.
+docs/syscalls.md gives the reason for each class. The constants are the same on both machines.
 """
 
 import errno
