@@ -1,6 +1,8 @@
 """What /proc says of one process. A process may vanish at any moment, and then says nothing."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -15,6 +17,18 @@ def read(path: str) -> bytes:
             return file.readall()
     except _UNSEEN:
         return b""
+
+
+def lines(path: str) -> Iterator[bytes]:
+    """For a file that the process can make very long."""
+    with suppress(*_UNSEEN), open(f"/proc/{path}", "rb") as file:
+        yield from (line.removesuffix(b"\n") for line in file)
+
+
+def link(path: str) -> str:
+    with suppress(*_UNSEEN):
+        return os.readlink(f"/proc/{path}")
+    return ""
 
 
 def numbered(path: str) -> list[int]:
