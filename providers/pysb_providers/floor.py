@@ -9,6 +9,9 @@ _SYSTEM = """
 /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/share /usr/include
 /usr/local/bin /usr/local/sbin /usr/local/lib /usr/local/lib64 /usr/local/libexec
 /usr/local/share /usr/local/include /var/cache/fontconfig /var/lib/texmf
+"""
+#: These are often missing, in folders that a profile may well open for writing.
+ADD_ONS = """
 /usr/local/cuda /opt/rocm /opt/amdgpu /opt/pyca/cryptography/openssl/openssl.cnf
 """
 _ETC = """
@@ -56,7 +59,7 @@ def plan_floor(
 
     trees, import_roots = python_paths(environ)
     java = _java_settings()
-    trees += _SYSTEM.split() + [f"/etc/{name}" for name in _ETC.split()] + java
+    trees += (_SYSTEM + ADD_ONS).split() + [f"/etc/{name}" for name in _ETC.split()] + java
     passwords = (f"{folder}/management/jmxremote.password" for folder in java)
     hidden = [*hidden, *filter(os.path.exists, passwords)]
     real = {path: os.path.realpath(path) for path in trees if os.path.exists(path)}

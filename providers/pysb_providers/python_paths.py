@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping
 
 #: A prefix may also be a project's folder, or /usr, so only these parts of it count.
-_PREFIX_PARTS = """
+PREFIX_PARTS = """
 bin sbin lib lib64 libexec include share fonts pyvenv.cfg conda-meta ssl/cacert.pem ssl/cert.pem
 ssl/certs ssl/openssl.cnf etc/fonts var/cache/fontconfig x86_64-conda-linux-gnu
 aarch64-conda-linux-gnu
@@ -22,14 +22,13 @@ def python_paths(environ: Mapping[str, str]) -> tuple[list[str], list[str]]:
     """Return the trees to read, and the folders on the import path that are only to be listed."""
     prefixes = {sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix}
     sites = site_folders()
-    trees = [os.path.join(prefix, part) for prefix in prefixes for part in _PREFIX_PARTS.split()]
+    trees = [os.path.join(prefix, part) for prefix in prefixes for part in PREFIX_PARTS.split()]
     trees += [sys.executable, os.path.dirname(os.__file__), *sites]
     trees.append(f"/etc/python3.{sys.version_info.minor}")
     for folder in _entries(environ, "LD_LIBRARY_PATH"):
         trees += [entry.path for entry in _plain_entries(folder) if _is_library(entry)]
-    roots = _entries(environ, "PYTHONPATH")
+    roots = _entries(environ, "PYTHONPATH") + named_in_pth_files(sites)
     for folder in sites:
-        roots += [path for path, _ in _added_by_pth_files(folder)]
         for name in os.listdir(folder):
             if name.startswith("__editable__") and name.endswith("_finder.py"):
                 trees += _mapped_by(os.path.join(folder, name))
@@ -46,6 +45,11 @@ def site_folders() -> list[str]:
             added = _added_by_pth_files(folder)
             pending += [path for path, as_site in added if as_site and _holds_only_packages(path)]
     return found
+
+
+def named_in_pth_files(sites: list[str]) -> list[str]:
+    """`sys.path` lacks those that are missing now."""
+    return [path for folder in sites for path, _ in _added_by_pth_files(folder)]
 
 
 def _holds_only_packages(folder: str) -> bool:

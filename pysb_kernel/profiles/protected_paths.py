@@ -16,12 +16,15 @@ from pysb_kernel.store.places import (
     state_folder,
     xdg,
 )
+from pysb_providers.floor import ADD_ONS
+from pysb_providers.python_paths import PREFIX_PARTS, named_in_pth_files, site_folders
 
 StrPath = str | os.PathLike[str]
 
 #: The dynamic loader looks in these below each folder on its path.
 _LOADER_FOLDERS = ("glibc-hwcaps", "tls", "x86_64", "haswell", "avx512_1", "aarch64", "atomics")
-_PREFIX_PARTS = ("bin", "lib", "lib64", "include", "etc", "share", "conda-meta", "pyvenv.cfg")
+#: The floor follows a symlink at each name that it is planned from, so no cell may put one there.
+_PREFIX_PARTS = ("etc", *PREFIX_PARTS.split())
 
 
 def find_protected(
@@ -34,6 +37,7 @@ def find_protected(
     folder = os.path.realpath(folder)
     # The modules on the workers' path are in the floor, and private workers load them.
     given = f"{environ.get('PYTHONPATH', '')}:{os.environ.get('PYTHONPATH', '')}".split(":")
+    given += set(named_in_pth_files(site_folders())).difference(sys.path)
     roots = _real(*(entry or "." for entry in sys.path), *filter(os.path.isabs, given))
     modules, packages = _code_elsewhere()
     # A relative entry, or an empty one as after a final colon, starts from the host's own folder.
@@ -59,7 +63,7 @@ def find_protected(
             *runtime, environ.get("JUPYTER_RUNTIME_DIR", ""), state_folder(environ), *hidden
         ),
         import_roots=roots,
-        packages=_real(*packages),
+        packages=_real(*packages, *ADD_ONS.split()),
         workspaces=workspaces_among([folder]),
         library_roots=frozenset(library_roots),
     )

@@ -1,4 +1,5 @@
 import os
+import site
 import stat
 import sys
 from dataclasses import replace
@@ -240,6 +241,17 @@ def test_a_project_inside_the_hosts_prefix_stays_writable(project, monkeypatch):
     judge = everything(project)
     assert judge.judge("create", f"{project.folder}/a.csv") is None
     assert judge.judge("create", f"{project.folder}/lib/a.csv")
+
+
+@pytest.mark.parametrize("name", ["fonts", "libexec", "ssl", "var", "gone", "/opt/rocm"])
+def test_no_link_is_planted_where_the_next_floor_would_follow_it(project, monkeypatch, name):
+    """The project is its own environment, in which a .pth file names a folder that is gone."""
+    packages = project.write(f"{project.folder}/gone", "lib/site-packages/old.pth").parent
+    monkeypatch.setattr(sys, "prefix", str(project.folder))
+    monkeypatch.setattr(site, "getsitepackages", lambda: [str(packages)])
+    judge = everything(project)
+    assert judge.judge("symlink", str(project.folder / name))
+    assert judge.judge("symlink", f"{project.folder}/data") is None
 
 
 def test_includes_cannot_be_written_or_created(project):
