@@ -35,12 +35,15 @@ class Revocation:
         #: The processes whose descriptors have not been looked at since the profile changed.
         self.due: set[int] = set()
         self._seen_threads: set[int] = set()
+        #: Those that have made no call since it last narrowed, though it may have widened since.
+        self._narrowed: set[int] = set()
         self._revoking = False
         self._withheld: dict[int, _Withheld] = {}  # by the inode of the placeholder
 
     def profile_changed(self, *, revoke: bool) -> None:
-        self._revoking = revoke
-        self.due = set(self._processes.everyone()) if revoke or self._withheld else set()
+        everyone = set(self._processes.everyone()) if revoke or self._withheld else set()
+        self._narrowed = everyone if revoke else self._narrowed
+        self.due = everyone | self._narrowed
         self._seen_threads.clear()
 
     def apply(self, call: Call) -> None:
@@ -51,6 +54,8 @@ class Revocation:
         if pid not in self.due:
             return
         self.due.remove(pid)
+        self._revoking = pid in self._narrowed
+        self._narrowed.discard(pid)
         self._drop_closed()
         locked = cache(lambda: _locked_inodes(call))
         for fd in procfs.numbered(f"{call.tid}/fd"):

@@ -323,6 +323,16 @@ def test_narrowing_withholds_open_files_until_the_profile_widens(box, root):
     assert box.run("os.kill(os.getpid(), 0); os.read(secret, 3).decode()") == "den"
 
 
+def test_a_narrowing_holds_though_the_profile_widens_before_the_next_call(box, root):
+    box.use(profile(rw=[root]))
+    box.run("secret = os.open(S, 0); mine = os.open('mine', 0)")
+    box.use(profile(), revoke=True)
+    box.use(profile(ro=[root / "work"]))
+    box.run("os.kill(os.getpid(), 0)")
+    assert box.error("os.read(secret, 3)") == "EBADF"
+    assert box.run("os.read(mine, 4).decode()") == "mine"
+
+
 def test_a_copy_that_was_parked_when_the_profile_narrowed_loses_its_files_too(root):
     with Box(root, profile(ro=[root])) as box:
         box.run("secret = os.open('outside/secret', 0)")
