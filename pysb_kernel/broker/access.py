@@ -15,7 +15,7 @@ from pysb_kernel.broker.rules import Refused, Rules, error
 from pysb_kernel.broker.visible_paths import VisiblePaths
 from pysb_kernel.policy.operations import READING, Area, Areas, File, Operation, Trees
 from pysb_providers.floor import Floor
-from pysb_providers.links import with_parents
+from pysb_providers.links import shape_of, with_parents
 from pysb_providers.linux.notify import Call
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class Access(FileAccess):
         super().__init__(Areas(direct, floor.listable, floor.private, foreign))
         self.visible = visible
         self.runnable = Trees(floor.readable + floor.private)
+        self._roots = {root: shape_of(root) for root in floor.readable + floor.private}
         self._served = Trees(floor.served)
         self._folders, self._processes = folders, processes
         #: `open_folder(folder)`: if each name there without a leading dot may be read, whether
@@ -103,6 +104,12 @@ class Access(FileAccess):
         """Whether a rule, and not the floor, lets the cell read this."""
         reading = Operation("read", files=(File(path),))
         return self._may_be_exposed(path) and super()._decide(reading) is None
+
+    def landlock_knows(self, path: str) -> bool:
+        """It holds each tree of the floor by its inode, and refuses another that takes the name."""
+        while path and path not in self._roots:
+            path = path.rpartition("/")[0]
+        return bool(path) and shape_of(path) == self._roots[path]
 
     def is_private(self, path: str) -> bool:
         inside = path.removeprefix(f"{SHARED_MEMORY}/")

@@ -24,6 +24,7 @@ from pysb_kernel.broker.program_copies import (
     MAX_PATH_BYTES,
     MAX_PROGRAM_BYTES,
     MAX_TOTAL_BYTES,
+    NoCopy,
     ProgramCopies,
     original_of,
     sealed,
@@ -92,9 +93,12 @@ class Execution:
                 raise
             if as_int(folder) != AT_FDCWD and not name.startswith("/"):
                 name = f"/dev/fd/{as_int(folder)}/{name}".rstrip("/")
-            image = self._image(call, place, name)
-        if image is None and persons:
-            image = _trampoline([persons])
+            try:
+                image = self._image(call, place, name)
+                if image is None and persons:
+                    image = _trampoline([persons])
+            except NoCopy as failure:
+                self._refuse(place.path, str(failure))
         if image is None:
             call.proceed()
         else:
@@ -128,7 +132,7 @@ class Execution:
 
     def _image(self, call: Call, place: Place, name: str) -> int | None:
         """Open what to execute in the place of this file. None if Linux can run it as it is."""
-        is_runnable = place.path in self._access.runnable
+        is_runnable = self._access.landlock_knows(place.path)
         if words := _interpreter(place):
             if self._permit_interpreters(call, words[0]) and is_runnable:
                 return None
@@ -157,7 +161,7 @@ class Execution:
             with self._paths.find(call, named, follow=True) as place:
                 _require_program(place)
                 self._permit(call, place, named)
-                in_floor &= place.path in self._access.runnable
+                in_floor &= self._access.landlock_knows(place.path)
                 if not (words := _interpreter(place)):
                     return in_floor
         raise error(errno.ELOOP)

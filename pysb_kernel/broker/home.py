@@ -119,15 +119,15 @@ class Home:
         self._shared = wanted
 
     def settings_behind(self, path: str) -> str | None:
-        """If a read here misses a dotfile that the person has, the real path of that one."""
+        """If a read here misses a dotfile that the person has, that one. It may be a symlink."""
         if not self.real or not path.startswith(f"{self.private}/."):
             return None
         name = os.path.relpath(path, self.private)
         is_own = name not in self._stand_ins and os.path.lexists(path)
         if is_own or name.startswith(("..", ".cache", ".inputrc", ".terminfo")) or name[0] != ".":
             return None
-        real = os.path.realpath(os.path.join(self.real, name))
-        return real if os.path.exists(real) else None
+        persons = os.path.join(self.real, name)
+        return persons if os.path.exists(persons) else None
 
     def is_news(self, path: str) -> bool:
         """Each file is offered once, however often tools look for it."""
@@ -151,6 +151,7 @@ class Home:
             if os.path.islink(folder) or not os.path.isdir(folder):
                 _set_aside(folder)
                 os.mkdir(folder)
+                os.chmod(folder, 0o700)  # The umask is the cell's.
                 if folder == f"{self.private}/.cache" and self._cache:
                     for cached in os.listdir(self._cache):
                         os.symlink(f"{self._cache}/{cached}", f"{folder}/{cached}")

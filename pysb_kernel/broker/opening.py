@@ -90,7 +90,7 @@ class OpenCalls:
             call.fail(errno.ENOENT)
             return True
         try:
-            if in_floor and not self._processes.parked:
+            if in_floor and not self._processes.parked and self._access.landlock_knows(folder):
                 call.proceed()
             elif stat.S_ISREG(os.fstat(pinned).st_mode):
                 _give(call, os.open(b"%d" % pinned, flags, dir_fd=self._own_descriptors), flags)
@@ -126,7 +126,7 @@ class OpenCalls:
             if place.fd is None:
                 self._create(call, place, flags, mode)
             elif not (changes or is_astray or self._processes.parked) and (
-                place.path in self._access.areas.floor
+                place.path in self._access.areas.floor and self._access.landlock_knows(place.path)
             ):
                 # Landlock refuses whatever else the path is changed to, but for a pipe by its
                 # link in /proc. That matters only while the pipe may be a parked process's.
@@ -136,7 +136,8 @@ class OpenCalls:
 
     def _offer_settings(self, path: str) -> None:
         home = self._access.visible.home
-        if real := home.settings_behind(path):
+        if persons := home.settings_behind(path):
+            real = os.path.realpath(persons)
             refusal = self._access.judge("list" if os.path.isdir(real) else "read", real)
             if refusal and refusal.rule and home.is_news(path):
                 raise Refused(refusal.as_notice(), final=True)

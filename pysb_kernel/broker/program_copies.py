@@ -5,8 +5,8 @@ import fcntl
 import os
 import struct
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from pysb_providers.linux.libc import syscall
 
@@ -21,6 +21,26 @@ _CLOEXEC_AND_SEALABLE, _EXECUTABLE = 3, 0x10
 _ADD_SEALS, _EVERY_SEAL = 1033, 0xF
 _IN_DELETE_SELF = 0x400
 _LEAST_BYTES = 2**20  # What a copy counts as, so that their number is bounded too.
+#: By the errno with which Linux refuses to watch a copy, or to make one.
+_CURES = {
+    errno.EMFILE: "Raise the sysctl fs.inotify.max_user_instances",
+    errno.ENOSPC: "Raise the sysctl fs.inotify.max_user_watches",
+    errno.EACCES: "Set the sysctl vm.memfd_noexec to 1 or 0",
+}
+
+
+class NoCopy(Exception):
+    """Its text says why, and what helps."""
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as failure:
+        cure = _CURES.get(failure.errno or 0, "Try again")
+        cause = f"It is run from memory, which failed ({failure.strerror})"
+        raise NoCopy(f"{cause}. {cure}, or run a copy in $TMPDIR") from None
 
 
 class ProgramCopies:
@@ -32,6 +52,7 @@ class ProgramCopies:
         #: The size of each copy that may still exist, by the watch that will tell of its end.
         self.alive: dict[int, int] = {}
 
+    @_explained()
     def open(self, path: str, source: int, most: int) -> int | None:
         """Return a new descriptor of a copy of `source`, which is the file at `path`.
 
@@ -74,6 +95,7 @@ class ProgramCopies:
         os.close(self._kept.pop(next(iter(self._kept)))[0])
 
 
+@_explained()
 def sealed(name: str, fill: Callable[[int], object]) -> int:
     """Make a file in memory that can be read and run, but never changed again."""
     try:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -331,6 +332,27 @@ def test_a_narrowing_holds_though_the_profile_widens_before_the_next_call(box, r
     box.run("os.kill(os.getpid(), 0)")
     assert box.error("os.read(secret, 3)") == "EBADF"
     assert box.run("os.read(mine, 4).decode()") == "mine"
+
+
+def test_a_part_of_the_floor_stays_open_when_another_program_replaces_it(tmp_path):
+    """An editor saves a module so, `ldconfig` its cache, and `uv sync` a whole environment."""
+
+    def install(text):
+        (tmp_path / "lib/package").mkdir(parents=True)
+        for name in ("module.py", "package/__init__.py"):
+            (tmp_path / "lib" / name).write_text(text)
+        shutil.copy(shutil.which("true"), tmp_path / "lib/package/true")
+
+    install("old")
+    with Box(tmp_path, search_paths={"PYTHONPATH": f"{tmp_path}/lib"}) as box:
+        box.run(f"os.chdir('/'); L = {str(tmp_path / 'lib')!r}")
+        code = "[open(L + name).read() for name in ('/module.py', '/package/__init__.py')]"
+        assert box.run(code) == ["old", "old"]
+        (tmp_path / "lib").rename(tmp_path / "old")
+        install("new")
+        assert box.run(code) == ["new", "new"]
+        assert box.run("subprocess.call(L + '/package/true')") == 0
+        assert box.refusals == []
 
 
 def test_a_copy_that_was_parked_when_the_profile_narrowed_loses_its_files_too(root):

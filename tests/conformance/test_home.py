@@ -197,6 +197,11 @@ def test_a_dotfile_that_a_rule_names_is_the_real_one_under_that_profile(session,
     assert (home / ".tool/real").read_text() == "ours"
 
 
+def test_a_cells_umask_does_not_shut_the_way_to_such_a_dotfile(session):
+    allowed(session, "sh('rm -rf ~/.tool; umask 177; mktemp')")
+    assert allowed(session, "sh('stat -c %a ~/.tool')", profile="tool") == "700\n"
+
+
 def test_a_link_of_the_workers_does_not_lead_the_broker_out(project, provider, home):
     with open_session(project, provider, {"HOME": str(home)}) as session:
         allowed(session, f"os.symlink('{project.outside}', os.path.expanduser('~/.tool'))")

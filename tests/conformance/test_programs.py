@@ -20,7 +20,7 @@ profiles:
   runs: {extends: workspace, exec: [., node_modules/.bin]}
   links: {extends: workspace, exec: [node_modules/.bin]}
   alone: {state: private, exec: [.]}
-  banning: {extends: runs, exec: ["DENY:sleep", "DENY:./show.sh"]}
+  banning: {extends: runs, exec: ["DENY:sleep", "DENY:./show.sh", "DENY:linked"]}
   ignoring: {extends: runs, ignore: [show.sh]}
   deaf: {extends: runs, net: ["DENY|tcp|127.0.0.0/8|*|IN"]}
   asking: {extends: workspace, on-denial: ask}
@@ -91,6 +91,7 @@ def session(project, provider, asked):
     (home / ".local/bin").mkdir(parents=True)
     for name in ("first", "second"):
         shutil.copy(project.folder / "show.sh", home / ".local/bin" / name)
+    (home / ".local/bin/linked").symlink_to(shutil.which("bash"))
     environ = {"HOME": str(home), "PATH": f"{os.environ['PATH']}:{home}/.local/bin"}
     with open_session(project, provider, environ, ask=ask) as session:
         allowed(session, SPAWN)
@@ -162,6 +163,12 @@ def test_a_program_of_the_persons_takes_one_question_and_goes_on(session, projec
     assert asked == [f"exec={real}"]
 
 
+def test_a_link_of_the_persons_is_run_by_its_own_name(session, project):
+    """By that, a virtual environment's Python finds its packages."""
+    printed = allowed(session, "sh('~/.local/bin/linked -c \\'echo $0\\'')", profile="runs")
+    assert printed == f"{project.outside}/home/.local/bin/linked\n"
+
+
 @pytest.mark.parametrize(
     ("profile", "code"),
     [
@@ -169,6 +176,7 @@ def test_a_program_of_the_persons_takes_one_question_and_goes_on(session, projec
         ("banning", "spawn('./show.sh')"),
         ("banning", "spawn('./nested')"),
         ("banning", "sh('ln -s /bin/sleep $TMPDIR/z'); spawn(os.environ['TMPDIR'] + '/z', '0')"),
+        ("banning", "spawn(os.path.expanduser('~/.local/bin/linked'), '-c', '')"),
         ("ignoring", "spawn('./show.sh')"),
     ],
 )
