@@ -11,7 +11,7 @@ from pysb_kernel.policy.network import NetRules
 from pysb_kernel.policy.network_containment import breach, meet
 from pysb_kernel.policy.variables import RESERVED
 from pysb_kernel.profiles.catalogue import Catalogue
-from pysb_kernel.profiles.document import Document, Problems
+from pysb_kernel.profiles.document import Document, Entry, Problems
 from pysb_kernel.profiles.source import Source, read_source
 
 
@@ -39,34 +39,34 @@ def parse(source: Source, context: Context) -> Catalogue:
     return catalogue
 
 
-def _programs_in_vain(catalogue: Catalogue) -> Iterator[str]:
-    if not any(entry.value.programs for entry in catalogue.document.entries("net")):
+def _narrowed_rules(catalogue: Catalogue, option: str) -> Iterator[tuple[Entry, NetRules]]:
+    """Each `net` entry with this option, and what its profile allows without the option."""
+    if not any(getattr(entry.value, option) for entry in catalogue.document.entries("net")):
         return
     for name in catalogue.document.profiles:
         entries = [e for e in catalogue.entries(name) if e.key == "net" and e.value is not None]
-        plain = NetRules(e.value for e in entries if e.value.allow and not e.value.programs)
-        for entry in (entry for entry in entries if entry.value.programs):
-            if breach([entry.value], plain) is None:
-                yield (
-                    f"{entry.origin}: Another rule opens {entry.value.short_form()} to every "
-                    "program. Remove it, or narrow it."
-                )
+        plain = NetRules(e.value for e in entries if e.value.allow and not getattr(e.value, option))
+        yield from ((entry, plain) for entry in entries if getattr(entry.value, option))
+
+
+def _programs_in_vain(catalogue: Catalogue) -> Iterator[str]:
+    for entry, plain in _narrowed_rules(catalogue, "programs"):
+        if breach([entry.value], plain) is None:
+            yield (
+                f"{entry.origin}: Another rule opens {entry.value.short_form()} to every "
+                "program. Remove it, or narrow it."
+            )
 
 
 def _protocols_in_vain(catalogue: Catalogue) -> Iterator[str]:
     """Rules add up, so one without a protocol may allow what one with it was to refuse."""
-    if not any(entry.value.application for entry in catalogue.document.entries("net")):
-        return
-    for name in catalogue.document.profiles:
-        entries = [e for e in catalogue.entries(name) if e.key == "net" and e.value is not None]
-        plain = NetRules(e.value for e in entries if e.value.allow and not e.value.application)
-        for entry in (entry for entry in entries if entry.value.application):
-            for other in plain.allowed.near_rule(entry.value):
-                if meet([entry.value], [other]):
-                    yield (
-                        f"{entry.origin}: The rule {other} has no protocol, so what it allows "
-                        f"reaches {entry.value.short_form()} unjudged. Remove it, or narrow it."
-                    )
+    for entry, plain in _narrowed_rules(catalogue, "application"):
+        for other in plain.allowed.near_rule(entry.value):
+            if meet([entry.value], [other]):
+                yield (
+                    f"{entry.origin}: The rule {other} has no protocol, so what it allows "
+                    f"reaches {entry.value.short_form()} unjudged. Remove it, or narrow it."
+                )
 
 
 def _secrets_at_other_ports(catalogue: Catalogue) -> Iterator[str]:
