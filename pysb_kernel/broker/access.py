@@ -43,13 +43,19 @@ class Access(FileAccess):
         cache_root: str,
         processes: Processes,
         visible: VisiblePaths,
+        *,
+        in_machine: bool,
     ) -> None:
         # The first is what Landlock lets the worker read and list by itself.
         direct, foreign = floor.readable + floor.private[1:], (folders.family, f"{cache_root}/")
         super().__init__(Areas(direct, floor.listable, floor.private, foreign))
         self.visible = visible
         self.runnable = Trees(floor.readable + floor.private)
-        self._roots = {root: shape_of(root) for root in floor.readable + floor.private}
+        # In a virtual machine a folder is whichever stands at its path, to Landlock too.
+        self._roots = {
+            root: None if in_machine and os.path.isdir(root) else shape_of(root)
+            for root in floor.readable + floor.private
+        }
         self._served = Trees(floor.served)
         self._folders, self._processes = folders, processes
         #: `open_folder(folder)`: if each name there without a leading dot may be read, whether
@@ -109,7 +115,7 @@ class Access(FileAccess):
         """It holds each tree of the floor by its inode, and refuses another that takes the name."""
         while path and path not in self._roots:
             path = path.rpartition("/")[0]
-        return bool(path) and shape_of(path) == self._roots[path]
+        return bool(path) and (self._roots[path] is None or self._roots[path] == shape_of(path))
 
     def is_private(self, path: str) -> bool:
         inside = path.removeprefix(f"{SHARED_MEMORY}/")

@@ -103,7 +103,8 @@ class Broker:
         folders, floor = PrivateFolders(settings["root"]), Floor(*settings["floor"])
         home, program = Home(folders.home), Program(*settings["program"])
         self._visible = visible = VisiblePaths(loop, provider, worker, home, program.wants_hiding)
-        access = Access(floor, folders, settings["cache_root"], processes, visible)
+        cache_root, in_machine = settings["cache_root"], not provider.has_devices
+        access = Access(floor, folders, cache_root, processes, visible, in_machine=in_machine)
         access.rules = Rules(settings["rules"])
         access.devices = Devices(loop, access.rules, has_any=provider.has_devices)
         visible.grant(access.rules.exposed, access.rules.named)
