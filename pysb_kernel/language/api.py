@@ -35,7 +35,8 @@ _EVENTS: dict[str, tuple[str, ...]] = {
     "ctypes.dlopen": ("_ctypes.dlopen",),
     "ctypes.dlsym": ("_ctypes.dlsym",),
     "ctypes.dlsym/handle": ("_ctypes.dlsym",),
-    "ctypes.call_function": ("_ctypes.call_function",),
+    # From Python 3.14, calling any function of a loaded library raises it.
+    "ctypes.call_function": ("_ctypes.call_function", "ctypes.CDLL"),
     "ctypes.PyObj_FromPtr": ("_ctypes.PyObj_FromPtr",),
     "sqlite3.load_extension": ("sqlite3.Connection.load_extension",),
     "sys.settrace": ("sys.settrace", "sys._settraceallthreads"),

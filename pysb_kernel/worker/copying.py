@@ -46,6 +46,7 @@ class Copier:
                 raise OSError(f"The worker uses {descriptors.device}, which no copy could.")
             if wake := self._forker.fork(request["patience"]):
                 try:
+                    descriptors.forget_closed()
                     os.dup2(connection.fileno(), channel_fd, inheritable=False)
                     connection.close()
                     return self._lie_dormant(channel_fd, descriptors, wake, request)

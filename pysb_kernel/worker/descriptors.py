@@ -78,6 +78,7 @@ class Descriptors:
         self._pipes: dict[int, list[int]] = defaultdict(list)  # by inode
         self._sockets: dict[int, list[int]] = defaultdict(list)
         self._terminals: list[int] = []
+        self._inodes: dict[int, int] = {}  # by descriptor
         self.device: str | None = None  # such as a GPU, whose state no fork carries
         for fd in map(int, os.listdir("/proc/self/fd")):
             with suppress(OSError):  # It was the listing's own, or another thread has closed it.
@@ -97,6 +98,7 @@ class Descriptors:
         kind = stat.S_IFMT(status.st_mode)
         if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_PATH:
             return
+        self._inodes[fd] = status.st_ino
         if kind == stat.S_IFREG:
             self._files.append(_File.at(fd, status))
         elif kind == stat.S_IFIFO:
@@ -117,6 +119,19 @@ class Descriptors:
             if inode in self._sockets and inode + 1 in unnamed:
                 pairs.append((self._sockets.pop(inode), self._sockets.pop(inode + 1)))
         return pairs
+
+    def forget_closed(self) -> None:
+        """A hook of `os.register_at_fork` may have closed some, and their numbers get reused."""
+        kept = set()
+        for fd, inode in self._inodes.items():
+            with suppress(OSError):
+                if os.fstat(fd).st_ino == inode:
+                    kept.add(fd)
+        self._files = [file for file in self._files if file.fd in kept]
+        ends = [end for pair in self._pairs for end in pair]
+        for fds in (*self._pipes.values(), *self._sockets.values(), *ends, self._terminals):
+            fds[:] = [fd for fd in fds if fd in kept]
+        self._sockets = {inode: fds for inode, fds in self._sockets.items() if fds}
 
     def detach(self, *, keeps_connections: bool) -> None:
         """Pipes and pairs that never block are an event loop's own, and its epoll set has them."""
@@ -190,9 +205,10 @@ def _renew_pipe(reading: list[int], writing: list[int]) -> None:
 
 
 def _renew_pair(*ends: list[int]) -> None:
-    fresh = socket.socketpair(type=_option(ends[0][0], socket.SO_TYPE))
+    """An end that has been closed has no descriptors."""
+    fresh = socket.socketpair(type=_option((ends[0] or ends[1])[0], socket.SO_TYPE))
     for fds, peer in zip(ends, reversed(fresh), strict=True):
-        with suppress(OSError), _as_socket(fds[0]) as end:
+        with suppress(OSError, IndexError), _as_socket(fds[0]) as end:
             waiting = end.recv(_BUFFERED_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT)
             peer.send(waiting, socket.MSG_DONTWAIT)
     for fds, new in zip(ends, fresh, strict=True):

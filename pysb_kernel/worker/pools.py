@@ -36,8 +36,18 @@ class Pools:
             if (loky := sys.modules.get(name)) and loky._executor:
                 _abandoned.append(loky._executor)
                 vars(loky)["_executor"] = None
+        _forget_helper_processes()
         if self._needs_search:
             _close_the_rest()
+
+
+def _forget_helper_processes() -> None:
+    """multiprocessing's are the original's children. It starts new ones when it needs them."""
+    if module := sys.modules.get("multiprocessing.forkserver"):
+        module._forkserver._forkserver_pid = None
+    module = sys.modules.get("multiprocessing.resource_tracker")
+    if module and module._resource_tracker._pid:
+        module._resource_tracker._fd = module._resource_tracker._pid = None
 
 
 def _close_the_rest() -> None:

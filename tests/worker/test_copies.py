@@ -206,6 +206,29 @@ def test_what_a_copy_cannot_keep_fails_by_name_and_can_be_made_again(session, na
     assert value(session, f"{setup}\n{work}") == 1
 
 
+def test_a_copy_starts_a_fork_server_of_its_own(session):
+    """It is multiprocessing's default from Python 3.14."""
+    work = "with m.get_context('forkserver').Pool(1) as pool: n = pool.apply(abs, [-1])\nn"
+    assert value(session, f"import multiprocessing as m\n{work}") == 1
+    forked = session.run(f"%%sandbox try\n{work}")
+    assert (forked.value, forked.stderr) == (1, "")
+    assert value(session, work) == 1
+
+
+CLOSED_AT_A_FORK = """
+import socket
+one, other = (end.detach() for end in socket.socketpair())
+doomed = [*os.pipe(), one, socket.socket(socket.AF_UNIX).detach(), os.open('a', os.O_CREAT)]
+os.register_at_fork(after_in_child=lambda: [os.close(doomed.pop()) for _ in list(doomed)])
+"""
+
+
+def test_a_hook_may_close_descriptors_in_a_copy(session):
+    value(session, CLOSED_AT_A_FORK)
+    assert value(session, "%%sandbox try\ndoomed, os.read(other, 1)") == ([], b"")
+    assert value(session, "len(doomed)") == 5
+
+
 NATIVE_THREAD = """
 import ctypes, signal
 libc, thread, lock = ctypes.CDLL(None), ctypes.c_ulong(), ctypes.create_string_buffer(64)
