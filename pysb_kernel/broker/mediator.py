@@ -117,4 +117,7 @@ class Mediator:
             else:
                 call.fail(errno.EINTR if allowed is None else code)
 
-        self._waiting.show(refusal, may_be_allowed, resume, call)
+        try:
+            self._waiting.show(refusal, may_be_allowed, resume, call)
+        except OSError:  # It could not be held.
+            call.fail(code)

@@ -22,8 +22,11 @@ Change = Callable[[int], Mapping[int, int]]
 def restart(loop: Loop, call: Call, change: Change) -> bool:
     """False where ptrace is forbidden, with whichever error. The call then still waits."""
     tid = call.tid
+    if call.repeat(change):
+        return True
     try:
-        ptrace.stop(tid)
+        ptrace.seize(tid)
+        ptrace.interrupt(tid)
     except OSError:
         return not call.is_waiting()  # A thread that is ending cannot be traced either.
     is_caller = call.is_waiting()  # Else another thread has taken its number.

@@ -8,6 +8,7 @@ import _signal  # type: ignore[import-not-found]
 import _thread
 import errno
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,8 @@ ECHO_SECONDS = 0.1
 
 _CHECK_SECONDS = 0.02
 _STOP_BIT = 1 << (_signal.SIGSTOP - 1)
+_HARMLESS = (_signal.SIGCHLD, _signal.SIGCONT, _signal.SIGURG, _signal.SIGWINCH)
+_HARMLESS_BITS = sum(1 << (signum - 1) for signum in _HARMLESS)
 
 #: True: allowed. False: refused. None: the question was withdrawn.
 Verdict = Callable[[bool | None], None]
@@ -44,6 +47,8 @@ class Waiting:
         self, refusal: "Refusal", may_be_allowed: bool, then: Verdict, call: Call | None = None
     ) -> None:
         """Tell the host of a refusal. `then` gets its verdict, and must answer the call."""
+        if call:
+            call.hold()
         hold = next(self._numbers)
         self._questions[hold] = (call, then)
         self._send(
@@ -56,6 +61,8 @@ class Waiting:
 
     def block(self, call: Call, on_interrupt: Callable[[], None]) -> None:
         """Until `unblock`, call `on_interrupt` whenever the caller has a signal or has died."""
+        with suppress(OSError):  # It has gone, which the first check will find.
+            call.hold()
         self._blocked[call] = on_interrupt
         if not self._checking:
             self._checking = True
@@ -66,9 +73,13 @@ class Waiting:
 
     def in_thread(self, call: Call, work: Callable[[], None], finish: Callable[[], None]) -> None:
         """Run `work`, which blocks in a raw syscall and then answers. `finish` always follows."""
-        if len(self._blocked) >= MAX_BLOCKING_CALLS:
+        try:
+            if len(self._blocked) >= MAX_BLOCKING_CALLS:
+                raise error(errno.EAGAIN)
+            call.hold()
+        except OSError:
             finish()
-            raise error(errno.EAGAIN)
+            raise
         running = _thread.allocate_lock()
 
         def run() -> None:
@@ -86,12 +97,13 @@ class Waiting:
                     _signal.pthread_kill(thread, _signal.SIGUSR1)
 
         with running:
+            self.block(call, interrupt)
             try:
                 thread = _thread.start_new_thread(run, ())
             except RuntimeError:  # The worker may have used up the user's share of threads.
+                self.unblock(call)
                 finish()
                 raise error(errno.EAGAIN) from None
-            self.block(call, interrupt)
 
     def repeat_while(self, check: Callable[[], bool]) -> None:
         """Call `check` at short intervals, until it returns False."""
@@ -122,7 +134,9 @@ def _is_interrupted(call: Call) -> bool:
     status = procfs.fields(f"{call.tid}/status")
     if "SigBlk" not in status or not call.is_waiting():
         return True
-    pending = int(status["SigPnd"], 16)
+    pending = int(status["SigPnd"], 16) | 1 << call.held_signal() >> 1
     if status["Tgid"] == status["Pid"]:  # The kernel offers a process's signal to this thread.
         pending |= int(status["ShdPnd"], 16)
-    return bool(pending & ~int(status["SigBlk"], 16) & ~_STOP_BIT)
+    # Linux queues even the signals that a thread ignores, while it is traced.
+    ignored = int(status["SigIgn"], 16) | _HARMLESS_BITS & ~int(status["SigCgt"], 16)
+    return bool(pending & ~int(status["SigBlk"], 16) & ~ignored & ~_STOP_BIT)

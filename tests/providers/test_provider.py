@@ -41,9 +41,9 @@ def refusal_under(prelude: str, provider: str = "auto") -> str:
 @pytest.mark.parametrize(
     ("name", "code", "words"),
     [
-        ("landlock_create_ruleset", errno.ENOSYS, "Linux 5.19 or later"),
+        ("landlock_create_ruleset", errno.ENOSYS, "Linux 5.14 or later"),
         ("landlock_create_ruleset", errno.EOPNOTSUPP, "lsm= boot parameter"),
-        ("seccomp", errno.EINVAL, "killable waits"),
+        ("seccomp", errno.EINVAL, "seccomp user notification"),
         ("openat2", errno.EPERM, "in a container"),
     ],
 )

@@ -45,7 +45,7 @@ def restrict(
 
 
 def _known_rights(version: int) -> int:
-    count = {1: 13, 2: 14, 3: 15, 4: 15}.get(version, 16)
+    count = 13 + sum(version >= first for first in (2, 3, 5))  # REFER, TRUNCATE, IOCTL_DEV
     return (1 << count) - 1
 
 

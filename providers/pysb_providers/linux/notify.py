@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import struct
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from fcntl import ioctl
 
@@ -54,15 +55,29 @@ class Call:
             return False
         return True
 
+    def hold(self) -> None:
+        """From now on, no signal ends its wait. Only before Linux 5.19 does that take work."""
+
+    def held_signal(self) -> int:
+        """A signal that is no longer pending, but is kept from a held caller; else 0."""
+        return 0
+
     def succeed(self, value: int = 0) -> None:
         self._answer(value, 0, 0)
 
     def fail(self, code: int) -> None:
         self._answer(0, -code, 0)
 
-    def proceed(self) -> None:
-        """Let the kernel run the call. It reads each pointer and descriptor anew."""
-        self._answer(0, 0, _CONTINUE)
+    def proceed(self) -> bool:
+        """Let the kernel run the call. It reads each pointer and descriptor anew.
+
+        False: the caller has died, or will make the call again.
+        """
+        return self._answer(0, 0, _CONTINUE)
+
+    def repeat(self, change: Callable[[int], Mapping[int, int]]) -> bool:
+        """Have a traced caller make its call again, as `restarts` does. False: it is not traced."""
+        return False
 
     def succeed_with(self, fd: int, *, close_on_exec: bool) -> None:
         """Return a copy of the broker's `fd`."""
@@ -137,12 +152,13 @@ class Call:
             raise ProcessLookupError(errno.ESRCH, "")
         return memory
 
-    def _answer(self, value: int, error: int, flags: int) -> None:
+    def _answer(self, value: int, error: int, flags: int) -> bool:
         self._listener.share_cpu(True)
-        try:  # noqa: SIM105 (`suppress` would add a twentieth to every open)
+        try:
             ioctl(self._listener.fd, _SEND, _pack_answer(self.id, value, error, flags))
         except OSError:
-            pass
+            return False
+        return True
 
     def _add(self, fd: int, flags: int, number: int, close_on_exec: bool) -> int:
         request = _pack_descriptor(self.id, flags, fd, number, os.O_CLOEXEC * close_on_exec)
@@ -151,6 +167,8 @@ class Call:
 
 
 class Listener:
+    call_class: type[Call] = Call
+
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._shares_cpu = False
@@ -177,4 +195,4 @@ class Listener:
             ioctl(self.fd, _RECEIVE, notification)
         except (FileNotFoundError, InterruptedError):
             return None
-        return Call(self, notification)
+        return self.call_class(self, notification)

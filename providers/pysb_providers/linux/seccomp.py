@@ -73,15 +73,22 @@ def install(rules: Mapping[str, Rule], *, listen: bool) -> int:
     code = ctypes.create_string_buffer(compile_filter(rules, native()))
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(code))
     # Without the second flag, a signal restarts a call that the broker has already performed.
-    flags = NEW_LISTENER | _WAIT_KILLABLE_RECV if listen else 0
+    flags = NEW_LISTENER | _WAIT_KILLABLE_RECV * waits_killably() if listen else 0
     return syscall("seccomp", _SET_MODE_FILTER, flags, program)
 
 
-def check_support() -> None:
-    """Raise OSError unless this kernel lets a filter have a listener that waits killably."""
-    try:
-        syscall("seccomp", _SET_MODE_FILTER, NEW_LISTENER | _WAIT_KILLABLE_RECV, None)
-    except OSError as error:
-        # The flags are checked first, so the complaint about the missing program is a yes.
-        if error.errno != errno.EFAULT:
-            raise
+def waits_killably() -> bool:
+    """Whether only SIGKILL can end a call's wait for the listener, as from Linux 5.19.
+
+    Raises OSError if a filter cannot have a listener at all.
+    """
+    for flag in (_WAIT_KILLABLE_RECV, 0):
+        try:
+            syscall("seccomp", _SET_MODE_FILTER, NEW_LISTENER | flag, None)
+        except OSError as error:
+            # The flags are checked first, so the complaint about the missing program is a yes.
+            if error.errno == errno.EFAULT:
+                break
+            if not flag or error.errno != errno.EINVAL:
+                raise
+    return bool(flag)
