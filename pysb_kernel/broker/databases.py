@@ -53,6 +53,8 @@ class Databases:
         self._revocation, self._waiting = revocation, waiting
         #: The descriptors by which the broker holds a read lock, by the process and its number.
         self._held: dict[tuple[str, int], int] = {}
+        #: The inode and device of each database. Other files may come to be at such a number.
+        self._known: set[tuple[int, ...]] = set()
 
     def open_for_reading(self, call: Call, refused: Refused) -> None:
         """Answer an `openat` that was refused its writing. Raise `refused` if it is no database."""
@@ -67,6 +69,7 @@ class Databases:
             header = os.pread(fd, 20, 0)
             if not (header.startswith(_MAGIC) and header[18:] == _ROLLBACK_JOURNAL):
                 raise refused
+            self._known.add(os.fstat(fd)[1:3])
             try:
                 call.succeed(call.install(fd, close_on_exec=True, at=number))
             except OSError:  # The process may not have so many descriptors.
@@ -91,6 +94,8 @@ class Databases:
 
     def _read_again(self, call: Call, fd: int, path: str, status: os.stat_result) -> None:
         """A connection outlives a rule that was accepted once, and goes back to reading."""
+        if status[1:3] not in self._known:
+            return
         with self._paths.find(call, path, follow=False) as place:
             if not os.path.samestat(place.status(), status):
                 return
@@ -109,7 +114,7 @@ class Databases:
 
     def _make_writable(self, call: Call, fd: int, wanted: bytes, keeps_reading: bool) -> None:
         with self._paths.of_descriptor(call, fd) as place:
-            if place.held_mode is not None or not stat.S_ISREG(place.status().st_mode):
+            if place.held_mode is not None or place.status()[1:3] not in self._known:
                 return
             operation = self._permit(call, Operation("write", os.O_RDWR), place)
             writable = self._access.perform(operation, place)

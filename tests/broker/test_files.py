@@ -334,6 +334,20 @@ def test_a_narrowing_holds_though_the_profile_widens_before_the_next_call(box, r
     assert box.run("os.read(mine, 4).decode()") == "mine"
 
 
+def test_another_file_at_a_databases_descriptor_is_not_taken_for_one(box, root):
+    """A process with many open files gets there. Reopened, this one would lose its place."""
+    wide, lock = profile(rw=[root]), "fcntl.lockf(log, fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    box.run("log = os.dup2(fd := os.open('mine', os.O_WRONLY | os.O_APPEND), 870); os.close(fd)")
+    box.use(profile(ro=[root]), revoke=True)
+    assert box.error(lock) == "EBADF"
+    box.use(wide)
+    box.run(f"{lock}; os.write(log, b'!'); os.close(log)")
+    assert (root / "work/mine").read_text() == "mine!"
+    box.run("log = os.dup2(fd := os.open('mine', os.O_RDONLY), 870); os.close(fd)")
+    assert box.error(lock) == "EBADF"
+    box.run("os.close(log)")
+
+
 def test_a_part_of_the_floor_stays_open_when_another_program_replaces_it(tmp_path):
     """An editor saves a module so, `ldconfig` its cache, and `uv sync` a whole environment."""
 
