@@ -103,7 +103,8 @@ def _judge_contents(
             return refused
         arriving = File(destination.path + name, 0, destination.area)
         refused = _judge(policy, operation, _making(kind), arriving)
-        if refused and refused.rule is None:
+        # Below a new dotfile all is closed as yet, which must not stop the move.
+        if refused and (refused.rule is None or arriving.path in policy.rules.read_only):
             return refused
     return None
 
