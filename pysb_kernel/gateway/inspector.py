@@ -170,7 +170,8 @@ class Inspector:
         return target, self._with_secrets(self._secrets_for(policy, normal), headers), body
 
     def may_sign(self) -> bool:
-        return self.confidential and any(secret.sign for secret in self.policy.secrets)
+        """The policy may have gained a key since `pass_request` settled what is masked."""
+        return self._had_secrets and any(secret.sign for secret in self.policy.secrets)
 
     def insist_on_signing(
         self, secrets: Sequence[Secret], request: h11.Request, accesses: Sequence[tuple[str, str]]

@@ -311,9 +311,50 @@ def test_a_wildcard_signs_only_for_s3():
     assert is_signed_by(KEY, Store(host=VIRTUAL, named="*.amazonaws.com").send("GET /a"))
     store = Store(host=BEDROCK, named="*.amazonaws.com")
     assert f"Add {BEDROCK} to" in store.refusal("GET /", service="bedrock")
-    anyones = "abc.execute-api.us-east-1.amazonaws.com"
-    store = Store(host=anyones, named="*.amazonaws.com")
-    assert f"Add {anyones} to" in store.refusal("GET /", WITH_TOKEN, service="s3")
+
+
+@pytest.mark.parametrize(
+    "anyones",
+    [
+        "abc.execute-api.us-east-1.amazonaws.com",
+        "s3-mine-123.us-east-1.elb.amazonaws.com",
+        "s3-mine-123.elb.us-east-1.amazonaws.com",
+        "abc.execute-api.eusc-de-east-1.amazonaws.eu",
+    ],
+)
+@pytest.mark.parametrize("service", ["s3", "sts"])
+def test_a_wildcard_sends_no_token_to_a_host_that_anyone_can_have(anyones, service):
+    case = ("POST /", FORM | WITH_TOKEN, b"Action=GetCallerIdentity&Version=2011-06-15")
+    case = case if service == "sts" else ("GET /", WITH_TOKEN)
+    store = Store(host=anyones, named="*." + ".".join(anyones.split(".")[-2:]))
+    assert f"Add {anyones} to" in store.refusal(*case, service=service)
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        "s3.amazonaws.com",
+        "my.data.s3-us-gov-west-1.amazonaws.com",
+        "data.s3-fips.dualstack.us-east-1.amazonaws.com",
+        "data.s3-accelerate.dualstack.amazonaws.com",
+        "point-1.s3-accesspoint.ap-southeast-2.amazonaws.com",
+        "bucket.vpce-1a-2b.s3.us-east-1.vpce.amazonaws.com",
+        "data.s3.cn-north-1.amazonaws.com.cn",
+        "data.s3.eusc-de-east-1.amazonaws.eu",
+    ],
+)
+def test_a_wildcard_signs_for_each_form_of_the_host_of_s3(host):
+    store = Store(host=host, named="*." + host.partition(".")[2])
+    assert is_signed_by(KEY, store.send("GET /a"))
+
+
+def test_a_key_that_comes_while_a_request_is_judged_does_not_sign_it():
+    """Its reply would not be masked."""
+    store = Store(TEAM)
+    keyed = store.inspector.policy
+    store.inspector.follow(keyed._replace(secrets=[]))
+    store.inspector._report = lambda *_: setattr(store.inspector, "policy", keyed)
+    assert is_signed_by(PLACEHOLDER, store.send("GET /data/other/a", WITH_TOKEN))
 
 
 def presigned(path):

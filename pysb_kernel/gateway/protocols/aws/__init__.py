@@ -30,7 +30,12 @@ sts iam sso sso-oauth awsssoportal signin rolesanywhere cognito-identity eks-aut
 lakeformation ecr ecr-public codeartifact
 """
 _WHO_AM_I = b"Action=GetCallerIdentity&Version=2011-06-15"
-_AWS_DOMAINS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws", ".on.aws")
+_AT_AWS = re.compile(r".*\.(amazon(aws|webservices)\.(com|com\.cn|eu)|aws)")
+# Anyone can name a load balancer s3-mine, so all that follows that label counts too.
+_S3_AT_AWS = re.compile(
+    r"(.*\.)?s3(-[a-z0-9-]+)?(\.dualstack)?(\.[a-z-]+-[0-9]+)?(\.vpce)?"
+    r"\.amazonaws\.(com|com\.cn|eu)"
+)
 _HASH, _TOKEN = b"x-amz-content-sha256", b"x-amz-security-token"
 _SIGNED_CHUNKS = f"STREAMING-{ALGORITHM}-PAYLOAD"
 _PAYLOADS = re.compile(
@@ -174,17 +179,16 @@ def _check_service(
         raise BadMessage("its path has a fragment, or is no path")
     if method not in ("GET", "HEAD", "PUT", "POST", "DELETE", "PATCH"):
         raise BadMessage(f"the method {method[:20]} is not signed")
-    if (service, method, read.path, query, body) == ("sts", "POST", "/", [], _WHO_AM_I):
-        return ()
-    if service in _NEVER_SIGNED.split():
+    asks_who = (service, method, read.path, query, body) == ("sts", "POST", "/", [], _WHO_AM_I)
+    if service in _NEVER_SIGNED.split() and not asks_who:
         raise BadMessage(f"it is for {service}, which can return real credentials")
     # Anyone can have a host under AWS's domains, such as an API Gateway, and read the token there.
-    is_other_host = host.endswith(_AWS_DOMAINS) and not re.search(r"(^|\.)s3[.-]", host)
+    is_other_host = _AT_AWS.fullmatch(host) and not _S3_AT_AWS.fullmatch(host)
     if (service != "s3" or is_other_host) and host not in store.named:
         raise BadMessage(
             "it is not for S3, and a wildcard allows only that. "
             f"Add {host} to the hosts of the secret {key.name}"
         )
-    if is_other_host and service != "s3":
+    if asks_who or (is_other_host and service != "s3"):
         return ()
     return s3.accesses(store, method, read.path, query, read.fields, body)
