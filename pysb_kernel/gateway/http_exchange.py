@@ -37,6 +37,7 @@ _PLAIN = h11.Request(method="GET", target="/", headers=[_HOST])
 _UPGRADE = h11.Request(method="GET", target="/", headers=[_HOST, ("Upgrade", "websocket")])
 _WHOLE = Stage()
 _FRAMING = (b"content-length", b"transfer-encoding")
+_MOSTLY_BODILESS = (b"GET", b"HEAD", b"DELETE", b"OPTIONS", b"TRACE")
 _ESSENTIAL = re.compile(rb"(?i)(?<![\w-])(?:host|content-length|transfer-encoding)(?![\w-])")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _SPACED_NAME = re.compile(rb"(\n[^\s:]++)[ \t]++:")
@@ -45,6 +46,7 @@ _SPACED_NAME = re.compile(rb"(\n[^\s:]++)[ \t]++:")
 class _Awaited(NamedTuple):
     bodiless: bool
     upgrade: bool
+    closes: bool
     masked: tuple[bytes, ...]
     masked_in_errors: tuple[bytes, ...]
 
@@ -148,6 +150,10 @@ class _Requests(MessageStage):
         if not websocket and b"upgrade" in fields:
             # In another protocol, such as h2c, further requests would go unjudged.
             request.headers = without(request.headers, b"upgrade")
+        # A server that ignores the body would take it for the next request (RFC 9110, 9.3.1).
+        is_odd = bool(request.length) and head.method.upper() in _MOSTLY_BODILESS
+        if closes := is_odd and exchange.inspector.policy.judges_requests:
+            request.headers = _closing(request.headers)
         try:
             if exchange.inspector.may_sign():
                 _signer().sign(request, body, exchange.inspector)
@@ -158,7 +164,7 @@ class _Requests(MessageStage):
             return
         exchange.inspector.address_to_proxy(request)
         masked = exchange.inspector.masked(), request.masked_in_errors
-        exchange.awaited.append(_Awaited(head.method == b"HEAD", websocket, *masked))
+        exchange.awaited.append(_Awaited(head.method == b"HEAD", websocket, closes, *masked))
         first_line = b"%s %s HTTP/%s" % (head.method, request.target, head.http_version)
         written, self._forwarded = write_fields(first_line, request.headers)[self._forwarded :], 0
         if body is None:
@@ -239,6 +245,8 @@ class _Replies(MessageStage):
         if all(name in fields for name in _FRAMING):  # The chunks count (RFC 9112, section 6.3).
             headers = without(headers, b"content-length")
             del fields[b"content-length"]
+        if request.closes and self._final:
+            headers = _closing(headers)
         length = 0 if bodiless else body_length(head, fields, UNLIMITED)
         # A store keeps objects compressed, and can have been sent no secret to put in one.
         may_echo = request.masked and (is_error or exchange.inspector.has_swapped)
@@ -272,6 +280,10 @@ class _Replies(MessageStage):
 def _signer() -> interface.Signer:
     signer: interface.Signer = interface.loaded("aws")
     return signer
+
+
+def _closing(headers: Headers) -> Headers:
+    return [*without(headers, b"connection"), (b"Connection", b"close")]
 
 
 def _is_compressed(fields: Fields) -> bool:

@@ -6,6 +6,7 @@ import string
 from collections import deque
 from functools import lru_cache
 
+from pysb_kernel.gateway.http_messages import BadMessage
 from pysb_kernel.gateway.relay import Stage
 
 _TOKEN_BYTES = (string.ascii_letters + string.digits + "-._~+/=%\\").encode()
@@ -28,23 +29,33 @@ class Mask(Stage):
 
     def __init__(self, secrets: tuple[bytes, ...]) -> None:
         self._secrets = secrets
-        self._held = b""
+        #: What is held back: as it came, and as it is to be shown.
+        self._raw = self._held = b""
 
     def whole(self, data: bytes) -> bytes:
-        if any(_holds(data, clue) for clue in _clues(self._secrets)):
-            for secret in self._secrets:
-                data = data.replace(secret, b"*" * len(secret))
-        return data
+        return self._overwritten(data, data)
 
     def feed(self, data: bytes) -> bytes:
-        data = self.whole(self._held + data)
-        cut = _start_of_last_word(data, self._secrets)
-        self._held = data[cut:]
-        return data[:cut]
+        raw = self._raw + data
+        shown = self._overwritten(raw, raw if self._held == self._raw else self._held + data)
+        cut = _start_of_last_word(raw, self._secrets)
+        self._raw, self._held = raw[cut:], shown[cut:]
+        return shown[:cut]
 
     def finish(self) -> bytes:
-        held, self._held = self._held, b""
+        held, self._raw, self._held = self._held, b"", b""
         return held
+
+    def _overwritten(self, raw: bytes, shown: bytes) -> bytes:
+        """Only `raw` is searched: a cell can have one Basic token overlap another."""
+        if not any(_holds(raw, clue) for clue in _clues(self._secrets)):
+            return shown
+        result = bytearray(shown)
+        for secret in self._secrets:
+            start = -1
+            while (start := raw.find(secret, start + 1)) >= 0:
+                result[start : start + len(secret)] = b"*" * len(secret)
+        return bytes(result)
 
 
 def _holds(data: bytes, clue: bytes) -> bool:
@@ -119,7 +130,7 @@ class WebSocketMask(Stage):
             self._remaining = int.from_bytes(frame[2:]) if size > 2 else length
             self._last_fragment = bool(first & 0x80)
         if len(self._due) > len(data) + 4096:
-            raise OSError("a WebSocket message is interrupted by too many empty frames")
+            raise BadMessage("a WebSocket message is interrupted by too many empty frames")
         self._due.append((frame[:size] + self._mask.whole(frame[size:]), self._remaining))
         return len(frame)
 

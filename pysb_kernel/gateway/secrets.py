@@ -3,10 +3,12 @@
 import base64
 import binascii
 import json
+import re
 import threading
 from collections.abc import Sequence
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
+from pysb_kernel.gateway.http_messages import BadMessage
 from pysb_kernel.policy.network import Secret
 
 _MAX_BASIC_FORMS = 256
@@ -24,9 +26,7 @@ class Secrets:
     def add(self, name: str, variable: str, placeholder: str, value: str) -> None:
         self._values[placeholder.encode()] = value.encode()
         self._placeholders[name, variable] = placeholder.encode()
-        escaped = json.dumps(value)[1:-1]
-        forms = (value, escaped, escaped.replace("/", "\\/"), quote(value), quote(value, ""))
-        self._watch_for(*(form.encode() for form in forms))
+        self._watch_for(value)
 
     def pair(self, secret: Secret) -> tuple[bytes, bytes] | None:
         """Its placeholder and its value, unless the host has no value."""
@@ -42,9 +42,12 @@ class Secrets:
             return value
         token = base64.b64encode(real)
         if token not in self._basic:
-            if len(self._basic) >= _MAX_BASIC_FORMS:
-                return value  # One more could not be masked at a bounded cost.
-            self._watch_for(token.rstrip(b"="))
+            if len(self._basic) >= _MAX_BASIC_FORMS:  # Each is searched for in every reply.
+                raise BadMessage(
+                    f"secrets have gone in {_MAX_BASIC_FORMS} different Basic logins already, and "
+                    "no more can be masked until the kernel restarts"
+                )
+            self._watch_for(token.rstrip(b"=").decode())
             self._basic.add(token)
         return value[:6] + token
 
@@ -59,9 +62,30 @@ class Secrets:
                 text = text.replace(*pair)
         return text
 
-    def _watch_for(self, *spellings: bytes) -> None:
+    def _watch_for(self, value: str) -> None:
+        spellings = map(str.encode, _escaped_forms(value))
         with self._lock:
             self.spellings = tuple(sorted({*self.spellings, *spellings}, key=len, reverse=True))
+
+
+def _escaped_forms(value: str) -> set[str]:
+    """As it is, and as the usual libraries write it in JSON and in URLs."""
+    in_json = {json.dumps(value, ensure_ascii=only)[1:-1] for only in (True, False)}
+    in_urls = {quote(value), quote(value, ""), quote_plus(value)}
+    plain = json.dumps(value, ensure_ascii=False)[1:-1]
+    return {
+        value,
+        *in_json,
+        *(form.replace("/", "\\/") for form in in_json),  # PHP
+        re.sub("[&<>]", lambda found: f"\\u{ord(found[0]):04x}", plain),  # Go
+        re.sub(r"""["&'+<>`]|[^ -~]""", _in_dotnet, value.replace("\\", "\\\\")),
+        *in_urls,
+        *(re.sub("%..", lambda found: found[0].lower(), form) for form in in_urls),
+    }
+
+
+def _in_dotnet(found: re.Match[str]) -> str:
+    return "\\u" + found[0].encode("utf-16-be").hex(" ", 2).upper().replace(" ", "\\u")
 
 
 def _basic_credentials(value: bytes) -> bytes | None:

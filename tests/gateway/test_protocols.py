@@ -68,6 +68,7 @@ ALLOWED = [
     ),
     (MCP, post(tool("geté"), "Mcp-Name: =?base64?Z2V0w6k=?=")),
     (MCP, post([rpc("tools/list"), {"jsonrpc": "2.0", "id": 1, "result": {}}])),
+    (MCP, post(rpc("tasks/update", params={"taskId": "1", "inputResponses": {}}))),
     (MCP, request("GET /mcp", "Accept: text/event-stream")),
     (MCP, request("DELETE /mcp", "Mcp-Session-Id: 1")),
     (GRAPHQL, post(query('{ mutation(a: "mutation { a }") } # mutation' + "x" * 200))),
@@ -204,7 +205,8 @@ def test_what_a_server_could_read_otherwise_is_refused_with_no_rule_on_offer(rul
     assert why in objection.detail and objection.rule is None
     status, content = answer_of(wire)
     assert status == 400 and why in json.dumps(content)
-    assert Wire({"host": "a.org", "paths": ["*"]}).up(sent) == sent
+    unjudged = Wire({"host": "a.org", "paths": ["*"]}).up(sent)
+    assert unjudged.replace(b"Connection: close\r\n", b"") == sent
 
 
 def test_a_star_in_a_name_or_an_overridden_path_is_offered_no_rule():

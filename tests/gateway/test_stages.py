@@ -3,6 +3,9 @@
 import base64
 import struct
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from io import BytesIO
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -213,6 +216,28 @@ def test_each_request_is_judged_and_earlier_ones_get_their_replies(size):
     assert [objection.target for objection in wire.objections] == ["GET a.org:443/admin"]
 
 
+@pytest.mark.parametrize("method", [b"GET", b"HEAD", b"DELETE"])
+def test_a_server_that_ignores_a_body_does_not_take_it_for_a_request(method):
+    served = []
+
+    class Server(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            served.append(self.path)
+            self.wfile.write(b"HTTP/1.1 204 Done\r\n\r\n")
+
+        do_HEAD = do_DELETE = do_GET
+
+    wire, inner = Wire(V1_ONLY), GET.replace(b"/v1/x", b"/admin")
+    fields = b"Connection: keep-alive\r\nContent-Length: %d\r\n\r\n" % len(inner)
+    passed, replies = wire.up(GET[:-2].replace(b"GET", method) + fields + inner), []
+    line = SimpleNamespace(makefile=lambda *_: BytesIO(passed), sendall=replies.append)
+    Server(line, None, None)
+    assert served == ["/v1/x"] and passed.endswith(inner)
+    assert b"Connection: close" in wire.down(b"".join(replies))
+
+
 def test_the_server_gets_the_path_that_was_judged():
     assert Wire(V1_ONLY).up(GET.replace(b"/v1/x", b"/admin/..//%761/x")) == GET
 
@@ -262,6 +287,63 @@ def test_a_secret_goes_into_headers_only_and_does_not_come_back(size):
     assert len(back) == len(reply)
     assert real not in back
     assert token[:16] not in back
+
+
+def with_basic(credentials):
+    return GET[:-2] + b"Authorization: Basic %s\r\n\r\n" % base64.b64encode(credentials)
+
+
+@any_split
+def test_masking_one_basic_token_does_not_hide_a_longer_one_that_begins_with_it(size):
+    wire = Wire(secret=True, size=size)
+    short = wire.placeholder + b":" * (3 - len(SECRET) % 3)
+    for credentials in (short, short + b"x" + wire.placeholder):
+        token = wire.up(with_basic(credentials)).partition(b"Basic ")[2].split()[0].rstrip(b"=")
+        head = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(token)
+        assert wire.down(head + token) == head + b"*" * len(token)
+
+
+@pytest.mark.parametrize(("plain", "escaped"), [(b"/", b"\\/"), (b"+", b"\\u002B")])
+def test_a_basic_token_is_masked_where_json_escapes_it(plain, escaped):
+    wire = Wire(secret=True)
+    sent = wire.up(with_basic(b"???>>>:" + wire.placeholder))
+    token = sent.partition(b"Basic ")[2].split()[0].rstrip(b"=")
+    head, echo = b"HTTP/1.1 200 OK\r\n\r\n", token.replace(plain, escaped)
+    assert echo != token and wire.down(head + echo + b"\n") == head + b"*" * len(echo) + b"\n"
+
+
+def test_a_basic_token_too_many_is_refused_and_not_sent_with_its_placeholder():
+    wire = Wire(secret=True)
+    for user in range(256):
+        assert wire.up(with_basic(b"%d:%s" % (user, wire.placeholder)))
+    assert wire.up(with_basic(b"me:" + wire.placeholder)) == b""
+    assert "256 different" in wire.objections[0].detail
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        r"a+b/c&\u00e9 \"",  # Python
+        r"a+b\/c&\u00e9 \"",  # PHP
+        r"a+b/c&é \"",  # JavaScript
+        r"a+b/c\u0026é \"",  # Go
+        r"a\u002Bb/c\u0026\u00E9 \u0022",  # .NET
+        "a%2Bb%2Fc%26%C3%A9%20%22",
+        "a%2Bb%2Fc%26%C3%A9+%22",
+        "a%2bb%2fc%26%c3%a9+%22",
+    ],
+)
+def test_a_secret_is_masked_as_the_usual_servers_escape_it(echo):
+    secrets = Secrets()
+    secrets.add("KEY", "KEY", "placeholder", 'a+b/c&é "')
+    assert set(Mask(secrets.spellings).whole(echo.encode())) == set(b"*")
+
+
+def test_a_websocket_that_is_cut_for_its_empty_frames_shows_a_denial():
+    wire = Wire(secret=True, size=100)
+    wire.up(GET[:-2] + b"Upgrade: websocket\r\n\r\n")
+    wire.down(b"HTTP/1.1 101 Yes\r\n\r\n\x01\x01a" + b"\0\0" * 5000)
+    assert "empty frames" in wire.objections[0].detail and wire.lanes.farewell == b""
 
 
 def test_a_secret_does_not_travel_in_the_clear():

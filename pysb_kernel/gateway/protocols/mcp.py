@@ -22,7 +22,7 @@ _WITHOUT_TOOL = """
 initialize ping server/discover completion/complete logging/setLevel subscriptions/listen
 tools/list prompts/list prompts/get
 resources/list resources/templates/list resources/read resources/subscribe resources/unsubscribe
-tasks/list tasks/get tasks/result tasks/cancel
+tasks/list tasks/get tasks/result tasks/update tasks/cancel
 notifications/initialized notifications/cancelled notifications/progress
 notifications/roots/list_changed notifications/tasks/status
 """
