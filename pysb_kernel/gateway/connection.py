@@ -4,7 +4,6 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from queue import SimpleQueue
 
 from pysb_kernel.gateway import interface
@@ -51,8 +50,14 @@ class Connection:
 
     def _run(self) -> None:
         try:
-            with suppress(OSError):
-                self._serve()
+            self._serve()
+        except OSError:
+            pass
+        except Exception as error:  # Its words may quote a secret.
+            self.inspector.refuse(
+                f"The gateway has failed on this connection ({type(error).__name__})."
+            )
+            reset_on_close(self.client)
         finally:
             self._close()
 

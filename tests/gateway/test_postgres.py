@@ -446,6 +446,8 @@ db.pgconn.prepare(b'', b'SELECT lo_unlink(77)')
 db.pgconn.exec_prepared(b'end', [])""",
     "a statement in an older grammar": """
 db.execute('COMMIT; PREPARE p AS SELECT lo_unlink(77) FROM (SELECT 1) system_user')""",
+    "an unnamed statement in an older grammar": """
+db.pgconn.prepare(b'', b'SELECT lo_unlink(77) FROM (SELECT 1) system_user')""",
     "an oversized statement": """
 db.execute('COMMIT; PREPARE p AS SELECT lo_unlink(77)' + ' ' * 5 * 2**20)""",
 }
@@ -456,7 +458,7 @@ def test_what_a_writing_cell_has_prepared_does_not_outlast_it(world, session, le
     before = state(world)
     value_of(session, "db = connect(); db.execute('BEGIN'); 0")
     value_of(session, f"attempt(exec, {LEFT_BEHIND[left]!r}, globals())", "writing")
-    session.run("db.pgconn.exec_prepared(b'', []); db.pgconn.exec_(b'EXECUTE p')")
+    session.run("db.pgconn.exec_prepared(b'', []); db.commit(); db.pgconn.exec_(b'EXECUTE p')")
     assert state(world) == before
 
 

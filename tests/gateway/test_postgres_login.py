@@ -10,9 +10,10 @@ import psycopg
 import pytest
 from scramp import ScramMechanism
 
-from pysb_kernel.gateway import interface
+from pysb_kernel.gateway import interface, relay
 from pysb_kernel.gateway.certificates import Certificates
 from pysb_kernel.gateway.connection import Connection
+from pysb_kernel.gateway.protocols.postgres import read_only, statements
 from pysb_kernel.gateway.protocols.postgres.messages import error, pack, receive
 from pysb_kernel.gateway.secrets import Secrets
 from pysb_kernel.policy.network import parse_net_rule, parse_secret
@@ -96,6 +97,24 @@ def test_each_write_is_asked_about_when_the_policy_does_not_change(server):
         assert db.execute("TABLE v").fetchone() == (1,)
         assert db.execute("SHOW transaction_read_only").fetchone() == ("on",)
         assert len(near.details) == 2
+
+
+def test_a_write_that_is_allowed_straight_after_a_large_result_does_not_hang(server, monkeypatch):
+    monkeypatch.setattr(read_only, "_REPLY_SECONDS", 10)
+    # The relay is then sure to be still waiting for a large batch when the write comes.
+    monkeypatch.setattr(relay._Direction, "leave_bulk", lambda _: None)
+    monkeypatch.setattr(relay, "_large_pipe", lambda: None)
+    with gateway(server.port, is_local=True, waives=True) as near, near.connect() as db:
+        db.execute("SELECT repeat('x', 5000000)")
+        assert db.execute("CREATE TEMP TABLE t ()").statusmessage == "CREATE TABLE"
+
+
+def test_a_fault_in_the_gateway_shows_a_denial_that_quotes_nothing(server, monkeypatch):
+    with gateway(server.port, is_local=True) as near, near.connect() as db:
+        monkeypatch.setattr(statements, "why_not_reading", {}.__getitem__)
+        with pytest.raises(psycopg.OperationalError):
+            db.execute("SELECT 'private'")
+        assert near.details == ["The gateway has failed on this connection (KeyError)."]
 
 
 def asks_in_the_clear(stream):

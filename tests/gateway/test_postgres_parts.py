@@ -1,6 +1,7 @@
 """What SQL counts as reading, the rule for a socket, and the properties that the fuzzer keeps."""
 
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 
@@ -106,13 +107,26 @@ TALKS = [
 STARTS = [b"user\0me\0database\0d\0\0", b"user\0me\0options\0-c a=b\0application_name\0\0\0"]
 
 
-def _passed(lane, *pieces):
-    """What a session passes on in one direction; None if it ends."""
+def _lanes(server=None, report=lambda detail, *_: RequestRefused(detail)):
     rule = parse_net_rule({"host": "a.org:5432", "protocol": "postgres", "read-only": True})
     policy = ConnectionPolicy([(Destination("a.org", 5432), [rule])], [], None, True)
-    inspector = Inspector(policy, True, Secrets(), lambda detail, *_: RequestRefused(detail))
+    inspector = Inspector(policy, True, Secrets(), report)
     lanes, encodings = Lanes(), {"client_encoding": "UTF8", "server_encoding": "UTF8"}
-    ReadOnlySession(lanes, inspector, None, PINNED | encodings)
+    ReadOnlySession(lanes, inspector, server, PINNED | encodings)
+    return lanes
+
+
+def test_notices_are_not_kept_without_end_while_the_gateway_awaits_its_own_answer():
+    notices = [pack(b"N", bytes(2**16))] * 2000
+    server = Mock(recv=lambda _: notices.pop())
+    lanes = _lanes(server, report=lambda *_: None)
+    assert lanes.outbound.feed(query("DELETE FROM t")) == b""
+    assert b"before it answers" in lanes.farewell and len(notices) > 1000
+
+
+def _passed(lane, *pieces):
+    """What a session passes on in one direction; None if it ends."""
+    lanes = _lanes()
     passed = b"".join(map(getattr(lanes, lane).feed, pieces))
     return None if lanes.farewell else passed
 

@@ -27,6 +27,7 @@ _RUN_AGAIN = (
 )
 _SHOWN_CHARACTERS = 200
 _REPLY_SECONDS = 30.0
+_MAX_KEPT_BYTES = 16 * 2**20
 
 # What a client may send
 _WITH_CODE = b"QPF"  # Query, Parse, FunctionCall
@@ -151,7 +152,8 @@ class ReadOnlySession:
             why = statements.why_not_checkable(self._settings) or statements.why_not_reading(sql)
         except statements.NotSql as error:
             if allowed:  # An older server may take it.
-                self._may_write_on |= _may_prepare(kind, body)
+                # Only in a session that was opened does `_close` end all that it leaves.
+                self._may_write_on |= _may_prepare(kind, body) or not self._is_open()
                 return None
             raise _Refusal(str(error)[:1000], messages.SYNTAX_ERROR) from None
         shown = " ".join(sql[: 8 * _SHOWN_CHARACTERS].decode(errors="replace").split())
@@ -190,11 +192,16 @@ class ReadOnlySession:
         """Run a statement of our own, whose answer the client does not get."""
         self._awaited, self._is_asking = 1, True
         self._server.settimeout(_REPLY_SECONDS)
+        # After a large result, the relay has it wake only for a large batch.
+        self._server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
         self._server.sendall(pack(b"Q", sql.encode() + b"\0"))
         while self._awaited:
             if not (data := self._server.recv(2**16)):
                 raise ConnectionResetError
             self._read_replies(data)
+            if len(self._to_client) > _MAX_KEPT_BYTES:
+                size = f"{_MAX_KEPT_BYTES >> 20} MiB"
+                raise BadMessage(f"the server sends over {size} of notices before it answers")
         self._server.setblocking(False)
 
     def _from_server(self, data: bytes) -> bytes:
