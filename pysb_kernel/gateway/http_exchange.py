@@ -237,7 +237,8 @@ class _Replies(MessageStage):
             return
         request, status = exchange.awaited[0], head.status_code
         is_error = status >= 300
-        mask = self._mask = Mask(request.masked + request.masked_in_errors * is_error)
+        masked = request.masked + request.masked_in_errors * is_error
+        mask = self._mask = Mask(masked)
         self._final = status >= 200
         bodiless = request.bodiless or status < 200 or status in (204, 304)
         headers = head.headers.raw_items()
@@ -252,7 +253,7 @@ class _Replies(MessageStage):
         may_echo = request.masked and (is_error or exchange.inspector.has_swapped)
         if may_echo and (length or status == 101) and _is_compressed(fields):
             raise BadMessage("it is compressed, so a secret in it could not be masked")
-        body: Stage = mask if request.masked else _WHOLE
+        body: Stage = mask if masked else _WHOLE
         if status == 101:
             length, body = UNLIMITED, WebSocketMask(mask) if request.masked else _WHOLE
             exchange.lanes.outbound = _WHOLE

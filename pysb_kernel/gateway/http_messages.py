@@ -35,7 +35,7 @@ class Outgoing:
     length: int
     #: Sees a streamed body, without HTTP's chunks. It must keep a length that was announced.
     body: Stage
-    #: What a signer has put into it that an error could quote, in each spelling.
+    #: What the gateway has put into it that an error could quote, in each spelling.
     masked_in_errors: tuple[bytes, ...] = ()
 
 

@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl, unquote
 import h11
 
 from pysb_kernel.gateway import bodies
-from pysb_kernel.gateway.http_messages import BadMessage, Headers, Outgoing, without
+from pysb_kernel.gateway.http_messages import BadMessage, Headers, Outgoing, by_name, without
 from pysb_kernel.gateway.interface import Answer
-from pysb_kernel.gateway.secrets import Secrets
+from pysb_kernel.gateway.secrets import Secrets, spellings_of
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network import NetRule, Secret
 from pysb_kernel.policy.network_decisions import (
@@ -215,10 +215,15 @@ class Inspector:
         # The reply to TRACE would show the proxy's password.
         if not path.startswith("/") or request.original.method.upper() == b"TRACE":
             raise BadMessage("TRACE and OPTIONS * are not sent to a proxy")
+        # A proxy may relay the 101 and yet read on, and would take frames for requests.
+        if b"upgrade" in by_name(request.headers):
+            raise BadMessage("a WebSocket needs a tunnel, which the proxy refuses for this port")
         request.target = f"http://{str(self._destination).removesuffix(':80')}{path}".encode()
         request.headers = without(request.headers, b"proxy-authorization")
         if authorization:
             request.headers.append((b"Proxy-Authorization", authorization.encode()))
+            # Its error pages may quote the request.
+            request.masked_in_errors += spellings_of(authorization.split()[-1].rstrip("="))
 
     def _check_authority(self, authority: str, where: str) -> None:
         match = _AUTHORITY.fullmatch(authority)

@@ -20,7 +20,7 @@ class Secrets:
         self._values: dict[bytes, bytes] = {}
         self._basic: set[bytes] = set()
         self._lock = threading.Lock()
-        #: Each spelling of a secret that a reply is searched for, longest first.
+        #: Each spelling of a secret that a reply is searched for.
         self.spellings: tuple[bytes, ...] = ()
 
     def add(self, name: str, variable: str, placeholder: str, value: str) -> None:
@@ -63,17 +63,16 @@ class Secrets:
         return text
 
     def _watch_for(self, value: str) -> None:
-        spellings = map(str.encode, _escaped_forms(value))
         with self._lock:
-            self.spellings = tuple(sorted({*self.spellings, *spellings}, key=len, reverse=True))
+            self.spellings = tuple(sorted({*self.spellings, *spellings_of(value)}))
 
 
-def _escaped_forms(value: str) -> set[str]:
+def spellings_of(value: str) -> tuple[bytes, ...]:
     """As it is, and as the usual libraries write it in JSON and in URLs."""
     in_json = {json.dumps(value, ensure_ascii=only)[1:-1] for only in (True, False)}
     in_urls = {quote(value), quote(value, ""), quote_plus(value)}
     plain = json.dumps(value, ensure_ascii=False)[1:-1]
-    return {
+    forms = {
         value,
         *in_json,
         *(form.replace("/", "\\/") for form in in_json),  # PHP
@@ -82,6 +81,7 @@ def _escaped_forms(value: str) -> set[str]:
         *in_urls,
         *(re.sub("%..", lambda found: found[0].lower(), form) for form in in_urls),
     }
+    return tuple(sorted(form.encode() for form in forms))
 
 
 def _in_dotnet(found: re.Match[str]) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from io import BytesIO
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
@@ -395,6 +396,7 @@ def test_a_reply_is_repaired_as_a_proxy_must_and_the_next_one_follows(sent, pass
         (b"GET / HTTP/1.1\r\nHost: b.org", None),
         (b"CONNECT b.org:443 HTTP/1.1\r\nHost: a.org", None),
         (b"TRACE / HTTP/1.1\r\nHost: a.org\r\nMax-Forwards: 0", None),
+        (b"GET / HTTP/1.1\r\nHost: a.org\r\nUpgrade: websocket", None),
         (b"OPTIONS * HTTP/1.1\r\nHost: a.org", None),
         (b"GET http://b.org/", None),
         (HELLO, None),
@@ -410,6 +412,17 @@ def test_a_proxy_is_asked_only_for_the_host_that_the_rule_names(sent, url):
     else:
         assert passed.split()[1] == b"http://a.org" + url
         assert passed.endswith(b"Proxy-Authorization: Basic ours\r\n\r\n") and b"mine" not in passed
+
+
+@any_split
+def test_an_error_page_that_quotes_the_request_does_not_show_the_proxys_password(size):
+    route = ROUTE._replace(destination=Destination("a.org", 80), proxy="Basic bWU6/3Bh+3M=")
+    wire = Wire("a.org:80", route=route, size=size)
+    passed = wire.up(GET)
+    page = passed + quote(passed, "").encode()
+    reply = b"HTTP/1.1 503 No\r\nContent-Length: %d\r\n\r\n%s" % (len(page), page)
+    shown = wire.down(reply)
+    assert len(shown) == len(reply) and (reply.count(b"bWU6"), shown.count(b"bWU6")) == (2, 0)
 
 
 @pytest.mark.parametrize("environ", [{}, {"KEY": ""}, {"KEY": "a\r\nX-Injected: b"}])
