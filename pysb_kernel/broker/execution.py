@@ -65,12 +65,14 @@ class Execution:
             self._launched = True
             call.proceed()
             return
-        if restarted := self._restarted.pop((call.tid, address), None):
+        if restarted := self._restarted.get(key := (call.tid, address)):
             # Only now: a signal's handler could have overwritten it.
             call.write(address, b"/proc/self/fd/%d\0" % restarted[0])
             if restarted[1] is self._access.rules:
-                call.proceed()
+                if call.proceed():
+                    del self._restarted[key]
                 return
+            del self._restarted[key]
         name = call.read_text(address)
         # The worker's dotfiles are private, but `~/.local/bin/tool` means the person's program.
         persons = self._access.visible.home.settings_behind(name)

@@ -49,10 +49,11 @@ class Revocation:
     def apply(self, call: Call) -> None:
         if call.tid in self._seen_threads:
             return
-        self._seen_threads.add(call.tid)
         pid = int(call.status("Tgid"))
         if pid not in self.due:
+            self._seen_threads.add(call.tid)
             return
+        call.hold()
         self.due.remove(pid)
         self._revoking = pid in self._narrowed
         self._narrowed.discard(pid)

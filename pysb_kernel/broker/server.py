@@ -35,7 +35,7 @@ from pysb_kernel.wire.frames import Frame, encode
 from pysb_kernel.wire.link import Link
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor
-from pysb_providers.linux import libc
+from pysb_providers.linux import libc, seccomp
 from pysb_providers.linux.notify import Listener
 from pysb_providers.provider import Program, Provider
 
@@ -95,6 +95,10 @@ class Broker:
     ) -> None:
         self._provider, self._listener, self._worker = provider, listener, worker
         self._loop = loop = Loop()
+        if not seccomp.waits_killably():
+            from pysb_providers.linux.traced_calls import TracingListener
+
+            self._listener = TracingListener(listener.fd, loop, self._take_call)
         self._link = Link(control, loop, self._obey, lambda _: loop.stop())
         self._link.resume()
         self._waiting = waiting = Waiting(loop, self._link.send)
