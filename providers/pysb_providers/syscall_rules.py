@@ -63,6 +63,7 @@ _CLONE_NEW_NAMESPACES = 0x7E020000
 _CLONE_NEW_TIME = 0x80
 _MSG_FASTOPEN = 0x20000000
 _SOL_IP, _SOL_IPV6, _SO_BINDTODEVICE, _SO_BINDTOIFINDEX = 0, 41, 25, 62
+_SO_LINGER = 13
 _SO_REUSEPORT = 15
 _SIGCHLD = 17
 _PR_SET_DUMPABLE, _PR_SET_MM, _PR_SCHED_CORE = 4, 35, 62
@@ -124,6 +125,7 @@ def _rules_by_argument() -> dict[str, Rule]:
             *(When(1, level, NOTIFY) for level in (_SOL_IP, _SOL_IPV6)),
             *(When(2, option, NOTIFY) for option in (_SO_BINDTODEVICE, _SO_BINDTOIFINDEX)),
             When(2, _SO_REUSEPORT, NOTIFY),  # Another program's listener may then share the port.
+            When(2, _SO_LINGER, NOTIFY),  # It could stall a close in the broker or the host.
             ALLOW,
         ),
         "clone": (
