@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks.floors import bare_broker_seconds
 from benchmarks.harness import Ratio, interleave
 from benchmarks.kernels import OURS, PEER, Kernel, round_trip, scratch, started
 
@@ -89,8 +90,11 @@ def _floods(count: int) -> Iterator[Ratio]:
         for name, calls in _FLOODS.items():
             pairs = zip((ours, peer), calls, strict=True)
             samplers = [functools.partial(k.time, _FLOOD.format(count, call)) for k, call in pairs]
-            times = interleave(*samplers, rounds=3)
-            yield Ratio(f"{count:,} denials / failing calls, {name}", *times, 5)
+            flood = _FLOOD.format(count, calls[0])
+            bare = functools.partial(bare_broker_seconds, flood, folder, refuses=True)
+            mine, theirs, least = interleave(*samplers, bare, rounds=3)
+            yield Ratio(f"{count:,} denials / failing calls, {name}", mine, theirs, 5)
+            yield Ratio("  a broker that judges nothing / the same", least, theirs, None)
 
 
 def _touch(folder: Path, count: int) -> None:

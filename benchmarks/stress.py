@@ -3,6 +3,7 @@
 import functools
 import json
 import socket
+import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -20,6 +21,7 @@ DENIED = {
 }
 _FLOOD = "for n in range({}):\n    try: {}\n    except (OSError, ImportError): pass"
 _OPEN_MANY = "for n in range(1000): open(f'../outside/{n}').close()"
+_NO_RULES = "profiles: {small: {extends: notebook}}"
 _GUARDED = "profiles: {guarded: {extends: notebook, python-import: [socket]}}"
 
 
@@ -62,21 +64,27 @@ def _rules() -> Iterator[Ratio]:
                 samplers = [functools.partial(sample, kernel) for kernel in (large, small)]
                 interleave(*samplers, rounds=1)
                 yield Ratio(f"  {name}", *interleave(*samplers, rounds=3), TARGET)
-            yield _against_no_rules(large)
+            yield from _against_no_rules(large)
 
 
-def _against_no_rules(large: Kernel) -> Ratio:
-    with scratch() as (folder, environ), started(OURS, folder, **environ) as plain:
-        samplers = [functools.partial(round_trip, kernel) for kernel in (large, plain)]
-        interleave(*samplers, rounds=1)
-        return Ratio("10,000 rules / none: 1+1", *interleave(*samplers, rounds=5), 2)
+def _against_no_rules(large: Kernel) -> Iterator[Ratio]:
+    with scratch(_NO_RULES) as (folder, environ), started(OURS, folder, **environ) as plain:
+        for name, sample, target in (("1+1", round_trip, 2), ("a switch of profile", _switch, 10)):
+            samplers = [functools.partial(sample, kernel) for kernel in (large, plain)]
+            interleave(*samplers, rounds=1)
+            yield Ratio(f"10,000 rules / none: {name}", *interleave(*samplers, rounds=5), target)
+
+
+def _switch(kernel: Kernel) -> float:
+    """To another profile for one cell, and back to the default."""
+    return statistics.median(kernel.time("%%sandbox small\n1+1") for _ in range(9))
 
 
 _UNDER_RULES: dict[str, Callable[[Kernel], float]] = {
     "1+1": round_trip,
     "opening 1,000 files": lambda k: k.time(_OPEN_MANY),
     "a denial": lambda k: k.time("open('../profiles.yaml')", "error"),
-    "a cell under another profile": lambda k: k.time("%%sandbox small\n1+1"),
+    "a cell under another profile": _switch,
 }
 
 

@@ -5,13 +5,16 @@ its rules change.
 """
 
 import os
+import select
 import stat
 import time
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.paths import Paths
-from pysb_providers.linux.notify import Call
+from pysb_providers.linux.libc import AT_FDCWD
+from pysb_providers.linux.notify import Call, Listener
 from pysb_providers.linux.numbers import native
 
 if TYPE_CHECKING:
@@ -19,6 +22,11 @@ if TYPE_CHECKING:
 
 #: How long an open is refused without being judged again, if the worker does nothing else.
 _FRESH_SECONDS = 0.05
+#: How long the broker's other work may wait for a run of such opens.
+_RUN_MILLISECONDS = 2
+#: No file system finds a name of this many characters too long.
+_SHORT_NAME = 32
+_HERE = AT_FDCWD % 2**32
 #: In these, one name may be treated differently from the next.
 _UNEVEN = ("/etc/", "/proc/", "/sys/", "/dev/")
 
@@ -77,20 +85,52 @@ class Repeats:
                 self.recent[call.args[2], path] = _Known(number, code)
         return True
 
-    def answer(self, call: Call) -> bool:
-        """Fail the call if it is an open like one that was just refused."""
-        if time.monotonic() > self._fresh_until:
+    def take(self, listener: Listener) -> Call | None:
+        """Receive a call. While they are opens like one that was just refused, fail them."""
+        call = listener.receive()
+        if call and self.recent:
+            if time.monotonic() < self._fresh_until:
+                return self._fail_run(call, listener)
             self.recent = {}
-            return False
-        if call.number == self._openat:
-            flags, path = call.args[2], self._path_of(call)
-            is_file = not path.endswith("/")
-            if known := is_file and (self.recent.get((flags, path)) or self._sibling(flags, path)):
-                self._counts[known.number] += 1
-                call.fail(known.code)
-                return True
-        self._put_aside, self.recent = (call, self.recent), {}
+        return call
+
+    def answer(self, call: Call) -> bool:
+        self.recent = {}
         return False
+
+    def _fail_run(self, first: Call, listener: Listener) -> Call | None:
+        """Return the call that ends the run, if one does.
+
+        A round trip alone costs three failing opens, so this does as little else as it can.
+        """
+        recent, counts, tid, now = self.recent, self._counts, first.tid, time.monotonic
+        until = now() + _RUN_MILLISECONDS / 1000
+        incoming, ready = select.poll(), [(listener.fd, select.POLLIN)]
+        incoming.register(*ready[0])
+        call: Call | None = first
+        with ExitStack() as files, suppress(OSError, ValueError, OverflowError):
+            files.callback(os.close, memory := os.open(f"/proc/{tid}/mem", os.O_RDONLY))
+            files.callback(os.close, cwd := os.open(f"/proc/{tid}/cwd", os.O_PATH | os.O_NOFOLLOW))
+            while call and call.number == self._openat:
+                folder_fd, address, flags, _, _, _ = call.args
+                text, ended, _ = os.pread(memory, 256, address).partition(b"\0")
+                if not ended or call.tid != tid or folder_fd & 0xFFFFFFFF != _HERE:
+                    path = self._path_of(call)
+                elif text[:1] == b"/":
+                    path = text.decode()
+                else:
+                    path = f"{os.readlink('', dir_fd=cwd)}/{text.decode()}"
+                is_file = path[-1:] not in "/"
+                known = is_file and (recent.get((flags, path)) or self._sibling(flags, path))
+                if not known:
+                    break
+                counts[known.number] += 1
+                call.fail(known.code)
+                if now() > until or incoming.poll(_RUN_MILLISECONDS) != ready:
+                    return None
+                call = listener.receive()
+        self._put_aside, self.recent = (call, recent), {}
+        return call
 
     def _sibling(self, flags: int, path: str) -> _Known | None:
         spelled, _, name = path.rpartition("/")
@@ -100,11 +140,12 @@ class Repeats:
         real = f"{known.folder}/{name}"
         if real in self._access.policy.rules.exposed or real in self._access.areas.floor:
             return None
-        try:
-            is_regular = stat.S_ISREG(os.lstat(real).st_mode)
-        except OSError as failure:
-            return known if known.creates and isinstance(failure, FileNotFoundError) else None
-        return known if is_regular and not known.creates else None
+        if known.creates:  # This spares the exception that `lstat` would raise.
+            is_vacant = not os.access(real, os.F_OK, follow_symlinks=False)
+            return known if is_vacant and len(name) <= _SHORT_NAME else None
+        if not stat.S_ISREG(os.lstat(real).st_mode):
+            return None
+        return self.recent.setdefault((flags, path), known)
 
     def _path_of(self, call: Call) -> str:
         try:

@@ -41,6 +41,14 @@ class FileRules:
         """Each exposed path, with READ or WRITE."""
         return dict.fromkeys(self.read_only, READ) | dict.fromkeys(self.writable, WRITE)
 
+    @cached_property
+    def by_folder(self) -> Mapping[str, list[str]]:
+        """The exposed paths, in order, under the folder that holds each."""
+        found: dict[str, list[str]] = {}
+        for path in sorted(self.exposed):
+            found.setdefault(path.rpartition("/")[0] or "/", []).append(path)
+        return found
+
     def access(self, path: str, created: Container[str] = ()) -> Openness:
         """Decide in time that grows with the path's depth, not with the number of rules."""
         parts = components(path)

@@ -2,9 +2,10 @@
 
 import posixpath
 import stat
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 from pysb_kernel.policy.denial import Refusal, refusal
 from pysb_kernel.policy.exposure import READ, WRITE, FileRules
@@ -31,6 +32,18 @@ class FilePolicy:
     name: str
     rules: FileRules
     protected: Protected
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "FilePolicy":
+        rules = FileRules.from_json(data["rules"])
+        return cls(data["name"], rules, Protected.from_json(data["protected"]))
+
+    @cached_property
+    def mentioned(self) -> frozenset[str]:
+        """Each path that a rule or a protection names, and every folder above one."""
+        protected = (getattr(self.protected, field.name) for field in fields(self.protected))
+        named = [*self.rules.exposed, *self.rules.sources, *self.rules.named]
+        return parents_of(named + [path for paths in protected for path in paths])
 
     @cached_property
     def source_parents(self) -> frozenset[str]:

@@ -1,10 +1,9 @@
 """Which files `decide` cannot tell apart, so that a folder of thousands needs one decision."""
 
 import re
-from dataclasses import fields
 
 from pysb_kernel.policy.files import FilePolicy
-from pysb_kernel.policy.protected import is_notebook, jupyter_writes_to, parents_of
+from pysb_kernel.policy.protected import is_notebook, jupyter_writes_to
 
 #: No name that is protected in itself has a digit before its only dot. Bulk files mostly do.
 _NUMBERED = re.compile(r"[A-Za-z_ =-]*[0-9][0-9A-Za-z_ =-]*(\.[0-9A-Za-z]+|)").fullmatch
@@ -12,10 +11,7 @@ _NUMBERED = re.compile(r"[A-Za-z_ =-]*[0-9][0-9A-Za-z_ =-]*(\.[0-9A-Za-z]+|)").f
 
 class Likeness:
     def __init__(self, policy: FilePolicy) -> None:
-        self.policy, rules = policy, policy.rules
-        protected = (getattr(policy.protected, field.name) for field in fields(policy.protected))
-        named = [*rules.exposed, *rules.sources, *rules.named]
-        self._named = parents_of(named + [path for paths in protected for path in paths])
+        self.policy, self._named = policy, policy.mentioned
         #: The actions that were allowed, each with the folder and the ending of its file.
         self.allowed: set[tuple[object, ...]] = set()
 

@@ -239,3 +239,24 @@ def test_a_file_with_a_rule_of_its_own_opens_amid_a_flood(person, project):
     (denial,) = person.run("%%sandbox failing\nopen('../outside/300')")[0].denials
     person.allow(denial, choice=None)
     assert person.run(FLOOD.format("f'../outside/{n % 400}'"))[0].result == "{13: 998}"
+
+
+def test_a_flood_hides_no_change_of_folder_or_of_a_link(person, project):
+    for folder in (project.outside, project.folder):
+        (folder / "same").write_text("text")
+    code = f"""%%sandbox failing
+import os
+here, link, seen = os.getcwd(), os.environ['TMPDIR'] + '/link', []
+def read(path):
+    try: return open(path).read()
+    except OSError as error: return error.errno
+os.symlink({str(project.outside)!r}, link)
+os.chdir(link)
+seen += {{read('same') for _ in range(200)}}
+os.chdir(here)
+seen += read('same'), *{{read(link + '/same') for _ in range(200)}}
+os.remove(link); os.symlink(here, link)
+[*seen, read(link + '/same')]"""
+    ran, _ = person.run(code)
+    assert ran.result == "[13, 'text', 13, 'text']"
+    assert [denial["count"] for denial in ran.denials] == [400]

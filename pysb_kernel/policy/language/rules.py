@@ -46,6 +46,11 @@ class NameRules:
         """By key. A cache of equal rules alone would compare all of their entries each time."""
         return {}
 
+    @functools.cached_property
+    def as_json(self) -> dict[str, list[str]]:
+        """Each switch of profile sends it."""
+        return {"allow": sorted(self.allow), "deny": sorted(self.deny)}
+
 
 DEFAULTS: Mapping[str, Any] = {
     **dict.fromkeys(EVAL_LISTS, NameRules()),
@@ -179,9 +184,7 @@ class LanguageRules:
     def to_json(self) -> dict[str, Any]:
         data = {field.name: getattr(self, field.name) for field in fields(self)}
         return {
-            name: {"allow": sorted(value.allow), "deny": sorted(value.deny)}
-            if name in LISTS
-            else value
+            name: value.as_json if name in LISTS else value
             for name, value in data.items()
             if value is not None
         }
