@@ -348,6 +348,14 @@ def test_another_file_at_a_databases_descriptor_is_not_taken_for_one(box, root):
     box.run("os.close(log)")
 
 
+def test_a_moved_folder_brings_no_file_to_a_path_that_is_read_only(box, root):
+    box.use(profile(ro=[root / "work/settings/live.ini"], rw=[root / "work"]))
+    box.run("os.mkdir('draft'); write('draft/live.ini')")
+    assert box.error("os.rename('draft', 'settings')") == "EACCES"
+    assert box.shown() == [("create", f"{root}/work/settings/live.ini")]
+    box.run("os.rename('draft/live.ini', 'draft/other.ini'); os.rename('draft', 'settings')")
+
+
 def test_a_part_of_the_floor_stays_open_when_another_program_replaces_it(tmp_path):
     """An editor saves a module so, `ldconfig` its cache, and `uv sync` a whole environment."""
 
