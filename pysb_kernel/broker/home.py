@@ -9,6 +9,8 @@ import os
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
+from pysb_providers.links import with_parents
+
 #: Tools look for these before they open them, and take an empty one for none. So an empty
 #: stand-in makes them open it, which shows that the person's own settings would have been used.
 _SETTINGS = """
@@ -90,9 +92,10 @@ class Home:
             return
         homes = (f"{self.real.rstrip('/')}/", f"{self._spelled}/")
         names = {*_SETTINGS, *self._offered}
+        dotted = [path for path in (*exposed, *named) if "/." in path]
         for home in homes:
-            names.update(p[len(home) :] for p in (*exposed, *named) if p.startswith(f"{home}."))
-        if any(f"{self.real}/".startswith(path.rstrip("/") + "/") for path in exposed):
+            names.update(p[len(home) :] for p in dotted if p.startswith(f"{home}."))
+        if any(path in exposed for path in ("/", *with_parents(self.real))):
             with suppress(OSError):
                 names.update(n for n in os.listdir(self.real) if n[0] == "." and n != ".cache")
         wanted: dict[str, str] = {}

@@ -1,7 +1,8 @@
 """The running cell's rules, as `policy.compiled` gives them to a broker."""
 
 import errno
-from functools import cached_property
+import json
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -34,18 +35,12 @@ class Rules:
         self.bans_programs = bool(compiled["programs"]["deny"])
         self.devices = frozenset(compiled["devices"])
         self.limits: dict[str, Any] = compiled["limits"]
-        self.exposed: list[str] = compiled["files"]["read_only"] + compiled["files"]["writable"]
-        self.named: list[str] = compiled["files"]["named"]
+        self.exposed, self.named = _paths(compiled["file_policy"])
         self._compiled = compiled
 
     @cached_property
     def files(self) -> "FilePolicy":
-        from pysb_kernel.policy.exposure import FileRules
-        from pysb_kernel.policy.files import FilePolicy
-        from pysb_kernel.policy.protected import Protected
-
-        rules = FileRules.from_json(self._compiled["files"])
-        return FilePolicy(self.name, rules, Protected.from_json(self._compiled["protected"]))
+        return _file_policy(self._compiled["file_policy"])
 
     @cached_property
     def programs(self) -> "ProgramRules":
@@ -57,7 +52,7 @@ class Rules:
     def net(self) -> "NetRules":
         from pysb_kernel.policy.network import NetRule, NetRules
 
-        return NetRules(map(NetRule.from_json, self._compiled["net"]))
+        return NetRules(map(NetRule.from_json, json.loads(self._compiled["net_rules"])))
 
     def refusal(
         self, kind: str, action: str, target: str, rule: str | None = None, detail: str = ""
@@ -65,3 +60,16 @@ class Rules:
         from pysb_kernel.policy.denial import refusal
 
         return refusal(self.name, kind, action, target, rule, layer="os", detail=detail)
+
+
+@lru_cache(maxsize=4)
+def _paths(text: str) -> tuple[frozenset[str], list[str]]:
+    rules = json.loads(text)["rules"]
+    return frozenset(rules["read_only"] + rules["writable"]), rules["named"]
+
+
+@lru_cache(maxsize=4)
+def _file_policy(text: str) -> "FilePolicy":
+    from pysb_kernel.policy.files import FilePolicy
+
+    return FilePolicy.from_json(json.loads(text))

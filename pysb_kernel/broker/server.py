@@ -171,8 +171,7 @@ class Broker:
         self._loop.run()
 
     def _take_call(self) -> None:
-        call = self._listener.receive()
-        if call and not (self._repeats.recent and self._repeats.answer(call)):
+        if call := self._repeats.take(self._listener):
             self._mediator.handle(call)
 
     def _obey(self, frame: Frame) -> None:
