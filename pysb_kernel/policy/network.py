@@ -156,11 +156,15 @@ class Secret:
     def identity(self) -> tuple[str, str, str | None]:
         return self.name, self.from_env, self.sign
 
+    @cached_property
+    def naming(self) -> NetRules:
+        """The rules that name one host. A signer does more by these than by a wildcard."""
+        own = (rule for rule in self.hosts if self.sign and not rule.from_wildcard)
+        return NetRules(rule for rule in own if not {"*", "/"} & set(rule.host))
+
     @property
     def named_hosts(self) -> frozenset[str]:
-        """A signer does more for these than for a host that only a wildcard covers."""
-        named = (rule.host for rule in self.hosts if self.sign and not rule.from_wildcard)
-        return frozenset(host for host in named if "*" not in host)
+        return frozenset(rule.host for rule in self.naming)
 
     def to_json(self) -> dict[str, Any]:
         listed = [rule.to_json() for rule in self.hosts]

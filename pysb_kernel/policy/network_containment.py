@@ -61,8 +61,8 @@ def secrets_breach(inner: Sequence[Secret], outer: Sequence[Secret]) -> str | No
     for secret, bound in _with_bounds(inner, outer):
         if beyond := breach(secret.hosts, bound.hosts):
             return f"use the secret {secret.name} to {beyond}"
-        if named := secret.named_hosts - bound.named_hosts:
-            return f"sign with {secret.name} for more at {min(named)} than a wildcard allows"
+        if beyond := breach(secret.naming, bound.naming):
+            return f"sign with {secret.name} for more than a wildcard allows, to {beyond}"
     return None
 
 
@@ -73,8 +73,8 @@ def secrets_meet(first: Sequence[Secret], second: Sequence[Secret]) -> tuple[Sec
 
 def _common_secret(first: Secret, second: Secret) -> Secret:
     common = replace(first, hosts=meet(first.hosts, second.hosts))
-    unnamed = common.named_hosts - (first.named_hosts & second.named_hosts)
-    rules = (replace(r, from_wildcard=True) if r.host in unnamed else r for r in common.hosts)
+    unnamed = set(common.naming) - set(meet(first.naming, second.naming))
+    rules = (replace(r, from_wildcard=True) if r in unnamed else r for r in common.hosts)
     return replace(common, hosts=NetRules(rules))
 
 

@@ -24,6 +24,12 @@ class Route(NamedTuple):
     jupyter: bool | None = None
     #: If it ends at the host's proxy, not in a tunnel: the proxy's authorization, or "" for none.
     proxy: str | None = None
+    #: Whether the worker itself listened on that port when the connection was made.
+    own_port: bool = False
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.address is not None and self.address.is_loopback
 
 
 class ConnectionPolicy(NamedTuple):
@@ -102,13 +108,18 @@ def policy_for(profile: Profile, route: Route) -> ConnectionPolicy | None:
         if hosts.closed_range(address):
             resolved = destination._replace(host=str(address))
             admitted_by.append((resolved, admitting(rules, resolved)))
-    if route.jupyter and not any(rule.exact for rule in admitted_by[-1][1]):
-        return None
-    secrets = [secret for secret in profile.secrets if admitting(secret.hosts, destination)]
-    if may_answer_itself(profile, route):
+    if route.jupyter:
+        last, group = admitted_by[-1]
+        if not (exact := NetRules(rule for rule in group if rule.exact)):
+            return None
+        admitted_by[-1] = last, exact
+    secrets = secrets_for(profile, route)
+    if secrets and may_answer_itself(profile, route):
         return None
     groups = [group for _, group in admitted_by]
     groups += [admitting(secret.hosts, destination) for secret in secrets]
+    naming = (secret.naming for secret in secrets if destination.host in secret.named_hosts)
+    groups += [admitting(rules, destination) for rules in naming]
     judges_requests = any(all(rule.is_judged for rule in group) for group in groups)
     by_address = (
         destination.address is not None
@@ -125,12 +136,17 @@ def policy_for(profile: Profile, route: Route) -> ConnectionPolicy | None:
     )
 
 
+def secrets_for(profile: Profile, route: Route) -> list[Secret]:
+    """The worker's own server gets the placeholders, as when it is reached without the gateway."""
+    if route.own_port and route.is_loopback:
+        return []
+    return [secret for secret in profile.secrets if admitting(secret.hosts, route.destination)]
+
+
 def may_answer_itself(profile: Profile, route: Route) -> NetRule | None:
-    """The rule by which a cell could be the server there, and so be sent a secret unverified."""
+    """The rule by which a cell could be the server there, which nothing verifies."""
     to = route.destination
-    if not (route.address and route.address.is_loopback and to.protocol == "tcp"):
-        return None
-    if not any(admitting(secret.hosts, to) for secret in profile.secrets):
+    if not (route.is_loopback and to.protocol == "tcp"):
         return None
     incoming = (rule for rule in profile.net if rule.allow and "IN" in rule.directions)
     ports = (to.port, 0) if to.port >= _LOWEST_CHOSEN_PORT else (to.port,)

@@ -7,6 +7,7 @@ import asyncio
 import errno
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.denial import Refusal
@@ -18,7 +19,7 @@ from pysb_kernel.policy.network_decisions import (
     judge_resolved,
     may_resolve,
 )
-from pysb_kernel.policy.network_routes import Route, may_answer_itself, policy_for
+from pysb_kernel.policy.network_routes import Route, may_answer_itself, policy_for, secrets_for
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.network.jupyter_ports import is_jupyter
 from pysb_kernel.session.network.resolver import in_thread, resolve
@@ -58,7 +59,8 @@ class Admission:
             return ()
         if not await self.show(self.word(objection)) or objection.rule is None:
             raise PermissionError(errno.EACCES, "refused")
-        return (objection.rule,)
+        # A ceiling may allow it by a wildcard alone, so only the profile can open Jupyter's ports.
+        return (replace(objection.rule, from_wildcard=True),)
 
     async def exists(self, name: str) -> bool:
         """Whether a name resolves. A refused one is said to, so that its connect is shown."""
@@ -85,7 +87,8 @@ class Admission:
             await self.insist(Objection(destination.action, str(destination), None, detail))
         if allowed := list(filter(self.gives, routes)):
             return allowed
-        if self.profile and (rule := may_answer_itself(self.profile, routes[0])):
+        profile, best = self.profile, routes[0]
+        if profile and secrets_for(profile, best) and (rule := may_answer_itself(profile, best)):
             detail = f"A secret is sent there, where {rule} lets a cell listen. Narrow that rule."
             await self.insist(Objection(destination.action, str(destination), None, detail))
         raise PermissionError(errno.EACCES, "the profile has changed")
@@ -94,11 +97,11 @@ class Admission:
         return self.profile is not None and policy_for(self.profile, route) is not None
 
     async def mark_jupyter(self, route: Route) -> Route:
-        """Find out whether Jupyter listens there, unless the profile gives it either way."""
+        """Find out whether Jupyter listens there, unless the profile gives the same either way."""
         address, port, marked = route.address, route.destination.port, route._replace(jupyter=True)
         if address is None or route.jupyter is not None or route.destination.protocol != "tcp":
             return route
-        if self.gives(marked) or not self.gives(route):
+        if not self.profile or policy_for(self.profile, marked) == policy_for(self.profile, route):
             return route
         found = await in_thread(lambda: is_jupyter(address, port, self._environ), self._threads)
         return route._replace(jupyter=found)

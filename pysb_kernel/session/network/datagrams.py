@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pysb_kernel.policy import network_hosts as hosts
-from pysb_kernel.policy.network_decisions import Destination, judge
+from pysb_kernel.policy.network_decisions import Destination, ban_on, judge
 from pysb_kernel.policy.network_routes import Route
 from pysb_kernel.session.network.admission import Admission
 
@@ -85,8 +85,10 @@ class DatagramPort:
 
     def _listens_on(self, source: socket.socket) -> bool:
         """The socket of the other IP version was bound by a send, to every address."""
-        address = self._listening.address if self._listening else None
-        return address is not None and source is self._sockets.get(address.version)
+        local = self._listening
+        if not (local and local.address and source is self._sockets.get(local.address.version)):
+            return False
+        return not ban_on(self._admission.rules, local._replace(port=source.getsockname()[1]))
 
     def _receive(self, source: socket.socket) -> None:
         try:

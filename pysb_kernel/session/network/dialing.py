@@ -69,7 +69,7 @@ def _bypasses(destination: Destination, no_proxy: str) -> bool:
             return True
         if address is not None and hosts.holds(pattern, address):
             return True
-    return False
+    return hosts.is_folder(destination.host)
 
 
 async def dial(routes: Sequence[Route], proxy: Proxy | None) -> tuple[socket.socket, Route]:

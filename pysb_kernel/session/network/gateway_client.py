@@ -90,8 +90,7 @@ class GatewayClient:
         """Take over both sockets of a connection that the profile gives."""
         key = next(self._keys)
         self.connections[key] = Connection(key, (client, server), route, policy)
-        local = route.address is not None and route.address.is_loopback
-        local |= is_folder(route.destination.host)
+        local = route.is_loopback or is_folder(route.destination.host)
         if link := self._running():
             link.send({"op": "client"}, descriptor=client.fileno())
             message = {"op": "connection", "id": key, "local": local, **self._describe(policy)}

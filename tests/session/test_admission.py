@@ -1,0 +1,70 @@
+"""What the host lets out and in, where rules overlap."""
+
+import asyncio
+import json
+import socket
+from contextlib import closing
+
+import pytest
+
+from pysb_kernel.policy.network_decisions import Destination
+from pysb_kernel.policy.network_routes import policy_for
+from pysb_kernel.session.network.admission import Admission
+from pysb_kernel.session.network.datagrams import DatagramPort
+from pysb_kernel.session.network.dialing import proxy_for
+from tests.support.network import echo, open_session, tcp_server
+from tests.support.policy import profile_of
+
+
+def runtime_with(port, folder):
+    (folder / "jpserver-1.json").write_text(json.dumps({"port": port}))
+    return {"JUPYTER_RUNTIME_DIR": str(folder)}
+
+
+@pytest.mark.parametrize(("ceiling", "reached"), [("*", False), ("{}", True)])
+def test_accepting_opens_a_port_of_jupyters_only_if_the_ceiling_does(tmp_path, ceiling, reached):
+    with tcp_server(echo) as site:
+        bound = {"extends": "notebook", "on-denial": "ask"}
+        bound["net"] = [f"127.0.0.1:{ceiling.format(site.port)}"]
+        (path := tmp_path / "ceiling.yaml").write_text(
+            json.dumps({"version": 1, "default": "c", "profiles": {"c": bound}})
+        )
+        environ = runtime_with(site.port, tmp_path) | {"PYSB_CEILING": str(path)}
+        profiles = {"p": {"on-denial": "ask"}}
+        with open_session(tmp_path, profiles, environ, "p", ask=lambda _: "once") as session:
+            result = session.run(f"import socket; socket.create_connection(('127.1', {site.port}))")
+    assert result.ok == reached
+    assert reached or "Jupyter or a kernel listens there" in result.denials[-1].message
+
+
+def test_jupyter_is_looked_for_if_a_wildcard_gives_more_than_the_exact_rule(tmp_path):
+    admission = Admission(runtime_with(8888, tmp_path), None)
+    admission.profile = profile_of(net=["localhost:*", {"host": "localhost:8888", "paths": "/a"}])
+    (route,) = asyncio.run(admission.routes(Destination("localhost", 8888)))
+    assert policy_for(admission.profile, route).judges_requests
+
+
+def test_a_proxy_that_cannot_be_used_does_not_stand_before_a_unix_socket():
+    environ = {"HTTPS_PROXY": "socks5://proxy.test"}
+    assert proxy_for(Destination("/run/postgresql", 5432), environ) is None
+
+
+@pytest.mark.parametrize(("banned", "first"), [("1", b"stranger"), ("1-", b"answer")])
+def test_a_deny_rule_holds_for_the_udp_port_that_linux_chooses(banned, first):
+    async def scenario():
+        admission, heard = Admission({}, None), asyncio.Queue()
+        admission.profile = profile_of(net=["ALLOW|udp|localhost|*|*", f"DENY|udp|*|{banned}|IN"])
+        port = DatagramPort(admission, lambda *datagram: heard.put_nowait(datagram[2]))
+        place = "127.0.0.1", await port.listen(Destination("127.0.0.1", 0, "udp", "IN"))
+        await port.send(Destination(*peer.getsockname(), "udp"), b"hello")
+        stranger.sendto(b"stranger", place)
+        peer.sendto(b"answer", place)
+        with closing(port):
+            return await heard.get()
+
+    with (
+        socket.socket(type=socket.SOCK_DGRAM) as peer,
+        socket.socket(type=socket.SOCK_DGRAM) as stranger,
+    ):
+        peer.bind(("127.0.0.1", 0))
+        assert asyncio.run(scenario()) == first
