@@ -8,9 +8,10 @@ The broker asks, with an `id` that the `answer` repeats beside an `errno`:
     listen {flow, host, port}        bind a UDP socket; the answer has the `port`
     send {flow, host, port} + data   send a datagram
 
-It also says `stream {id}` + socket, the client's side of a connection that was answered, and
-`drop {id}`, of a request or a flow. The host also says `ready`, `datagram {id, host, port}` + data,
-and `bundle` + data, to which the broker says `stored {path}`.
+It also says `stream {id, own}` + socket, the client's side of a connection that was answered and
+whether the worker itself listens on that port, and `drop {id}`, of a request or a flow. The host
+also says `ready`, `datagram {id, host, port}` + data, and `bundle` + data, to which the broker says
+`stored {path}`.
 
 `Admission.routes` decides a connect. The host then dials, and the gateway carries the bytes.
 """
@@ -190,9 +191,8 @@ class GatewayHandle:
         op = _field(message, "op", str)
         if op == "stream":
             assert self._link
-            self._join(
-                _field(message, "id", int), socket.socket(fileno=self._link.take_descriptor())
-            )
+            key, is_own = _field(message, "id", int), bool(message.get("own"))
+            self._join(key, socket.socket(fileno=self._link.take_descriptor()), is_own)
         elif op == "stored":
             self._on_stored(_field(message, "path", str) or None)
         elif op == "drop":
@@ -256,9 +256,9 @@ class GatewayHandle:
         switches = self._switches
         routes = await self._admission.routes(destination, proxied=proxy is not None)
         self._check_capacity()
-        near = routes[0].address is not None and routes[0].address.is_loopback
+        delay = _LOOPBACK_SECONDS if routes[0].is_loopback else 0
         notice = asyncio.get_running_loop().call_later(
-            _LOOPBACK_SECONDS if near else 0, self._send, {"op": "admitted", "id": key}
+            delay, self._send, {"op": "admitted", "id": key}
         )
         self._dialing += 1
         try:
@@ -272,11 +272,12 @@ class GatewayHandle:
         if held + sum(len(one.connections) for one in self._gateways.values()) >= self._capacity:
             raise OSError(errno.EMFILE, "too many connections")
 
-    def _join(self, key: int, client: socket.socket) -> None:
+    def _join(self, key: int, client: socket.socket, is_own: bool) -> None:
         if key not in self._dialed:
             client.close()
             raise ValueError("a stream belongs to no connection")
         server, route, switches = self._dialed.pop(key)
+        route = route._replace(own_port=is_own)
         if switches != self._switches:
             # If nobody has looked whether Jupyter listens there, it may.
             unknown = route.jupyter is None and route.address is not None

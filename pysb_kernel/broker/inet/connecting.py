@@ -11,6 +11,7 @@ from pysb_kernel.broker.inet.callers import program_of
 from pysb_kernel.broker.inet.calls import Wait, at_once, timeout_of
 from pysb_kernel.broker.inet.copies import InetContext
 from pysb_kernel.broker.inet.loopback_pair import LoopbackPair, begin_connect
+from pysb_kernel.broker.inet.own_ports import peer_of
 from pysb_kernel.broker.inet.probes import is_pip
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.wire.frames import Message
@@ -48,8 +49,8 @@ class Connecting:
         host = self._context.names.host_of(self._to.address)
         self._attempt(lambda: self._ask(Destination(host, self._to.port)))
 
-    def directly(self, listeners: set[int], are_still_there: Callable[[], bool]) -> None:
-        """For the worker's own listeners, by their inodes."""
+    def directly(self, are_still_there: Callable[[], bool]) -> None:
+        """For the worker's own listeners."""
 
         def recheck() -> None:
             # Linux repeats a request that is not answered, to whoever has the port by then.
@@ -61,8 +62,7 @@ class Connecting:
         def begin() -> None:
             begin_connect(self._shared, self._to)
             self._begun = True
-            self._from = Endpoint.of(*self._shared.getsockname()[:2])
-            self._context.own_ports.expect(self._from, self._to, listeners)
+            self._from = self._context.own_ports.expect(self._shared, self._to)
             self._context.loop.call_later(_RECHECK_SECONDS, recheck)
             self._when_writable(self._shared, self._settle_direct)
             if not self._blocks:
@@ -113,18 +113,18 @@ class Connecting:
         if not pair.is_joined():
             self._end(errno.ECONNABORTED)
             return
-        self._context.link.hand_over(self._request, pair.peer.fileno())
+        # The host has connected, so a socket of the worker's that is the other end exists by now.
+        is_own = any(copy.serves(self._to.port) for copy in self._context.copies)
+        self._context.link.hand_over(self._request, pair.peer.fileno(), is_own=is_own)
         self._request = 0
         self._end(0)
 
     def _settle_direct(self) -> None:
-        try:
-            self._shared.getpeername()
-        except OSError:
+        if peer_of(self._shared):
+            self._end(0)
+        else:
             self._begun = bool(self._wait.call)  # Else the error stays for the worker to read.
             self._end(errno.ECONNREFUSED)
-        else:
-            self._end(0)
 
     def _explain(self, to: Destination, code: int) -> None:
         """pip would learn of its second host only after the first was allowed: offer both."""

@@ -43,6 +43,10 @@ class SocketCopy:
     def follow_profile(self) -> None:
         """The profile has changed."""
 
+    def serves(self, port: int) -> bool:
+        """Whether it listens on this TCP port, or was accepted there."""
+        return False
+
     def close(self) -> None:
         self.shared.close()
 

@@ -76,9 +76,9 @@ class HostLink:
         self._flows[key] = hear
         return key
 
-    def hand_over(self, key: int, stream: int) -> None:
+    def hand_over(self, key: int, stream: int, *, is_own: bool = False) -> None:
         """Give the host a copy of the client's side of a connection that it has made."""
-        self._link.send({"op": "stream", "id": key}, descriptor=stream)
+        self._link.send({"op": "stream", "id": key, "own": is_own}, descriptor=stream)
 
     def drop(self, key: int) -> None:
         self._asked.pop(key, None)

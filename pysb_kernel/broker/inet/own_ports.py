@@ -1,25 +1,24 @@
 """The loopback ports that Linux chose for a worker, on which its processes talk with no rule."""
 
+import os
 import socket
 import struct
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from contextlib import suppress
 
 from pysb_kernel.broker.inet.address import Endpoint
 
-_MAX_REMEMBERED = 8192
+_MAX_EXPECTED = 4096
 
 
 class OwnPorts:
     def __init__(self) -> None:
         #: Whether the worker has ever set SO_REUSEPORT. That calls for the slow `listeners_at`.
         self.may_be_shared = False
-        self._chosen: dict[object, Set[int]] = {}
-        #: The connections that the worker has made to itself, and has not yet accepted.
-        self._expected: dict[object, Set[int]] = {}
-
-    def note_chosen(self, port: int) -> None:
-        _remember(self._chosen, port)
+        self.chosen: set[int] = set()
+        #: By client and server, the connections that the worker has made to itself and has not yet
+        #: accepted. The client is held open, since a stranger could otherwise take over its port.
+        self._expected: dict[tuple[Endpoint, Endpoint], socket.socket] = {}
 
     def is_free(self, place: Endpoint, *, to_bind: bool = False) -> bool:
         """Whether the worker once had this port, and nobody listens on it now.
@@ -27,7 +26,7 @@ class OwnPorts:
         Programs find a free port by binding and closing, and then tell a child to listen there.
         For that nobody may hold it at all: two workers that shared ports could connect.
         """
-        if not (place.address.is_loopback and place.port in self._chosen):
+        if not (place.address.is_loopback and place.port in self.chosen):
             return False
         family = socket.AF_INET if place.address.version == 4 else socket.AF_INET6
         try:
@@ -38,12 +37,31 @@ class OwnPorts:
             return False
         return True
 
-    def expect(self, client: Endpoint, server: Endpoint, listeners: Set[int]) -> None:
-        _remember(self._expected, (client, server), listeners)
+    def expect(self, client: socket.socket, server: Endpoint) -> Endpoint:
+        """Return the client's address."""
+        source = Endpoint.of(*client.getsockname()[:2])
+        self.take(source, server)
+        if len(self._expected) >= _MAX_EXPECTED:
+            self.take(*next(iter(self._expected)))
+        self._expected[source, server] = socket.socket(fileno=os.dup(client.fileno()))
+        return source
 
-    def take(self, client: Endpoint, server: Endpoint) -> Set[int]:
-        """The inodes of the listeners at which this connection was expected. It is so no longer."""
-        return self._expected.pop((client, server), frozenset())
+    def take(self, client: Endpoint, server: Endpoint) -> bool:
+        """Whether the worker's own socket has this connection. It is expected no longer."""
+        with suppress(KeyError), self._expected.pop((client, server)) as held:
+            return peer_of(held) is not None
+        return False
+
+    def forget_reset(self, port: int) -> None:
+        for ends, held in list(self._expected.items()):
+            if ends[1].port == port and peer_of(held) is None:
+                self.take(*ends)
+
+
+def peer_of(each: socket.socket) -> Endpoint | None:
+    with suppress(OSError):
+        return Endpoint.of(*each.getpeername()[:2])
+    return None
 
 
 def listeners_at(place: Endpoint) -> Iterator[int]:
@@ -62,9 +80,3 @@ def listeners_at(place: Endpoint) -> Iterator[int]:
                     address = Endpoint.of(text, place.port).address
                     if address.is_unspecified or address == place.address:
                         yield int(row[9])
-
-
-def _remember(known: dict[object, Set[int]], key: object, value: Set[int] = frozenset()) -> None:
-    known[key] = value
-    if len(known) > _MAX_REMEMBERED:
-        del known[next(iter(known))]

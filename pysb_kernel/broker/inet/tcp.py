@@ -6,7 +6,7 @@ import socket
 from contextlib import suppress
 from typing import NamedTuple
 
-from pysb_kernel.broker.inet.address import Endpoint, unpack
+from pysb_kernel.broker.inet.address import Endpoint
 from pysb_kernel.broker.inet.calls import (
     Readers,
     accept_at_once,
@@ -17,19 +17,18 @@ from pysb_kernel.broker.inet.calls import (
 )
 from pysb_kernel.broker.inet.connecting import Connecting
 from pysb_kernel.broker.inet.copies import Connected, InetContext, SocketCopy
-from pysb_kernel.broker.inet.own_ports import listeners_at
+from pysb_kernel.broker.inet.own_ports import listeners_at, peer_of
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.policy.network_decisions import Destination, Objection
 from pysb_providers.linux.notify import Call
 
 MAX_REMEMBERED = 8192
 
-_SO_PEERNAME = 28
-
 
 class _Grant(NamedTuple):
     """Leave to listen."""
 
+    #: Its port is 0 if Linux chooses it.
     place: Destination
     #: The profile under which a person allowed it once; None if a rule allows it.
     once_under: str | None
@@ -61,15 +60,21 @@ class TcpSocket(SocketCopy):
             call.proceed()
 
     def follow_profile(self) -> None:
-        if self._grant and not self._holds(self._grant):
+        if self._grant and self._objection_to(self._grant):
             self._cut()
 
-    def _holds(self, grant: _Grant) -> bool:
-        context = self.context
-        if grant.once_under == context.access.rules.name:
-            return True
-        objection = context.link.objection_to(grant.place)
-        return objection is None or (grant.is_internal and bool(objection.rule_text))
+    def serves(self, port: int) -> bool:
+        return self._grant is not None and self.shared.getsockname()[1] == port
+
+    def _objection_to(self, grant: _Grant) -> Objection | None:
+        link, place = self.context.link, grant.place
+        if grant.once_under == self.context.access.rules.name:
+            return None
+        objection = link.objection_to(place._replace(port=place.port or self._local().port))
+        # A port that Linux chose differs from run to run, so the rule for it may say 0.
+        if objection and objection.rule and not place.port:
+            objection = link.objection_to(place)
+        return None if objection and objection.rule and grant.is_internal else objection
 
     def close(self) -> None:
         if self._connecting:
@@ -84,6 +89,8 @@ class TcpSocket(SocketCopy):
         self._grant = None
         with suppress(OSError):
             self.shared.shutdown(socket.SHUT_RDWR)
+        if not self._accepted:
+            self.context.own_ports.forget_reset(self._local().port)
 
     def _local(self) -> Endpoint:
         return Endpoint.of(*self.shared.getsockname()[:2])
@@ -110,7 +117,7 @@ class TcpSocket(SocketCopy):
             raise error(errno.ECONNREFUSED)  # Its own server has ended, or is yet to start.
         connecting = self._connecting = Connecting(self.context, self.shared, call, to, on_end)
         if own:
-            connecting.directly(own, lambda: self._own_listeners(to) == own)
+            connecting.directly(lambda: self._own_listeners(to) == own)
         else:
             connecting.through_host()
 
@@ -147,14 +154,12 @@ class TcpSocket(SocketCopy):
     def _option(self, level: int, name: int) -> bool:
         return bool(self.shared.getsockopt(level, name))
 
-    def _require(self, call: Call, place: Destination, is_internal: bool) -> _Grant:
+    def _require(self, call: Call, grant: _Grant) -> _Grant:
         profile = self.context.access.rules.name
-        objection = self.context.link.objection_to(place)
-        if objection and is_internal and objection.rule_text:
-            return _Grant(place, None, is_internal)
+        objection = self._objection_to(grant)
         if objection and (objection.action, objection.target) not in call.waived:
             raise Refused(objection.refusal(profile))
-        return _Grant(place, profile if objection else None)
+        return grant._replace(once_under=profile) if objection else grant
 
     def _bind(self, call: Call) -> None:
         family = self.shared.family
@@ -166,7 +171,7 @@ class TcpSocket(SocketCopy):
         if local.port:
             self.context.copies.sweep()  # A socket that was just closed may hold the port.
             is_internal = self.context.own_ports.is_free(local, to_bind=True)
-            grant = self._require(call, _incoming(local), is_internal)
+            grant = self._require(call, _Grant(_incoming(local), None, is_internal))
         # IP_FREEBIND could give it another machine's address, which replies would then go to.
         with socket.socket(family) as plain:
             plain.bind((local.for_family(family)[0], 0))
@@ -175,20 +180,21 @@ class TcpSocket(SocketCopy):
         self.shared.bind(local.for_family(family))
         self._bound = grant
         if not local.port:
-            self.context.own_ports.note_chosen(self._local().port)
+            self.context.own_ports.chosen.add(self._local().port)
         call.succeed()
 
     def _listen(self, call: Call) -> None:
         if self._connecting or self._accepted:
             raise error(errno.EINVAL)
-        grant = self._bound or _Grant(_incoming(self._local()), None)
-        if not self._holds(grant):
-            # A port that the kernel chose differs from run to run, so its rule says 0.
-            place = grant.place if self._bound else grant.place._replace(port=0)
-            is_internal = not self._bound and self._local().address.is_loopback
-            grant = self._require(call, place, is_internal)
+        local = self._local()._replace(port=0)
+        grant = self._bound or _Grant(_incoming(local), None, local.address.is_loopback)
+        grant = self._require(call, grant)
         listen_as_asked(self.shared, call)
-        self._grant = grant
+        try:  # Linux chooses the port only now if it is not bound, and anew after a shutdown.
+            self._grant = self._require(call, grant)
+        except Refused:
+            self._cut()
+            raise
         call.succeed()
 
     def _accept(self, call: Call, flags: int) -> None:
@@ -196,20 +202,15 @@ class TcpSocket(SocketCopy):
         accepted = TcpSocket(self.context, accept_at_once(self.shared, call))
         accepted.urgent = accepted._accepted = True
         accepted._grant = grant = self._grant
-        if not self._has_expected(accepted) and grant and grant.is_internal:
-            accepted._grant = grant._replace(is_internal=False)
-            if objection := self.context.link.objection_to(grant.place):
+        peer = peer_of(accepted.shared)
+        is_own = peer and self.context.own_ports.take(peer, accepted._local())
+        if grant and grant.is_internal and not is_own:
+            accepted._grant = grant = grant._replace(is_internal=False)
+            if objection := self._objection_to(grant):
                 accepted.close()
                 self._report_stranger(call, flags, objection)
                 return
         self.context.copies.give(call, accepted, flags)
-
-    def _has_expected(self, accepted: "TcpSocket") -> bool:
-        """Unlike `getpeername`, the option also names a peer that has reset the connection."""
-        family = self.shared.family
-        size = 16 if family == socket.AF_INET else 28
-        peer = unpack(accepted.shared.getsockopt(socket.SOL_SOCKET, _SO_PEERNAME, size), family)
-        return bool(peer and self.inode in self.context.own_ports.take(peer, accepted._local()))
 
     def _report_stranger(self, call: Call, flags: int, objection: Objection) -> None:
         """The call waits for the record, so that the cell's reply has it, but for no person."""
