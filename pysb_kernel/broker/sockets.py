@@ -25,6 +25,7 @@ MAX_UNCONNECTED = 256
 
 _MAX_ADDRESS_BYTES = 110
 _MSG_FASTOPEN = 0x20000000
+_LINGER_OPTION = _socket.SOL_SOCKET, _socket.SO_LINGER
 #: Each call that the filter sends here only for a stand-in or Fast Open, and where its flags are.
 _TRANSFERS = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
 _QUERIES = (
@@ -69,7 +70,9 @@ class SocketCalls:
         if not stat.S_ISSOCK(status.st_mode):
             raise error(errno.ENOTSOCK)
         inode = status.st_ino
-        if self._inet.owns(inode):
+        if name == "setsockopt" and (as_int(call.args[1]), as_int(call.args[2])) == _LINGER_OPTION:
+            self._inet.set_linger(call, inode)
+        elif self._inet.owns(inode):
             self._inet.handle(name, call, inode)
         elif name in _TRANSFERS and call.args[_TRANSFERS[name]] & _MSG_FASTOPEN:
             raise error(errno.EOPNOTSUPP)

@@ -96,6 +96,9 @@ class Inet:
     def handle(self, name: str, call: Call, inode: int) -> None:
         self._load().handle(name, call, inode)
 
+    def set_linger(self, call: Call, inode: int) -> None:
+        self._load().set_linger(call, inode)
+
     def check_option(self, call: Call) -> None:
         """Judge a setsockopt by its numbers alone, since its descriptor could be swapped."""
         if (as_int(call.args[1]), as_int(call.args[2])) == _SHARING_OPTION:

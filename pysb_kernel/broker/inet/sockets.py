@@ -4,6 +4,8 @@ import errno
 import os
 import signal
 import socket
+import struct
+from contextlib import suppress
 
 from pysb_kernel.broker import procfs
 from pysb_kernel.broker.access import Access
@@ -18,6 +20,7 @@ from pysb_kernel.broker.loop import Loop
 from pysb_kernel.broker.processes import Processes
 from pysb_kernel.broker.rules import Refused, error
 from pysb_kernel.broker.waiting import Waiting
+from pysb_providers.linux.libc import syscall
 from pysb_providers.linux.notify import Call, as_int
 from pysb_providers.syscall_rules import STAND_IN_DESCRIPTORS
 
@@ -28,6 +31,7 @@ _SOCK_PACKET = 10
 _TCP = (0, socket.IPPROTO_TCP, 262)
 _UDP = (0, socket.IPPROTO_UDP)
 _FLAGS_AT = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
+_LINGER = struct.Struct("ii")
 
 
 class InetSockets:
@@ -67,6 +71,22 @@ class InetSockets:
         self._copies.make_room()
         listener = UnixListener(self._context, socket.socket(fileno=os.dup(fd)))
         self._copies.keep(call, listener, as_int(call.args[0]))
+
+    def set_linger(self, call: Call, inode: int) -> None:
+        """Keep a reset on close, but no wait: that would stall the broker or the host, if the
+        worker left it the socket's last descriptor.
+        """
+        if as_int(call.args[4]) < _LINGER.size:
+            raise error(errno.EINVAL)
+        is_on, seconds = _LINGER.unpack(call.read(call.args[3], _LINGER.size))
+        value, copy = _LINGER.pack(is_on and not seconds, 0), self._copies.by_inode.get(inode)
+        with suppress(PermissionError):  # In a container, a connected socket is out of reach.
+            fd = os.dup(copy.shared.fileno()) if copy else call.borrow(as_int(call.args[0]))
+            try:
+                syscall("setsockopt", fd, socket.SOL_SOCKET, socket.SO_LINGER, value, len(value))
+            finally:
+                os.close(fd)
+        call.succeed()
 
     def sweep(self) -> None:
         self._copies.sweep()
