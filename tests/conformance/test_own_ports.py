@@ -12,6 +12,8 @@ PROFILES = """
 profiles:
   notebook: {extends: notebook, on-denial: fail}
   deaf: {extends: notebook, net: ["DENY|tcp|127.0.0.0/8|*|IN"]}
+  open: {extends: notebook, net: ["ALLOW|tcp|127.0.0.1|0|IN"]}
+  zero: {extends: notebook, net: ["ALLOW|tcp|*|0|IN", "DENY|tcp|*|1-|IN"]}
 """
 HERE = "127.0.0.1"
 SERVE = f"""
@@ -59,12 +61,12 @@ def test_a_port_that_another_program_holds_cannot_be_bound_again(session):
     assert not result.ok and result.denials[0].action == "listen"
 
 
-@pytest.mark.parametrize("ending", ["is_reset", "outlasts_its_server"])
+@pytest.mark.parametrize("ending", ["is_reset", "outlasts_its_server", "is_flushed"])
 def test_a_stranger_cannot_take_the_place_of_an_earlier_connection(session, ending):
     port = allowed(session, SERVE)
     code = """
-own = socket.create_connection(place); source = own.getsockname()
-own.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0)); own.close()
+own = socket.socket(); own.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))
+own.connect(place); source = own.getsockname(); own.close()
 source
 """
     source = allowed(session, code)
@@ -72,6 +74,8 @@ source
         assert allowed(session, "server.accept()[1]") == source
     else:
         allowed(session, "server.close(); server = socket.create_server(place)")
+    if ending == "is_flushed":
+        source = allowed(session, f"{code}server.shutdown(socket.SHUT_RD); server.listen(); source")
     with socket.create_connection((HERE, port), source_address=source) as stranger:
         code = "server.setblocking(False); native('accept', server.fileno(), None, None)"
         outcome, (rule,) = refused(session, code)
@@ -82,3 +86,45 @@ def test_a_deny_rule_closes_a_port_that_is_open_already(session):
     allowed(session, SERVE)
     code = "server.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)"
     assert (allowed(session, code), allowed(session, code, profile="deaf")) == (1, 0)
+
+
+def test_a_deny_rule_holds_for_the_port_that_linux_chooses(session):
+    code = f"""
+bound, unbound = socket.socket(), socket.socket(); bound.bind(({HERE!r}, 0))
+[(native('listen', s.fileno(), 1), s.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+ for s in (bound, unbound)]
+"""
+    assert refused(session, code, profile="zero") == ([("EACCES", 0)] * 2, [None] * 2)
+
+
+def test_only_a_strangers_connection_ends_with_the_rule_that_let_it_in(session):
+    port = allowed(session, SERVE, profile="open")
+    code = "own = socket.create_connection(place); ours = server.accept()[0]"
+    allowed(session, code, profile="open")
+    with socket.create_connection((HERE, port), 30) as stranger:
+        allowed(session, "theirs = server.accept()[0]; theirs.send(b'a')", profile="open")
+        assert (stranger.recv(9), stranger.recv(9)) == (b"a", b"")
+    assert allowed(session, "ours.send(b'b'); own.recv(9)") == b"b"
+
+
+def test_what_a_client_sends_and_closes_before_the_accept_arrives(session):
+    allowed(session, SERVE)
+    code = """
+with socket.create_connection(place) as own: own.send(b'a')
+with server.accept()[0] as ours: ours.settimeout(30); heard = ours.recv(9), ours.recv(9)
+heard
+"""
+    assert allowed(session, code) == (b"a", b"")
+
+
+def test_a_close_can_reset_but_cannot_be_made_to_wait(session):
+    """It would stall the broker, or the host if the socket were sent there."""
+    allowed(session, SERVE)
+    code = """
+def linger(s, seconds):
+    s.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, seconds))
+    return struct.unpack('ii', s.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER, 8))[0]
+own = socket.create_connection(place); ours = server.accept()[0]
+[linger(s, 600) for s in (server, own, ours, socket.socket())], linger(ours, 0)
+"""
+    assert allowed(session, code) == ([0, 0, 0, 0], 1)
