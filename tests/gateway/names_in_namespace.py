@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -285,6 +286,28 @@ def test_learning_proposes_public_hosts_and_never_opens_private_addresses(world,
     assert "net=learn.good.test:80" in learned
     assert not [rule for rule in learned if "127." in rule]
     assert len(world.local.callers) == before
+
+
+def test_a_cell_that_takes_a_servers_place_gets_the_placeholder(world, tmp_path):
+    """No rule shows that it can, because Linux is set to choose lower ports than by default."""
+    world.resolver.addresses["own.good.test"] = "127.0.0.1"
+    host = "own.good.test:20000-20999"
+    net = [host, "127.0.0.1:20000-20999", "ALLOW|tcp|127.0.0.1|0|IN"]
+    profiles = {"p": {"net": net, "secrets": {"KEY": {"hosts": [host]}}}}
+    code = """import os, socket
+server = socket.create_server(('127.0.0.1', 0))
+client = socket.create_connection(('own.good.test', server.getsockname()[1]))
+client.sendall(f"GET / HTTP/1.0\\r\\nKey: {os.environ['KEY']}\\r\\n\\r\\n".encode())
+os.environ['KEY'], server.accept()[0].recv(999).decode()"""
+    chosen = Path("/proc/sys/net/ipv4/ip_local_port_range")
+    usual = chosen.read_text()
+    chosen.write_text("20000 20999")
+    try:
+        with open_session(tmp_path, profiles, {"KEY": SECRET}, "p") as session:
+            placeholder, heard = value_of(session, code)
+    finally:
+        chosen.write_text(usual)
+    assert placeholder in heard and SECRET not in heard
 
 
 def test_a_proxy_that_refuses_a_tunnel_to_port_80_is_asked_for_each_url(world, tmp_path):
