@@ -75,8 +75,8 @@ def variables(profile: Profile, environ: Mapping[str, str]) -> dict[str, str]:
         elif level == WRITE and os.path.basename(root) == "hub":
             told["TORCH_HOME"] = os.path.dirname(root)
         elif is_apart or library != "torch":
-            parts = [path for path in profile.files.exposed if os.path.dirname(path) == root]
-            access = {"is_open": level >= READ, "open_parts": sorted(parts)}
+            parts = profile.files.by_folder.get(root, [])
+            access = {"is_open": level >= READ, "open_parts": parts}
             borrowed[library] = {"root": root, "is_apart": is_apart, **access}
     if borrowed:
         told["PYSB_MODEL_CACHES"] = json.dumps({**borrowed, "is_online": _reaches_hub(profile)})

@@ -48,7 +48,7 @@ class OwnSetup:
 
     def variables(self, profile: Profile) -> dict[str, str]:
         variables = model_caches.variables(profile, self._environ)
-        named = [path for path in profile.files.read_only if path.startswith(self._identities)]
+        named = profile.files.read_only & {*profile.files.by_folder.get(self._identities, ())}
         if identities := list(filter(os.path.isfile, named)):
             # The system's file ranks lowest, so a repository's own name and address still win.
             variables["GIT_CONFIG_SYSTEM"] = max(identities, key=os.path.getmtime)

@@ -34,7 +34,7 @@ class LocalConfinement(Confinement):
         self.provider = providers[0].name if len(providers) == 1 else "auto"
         self._providers = providers
         self._hiding = {each.name for each in providers if each.hides and launch.private}
-        self._mounted_in = _folders_of(launch.profile)
+        self._mounted_in = launch.profile.files.by_folder
         super().__init__(launch)
 
     def _start(self, launch: Launch, ends: Ends) -> None:
@@ -70,7 +70,7 @@ class LocalConfinement(Confinement):
     async def set_profile(
         self, profile: Profile, *, revoke: bool = False, protected: Protected | None = None
     ) -> None:
-        self._mounted_in = _folders_of(profile)
+        self._mounted_in = profile.files.by_folder
         if self.provider in self._hiding:
             self._viewed = None
         await super().set_profile(profile, revoke=revoke, protected=protected)
@@ -139,7 +139,3 @@ class LocalConfinement(Confinement):
             self._client.close()
         with suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
-
-
-def _folders_of(profile: Profile) -> set[str]:
-    return {os.path.dirname(path) for path in profile.files.exposed}
