@@ -53,7 +53,6 @@ def _stay(line: _socket.socket, cat: str) -> NoReturn:
     """Keep the line open. Where Linux does the reaping, `cat` can, in a tenth of the memory."""
     os.dup2(line.fileno(), 0)
     if keeps_exit_status():
-        os.set_blocking(0, True)
         os.dup2(0, 1)
         libc.close_from(2)
         with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import _socket
 import os
+import select
 import struct
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -27,11 +28,12 @@ def become_launcher(command: Sequence[str], helper: Helper) -> NoReturn:
     line.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
     line.send(b".")
     complaints = libc.memfd_create("launcher")
+    launcher = libc.pidfd_open(os.getpid())
     if not (middle := os.fork()):
         # Forked twice, so that the broker reaps it. A launcher might not.
         if not os.fork():
             far_end.close()
-            run_and_exit(lambda: helper(line, _await_echo(line, complaints)))
+            run_and_exit(lambda: helper(line, _await_echo(line, launcher, complaints)))
         os._exit(0)
     os.waitpid(middle, 0)
     for number, fd in enumerate((far_end.fileno(), far_end.fileno(), complaints)):
@@ -52,10 +54,16 @@ def run_and_exit(step: Callable[[], object]) -> NoReturn:
         os._exit(126)
 
 
-def _await_echo(line: _socket.socket, complaints: int) -> int:
-    line.settimeout(_PATIENCE)
+def _await_echo(line: _socket.socket, launcher: int, complaints: int) -> int:
+    """If bwrap is killed early, its child waits for it for ever, and keeps the line open."""
+    endings = select.poll()
+    for fd in (line.fileno(), launcher):
+        endings.register(fd, select.POLLIN)
+    endings.poll(_PATIENCE * 1000)
+    os.close(launcher)
+    room = _socket.CMSG_SPACE(_CREDENTIALS.size)
     try:
-        echo, extras, _, _ = line.recvmsg(1, _socket.CMSG_SPACE(_CREDENTIALS.size))
+        echo, extras, _, _ = line.recvmsg(1, room, _socket.MSG_DONTWAIT)
     except OSError:
         echo, extras = b"", []
     if echo != b"." or not extras:
