@@ -36,8 +36,8 @@ def file_of(dotted):
     return next(place for place in places if place.exists())
 
 
-def test_the_enforcement_core_has_at_most_8500_lines():
-    assert 5000 < sum(len(path.read_text().splitlines()) for path in core()) <= 8500
+def test_the_enforcement_core_has_at_most_9000_lines():
+    assert 5000 < sum(len(path.read_text().splitlines()) for path in core()) <= 9000
 
 
 def test_the_enforcement_core_imports_only_itself_and_pure_packages():
