@@ -96,6 +96,11 @@ class GatewayHandle:
             each.name: self._gateway.placeholders.of(each) for each in profile.secrets
         }
 
+    @property
+    def lacks_bundle(self) -> bool:
+        """Whether no gateway has yet given the certificates that the profile's rules call for."""
+        return bool(self._admission.rules) and self._bundle_path is None
+
     def take_reached(self) -> set[str]:
         """Where something may have been sent since the last call. An open connection counts."""
         still_open = {str(each.route.destination) for each in self._connections()}
