@@ -9,7 +9,7 @@ import itertools
 import sys
 import weakref
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -183,7 +183,8 @@ class Debugger:
                 debuggee.start_clock()
             # One that is parked hears of it before its next cell.
             if debuggee and worker.process.parking is None and not worker.loss:
-                await self._set_up(worker)
+                with suppress(WorkerLost):
+                    await self._set_up(worker)
         self.event("terminated", {})
         return _success()
 
@@ -195,6 +196,9 @@ class Debugger:
             limit = worker.scope.quota.longest_error
             sent = arguments | {"limit": limit} if command == "source" else arguments
             if command in _RESUMING:
+                # pydevd would keep the step, and take it at the next breakpoint.
+                if debuggee.stopped is None and command != "continue":
+                    raise Refused("No cell is paused.")
                 debuggee.start_clock()
             reply = request_beside(self._engine, worker, debuggee.thread, _request(command, sent))
             try:
