@@ -313,6 +313,13 @@ def test_a_wildcard_signs_only_for_s3():
     assert f"Add {BEDROCK} to" in store.refusal("GET /", service="bedrock")
 
 
+def test_a_wildcard_does_not_widen_the_rule_that_names_another_service():
+    kept = [{"host": "*.amazonaws.com"}, {"methods": ["GET"]}]
+    assert is_signed_by(KEY, Store(kept=kept, host=BEDROCK).send("GET /a", service="bedrock"))
+    store = Store(kept=kept, host=BEDROCK)
+    assert "not among the hosts" in store.refusal("POST /a", service="bedrock")
+
+
 @pytest.mark.parametrize(
     "anyones",
     [

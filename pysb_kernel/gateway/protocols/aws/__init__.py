@@ -100,6 +100,8 @@ def sign(request: Outgoing, body: bytes | None, inspector: Inspector) -> None:
     store = s3.Store(to, key.named_hosts, inspector.policy.judges_requests)
     accesses = [(read.method.decode(), target)]
     accesses += _check_service(read, claim.scope.service, query, body, key, store)
+    if not _is_for_s3(claim.scope.service, to.host):
+        used.append(replace(key, hosts=key.naming))  # A wildcard beside those must not widen them.
     inspector.insist_on_signing(used, request.original, accesses)
 
     # With the worker's clock, a signature could be made to last beyond the profile.
@@ -182,13 +184,20 @@ def _check_service(
     asks_who = (service, method, read.path, query, body) == ("sts", "POST", "/", [], _WHO_AM_I)
     if service in _NEVER_SIGNED.split() and not asks_who:
         raise BadMessage(f"it is for {service}, which can return real credentials")
-    # Anyone can have a host under AWS's domains, such as an API Gateway, and read the token there.
-    is_other_host = _AT_AWS.fullmatch(host) and not _S3_AT_AWS.fullmatch(host)
-    if (service != "s3" or is_other_host) and host not in store.named:
+    if not _is_for_s3(service, host) and host not in store.named:
         raise BadMessage(
             "it is not for S3, and a wildcard allows only that. "
             f"Add {host} to the hosts of the secret {key.name}"
         )
-    if asks_who or (is_other_host and service != "s3"):
+    if asks_who or (_is_other_host(host) and service != "s3"):
         return ()
     return s3.accesses(store, method, read.path, query, read.fields, body)
+
+
+def _is_for_s3(service: str, host: str) -> bool:
+    return service == "s3" and not _is_other_host(host)
+
+
+def _is_other_host(host: str) -> bool:
+    """Anyone can have one under AWS's domains, such as an API Gateway, and read the token there."""
+    return bool(_AT_AWS.fullmatch(host) and not _S3_AT_AWS.fullmatch(host))
