@@ -22,7 +22,11 @@ def fuzz(name: str, seconds: int) -> None:
     with atheris.instrument_imports(include=["pysb_kernel"]):
         import pysb_kernel.profiles.yaml_format
         import pysb_kernel.wire.values_pandas  # noqa: F401
+        from pysb_kernel.gateway import interface
+        from pysb_kernel.policy.network_protocols import EXTRAS
         from tests.fuzz.targets import TARGETS
+
+        interface.load(EXTRAS)  # Loaded at first use, they would give no coverage.
     check, seeds = TARGETS[name]
     corpus = ROOT / "build/fuzz" / name / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The fuzz targets of the AWS signer. Each input is signed first, or it would not be read."""
+"""The fuzz targets of the AWS signer. Most sign their input, or it would not be read."""
 
 import posixpath
 import re
@@ -20,6 +20,22 @@ DELETIONS = [
     for start in ("<Delete>", '<?xml version="1.0" encoding="UTF-8"?><Delete>')
 ]
 BODIES = [chunked([b"a" * 30, b"b" * 7]), chunked([b"a"], test_aws.CHECKSUM), b"|a|b\r\n0;|c"]
+_STAMP = "20260101T000000Z"
+HEADS = [
+    signed(PLACEHOLDER, "a.org", "GET /data/team/a?a=%FF", test_aws.WITH_TOKEN, stamp=_STAMP),
+    signed(PLACEHOLDER, "a.org", "GET /", {"x-a": "é"}, service="other", stamp=_STAMP),
+    test_aws.presigned("/data/team/a?versionId=1"),
+]
+
+
+def any_head(data: bytes) -> bool:
+    """With any signature or none, the key is not sent, and the token only in its own header."""
+    store = Store()
+    passed = store.up(data)
+    store.lanes.outbound.close()
+    rest = passed.replace(b"\r\nX-Amz-Security-Token: %s\r\n" % test_aws.TOKEN.encode(), b"")
+    assert KEY.encode() not in rest and test_aws.TOKEN.encode() not in rest
+    return bool(passed)
 
 
 def _is_the_teams(path: str) -> bool:

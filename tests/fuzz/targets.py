@@ -19,6 +19,7 @@ from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 import h11
 import yaml
@@ -38,7 +39,7 @@ from pysb_kernel.vm.protocol import FIRST_GUEST_STREAM
 from pysb_kernel.vm.streams import Streams
 from pysb_kernel.vm.supervisor import claims, fuse
 from pysb_kernel.wire import frames, values
-from tests.fuzz import aws
+from tests.fuzz import aws, postgres
 from tests.gateway import test_addresses, test_postgres_parts, test_protocols, test_stages
 from tests.output import test_filter
 from tests.session import test_selector
@@ -305,6 +306,8 @@ REPLIES = [
     b"HTTP/1.1 100 Continue\r\n\r\n" + test_stages.OK,
     b"HTTP/1.1 200 KEY\r\nA: KEY\r\nTransfer-Encoding: chunked\r\n\r\n"
     b"1\r\na\r\n0\r\nB: KEY\r\n\r\n",
+    b"HTTP/1.1 200 OK\nA \t: KEY\n KEY :\nContent-Length : 9\n"
+    b"Transfer-Encoding: chunked\n\n0\r\n\r\n",
     b"HTTP/1.0 304 OK\r\nContent-Encoding: gzip\r\n\r\nKEY",
     b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\n\r\n\x81\x02hi\x01\x7e\x00\x30KEY",
     b"HTTP/1.1 101 KEY\r\nUpgrade: websocket\r\n\r\n\x89%cKEY\x01\x05%s\x89\0\x80%c%s"
@@ -374,6 +377,26 @@ def _only_reads(entry: dict[str, Any]) -> bool:
     while (outer := re.sub(r"\{[^{}]*\}", ";", text)) != text:
         text = outer
     return not re.search(r"(^|;)[\s,\ufeff]*mutation\b", text)
+
+
+GRAPHQL_URLS = [
+    b"query=%7Ba%7D&variables=%7B%7D&key=1",
+    b"operationName=A&query=query+A{a}%23%0A&extensions={}&a=mutation{b};b",
+    b"query={a}&Query=mutation{a}",
+]
+
+
+def any_graphql_url(data: bytes) -> bool:
+    """Split at either mark and in any case, no `query` in a URL that arrives has a mutation."""
+    if not re.fullmatch(rb"[!-~]*", data):
+        return False
+    passed = test_stages.Wire(test_protocols.GRAPHQL).up(
+        test_protocols.request(f"GET /?{data.decode()}")
+    )
+    for text in (data.decode(), data.decode().replace(";", "&")) if passed else ():
+        queries = [value for name, value in parse_qsl(text) if name.lower() == "query"]
+        assert queries and all(_only_reads({"query": each}) for each in queries)
+    return bool(passed)
 
 
 def _call_target(rule: dict[str, object], is_harmless: Callable[[Any], bool]) -> Target:
@@ -532,8 +555,12 @@ TARGETS = {
     "jsonrpc": _call_target(test_protocols.RPC, lambda call: call["method"].startswith("get")),
     "mcp": _call_target(test_protocols.MCP, _runs_only_get),
     "graphql": _call_target(test_protocols.GRAPHQL, _only_reads),
+    "graphql-url": Target(any_graphql_url, GRAPHQL_URLS),
     "postgres": Target(test_postgres_parts.any_talk, test_postgres_parts.TALKS),
     "postgres-start": Target(test_postgres_parts.any_start, test_postgres_parts.STARTS),
+    "postgres-sql": Target(postgres.any_sql, postgres.STATEMENTS),
+    "postgres-login": Target(postgres.any_login, postgres.LOGINS),
+    "aws-head": Target(aws.any_head, aws.HEADS),
     "aws-request": Target(aws.any_request, aws.REQUESTS),
     "aws-delete": Target(aws.any_deletion, aws.DELETIONS),
     "aws-chunks": Target(aws.any_chunks, aws.BODIES),
