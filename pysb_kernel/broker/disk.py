@@ -24,15 +24,17 @@ from pysb_providers.linux.libc import memfd_create
 NAME_BYTES = 4096
 
 _SHARE_OF_TIME = 0.05
-_ENTRY_BYTES = 128
+_ENTRY_BYTES = 168
 _OUT_OF_SIGHT = (errno.EACCES, errno.ENAMETOOLONG)
 
 
 class _Entry:
-    __slots__ = ("cell", "is_new", "start")
+    __slots__ = ("cell", "inode", "is_new", "start")
 
-    def __init__(self, start: int, cell: int, is_new: bool) -> None:
+    def __init__(self, start: int, cell: int, is_new: bool, inode: int = 0) -> None:
         self.start, self.cell, self.is_new = start, cell, is_new
+        #: That of the file that was last opened there. 0: not known.
+        self.inode = inode
 
 
 class DiskUsage:
@@ -73,9 +75,9 @@ class DiskUsage:
         elif file.identity != last.identity:
             arrivals = {}
             for source, destination in operation.moves:
-                for path in (source.path, *self._below(source, destination)):
-                    if entry := self._entries.pop(path, None):
-                        arrivals[destination.path + path[len(source.path) :]] = entry
+                take, new, cut = self._entries.pop, destination.path, len(source.path)
+                paths = (source.path, *self._below(source, destination))
+                arrivals |= {new + path[cut:]: e for path in paths if (e := take(path, None))}
             self._entries |= arrivals
 
     def _below(self, source: File, destination: File) -> list[str]:
@@ -90,18 +92,18 @@ class DiskUsage:
         return [path for path in self._entries if path.startswith(below)]
 
     def _note(self, path: str, fd: int | None, *, is_new: bool) -> None:
-        size = 0
+        size = inode = 0
         if fd is not None:
             status = os.fstat(fd)
-            size = _size(status)
+            size, inode = _size(status), status.st_ino
             if status.st_dev not in self._volumes:
                 self.watch_volume(os.path.dirname(path))
         self._names_since += is_new
         known = None if is_new else self._entries.get(path)
         if known and (known.cell == self._cell() or self._is_private(path)):
-            known.start = min(known.start, size)
+            known.start, known.inode = min(known.start, size), inode
         else:
-            self._entries[path] = _Entry(0 if is_new else size, self._cell(), is_new)
+            self._entries[path] = _Entry(0 if is_new else size, self._cell(), is_new, inode)
 
     def used(self, pids: Iterable[int], limit: float) -> int:
         """Return the count, or an estimate if that is within the limit."""
@@ -142,9 +144,13 @@ class DiskUsage:
         open_files = {(s.st_dev, s.st_ino): s for pid in pids for s in _files_open_to_write(pid)}
         sizes = {key: _size(status) for key, status in open_files.items() if not status.st_nlink}
         cell, hidden, growing = self._cell(), [], {}
-        settled = self._settled
+        settled, open_inodes = self._settled, {inode for _, inode in open_files}
         for path in settled[1] if settled else list(self._entries):
             if not (entry := self._entries.get(path)):
+                continue
+            is_closed = entry.inode and entry.inode not in open_inodes
+            if is_closed and entry.cell != cell and not self._is_private(path):
+                del self._entries[path]
                 continue
             try:
                 status = os.lstat(path)

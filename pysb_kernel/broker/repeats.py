@@ -94,10 +94,6 @@ class Repeats:
             self.recent = {}
         return call
 
-    def answer(self, call: Call) -> bool:
-        self.recent = {}
-        return False
-
     def _fail_run(self, first: Call, listener: Listener) -> Call | None:
         """Return the call that ends the run, if one does.
 

@@ -73,10 +73,11 @@ def shape(pinned: int) -> list[str]:
     handle, kind = f"/proc/self/fd/{pinned}", stat.S_IFMT(os.fstat(pinned).st_mode)
     found = [("", kind, os.readlink("", dir_fd=pinned) if kind == stat.S_IFLNK else "")]
     for inner, kind, _ in found:
-        for name in os.listdir(handle + inner) if kind == stat.S_IFDIR else ():
-            mode = os.lstat(path := f"{handle}{inner}/{name}").st_mode
-            target = os.readlink(path) if stat.S_ISLNK(mode) else ""
-            found.append((f"{inner}/{name}", stat.S_IFMT(mode), target))
+        for entry in list(os.scandir(handle + inner)) if kind == stat.S_IFDIR else ():
+            is_file = entry.is_file(follow_symlinks=False)  # The listing says so, with no `stat`.
+            mode = stat.S_IFREG if is_file else entry.stat(follow_symlinks=False).st_mode
+            target = os.readlink(entry.path) if stat.S_ISLNK(mode) else ""
+            found.append((f"{inner}/{entry.name}", stat.S_IFMT(mode), target))
     return [f"{kind >> 12:x}{inner}//{target}" for inner, kind, target in found]
 
 

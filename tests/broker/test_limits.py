@@ -101,6 +101,17 @@ def test_max_disk_counts_only_what_this_cell_adds_to_an_exposed_folder(box):
         assert box.breaches == []
 
 
+def test_max_disk_counts_what_is_added_to_a_file_that_an_earlier_cell_left_open(box):
+    limited = profile(rw=[box.folder], limits=Limits(disk=5 * MB))
+    box.use(limited)
+    box.run("write('log', ''); os.remove('log'); log = open('log', 'w'); write('closed', '')")
+    box.use(limited)
+    box.run("time.sleep(0.3)")
+    box.send("for _ in range(300): log.write('x' * 100_000); time.sleep(0.002)")
+    box.until(lambda: box.breaches)
+    assert box.breaches == ["max-disk"]
+
+
 def test_space_past_max_disk_cannot_be_reserved(box):
     box.use(profile(limits=Limits(disk=5 * MB)))
     box.run("fd = os.open(TMP + '/a', os.O_CREAT | os.O_RDWR); os.posix_fallocate(fd, 0, 4096)")
