@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -42,6 +43,8 @@ class _Cut:
     closed_as: dict[tuple[int, int], tuple[int, int]] = field(default_factory=dict)
     #: For each worker, the paths that its calls were allowed to change.
     allowed: dict[Confinement, set[str]] = field(default_factory=dict)
+    #: For each file, by device and inode, the number of workers that may have written it.
+    writers: Counter[tuple[int, ...]] = field(default_factory=Counter)
     logs: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -182,6 +185,9 @@ class Journal:
                     cut.faults.append(self._failure or "the journal could not be kept at the time")
                 await self._collect(confinement, source, cut, is_cell=label is not None)
         cut.records.sort(key=lambda record: record["id"])
+        for record in cut.records:  # One broker takes another's worker for a stranger.
+            if record["op"] == "shared" and cut.writers[tuple(record["file"])] > 1:
+                record["now"] = False
         builder = StepBuilder(self._folder(), cut.texts, self.path if kept else None)
         builder.closed_as = cut.closed_as
         if len(cut.records) <= _QUICK_RECORDS:
@@ -217,6 +223,9 @@ class Journal:
         cut.records += (records := json.loads(f"[{','.join(said['records'])}]"))
         calls = (record for record in records if "path" in record and not record.get("held"))
         cut.allowed[confinement] = {call.get("to", call["path"]) for call in calls}
+        if len(self._sources) > 1:
+            written = (each for each in records if each.get("content") or each.get("new"))
+            cut.writers.update({tuple(record["file"]) for record in written})
         cut.closed_as |= {(dev, ino): (size, time) for dev, ino, size, time in said["closed"]}
         cut.texts |= said["texts"]
         cut.strangers.update(said["strangers"])

@@ -84,6 +84,23 @@ def test_the_files_come_back_cell_by_cell_after_a_kill_in_the_middle_of_one(proj
     assert undo("--files", "--redo")[0] == 0 and tree_of(folder) == second | mine
 
 
+def test_an_edit_during_a_cell_is_left_alone_after_a_kill(project, undo):
+    folder = project.folder
+    with kernel_in(folder, project.config) as kernel:
+        cell = "import time\nfor name in 'abc': open(name, 'w').close()\ntime.sleep(600)"
+        kernel.client.execute(cell)
+        wait_until((folder / "c").exists)
+        (folder / "a").write_text("my own work")
+        logs = Path(journals_root(os.environ))
+        wait_until(lambda: any('"shared"' in log.read_text() for log in logs.glob("*/*.log")))
+        host = psutil.Process(kernel.manager.provisioner.pid)
+        others = host.children(recursive=True)
+        host.send_signal(signal.SIGKILL)
+        wait_until(lambda: not alive([host, *others]))
+    assert f"{folder}/a was left alone" in undo("--files")[1]
+    assert [(folder / name).read_text() for name in "ab"] == ["my own work", "first b\n"]
+
+
 class Killed(BaseException):
     pass
 

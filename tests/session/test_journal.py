@@ -12,6 +12,7 @@ import pytest
 
 from pysb_kernel import UndoError
 from pysb_kernel.broker.journal.keeping import MAX_FILE_BYTES
+from pysb_kernel.store.journal import replay
 from pysb_kernel.store.journal.folder import journals_root
 from pysb_kernel.store.journal.replay import Replay
 from pysb_kernel.store.journal.steps import StepBuilder
@@ -332,6 +333,95 @@ put('b', 'again'); log.write('x\\n'); maps[-1][:1] = b'F'
     assert {(folder / name).read_text() for name in ("a", "c", "big")} == {"my own work"}
     after = tree_of(folder)
     assert all(after.get(name) == before.get(name) for name in ("b", "one/a", "one/in/a", "busy"))
+
+
+def run_with_an_edit(session, folder, before, after, outside=edit, name="a"):
+    """The edit comes between the cell's two halves, and at once."""
+
+    def edit_meanwhile():
+        while not (folder / "ready").exists() and not over.wait(0.002):
+            pass
+        outside(folder / name)
+        (folder / "edited").touch()
+
+    over = threading.Event()
+    (editor := threading.Thread(target=edit_meanwhile)).start()
+    wait = "import time\nput('ready', '')\nwhile not os.path.exists('edited'): time.sleep(0.002)"
+    try:
+        allowed(session, f"{before}\n{wait}\n{after}")
+    finally:
+        over.set()
+        editor.join()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "name"),
+    [
+        ("put('a', 'x')", "", "a"),
+        ("put('c', 'x')", "", "c"),
+        ("put('big', 'x', 'r+')", "", "big"),
+        ("os.truncate('a', 1)", "", "a"),
+        ("put('new', 'x'); os.replace('new', 'a')", "", "a"),
+        ("by_way_of_tmp('a', 'x')", "", "a"),
+        ("subprocess.run('echo x > a', shell=True)", "", "a"),
+        ("put('a', 'x', 'a')", "put('a', '.', 'a')", "a"),
+        ("log = open('a', 'ab', buffering=0)", "log.write(b'.'); log.close()", "a"),
+        ("log = open('a', 'ab', buffering=0); log.write(b'x')", "", "a"),
+    ],
+)
+def test_an_edit_straight_after_the_cells_own_is_left_alone(session, folder, before, after, name):
+    run_with_an_edit(session, folder, f"put('b', 'x'); {before}", after, name=name)
+    assert session.undo().lost == [
+        f"{folder / name} was left alone, because it was changed from outside since."
+    ]
+    assert (folder / name).read_text().rstrip(".") == "my own work"
+    assert (folder / "b").read_text() == "first b\n"
+
+
+def test_an_edit_to_a_file_that_an_earlier_cell_left_open_is_left_alone(session, folder):
+    allowed(session, "log = open('a', 'a', buffering=1)")
+    for _ in range(2):  # The undo's own write is not taken for a stranger's.
+        allowed(session, "log.write('x\\n')")
+        assert not session.undo().lost
+    run_with_an_edit(session, folder, "", "")
+    assert "left alone" in session.undo().lost[0]
+    assert (folder / "a").read_text() == "my own work"
+
+
+@pytest.mark.parametrize(
+    ("outside", "after"),
+    [
+        (Path.read_text, ""),
+        (lambda path: path.open("r+").close(), ""),
+        (Path.read_text, "os.truncate('a', 2); os.utime('a', (1, 1)); put('a', 'y', 'a')"),
+        (Path.read_text, "with open('a') as f: view = mmap.mmap(f.fileno(), 0, prot=1)"),
+        (edit, "put('a', 'The cell itself has replaced the edit.')"),
+    ],
+)
+def test_a_file_with_no_strangers_work_in_it_goes_back(session, folder, outside, after):
+    run_with_an_edit(session, folder, "put('a', 'x')", after, outside)
+    assert not session.undo().lost and (folder / "a").read_text() == "first a\n"
+
+
+def test_another_worker_is_no_stranger(session, project):
+    (path := project.outside / "log").write_text("first")
+    allowed(session, f"%%sandbox narrow\nshared_log = open('{path}', 'a')")
+    base = session.mark()
+    allowed(session, f"%%sandbox apart\nwith open('{path}', 'a') as file: file.write('x')")
+    assert not session.rewind(base).lost and path.read_text() == "first"
+    allowed(session, "shared_log.close()")
+
+
+@pytest.mark.parametrize("code", ["put('a', 'x')", "os.remove('a'); log = open('a', 'w')"])
+def test_an_edit_while_undo_copies_the_file_is_left_alone(session, folder, monkeypatch, code):
+    def clone(source, target):
+        edit(folder / "a")
+        return False
+
+    allowed(session, code)
+    monkeypatch.setattr(replay, "_clone", clone)
+    assert "left alone" in session.undo().lost[0]
+    assert (folder / "a").read_text() == "my own work"
 
 
 def test_undo_takes_no_link_to_a_place_where_no_cell_may_make_one(session, folder, project):

@@ -1,4 +1,7 @@
-"""Notes how a long cell left each file that it has closed. Any later change is someone else's."""
+"""Notes how a long cell left each file that it has closed. Any later change is someone else's.
+
+This finds what `writers` cannot: a write from another machine, by a map, or to an unwatched file.
+"""
 
 import os
 import time

@@ -43,6 +43,11 @@ class Holders:
         pids = {*self._pids(), os.getpid()} if candidates else ()
         return {identity for pid in pids for identity in _held_by(pid, candidates)}
 
+    def open_among(self, candidates: Collection[Identity]) -> set[Identity]:
+        """Those that are held by a descriptor. A map may be one that can never write."""
+        pids = {*self._pids(), os.getpid()} if candidates else ()
+        return {key for pid in pids for key in _opened_by(procfs.live_thread(pid), candidates)}
+
 
 def _progress(pid: int) -> object:
     """It stays the same for as long as a process is parked. None for one that can run."""
@@ -51,8 +56,8 @@ def _progress(pid: int) -> object:
     return switches if status.get("State", "").startswith("T") else None
 
 
-def _held_by(pid: int, candidates: Collection[Identity]) -> dict[Identity, str]:
-    tid, held = procfs.live_thread(pid), {}
+def _opened_by(tid: int, candidates: Collection[Identity]) -> dict[Identity, str]:
+    held = {}
     for fd in procfs.numbered(f"{tid}/fd"):
         link = f"/proc/{tid}/fd/{fd}"
         with suppress(OSError):
@@ -60,6 +65,11 @@ def _held_by(pid: int, candidates: Collection[Identity]) -> dict[Identity, str]:
                 status = os.stat(link)
                 if (status.st_dev, status.st_ino) in candidates:
                     held[status.st_dev, status.st_ino] = os.readlink(link)
+    return held
+
+
+def _held_by(pid: int, candidates: Collection[Identity]) -> dict[Identity, str]:
+    held = _opened_by(tid := procfs.live_thread(pid), candidates)
     if len(held) < len(candidates) and pid != os.getpid():
         # On btrfs and overlayfs, a map names another device than `stat` does.
         maps = {int(inode): path for inode, path in _SHARED_MAP.findall(procfs.read(f"{tid}/maps"))}

@@ -3,6 +3,7 @@
 A record that says how to reverse an operation is written before it, and taken back if it fails.
 """
 
+import json
 import os
 import stat
 import time
@@ -24,6 +25,7 @@ from pysb_kernel.broker.journal.keeping import (
     reason_for,
 )
 from pysb_kernel.broker.journal.log import Log
+from pysb_kernel.broker.journal.writers import OtherWriters
 from pysb_kernel.broker.paths import Place, pin
 from pysb_kernel.policy.operations import READING, File, Operation
 from pysb_kernel.wire.file_state import (
@@ -66,6 +68,7 @@ class Recorder:
         self._work = f"{surroundings.work_folder}/" if surroundings.work_folder else None
         self._keeper: Keeper | None = None
         self._log = Log(None)
+        self._writers = OtherWriters(self._note_shared)
         self._last_id = 0
         #: Each file that the worker may have open for writing, with its last known path.
         self._writable: dict[Identity, str] = {}
@@ -96,7 +99,20 @@ class Recorder:
     def _perform(self, perform: Perform, operation: Operation, *places: Place) -> int:
         if operation.verb in READING:
             return perform(operation, *places)
-        self._closed.forget(operation.files[0].identity)
+        self._closed.forget(identity := operation.files[0].identity)
+        if not identity or identity not in self._writers:
+            return self._perform_and_record(perform, operation, places)
+        self._writers.look()
+        result = self._perform_and_record(perform, operation, places)
+        if identity in self._writers:
+            opens = operation.verb == "write" and _can_write(operation)
+            empties = opens and bool(operation.flags & os.O_TRUNC)
+            self._writers.note_own(identity, opens=opens, empties=empties)
+        return result
+
+    def _perform_and_record(
+        self, perform: Perform, operation: Operation, places: tuple[Place, ...]
+    ) -> int:
         covered = list(map(self._covers, operation.files, places))
         if not any(covered):
             return perform(operation, *places)
@@ -208,17 +224,38 @@ class Recorder:
     ) -> None:
         verb, last = operation.verb, places[-1]
         if verb == "create":
-            self._made(last.path, os.fstat(result), is_new=True)
-        elif verb == "write" and operation.files[0].kind == stat.S_IFREG:
-            self._writable[_identity(last.status())] = last.path
+            self._made(last.path, status := os.fstat(result), is_new=True)
+            if self._is_exposed(last.path):
+                self._writers.watch(_identity(status), result, is_open=_can_write(operation))
+        elif verb in ("write", "truncate") and operation.files[0].kind == stat.S_IFREG:
+            identity = _identity(last.status())
+            is_first = identity not in self._writable and identity not in self._writers
+            if is_first and self._is_exposed(last.path):
+                is_open = verb == "write" and _can_write(operation)
+                self._writers.watch(identity, last.existing(), is_open=is_open)
+            if verb == "write":
+                self._writable[identity] = last.path
         elif verb in ("mkdir", "mknod", "symlink", "link"):
             status = os.lstat(last.name, dir_fd=last.parent())
             self._made(last.path, status, is_new=verb != "link" or not covered[0])
+            if verb == "mknod":
+                self._watch_arrival(last.path, status)
             if verb == "link" and len(self._names) < _MAX_LINKED:
                 self._names.setdefault(_identity(status), set()).update(p.path for p in places)
         elif not all(covered) and (covered[1] or verb == "exchange"):
             for path in _tree(places[covered.index(True)].path):
-                self._made(path, os.lstat(path), is_new=True)
+                self._made(path, status := os.lstat(path), is_new=True)
+                self._watch_arrival(path, status)
+
+    def _is_exposed(self, path: str) -> bool:
+        """Whether an undo could take another program's work from it."""
+        return self._keeper is not None and not self._is_work(path)
+
+    def _watch_arrival(self, path: str, status: os.stat_result) -> None:
+        if stat.S_ISREG(status.st_mode) and self._is_exposed(path):
+            with self._locate(identity := _identity(status), path) as place:
+                if place.fd is not None:
+                    self._writers.watch_if_closed(identity, place.handle)
 
     def _made(self, path: str, status: os.stat_result, *, is_new: bool) -> None:
         record, identity = self._record("made", path, status), _identity(status)
@@ -228,6 +265,7 @@ class Recorder:
                 record["target"] = os.readlink("", dir_fd=place.existing())
         self._log.add(record)
         if is_new:
+            self._writers.forget(identity)
             self._closed.forget(identity)
             self._saved.pop(identity, None)
             self._born[identity] = record["id"]
@@ -252,6 +290,7 @@ class Recorder:
                     self._log.forget(record["id"])
                     self._touched.discard(identity)
                     self._writable.pop(identity, None)
+                    self._writers.forget(identity)
             case "removed" | "moved" if identity in self._born:
                 self._born[identity] = None
             case "removed" if not record.get("kept", "").endswith(".inode"):
@@ -301,6 +340,13 @@ class Recorder:
         if self._is_work(path):
             record["work"] = self._work
         return record
+
+    def _sharing(self, identity: Identity, is_shared: bool) -> Record:
+        return {"id": self._new_id(), "op": "shared", "file": identity, "now": is_shared}
+
+    def _note_shared(self, identity: Identity, is_shared: bool) -> None:
+        if not self._log.is_full:
+            self._log.add(self._sharing(identity, is_shared))
 
     def _removal(self, place: Place, *, may_link: bool) -> Record:
         status = place.status()
@@ -398,7 +444,7 @@ class Recorder:
                 continue
             self._log.forget(record["id"])
         numbers = {record["id"] for record in carried.values()}
-        outcome = {
+        outcome: Record = {
             "records": list(self._log.lines.values()),
             "strangers": strangers,
             "closed": self._closed.to_json(),
@@ -419,7 +465,14 @@ class Recorder:
         for record in carried.values():
             self._hold(record)
         pending = [(key, found[key]) for key in self._writable if key not in carried]
-        self._copy_held(pending, lambda: then(outcome))
+
+        def answer() -> None:
+            # As late as can be, since the host looks at the files next.
+            shared = self._writers.end_step(self._writable, self._holders.open_among)
+            outcome["records"] += [json.dumps(self._sharing(key, True)) for key in shared]
+            then(outcome)
+
+        self._copy_held(pending, answer)
 
     def follow_files(self, paths: list[list[Any]]) -> None:
         """The host has undone or redone steps. `paths`: the device, inode and new path of files."""
@@ -489,6 +542,7 @@ class Recorder:
         self._is_ticking = is_busy and self._keeper is not None
         if not (self._is_ticking and self._keeper):
             return
+        self._writers.look()
         self._closed.look(self._writable)
         if self._keeper.give_way():
             self._fault = NO_ROOM
@@ -505,6 +559,10 @@ class Recorder:
 
 def _identity(status: os.stat_result) -> Identity:
     return status.st_dev, status.st_ino
+
+
+def _can_write(opening: Operation) -> bool:
+    return (opening.flags & os.O_ACCMODE) in (os.O_WRONLY, os.O_RDWR)
 
 
 def _pinned(path: str) -> Place:

@@ -116,7 +116,7 @@ class Replay:
                 is_open = _identity(entry.status()) in self._open_files
                 is_linked = _link(entry, inode)
                 if is_open or not is_linked:  # A worker could go on writing to it.
-                    self._keep_copy(entry, copy)
+                    self._keep_copy(entry, state, copy)
                 if is_open and not is_linked:
                     self.warnings.append(_ONLY_A_COPY.format(path))
             os.unlink(entry.name, dir_fd=entry.folder)
@@ -213,7 +213,7 @@ class Replay:
                     raise _LeftAlone(_CHANGED)
                 if copies:
                     _require_copy(copies[1], entry, wanted.size - now.size)
-                    self._keep_copy(entry, copies[0])
+                    self._keep_copy(entry, now, copies[0])
                     _fill(entry, copies[1])
             elif self._is(entry, wanted):
                 return
@@ -229,7 +229,7 @@ class Replay:
         if not state.looks_like(State.of(status)):
             self._left_as[identity] = State.of(status)
 
-    def _keep_copy(self, entry: Entry, copy: str) -> None:
+    def _keep_copy(self, entry: Entry, state: State, copy: str) -> None:
         if os.path.exists(copy):
             return
         try:
@@ -245,6 +245,12 @@ class Replay:
             self.warnings.append(
                 f"What {entry.path} held until now could not be kept ({failure.strerror})."
             )
+        with Entry(entry.path) as again:  # A copy can take seconds.
+            if self._is(again, state) and os.path.samestat(again.status(), entry.status()):
+                return
+        with suppress(OSError):
+            os.unlink(copy)
+        raise _LeftAlone(_CHANGED)
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

@@ -168,6 +168,8 @@ class StepBuilder:
         self._work: tuple[str, ...] = ()
         self._texts_left, self._text_bytes_left = MAX_TEXTS, MAX_TEXT_BYTES
         self._ctimes: dict[_File, tuple[str, int]] = {}
+        #: Whether a file has another program's work in it.
+        self._shared: dict[_File, bool] = {}
         #: The kept files that no action needs.
         self.unused: list[str] = []
         #: The size and time of files as the worker closed them, by device and inode.
@@ -179,6 +181,8 @@ class StepBuilder:
         for record in records:
             if record["op"] == "owned":
                 step.owned.append(record)
+            elif record["op"] == "shared":
+                self._shared[self._file(tuple(record["file"]))] = record["now"]
             elif record["id"] in strangers:
                 record["void"] = True
             else:
@@ -189,7 +193,7 @@ class StepBuilder:
             self._look_at(path, name)
         reasons: dict[str, str] = {}
         for record in reversed(records):
-            action = None if record["op"] == "owned" or "void" in record else self._action(record)
+            action = None if "path" not in record or "void" in record else self._action(record)
             if action and self._kept:
                 step.actions.append(action)
             if action and "why" in record and action.op != "changed":
@@ -245,6 +249,8 @@ class StepBuilder:
                 return
             now = status.st_size, status.st_mtime_ns
             if self.closed_as.get((status.st_dev, status.st_ino), now) != now:
+                self._shared[file] = True
+            if self._shared.get(file):
                 return
             file.first = file.last = State.of(status)
             self._ctimes[file] = path, status.st_ctime_ns
@@ -276,7 +282,8 @@ class StepBuilder:
         other = record["other"].first if op == "exchanged" else None
         if op == "changed":
             assert state
-            if record.get("held") and not later and _is_within_sight(record["path"]):
+            is_gone = not later and not self._shared.get(file)
+            if record.get("held") and is_gone and _is_within_sight(record["path"]):
                 return None  # Another program has taken it away.
             if record["content"] and self._is_rewritten(record, file):
                 op = "rewritten"
