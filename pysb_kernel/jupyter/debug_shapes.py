@@ -10,8 +10,8 @@ from typing import Any
 #: A type, a list of one shape, or an object's shapes by field. Any field may be missing.
 Shape = type | list[Any] | dict[str, Any]
 
-#: An editor would take it for a link or a network share.
-_NOT_A_FILE = re.compile(r"\s*(?:[/\\]{2}|[^/<]*:)")
+#: An editor would take it for a link or a network share. With `\s*`, spaces take quadratic time.
+_NOT_A_FILE = re.compile(r"\s*+(?:[/\\]{2}|[^/<]*:)")
 
 
 class _Path(str):

@@ -178,11 +178,13 @@ class Debugger:
     async def _disconnect(self) -> Message:
         self._is_started = False
         self._settings, self._cells = {}, {}
+        for debuggee in self._debuggees.values():  # At once, however long a worker takes to hear.
+            debuggee.is_attached = False
+            debuggee.start_clock()
         for worker in self._engine.pool:
-            if debuggee := self._debuggees.get(worker.process):
-                debuggee.start_clock()
             # One that is parked hears of it before its next cell.
-            if debuggee and worker.process.parking is None and not worker.loss:
+            is_awake = worker.process.parking is None and not worker.loss
+            if worker.process in self._debuggees and is_awake:
                 with suppress(WorkerLost):
                     await self._set_up(worker)
         self.event("terminated", {})
@@ -250,6 +252,7 @@ class Debugger:
             session = debuggee.settings.get("attach")
             if session and session is not self._settings.get("attach"):
                 debuggee.settings.clear()
+                debuggee.is_attached = False
                 await debuggee.send(Setting("disconnect", {}))
                 debuggee.on_end()
             for key, setting in list(self._settings.items()):
@@ -257,6 +260,7 @@ class Debugger:
                 is_void = known is None and setting.arguments.get("breakpoints") == []
                 if known is not setting and not is_void and self._may_know(worker, setting):
                     debuggee.settings[key] = setting
+                    debuggee.is_attached |= setting is self._settings.get("attach")
                     outcomes[key] = await debuggee.send(setting)
         return outcomes
 
@@ -277,6 +281,8 @@ class Debuggee:
 
     def __init__(self, worker: Worker, publish: Callable[[str, Message], None]) -> None:
         self.is_loaded = False
+        #: Whether the client's present session is this process's too.
+        self.is_attached = False
         self.settings: dict[str, Setting] = {}
         self.changing = asyncio.Lock()
         self.stopped: int | None = None  # the thread
@@ -306,7 +312,10 @@ class Debuggee:
         worker = self._worker
         while not (await asyncio.wait([reply], timeout=seconds))[0]:
             # A running cell has a clock of its own, and a parked process has no time at all.
-            if worker.state is State.IDLE and worker.process.beside is self._beside:
+            # But a pause stops that clock, and the person's `continue` queues behind this request.
+            is_paused = self.stopped and worker.state is not State.SUSPENDED
+            has_no_clock = worker.state is State.IDLE or is_paused
+            if has_no_clock and worker.process.beside is self._beside:
                 worker.lose("was killed, because its debugger did not answer within eval-timeout")
         return reply.result()
 
@@ -333,7 +342,7 @@ class Debuggee:
 
     def on_event(self, event: Message, size: int) -> None:
         name, scope = event["event"], self._worker.scope
-        if name not in EVENTS or not self.settings:
+        if name not in EVENTS or not self.is_attached:
             return
         try:
             body = shaped(event["body"], EVENTS[name])
@@ -347,7 +356,9 @@ class Debuggee:
             return
         if is_step:
             self._pause.close()
-            self.stopped = body.get("threadId", 1) if name == "stopped" else None
+            # With no thread, or thread 0, a client would show no pause.
+            body["threadId"] = body.get("threadId") or 1
+            self.stopped = body["threadId"] if name == "stopped" else None
         if name == "stopped":
             # Its processor time still counts, so saying this gains a worker no time to compute.
             self._pause.enter_context(scope.deadline.paused())

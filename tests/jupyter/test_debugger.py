@@ -173,6 +173,50 @@ def test_the_clock_runs_again_once_the_person_continues(debugger):
     assert debugger.kernel.finish(cell).content["ename"] == "BudgetExceeded"
 
 
+@pytest.mark.parametrize("body", [{}, {"threadId": 0}])
+def test_a_pause_that_stops_the_clock_is_one_that_the_client_shows(debugger, body):
+    pretence = forged({"op": "debug_event", "event": "stopped", "body": body})
+    assert debugger.kernel.run(pretence).ok
+    assert debugger.event("stopped")["threadId"] == 1
+    assert debugger.body("debugInfo")["stoppedThreads"] == [1]
+
+
+@pytest.mark.slow
+def test_a_worker_cannot_make_its_pause_last_by_not_taking_a_setting(debugger):
+    pretence = forged({"op": "debug_event", "event": "stopped", "body": {"threadId": 1}})
+    cell = debugger.kernel.start(f"""
+        %%sandbox timed
+        import asyncio, sys, time
+        sys.modules["pysb_kernel.worker.debugger"].Debugger.handle = lambda *_: asyncio.Future()
+        {pretence}
+        time.sleep(600)
+    """)
+    debugger.event("stopped")
+    debugger.send("setExceptionBreakpoints", filters=[])
+    debugger.send("continue", threadId=1)
+    assert "did not answer" in debugger.kernel.finish(cell).content["evalue"]
+
+
+@pytest.mark.slow
+def test_a_worker_that_stood_still_as_the_debugger_went_off_cannot_claim_a_pause(tmp_path):
+    project = make_project(
+        tmp_path, "default: a\nprofiles: {a: {state: private, eval-timeout: 3s}}"
+    )
+    pretence = forged({"op": "debug_event", "event": "stopped", "body": {"threadId": 1}})
+    with kernel_in(project.folder, project.config) as kernel:
+        debugger = Debugger(kernel).attach()
+        assert kernel.run(f"class A:\n    def __dir__(_): {pretence}; return ['b']\na = A()").ok
+        debugger.body("disconnect")
+        assert kernel.request("complete_request", code="a.", cursor_pos=2)["matches"]
+        assert debugger.body("debugInfo")["stoppedThreads"] == []
+
+
+def test_a_long_path_does_not_hold_the_host():
+    source = {"path": " " * 10**6}  # With backtracking, it would take an hour.
+    body = {"stackFrames": [{"source": source}]}
+    assert shaped(body, RESPONSES["stackTrace"]) == body
+
+
 @pytest.mark.slow
 def test_a_worker_cannot_gain_time_by_not_taking_its_breakpoints(debugger):
     debugger.kernel.run("""
