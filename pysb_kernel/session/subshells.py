@@ -5,6 +5,7 @@ subshell's cell always runs in that subshell's thread, so that the notebook's ce
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +25,11 @@ from pysb_kernel.wire.frames import Buffer, Message
 from pysb_kernel.wire.messages import text_of
 
 _LOOK_SECONDS = 0.02
+_SAMPLE_SECONDS = 0.1
+_STOOD_STILL = (
+    "eval-timeout: this request passed its time limit, because its private worker stands still "
+    "between cells. Run it again while a cell of that profile runs, or as such a cell."
+)
 _NO_SWITCH = (
     "A subshell shares the profile of the running cell and cannot switch it. "
     "Run this %%sandbox cell in the notebook itself."
@@ -74,19 +80,33 @@ def request_beside(
     process, seconds = worker.process, worker.scope.profile.language.effective().timeout
     reply = process.beside.request(thread, message, buffers)
 
-    def is_excused() -> bool:
+    def is_with_a_person() -> bool:
         is_held = any(record.status == "held" for record in engine.approvals.pending())
-        is_asking = bool(worker.scope.questions.running)  # as for `input()`
-        return is_held or is_asking or worker.process is not process  # A fork cell has stopped it.
+        return is_held or bool(worker.scope.questions.running)  # as for `input()`
+
+    async def is_answered_within(left: float, *, may_ask: bool = True) -> bool:
+        """As on a cell's clock, only the worker's work counts while it waits for a person."""
+        while left > 0:
+            began, worked = time.monotonic(), worker.confinement.usage()[0]
+            if (await asyncio.wait([reply], timeout=_SAMPLE_SECONDS))[0]:
+                return True
+            spent = time.monotonic() - began
+            if may_ask and is_with_a_person():
+                spent = min(spent, max(worker.confinement.usage()[0] - worked, 0))
+            if worker.process is process:  # Else a fork cell has stopped it.
+                left -= spent
+        return False
 
     async def within_time() -> None:
-        while not (await asyncio.wait([reply], timeout=seconds))[0] and is_excused():
-            pass
-        if not reply.done():
-            process.beside.stop(thread, is_overdue=True)
-            await asyncio.wait([reply], timeout=REPORT_SECONDS * worker.confinement.slowness)
-        if not reply.done() and worker.process is process:
-            worker.lose("was killed, because a subshell or the debugger passed eval-timeout")
+        if seconds is None or await is_answered_within(seconds):
+            return
+        process.beside.stop(thread, is_overdue=True)
+        grace = REPORT_SECONDS * worker.confinement.slowness
+        if await is_answered_within(grace, may_ask=False):
+            return
+        if worker.state is State.SUSPENDED:  # It gains no time, so it may keep its variables.
+            raise CellError("BudgetExceeded", _STOOD_STILL)
+        worker.lose("was killed, because a subshell or the debugger passed eval-timeout")
 
     async def answered() -> tuple[Message, int]:
         try:

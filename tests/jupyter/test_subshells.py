@@ -11,6 +11,7 @@ from tests.support.kernels import kernel_in, make_project, wait_until
 PROFILES = """
 profiles:
   closed: {}
+  timed: {state: private, eval-timeout: 4s}
   copy: {extends: notebook, state: fork}
   asking: {extends: notebook, on-denial: ask}
   counted: {extends: notebook, eval-max-iterations: 100000}
@@ -115,8 +116,19 @@ def test_it_has_the_profiles_time_limit(tmp_path):
         time.sleep(3.5)  # A person's time is not counted.
         kernel.client.input("late")
         assert kernel.finish(asking).result == "'late'"
+        spin = "import threading; threading.Thread(target=input).start()\nwhile True: pass"
+        spinning = subshell.send("execute_request", code=spin, allow_stdin=True)
+        assert "eval-timeout" in kernel.finish(spinning).content["evalue"]  # But its work is.
+        kernel.run("pass")
         assert subshell.run("import time; time.sleep(60)").content["ename"] == "WorkerDied"
         assert subshell.run("1 + 1").result == "2"
+
+
+def test_a_private_worker_outlasts_a_request_that_its_cell_left_unfinished(kernel, subshell):
+    cell = start_waiting(kernel, "%%sandbox timed\nimport time; done = False")
+    replies = both(kernel, cell, subshell.start("done = True\nwhile True: time.sleep(0.01)"))
+    assert "stands still between cells" in replies[1]["evalue"]
+    assert kernel.run("%%sandbox timed\ndone").result == "True"
 
 
 @pytest.mark.parametrize(
