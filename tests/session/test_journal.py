@@ -378,6 +378,13 @@ def test_an_edit_straight_after_the_cells_own_is_left_alone(session, folder, bef
     assert (folder / "b").read_text() == "first b\n"
 
 
+def test_an_edit_by_way_of_another_name_outlasts_the_cells_removing_its_own(session, folder):
+    os.link(folder / "a", folder / "c")
+    run_with_an_edit(session, folder, "put('a', 'x')", "os.remove('a')", name="c")
+    assert "left alone" in session.undo().lost[0]
+    assert (folder / "c").read_text() == "my own work"
+
+
 def test_an_edit_to_a_file_that_an_earlier_cell_left_open_is_left_alone(session, folder):
     allowed(session, "log = open('a', 'a', buffering=1)")
     for _ in range(2):  # The undo's own write is not taken for a stranger's.
@@ -395,6 +402,7 @@ def test_an_edit_to_a_file_that_an_earlier_cell_left_open_is_left_alone(session,
         (lambda path: path.open("r+").close(), ""),
         (Path.read_text, "os.truncate('a', 2); os.utime('a', (1, 1)); put('a', 'y', 'a')"),
         (Path.read_text, "with open('a') as f: view = mmap.mmap(f.fileno(), 0, prot=1)"),
+        (Path.read_text, "put(shutil.move('a', tempfile.mkdtemp()), 'y', 'a')"),
         (edit, "put('a', 'The cell itself has replaced the edit.')"),
     ],
 )

@@ -217,6 +217,8 @@ class Recorder:
                         self._keeper.prepare(place.handle, status)
             for path in reversed(leaving):
                 with _pinned(path) as place:
+                    # There, the worker opens it without the broker.
+                    self._writers.forget(_identity(place.status()))
                     yield self._removal(place, may_link=False)
 
     def _after(

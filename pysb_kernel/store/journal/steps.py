@@ -282,8 +282,9 @@ class StepBuilder:
         other = record["other"].first if op == "exchanged" else None
         if op == "changed":
             assert state
-            is_gone = not later and not self._shared.get(file)
-            if record.get("held") and is_gone and _is_within_sight(record["path"]):
+            if self._shared.get(file):
+                later = None  # Even if the cell has removed it, it may live on under another name.
+            elif record.get("held") and not later and _is_within_sight(record["path"]):
                 return None  # Another program has taken it away.
             if record["content"] and self._is_rewritten(record, file):
                 op = "rewritten"
