@@ -8,6 +8,7 @@ keeps. Each action can be started again after a kill.
 import errno
 import os
 import stat
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fcntl import ioctl
@@ -19,8 +20,8 @@ from pysb_kernel.wire.file_state import PLAIN_MODE, State, free_bytes, has_room,
 from pysb_providers.linux.libc import AT_EMPTY_PATH, AT_FDCWD, syscall
 
 _NO_REPLACE, _EXCHANGE = 1, 2
-_FICLONE, _AT_SYMLINK_FOLLOW = 0x40049409, 0x400
-_PAGE = 4096
+_FICLONERANGE, _AT_SYMLINK_FOLLOW = 0x4020940D, 0x400
+_PAGE, _LARGEST_BLOCK = 4096, 2**16
 _CHANGED = "it was changed from outside since"
 _TAKEN = "another file has that name now"
 _ONLY_A_COPY = (
@@ -234,10 +235,10 @@ class Replay:
             return
         try:
             with _opened(entry, "rb") as source, _new_file(f"{copy}.part") as target:
-                if not _clone(source, target):
-                    if not has_room(free_bytes(self._kept), entry.status().st_size, 0):
-                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                    _send(source, target)
+                size = entry.status().st_size
+                if not (_clone(source, target) or has_room(free_bytes(self._kept), size, 0)):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                _send(source, target)
             os.rename(f"{copy}.part", copy)
         except OSError as failure:
             with suppress(OSError):
@@ -335,8 +336,8 @@ def _fill(entry: Entry, copy: str) -> None:
     """In place, and cut to size last, so that descriptors, maps and other names stay good."""
     try:
         with FileIO(copy) as source, _opened(entry, "r+b") as target:
-            if not _clone(source, target):
-                _send(source, target)
+            _clone(source, target)
+            _send(source, target)
             target.truncate(os.fstat(source.fileno()).st_size)
     except OSError as failure:
         raise _LeftAlone(
@@ -345,8 +346,14 @@ def _fill(entry: Entry, copy: str) -> None:
 
 
 def _clone(source: FileIO, target: FileIO) -> bool:
+    """Share the whole blocks, and go past them. Linux puts no part of one inside a longer file."""
+    size = os.fstat(source.fileno()).st_size
     with suppress(OSError):
-        return not ioctl(target, _FICLONE, source.fileno())
+        if whole := size - size % _LARGEST_BLOCK:
+            ioctl(target, _FICLONERANGE, struct.pack("qQQQ", source.fileno(), 0, whole, 0))
+            source.seek(whole)
+            target.seek(whole)
+            return True
     return False
 
 
