@@ -473,6 +473,7 @@ class Recorder:
             shared = self._writers.end_step(self._writable, self._holders.open_among)
             outcome["records"] += [json.dumps(self._sharing(key, True)) for key in shared]
             then(outcome)
+            self._writers.keep_only(self._writable)  # The host need not wait for this.
 
         self._copy_held(pending, answer)
 

@@ -101,7 +101,7 @@ class OtherWriters:
     def end_step(
         self, held: Container[Identity], open_among: Callable[[Collection[Identity]], set[Identity]]
     ) -> set[Identity]:
-        """Return the files that have another program's work. Only the `held` stay watched."""
+        """Return the files that have another program's work."""
         self._read()
         watches = list(self._files.values())
         closed = [w.identity for w in watches if w.is_written and not w.due and w.identity in held]
@@ -109,9 +109,11 @@ class OtherWriters:
         for watch in watches:
             watch.due, watch.visits = watch.opens, 0  # Some of the closes may have been others'.
             watch.is_written = watch.is_shared = False
-            if watch.identity not in held:
-                self.forget(watch.identity)
         return shared
+
+    def keep_only(self, held: Collection[Identity]) -> None:
+        for identity in self._files.keys() - held:
+            self.forget(identity)
 
     def _read(self) -> list[Identity]:
         """Take the events that are waiting, and no later ones. Return the files newly shared."""
