@@ -10,8 +10,8 @@ The broker asks, with an `id` that the `answer` repeats beside an `errno`:
 
 It also says `stream {id, own}` + socket, the client's side of a connection that was answered and
 whether the worker itself listens on that port, and `drop {id}`, of a request or a flow. The host
-also says `ready`, `datagram {id, host, port}` + data, and `bundle` + data, to which the broker says
-`stored {path}`.
+also says `ready {proxy_ports}`, `datagram {id, host, port}` + data, and `bundle` + data, to which
+the broker says `stored {path}`.
 
 `Admission.routes` decides a connect. The host then dials, and the gateway carries the bytes.
 """
@@ -33,7 +33,7 @@ from pysb_kernel.policy.profile import Profile
 from pysb_kernel.session.network.admission import Admission, OnRefusal
 from pysb_kernel.session.network.credentials import TRUST_VARIABLES
 from pysb_kernel.session.network.datagrams import DatagramPort
-from pysb_kernel.session.network.dialing import BadProxy, dial, proxy_for
+from pysb_kernel.session.network.dialing import BadProxy, dial, local_proxy_ports, proxy_for
 from pysb_kernel.session.network.gateway_client import Connection, GatewayClient
 from pysb_kernel.session.network.gateway_spawn import check_extras
 from pysb_kernel.wire.frames import Frame, Message
@@ -140,7 +140,7 @@ class GatewayHandle:
                 takes_descriptors=True,
             )
             self._link.resume()
-            self._link.send({"op": "ready"})
+            self._link.send({"op": "ready", "proxy_ports": local_proxy_ports(self._environ)})
 
     async def _store_bundle(self, link: Link) -> None:
         if not (self._bundle_path or link.closed) and (bundle := await self._gateway.bundle()):

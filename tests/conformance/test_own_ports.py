@@ -14,6 +14,9 @@ profiles:
   deaf: {extends: notebook, net: ["DENY|tcp|127.0.0.0/8|*|IN"]}
   open: {extends: notebook, net: ["ALLOW|tcp|127.0.0.1|0|IN"]}
   zero: {extends: notebook, net: ["ALLOW|tcp|*|0|IN", "DENY|tcp|*|1-|IN"]}
+  fixed: {extends: notebook, net: ["ALLOW|tcp|*|*|IN", "DENY|tcp|*|0|IN"]}
+  wide: {extends: notebook, net: ["ALLOW|tcp|*|*|IN"]}
+  asking: {extends: notebook, on-denial: ask, net: ["DENY|tcp|*|1-|IN"]}
 """
 HERE = "127.0.0.1"
 SERVE = f"""
@@ -24,10 +27,21 @@ place[1]
 
 
 @pytest.fixture(scope="module")
-def session(tmp_path_factory, provider):
+def proxy_port():
+    """It is held, but nothing listens there."""
+    with socket.socket() as held:
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind((HERE, 0))
+        yield held.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory, provider, proxy_port):
     if provider == "qemu":
         pytest.skip("Nothing outside the machine can reach its ports.")
-    with open_session(make_project(tmp_path_factory.mktemp("ports"), PROFILES), provider) as one:
+    project = make_project(tmp_path_factory.mktemp("ports"), PROFILES)
+    environ = {"HTTP_PROXY": f"http://{HERE}:{proxy_port}"}
+    with open_session(project, provider, environ, ask=lambda _: "once") as one:
         yield one
 
 
@@ -88,13 +102,29 @@ def test_a_deny_rule_closes_a_port_that_is_open_already(session):
     assert (allowed(session, code), allowed(session, code, profile="deaf")) == (1, 0)
 
 
-def test_a_deny_rule_holds_for_the_port_that_linux_chooses(session):
+@pytest.mark.parametrize("profile", ["zero", "fixed"])
+def test_a_deny_rule_holds_for_the_port_that_linux_chooses(session, profile):
     code = f"""
 bound, unbound = socket.socket(), socket.socket(); bound.bind(({HERE!r}, 0))
 [(native('listen', s.fileno(), 1), s.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
  for s in (bound, unbound)]
 """
-    assert refused(session, code, profile="zero") == ([("EACCES", 0)] * 2, [None] * 2)
+    assert refused(session, code, profile=profile) == ([("EACCES", 0)] * 2, [None] * 2)
+
+
+def test_allowing_a_listener_once_does_not_lift_a_deny_rule(session):
+    code = (
+        "with socket.socket() as unbound: outcome = native('listen', unbound.fileno(), 1)\noutcome"
+    )
+    outcome, rules = refused(session, code, profile="asking")
+    assert outcome == "EACCES" and rules[-1] is None
+
+
+def test_no_cell_takes_the_place_of_a_proxy_that_is_down(session, proxy_port):
+    """It would be told the proxy's password, and the secrets that go to loopback."""
+    result = session.run(f"socket.create_server({(HERE, proxy_port)})", profile="wide")
+    (denial,) = result.denials
+    assert not result.ok and denial.rule is None and "proxy" in denial.message
 
 
 def test_only_a_strangers_connection_ends_with_the_rule_that_let_it_in(session):

@@ -11,7 +11,7 @@ from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.policy.network_routes import policy_for
 from pysb_kernel.session.network.admission import Admission
 from pysb_kernel.session.network.datagrams import DatagramPort
-from pysb_kernel.session.network.dialing import proxy_for
+from pysb_kernel.session.network.dialing import local_proxy_ports, proxy_for
 from tests.support.network import echo, open_session, tcp_server
 from tests.support.policy import profile_of
 
@@ -47,6 +47,20 @@ def test_jupyter_is_looked_for_if_a_wildcard_gives_more_than_the_exact_rule(tmp_
 def test_a_proxy_that_cannot_be_used_does_not_stand_before_a_unix_socket():
     environ = {"HTTPS_PROXY": "socks5://proxy.test"}
     assert proxy_for(Destination("/run/postgresql", 5432), environ) is None
+
+
+@pytest.mark.parametrize(
+    ("environ", "ports"),
+    [
+        ({"http_proxy": "localhost:81", "HTTPS_PROXY": "http://me:word@127.0.0.2:82"}, [81, 82]),
+        ({"HTTPS_PROXY": "Desk.corp.test:82", "NO_PROXY": "localhost,*:443"}, [82]),
+        ({"HTTPS_PROXY": "proxy.test:8080"}, []),
+        ({"HTTPS_PROXY": "socks5://localhost:82"}, []),
+    ],
+)
+def test_only_a_proxy_on_this_machine_keeps_its_port_from_cells(monkeypatch, environ, ports):
+    monkeypatch.setattr(socket, "gethostname", lambda: "desk")
+    assert local_proxy_ports(environ) == ports
 
 
 @pytest.mark.parametrize(("banned", "first"), [("1", b"stranger"), ("1-", b"answer")])

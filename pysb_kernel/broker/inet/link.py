@@ -33,6 +33,7 @@ class HostLink:
         self._loop, self._access, self._waiting, self._tmp = loop, access, waiting, tmp
         self._link = Link(_socket.socket(fileno=fd), loop, self._on_frame, self._on_end)
         self._ready = False
+        self.proxy_ports: list[int] = []
         self._ids = count(1)
         self._asked: dict[int, Hearer] = {}
         self._flows: dict[int, Hearer] = {}
@@ -99,7 +100,7 @@ class HostLink:
         message, data = frame.message, b"".join(frame.buffers)
         op = message["op"]
         if op == "ready":
-            self._ready = True
+            self._ready, self.proxy_ports = True, message["proxy_ports"]
         elif op == "bundle":
             self._link.send({"op": "stored", "path": self._store_bundle(data)})
         else:

@@ -68,13 +68,15 @@ class TcpSocket(SocketCopy):
 
     def _objection_to(self, grant: _Grant) -> Objection | None:
         link, place = self.context.link, grant.place
-        if grant.once_under == self.context.access.rules.name:
-            return None
-        objection = link.objection_to(place._replace(port=place.port or self._local().port))
-        # A port that Linux chose differs from run to run, so the rule for it may say 0.
-        if objection and objection.rule and not place.port:
-            objection = link.objection_to(place)
-        return None if objection and objection.rule and grant.is_internal else objection
+        real = place._replace(port=place.port or self._local().port)
+        if link.ready and real.port in link.proxy_ports:
+            return Objection("listen", str(real), None, "That is the port of this machine's proxy.")
+        # A port that Linux chose differs from run to run, so a rule for it may also say 0.
+        by_number, as_asked = link.objection_to(real), link.objection_to(place)
+        if ban := next((each for each in (by_number, as_asked) if each and not each.rule), None):
+            return ban
+        is_waived = grant.is_internal or grant.once_under == self.context.access.rules.name
+        return None if is_waived else by_number and as_asked
 
     def close(self) -> None:
         if self._connecting:

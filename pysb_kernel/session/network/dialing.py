@@ -7,12 +7,14 @@ import os
 import re
 import socket
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination
 from pysb_kernel.policy.network_routes import Route
+from pysb_kernel.session.network.jupyter_ports import is_local
 from pysb_kernel.session.network.resolver import resolve
 from pysb_providers.linux.libc import AT_FDCWD
 from pysb_providers.linux.mounts import NO_SYMLINKS, open_below
@@ -54,6 +56,18 @@ def proxy_for(destination: Destination, environ: Mapping[str, str]) -> Proxy | N
         return Proxy(host, port, None)
     credentials = unquote(f"{parts.username}:{parts.password or ''}").encode()
     return Proxy(host, port, "Basic " + base64.b64encode(credentials).decode())
+
+
+def local_proxy_ports(environ: Mapping[str, str]) -> list[int]:
+    """A cell that listened there would be told the proxy's password, and secrets for loopback."""
+    ports, machine = [], socket.gethostname().lower().partition(".")[0]
+    for port in (80, 0):  # Port 80 has a proxy of its own.
+        with suppress(BadProxy):
+            if proxy := proxy_for(Destination("*", port), environ):
+                address = Destination(proxy.host, proxy.port).address
+                if is_local(address) if address else proxy.host.partition(".")[0] == machine:
+                    ports.append(proxy.port)
+    return ports
 
 
 def _is_loopback(destination: Destination) -> bool:

@@ -13,10 +13,10 @@ _MAX_FILE_BYTES = 64 * 1024
 
 
 def is_jupyter(address: hosts.Address, port: int, environ: Mapping[str, str]) -> bool:
-    return _is_local(address) and any(port in _ports(path) for path in _descriptions(environ))
+    return is_local(address) and any(port in _ports(path) for path in _descriptions(environ))
 
 
-def _is_local(address: hosts.Address) -> bool:
+def is_local(address: hosts.Address) -> bool:
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     try:
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
