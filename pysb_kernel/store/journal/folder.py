@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from pysb_kernel.store.places import state_folder
@@ -18,6 +18,7 @@ MAX_ENDED, MAX_ENDED_BYTES = 20, 8 * 2**30
 _HEADER, _POSITION = "journal.json", "position"
 _POSITION_BYTES = 2048  # Overwriting them needs no room on a full disk.
 _NEW_SECONDS = 60
+_MANY_NAMES = 3000
 
 
 class JournalError(Exception):
@@ -82,7 +83,11 @@ class JournalFolder:
             os.rmdir(self.path)
         self.close()
 
-    def remove(self, names: Iterable[str]) -> None:
+    def remove(self, names: Collection[str]) -> None:
+        if len(names) > _MANY_NAMES:  # Most are not there, and listing is cheaper than failing.
+            with suppress(OSError):
+                present = set(os.listdir(self.path))
+                names = [name for name in names if name in present]
         for name in names:
             with suppress(OSError):
                 os.unlink(f"{self.path}/{name}")
