@@ -12,7 +12,7 @@ from pysb_kernel.policy.network_routes import policy_for
 from pysb_kernel.session.network.admission import Admission
 from pysb_kernel.session.network.datagrams import DatagramPort
 from pysb_kernel.session.network.dialing import local_proxy_ports, proxy_for
-from tests.support.network import echo, open_session, tcp_server
+from tests.support.network import echo, open_session, tcp_server, web
 from tests.support.policy import profile_of
 
 
@@ -21,20 +21,41 @@ def runtime_with(port, folder):
     return {"JUPYTER_RUNTIME_DIR": str(folder)}
 
 
+def accept_under(ceiling, own, code, port, folder):
+    """Run the code with Jupyter at the port, and allow once whatever it asks for."""
+    bound = {"extends": "notebook", "on-denial": "ask", "net": ceiling}
+    (path := folder / "ceiling.yaml").write_text(
+        json.dumps({"version": 1, "default": "c", "profiles": {"c": bound}})
+    )
+    environ = runtime_with(port, folder) | {"PYSB_CEILING": str(path)}
+    profiles = {"p": {"on-denial": "ask", "net": own}}
+    with open_session(folder, profiles, environ, "p", ask=lambda _: "once") as session:
+        return session.run(code)
+
+
 @pytest.mark.parametrize(("ceiling", "reached"), [("*", False), ("{}", True)])
 def test_accepting_opens_a_port_of_jupyters_only_if_the_ceiling_does(tmp_path, ceiling, reached):
     with tcp_server(echo) as site:
-        bound = {"extends": "notebook", "on-denial": "ask"}
-        bound["net"] = [f"127.0.0.1:{ceiling.format(site.port)}"]
-        (path := tmp_path / "ceiling.yaml").write_text(
-            json.dumps({"version": 1, "default": "c", "profiles": {"c": bound}})
-        )
-        environ = runtime_with(site.port, tmp_path) | {"PYSB_CEILING": str(path)}
-        profiles = {"p": {"on-denial": "ask"}}
-        with open_session(tmp_path, profiles, environ, "p", ask=lambda _: "once") as session:
-            result = session.run(f"import socket; socket.create_connection(('127.1', {site.port}))")
+        code = f"import socket; socket.create_connection(('127.1', {site.port}))"
+        bound = [f"127.0.0.1:{ceiling.format(site.port)}"]
+        result = accept_under(bound, [], code, site.port, tmp_path)
     assert result.ok == reached
     assert reached or "Jupyter or a kernel listens there" in result.denials[-1].message
+
+
+@pytest.mark.parametrize(("paths", "status"), [("/a", 403), ("/*", 200)])
+def test_accepting_lets_a_request_reach_jupyter_only_if_the_ceiling_does(tmp_path, paths, status):
+    with tcp_server(web()) as site:
+        place = f"127.0.0.1:{site.port}"
+        code = f"""
+import http.client
+client = http.client.HTTPConnection({place!r}); client.request('GET', '/b')
+client.getresponse().status
+"""
+        ceiling = ["127.0.0.1:*", {"host": place, "paths": paths}]
+        result = accept_under(ceiling, [{"host": place, "paths": "/a"}], code, site.port, tmp_path)
+    assert result.value == status
+    assert status == 200 or "Jupyter or a kernel listens there" in result.denials[-1].message
 
 
 def test_jupyter_is_looked_for_if_a_wildcard_gives_more_than_the_exact_rule(tmp_path):

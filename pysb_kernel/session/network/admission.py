@@ -12,6 +12,7 @@ from dataclasses import replace
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.network import NetRule
+from pysb_kernel.policy.network_containment import breach
 from pysb_kernel.policy.network_decisions import (
     Destination,
     Objection,
@@ -31,6 +32,7 @@ MAX_LOOKUPS = 128
 # A client looks a name up and then connects; one answer serves both.
 _ANSWER_SECONDS = 5.0
 _MAX_ANSWERS = 1024
+_JUPYTER = "Jupyter or a kernel listens there, which no wildcard reaches."
 
 
 class Admission:
@@ -62,6 +64,20 @@ class Admission:
         # A ceiling may allow it by a wildcard alone, so only the profile can open Jupyter's ports.
         return (replace(objection.rule, from_wildcard=True),)
 
+    async def show_request(self, objection: Objection, route: Route) -> bool:
+        """As `show`, for what is said on a connection. At Jupyter, an exact rule must result."""
+        if not await self.show(self.word(objection)):
+            return False
+        rule, exact = objection.rule, [each for each in self.rules if each.allow and each.exact]
+        if (
+            rule
+            and rule.exact
+            and (await self.mark_jupyter(route)).jupyter
+            and breach([rule], exact)
+        ):
+            return await self.show(self.word(objection._replace(rule=None, detail=_JUPYTER)))
+        return True
+
     async def exists(self, name: str) -> bool:
         """Whether a name resolves. A refused one is said to, so that its connect is shown."""
         return not may_resolve(self.rules, name) or bool(await self._resolve(name))
@@ -83,8 +99,7 @@ class Admission:
         routes = [Route(destination, address, once) for address in addresses]
         routes = [await self.mark_jupyter(route) for route in routes]
         if any(route.jupyter for route in routes) and not any(map(self.gives, routes)):
-            detail = "Jupyter or a kernel listens there, which no wildcard reaches."
-            await self.insist(Objection(destination.action, str(destination), None, detail))
+            await self.insist(Objection(destination.action, str(destination), None, _JUPYTER))
         if allowed := list(filter(self.gives, routes)):
             return allowed
         profile, best = self.profile, routes[0]

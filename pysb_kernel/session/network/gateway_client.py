@@ -224,7 +224,8 @@ class GatewayClient:
             raise FrameError("it objected twice at once")
         objection = for_caller(objection, self._admission.rules, connection.route.destination)
         refusal = self._admission.word(objection)
-        question = connection.question = self._loop.create_task(self._admission.show(refusal))
+        showing = self._admission.show_request(objection, connection.route)
+        question = connection.question = self._loop.create_task(showing)
         question.add_done_callback(partial(self._decided, connection.key, refusal.message))
 
     def _decided(self, key: int, words: str, question: asyncio.Task[bool]) -> None:
