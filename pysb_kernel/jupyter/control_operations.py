@@ -11,6 +11,7 @@ from pysb_kernel.session.approvals import ApprovalError
 from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.learning import MAX_LEARNED
 from pysb_kernel.wire.frames import Message
+from pysb_kernel.wire.messages import as_meant, as_unicode
 
 MAX_IDS = 500
 MAX_LOG_ENTRIES = 1000
@@ -65,7 +66,8 @@ async def _refuse(engine: Engine, request: Message) -> Message:
 
 
 async def _revoke(engine: Engine, request: Message) -> Message:
-    await engine.approvals.revoke(_field(request, "profile", str), _field(request, "rule", str))
+    profile, rule = _field(request, "profile", str), _field(request, "rule", str)
+    await engine.approvals.revoke(profile, as_meant(rule, engine.resolver.grants.get(profile, ())))
     return {"op": "revoked"}
 
 
@@ -86,6 +88,8 @@ async def _untrust(engine: Engine, request: Message) -> Message:
 async def _remove_rule(engine: Engine, request: Message) -> Message:
     profile, rule = _field(request, "profile", str), _field(request, "rule", str)
     with _reported():
+        shown = engine.resolver.describe()["profiles"].get(profile, {}).get("rules", ())
+        rule = as_meant(rule, (one["rule"] for one in shown))
         engine.resolver.remove(profile, rule)
     engine.log.write("removed", profile=profile, rule=rule, file=engine.resolver.file)
     await engine.approvals.apply_changes()
@@ -122,12 +126,14 @@ async def _accept_proposals(engine: Engine, request: Message) -> Message:
     approvals = engine.approvals
     if not (proposals := approvals.proposals()):
         raise ApprovalError("No rules are proposed.")
-    if request.get("rules") != proposals:
+    if request.get("rules") != as_unicode(proposals):
         raise ApprovalError("The proposed rules have changed. Look at them again.")
     chosen = _rules_by_profile(request, "chosen") if "chosen" in request else proposals
     used = approvals.learner.used()
     for name, rules in chosen.items():
-        if not {*rules} <= {*proposals.get(name, ()), *used.get(name, ())}:
+        known = {*proposals.get(name, ()), *used.get(name, ())}
+        chosen[name] = [rule if rule in known else as_meant(rule, known) for rule in rules]
+        if not {*chosen[name]} <= known:
             raise ApprovalError('"chosen" may hold only proposed rules, or their narrower ones.')
     await approvals.accept_proposals(request.get("scope"), chosen)
     if approvals.learning:

@@ -9,6 +9,7 @@ from pysb_kernel.session.engine import Engine
 from pysb_kernel.session.requests import UndoError
 from pysb_kernel.store.journal.changes import Change
 from pysb_kernel.wire.frames import Message
+from pysb_kernel.wire.messages import as_meant
 
 MAX_LISTED = 500
 
@@ -61,9 +62,9 @@ def _runs_later(change: Change) -> bool:
 
 
 async def _diff(engine: Engine, request: Message) -> Message:
-    for change in _changes_of(engine, request):
-        if change.path == request.get("path"):
-            return {"op": "diff", "diff": await asyncio.to_thread(change.diff)}
+    changes = {change.path: change for change in _changes_of(engine, request)}
+    if change := changes.get(as_meant(str(request.get("path")), changes)):
+        return {"op": "diff", "diff": await asyncio.to_thread(change.diff)}
     raise ApprovalError("That cell did not change that path.")
 
 

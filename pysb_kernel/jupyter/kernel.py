@@ -19,6 +19,7 @@ from pysb_kernel.session.lifecycle import State
 from pysb_kernel.session.requests import Cell, Requester
 from pysb_kernel.session.services import Tasks
 from pysb_kernel.wire.frames import Buffer, Message
+from pysb_kernel.wire.messages import switches_capture
 
 if TYPE_CHECKING:
     from pysb_kernel.jupyter.debugger import Debugger
@@ -202,7 +203,7 @@ class Kernel:
 
     def _requester(self, request: Request) -> Requester:
         def publish(kind: str, content: Message, metadata: Message, buffers: Any) -> None:
-            if kind == "comm_msg" and _captures_output(content):
+            if kind == "comm_msg" and switches_capture(content):
                 self._capturing = request
             self._publish(kind, content, request.header, metadata, buffers)
 
@@ -339,12 +340,6 @@ class Kernel:
     async def _refuse(self, request: Request) -> None:
         reason = f"This kernel does not serve {request.kind} on this channel."
         self._reply_error(request, "NotImplementedError", reason)
-
-
-def _captures_output(content: Message) -> bool:
-    data = content.get("data")
-    state = data.get("state") if isinstance(data, dict) else None
-    return isinstance(state, dict) and "msg_id" in state
 
 
 def _cell_of(request: Request) -> Cell:

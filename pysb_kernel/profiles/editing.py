@@ -1,6 +1,7 @@
 """The text of a profile file with accepted rules added, in either format."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -42,10 +43,17 @@ def with_rules(
     if unknown := {name, *selected} - set(old.names):
         raise RuleRefused(f"{quoted(min(unknown))} is not a profile of {printable(source.path)}.")
     expected, rules = extend(old.profile(name), parsed)
+    rules = [_relative(one, folder, project) for one in rules]
+    for rule in rules:
+        if re.search("[\ud800-\udfff]", rule.text):
+            raise RuleRefused(
+                f"{quoted(str(rule))} has a name that is not UTF-8, which a profile file cannot "
+                "hold. Allow it for this session, or rename that file or folder."
+            )
     try:
         for one in dict.fromkeys([*selected, *([name] if rules else [])]):
             source = _declare(source, old, one)
-        source = _add_rules(source, old, name, [_relative(one, folder, project) for one in rules])
+        source = _add_rules(source, old, name, rules)
         new = parse(decode(source.path, source.encode()), old.context)
     except (ProfileError, UnicodeError) as error:
         raise RuleRefused(

@@ -48,6 +48,8 @@ def receive(op: str, question: Frame, size: int, scope: ProfileScope, link: Link
 
 def _answering(op: str, question: Frame, scope: ProfileScope) -> Coroutine[Any, Any, Frame]:
     message = question.message
+    if op == "sync":
+        return asyncio.sleep(0, Frame({"value": None}))
     if op == "tool":
         return scope.services.tools.call(scope.profile.name, scope.purpose.pin, question)
     if op == "packages":

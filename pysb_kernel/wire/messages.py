@@ -23,7 +23,7 @@ it stops that request, or ends the thread. The worker's messages are in `FROM_WO
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import NoneType
 from typing import Any
 
@@ -31,6 +31,7 @@ from pysb_kernel.wire.frames import FrameError, Message
 
 CHANNEL_FD = 3
 DOOR_FD = 4  # New channels for forked copies arrive here.
+_SURROGATE = "[\ud800-\udfff]"
 
 FROM_WORKER: dict[str, dict[str, Any]] = {
     "ready": {},
@@ -49,6 +50,7 @@ FROM_WORKER: dict[str, dict[str, Any]] = {
     "address": {"id": int, "name": str, "line": int},  # A lookup has given a stand-in.
     "packages": {"id": int, "tool": str, "words": list},  # An install, or with no words its news.
     "startup": {"id": int},  # Offer the person their IPython start-up files.
+    "sync": {"id": int},  # Answered once all earlier output, the pipes' too, has been published.
     "tool": {"id": int, "name": str, "arguments": object},
 }
 
@@ -64,6 +66,13 @@ def check_from_worker(message: Message) -> str:
     return op
 
 
+def switches_capture(content: Message) -> bool:
+    """Whether this is the `comm_msg` by which an Output widget begins or ends its capture."""
+    data = content.get("data")
+    state = data.get("state") if isinstance(data, dict) else None
+    return isinstance(state, dict) and "msg_id" in state
+
+
 def text_of(value: object, limit: int) -> str:
     """Read a field of a reply that an honest worker fills with text."""
     return value[:limit] if isinstance(value, str) else ""
@@ -72,4 +81,10 @@ def text_of(value: object, limit: int) -> str:
 def as_unicode(value: object, default: Callable[[Any], Any] | None = None) -> Any:
     """Copy JSON without the lone surrogates that Python's text can hold and UTF-8 cannot."""
     text = json.dumps(value, ensure_ascii=False, default=default)
-    return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", text))
+    return json.loads(re.sub(_SURROGATE, "\ufffd", text))
+
+
+def as_meant(sent_back: str, originals: Iterable[str]) -> str:
+    """The one among these that a client means, having seen it only through `as_unicode`."""
+    alike = [one for one in originals if re.sub(_SURROGATE, "\ufffd", one) == sent_back]
+    return alike[0] if alike and sent_back not in alike else sent_back

@@ -27,6 +27,7 @@ class Channel:
         self._answers: dict[int, queue.SimpleQueue[Frame]] = {}
         self._question_ids = itertools.count()
         self._writer: int | None = None
+        self._reader: int | None = None
 
     def listen(self, handle: Callable[[Frame], None]) -> None:
         start_thread("pysb-writer", self._write_long_frames)
@@ -64,6 +65,11 @@ class Channel:
         finally:
             del self._answers[question]
 
+    def wait_for_the_host(self) -> None:
+        """Return once it has dealt with all that was sent. The channel's own threads cannot."""
+        if threading.get_ident() not in (self._writer, self._reader):
+            self.ask({"op": "sync"})
+
     def _write_long_frames(self) -> None:
         self._writer = threading.get_ident()
         while True:
@@ -76,7 +82,7 @@ class Channel:
         sent.set()
 
     def _read(self, handle: Callable[[Frame], None]) -> None:
-        reader = frames.FrameReader()
+        self._reader, reader = threading.get_ident(), frames.FrameReader()
         while count := self._socket.recv_into(reader.space()):
             for frame in reader.filled(count):
                 if frame.message["op"] != "answer":

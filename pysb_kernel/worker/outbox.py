@@ -12,6 +12,7 @@ from jupyter_client.session import Session, extract_header
 
 from pysb_kernel.wire import bundles
 from pysb_kernel.wire.frames import Buffer, FrameError
+from pysb_kernel.wire.messages import switches_capture
 from pysb_kernel.worker.channel import Channel, start_thread
 from pysb_kernel.worker.local_media import LocalMedia
 
@@ -135,6 +136,9 @@ class Outbox:
             "lifted": lifted,
         }
         send_cleaned(self.channel, frame, [*texts, *buffers])
+        if frame["type"] == "comm_msg" and switches_capture(content):
+            # What C code or a child writes next goes by a pipe, and could overtake this message.
+            self.channel.wait_for_the_host()
 
 
 def send_cleaned(channel: Channel, message: dict[str, Any], buffers: Sequence[Buffer]) -> None:

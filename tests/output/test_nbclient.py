@@ -20,16 +20,21 @@ class Client(NotebookClient):
         await super()._async_check_alive()
 
 
-def run(kernel, rounds, folder):
-    start = "import sys, ipywidgets as w\nfrom IPython.display import clear_output\nboxes = []"
-    cells = [nbformat.v4.new_code_cell(cell) for cell in [start, *ROUND * rounds]]
+def execute(kernel, sources, folder):
+    """Return the cells, and what each Output widget holds."""
+    start = "import os, sys, ipywidgets as w\nfrom IPython.display import clear_output\nboxes = []"
+    cells = [nbformat.v4.new_code_cell(cell) for cell in [start, *sources]]
     notebook = nbformat.v4.new_notebook(cells=cells)
     Client(notebook, kernel_name=kernel, timeout=90).execute(cwd=folder)
     [saved] = notebook.metadata.widgets.values()
     states = [each["state"] for each in saved["state"].values() if "outputs" in each["state"]]
-    captured = [
+    return cells, [
         [o.get("text") or o.get("ename") or o["data"] for o in s["outputs"]] for s in states
     ]
+
+
+def run(kernel, rounds, folder):
+    cells, captured = execute(kernel, ROUND * rounds, folder)
     return list(
         zip(captured, [cell.outputs for cell in cells[len(ROUND) :: len(ROUND)]], strict=True)
     )
@@ -39,3 +44,20 @@ def run(kernel, rounds, folder):
 @pytest.mark.timeout(900)
 def test_an_output_widget_holds_what_it_does_on_ipykernel(rounds, tmp_path):
     assert run("pysb", rounds, tmp_path) == run("python3", 2, tmp_path) * (rounds // 2)
+
+
+BY_DESCRIPTOR = """
+os.write(1, b"before")
+with w.Output(): os.system("echo child")
+with w.Output(): os.write(1, b"native")
+os.write(1, b"after");
+"""
+
+
+@pytest.mark.parametrize("rounds", [3, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.timeout(900)
+def test_an_output_widget_holds_just_what_c_code_and_children_wrote_inside_it(rounds, tmp_path):
+    """ipykernel gives this most of the time, so it cannot serve for comparison."""
+    cells, captured = execute("pysb", [BY_DESCRIPTOR] * rounds, tmp_path)
+    assert captured == [["child\n"], ["native"]] * rounds
+    assert {"".join(one.text for one in cell.outputs) for cell in cells[1:]} == {"beforeafter"}

@@ -155,8 +155,9 @@ def test_a_saved_path_stays_literal_or_is_refused(tmp_path_factory, file, name):
     resolver = project.trusted(one_profile({}) if file == "sandbox.yaml" else "", file)
     try:
         resolver.save(resolver.default().name, [f"expose-ro=/d/{name}"])
-    except RuleRefused:
+    except RuleRefused as refused:
         is_plain = not name.strip("aé😀")
+        assert ("not UTF-8" in str(refused)) == ("\udcff" in name)
         assert "\udcff" in name or (file == ".py-sandboxes" and not is_plain)
         assert not project.resolver().default().files.exposed
     else:
