@@ -30,6 +30,7 @@ class Enforcement:
         self.own_setup = OwnSetup(services.environ)
         self._enforced, self._protected = self._launch.profile, self._launch.protected
         self._gateway: GatewayHandle | None = None
+        self._owes_certificates = False  # The gateway ended as it started, and gets one more try.
         self._work_folder: WorkFolder | None = None
         #: A refused call was let through, and its file stays visible until the view is updated.
         self.has_let_through = False
@@ -39,8 +40,7 @@ class Enforcement:
         """Return whether the worker needs a new briefing even if it knows this profile."""
         await self.repeats.collect()
         is_new = profile is not self._enforced
-        had_gateway = self._gateway is not None
-        await self._apply_network(profile)
+        has_new_network = await self._apply_network(profile, is_resting=is_resting)
         if is_new and profile != self._enforced:
             protected = self._services.resolver.protected  # It moves with the folder.
             distrust(profile.files.writable, protected)
@@ -55,9 +55,10 @@ class Enforcement:
         has_new_view = is_due and await self._confinement.update_view(
             whole=self._services.approvals.learning
         )
-        return has_new_view or (self._gateway is not None and not had_gateway)
+        return has_new_view or has_new_network
 
-    async def _apply_network(self, profile: Profile) -> None:
+    async def _apply_network(self, profile: Profile, *, is_resting: bool) -> bool:
+        """Return whether the worker's variables may differ, even under the same profile."""
         approvals = self._services.approvals
         may_gain_rules = profile.asks(person=approvals.has_met_a_person) or approvals.learning
         if self._gateway is None and (profile.net or profile.secrets or may_gain_rules):
@@ -66,8 +67,16 @@ class Enforcement:
             self._gateway = GatewayHandle(self._services.environ, self._on_refusal)
             await self._gateway.attach(self._confinement)
             await self._gateway.set_profile(profile)
-        elif self._gateway and profile is not self._enforced:
+            self._owes_certificates = self._gateway.lacks_bundle
+            return True
+        if self._gateway and profile is not self._enforced:
             await self._gateway.set_profile(profile)
+            self._owes_certificates = self._gateway.lacks_bundle
+        elif self._gateway and self._owes_certificates and not is_resting:
+            self._owes_certificates = False
+            await self._gateway.set_profile(profile)
+            return True
+        return False
 
     def network_variables(self, profile: Profile) -> dict[str, str]:
         """Raises ValueError if one of the profile's secrets is missing."""

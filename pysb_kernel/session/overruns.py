@@ -21,7 +21,7 @@ class Overruns:
         self._confinement = confinement
         self._asking: asyncio.Task[None] | None = None
         self._question: asyncio.Future[bool] | None = None
-        self._is_about_time = self._has_ended = False
+        self._is_about_time = self._is_moot = False
 
     def ask(
         self,
@@ -39,14 +39,14 @@ class Overruns:
             stop()
             return
         refused = refusal(profile.name, "budget", "exceed", key, rule, layer="os", detail=detail)
-        self._is_about_time, self._has_ended = key == _TIME, False
+        self._is_about_time, self._is_moot = key == _TIME, False
         self._asking = asyncio.ensure_future(self._ask(scope, refused, stop, more_time))
 
-    async def finish(self) -> None:
-        """The reply has come. More time is no use now, but more memory may be."""
+    async def finish(self, *, is_lost: bool) -> None:
+        """The request is over. More time is no use now, but more memory is, to a living worker."""
         if asking := self._asking:
-            self._has_ended = True
-            if self._question and self._is_about_time:
+            self._is_moot = self._is_about_time or is_lost
+            if self._question and self._is_moot:
                 self._question.cancel()
             await asyncio.wait([asking])
 
@@ -61,7 +61,7 @@ class Overruns:
         try:
             with suppress(ProviderError):
                 await self._confinement.ask("pause")
-                if not (self._has_ended and self._is_about_time):
+                if not self._is_moot:
                     self._question = asyncio.ensure_future(scope.judge([refused], held=True))
                     await asyncio.wait([self._question])
                     allowed = not self._question.cancelled() and self._question.result()
@@ -73,7 +73,7 @@ class Overruns:
             if not self._is_about_time:
                 if not allowed:
                     stop()
-            elif not self._has_ended:
+            elif not self._is_moot:
                 gained = _time_of(scope) - had
                 more_time(gained) if allowed and gained > 0 and more_time else stop()
 

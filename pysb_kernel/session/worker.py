@@ -23,6 +23,7 @@ from pysb_kernel.session.process import Process, WorkerLost
 from pysb_kernel.session.requests import CellError
 from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.wire.frames import Buffer, Frame, Message
+from pysb_providers.errors import ProviderError
 
 # After its time is spent, a cell has this long to raise, and then this long to report.
 GRACE_SECONDS = 0.25
@@ -132,7 +133,7 @@ class Worker:
             return reply
         finally:
             scope.deadline.clear()
-            await self._overruns.finish()
+            await self._overruns.finish(is_lost=bool(self.loss))
             self._kill_after(None)
             self._advance(Event.FINISH)
             self.output.drain()
@@ -401,7 +402,10 @@ class Worker:
             yield
         finally:
             self.lose("finished its fork cell")
-            await self._finish_killing()
+            # If the broker has died, the original must still come back, to be lost in its turn.
+            # Else nobody would answer what subshells and the debugger have asked of it.
+            with suppress(ProviderError):
+                await self._finish_killing()
             if self.state is State.LOST:  # Else the session was closed meanwhile.
                 self._replace(original)
                 await self.enter(rest())

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -197,3 +199,18 @@ def test_the_notebooks_worker_sees_no_other_process(project, provider):
         code += "sum(name.isdigit() for name in os.listdir('/proc'))"
         is_seen, processes = allowed(session, code, profile="notebook")
         assert not is_seen and processes <= 4
+
+
+# As bwrap's child does if bwrap is killed just after its fork, this one waits and never answers.
+DYING_LAUNCHER = """
+import os
+from pysb_providers.namespaces.launcher import HANDOFF_FD, become_launcher
+for fd in range(3, HANDOFF_FD + 1):
+    os.dup2(1, fd)
+become_launcher(["/bin/sh", "-c", "exec 9<&0; (cat <&9 >/dev/null; :) & kill -9 $$"], print)
+"""
+
+
+def test_a_launcher_that_is_killed_as_it_starts_is_not_waited_for():
+    said = subprocess.run([sys.executable, "-c", DYING_LAUNCHER], capture_output=True, timeout=50)
+    assert said.stdout == b"its launcher gave no answer"
