@@ -37,18 +37,18 @@ def kill(processes):
     wait_until(lambda: not alive(processes), "the killed processes to end")
 
 
-def having(role, family):
-    return [process for process in family if family[process] == role]
+def having(roles, family):
+    return [process for process in family if family[process] in roles]
 
 
 class Trap:
-    """Kills this test's processes of one role, just before the host sends a chosen message."""
+    """Kills this test's processes of some roles, just before the host sends a chosen message."""
 
     def __init__(self):
         self._older, self._fits = set(psutil.Process().children()), None
 
-    def set(self, role, fits):
-        self._role, self._fits = role, fits
+    def set(self, fits, *roles):
+        self._roles, self._fits = roles, fits
 
     def clear(self):
         """Return whether it had been sprung."""
@@ -58,7 +58,7 @@ class Trap:
     def see(self, message):
         if self._fits and self._fits(message):
             self._fits, host = None, psutil.Process()
-            kill(having(self._role, family_of(host, below=set(host.children()) - self._older)))
+            kill(having(self._roles, family_of(host, below=set(host.children()) - self._older)))
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_a_subshell_and_the_debugger_get_over_the_brokers_death(project):
             "%%sandbox try\nimport time; print('go', flush=True); time.sleep(600)"
         )
         kernel.wait_for_text(forked, "go")
-        kill(having("broker", family_of(kernel.process)))
+        kill(having(["broker"], family_of(kernel.process)))
         replies = {}
         while not replies.keys() >= {waiting, forked}:
             reply = kernel.client.get_shell_msg(timeout=PATIENCE)
@@ -109,14 +109,15 @@ def test_nobody_is_asked_for_memory_that_a_dead_worker_wanted(project, trap):
         await asyncio.Event().wait()
 
     with session_in(project, ask=never_answer) as session:
-        trap.set("worker", lambda message: message.get("op") == "pause")
+        # The broker is stopping its processes by then, so they may look like copies.
+        trap.set(lambda message: message.get("op") == "pause", "worker", "copy")
         assert not session.run(HUNGRY).ok
         assert trap.clear()
 
 
 def test_a_gateway_that_dies_as_it_starts_gets_another_try(project, trap):
     with session_in(project, profile="online") as session:
-        trap.set("gateway", lambda message: message.get("op") == "start")
+        trap.set(lambda message: message.get("op") == "start", "gateway")
         session.run("import os")
         assert trap.clear()
         assert session.run("os.path.getsize(os.environ['REQUESTS_CA_BUNDLE'])").value
@@ -144,7 +145,7 @@ def test_a_death_before_any_one_message_leaves_a_working_session(project, trap, 
             if action == "redo":
                 engine(session, "undo")
             sent = itertools.count(-place)
-            trap.set(role, lambda _, sent=sent: next(sent) == 0)
+            trap.set(lambda _, sent=sent: next(sent) == 0, role)
             with suppress(UndoError):
                 ACTIONS[action](session)
             was_sprung = trap.clear()
