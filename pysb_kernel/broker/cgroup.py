@@ -5,6 +5,7 @@ memory.high and not memory.max, since the kernel's own killer might pick a parke
 """
 
 import os
+from collections import Counter
 from contextlib import suppress
 
 from pysb_kernel.broker import procfs
@@ -13,7 +14,6 @@ MOUNT = "/sys/fs/cgroup"
 
 #: The brake sits this far above the limit, so that a sample sees the limit passed.
 _MARGIN_BYTES = 32 * 10**6
-_UNRECLAIMABLE = ("anon", "shmem", "sock", "kernel_stack", "pagetables", "slab_unreclaimable")
 
 
 def own_folder() -> str | None:
@@ -68,9 +68,18 @@ class Cgroup:
                 os.rmdir(f"{os.path.dirname(own)}/{name}")
 
     def charged(self) -> int:
-        """The bytes that Linux cannot simply drop."""
+        """The bytes that Linux cannot simply drop. Pipes and Unix sockets are under "kernel"."""
+        stat = self._stat()
+        if "kernel" in stat:
+            total = stat["anon"] + stat["sock"] + stat["kernel"]
+        else:  # Before Linux 5.18 only the sum has them. The cache may change between two reads.
+            before, stat = int(_read(self._folder, "memory.current")), self._stat()
+            total = min(before, int(_read(self._folder, "memory.current"))) - stat["file"]
+        return max(0, total + stat["shmem"] - stat["slab_reclaimable"])
+
+    def _stat(self) -> Counter[str]:
         lines = (line.split() for line in _read(self._folder, "memory.stat").splitlines())
-        return sum(int(value) for name, value in lines if name in _UNRECLAIMABLE)
+        return Counter({name: int(value) for name, value in lines})
 
     def brake_above(self, size: int | None) -> None:
         brake = "max" if size is None else str(size + _MARGIN_BYTES)

@@ -1,4 +1,7 @@
-"""Choosing and reading a delegated cgroup, on a folder that imitates the kernel's files."""
+"""Choosing and reading a delegated cgroup, on a folder that imitates the kernel's files.
+
+tests/machine/cgroup_cases.py uses a real one.
+"""
 
 import os
 
@@ -21,8 +24,12 @@ def own(tmp_path, monkeypatch):
 def test_the_worker_is_moved_measured_and_braked(own):
     group, folder = cgroup.Cgroup.around(1234, "worker"), own.with_name("worker")
     assert (folder / "cgroup.procs").read_text() == "1234"
-    (folder / "memory.stat").write_text("anon 100\nfile 9000\nshmem 20\nslab_reclaimable 700\n")
-    assert group.charged() == 120
+    stat = "anon 100\nfile 9000\nshmem 20\nslab_reclaimable 700\n"
+    (folder / "memory.stat").write_text(f"{stat}kernel 703\n")
+    assert group.charged() == 123
+    (folder / "memory.stat").write_text(stat)  # as before Linux 5.18
+    (folder / "memory.current").write_text("9803\n")
+    assert group.charged() == 123
     group.brake_above(10**9)
     assert (folder / "memory.high").read_text() == "1032000000"
     group.brake_above(None)

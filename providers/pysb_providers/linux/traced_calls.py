@@ -31,7 +31,7 @@ socket socketpair connect bind listen accept accept4 sendto sendmsg sendmmsg rec
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _NUMBERS = native().numbers
 _ALWAYS_HELD = {_NUMBERS[name] for name in _WITH_EFFECT.split() if name in _NUMBERS}
-_CHECK_SECONDS, _RETURN_SECONDS, _PATIENCE = 0.02, 5.0, 30.0
+_CHECK_SECONDS, _RETURN_SECONDS, _PATIENCE = 0.02, 5.0, 10.0
 
 
 class EventLoop(Protocol):
@@ -163,6 +163,7 @@ class TracedCall(Call):
                     raise
             if waited > _PATIENCE:  # It must not keep the broker from the limits.
                 os.kill(self.tid, _signal.SIGKILL)
+                raise ProcessLookupError(errno.ESRCH, "")
             time.sleep(min(waited / 8, 0.001))
 
     def _address(self) -> int:
