@@ -73,7 +73,7 @@ class DiskUsage:
         elif operation.verb not in ("rename", "exchange"):
             self._note(last.path, fd, is_new=not last.kind)
         elif file.identity != last.identity:
-            arrivals = {}
+            arrivals: dict[str, _Entry] = {}
             for source, destination in operation.moves:
                 take, new, cut = self._entries.pop, destination.path, len(source.path)
                 paths = (source.path, *self._below(source, destination))

@@ -24,8 +24,7 @@ if TYPE_CHECKING:
 _FRESH_SECONDS = 0.05
 #: How long the broker's other work may wait for a run of such opens.
 _RUN_MILLISECONDS = 2
-#: No file system finds a name of this many characters too long.
-_SHORT_NAME = 32
+_NAME_MAX = 255
 _HERE = AT_FDCWD % 2**32
 #: In these, one name may be treated differently from the next.
 _UNEVEN = ("/etc/", "/proc/", "/sys/", "/dev/")
@@ -97,7 +96,8 @@ class Repeats:
     def _fail_run(self, first: Call, listener: Listener) -> Call | None:
         """Return the call that ends the run, if one does.
 
-        A round trip alone costs three failing opens, so this does as little else as it can.
+        The round trip alone costs several failing opens, so this does as little else as it can.
+        Whatever goes wrong here, the call is judged as any other.
         """
         recent, counts, tid, now = self.recent, self._counts, first.tid, time.monotonic
         until = now() + _RUN_MILLISECONDS / 1000
@@ -138,7 +138,7 @@ class Repeats:
             return None
         if known.creates:  # This spares the exception that `lstat` would raise.
             is_vacant = not os.access(real, os.F_OK, follow_symlinks=False)
-            return known if is_vacant and len(name) <= _SHORT_NAME else None
+            return known if is_vacant and len(name.encode()) <= _NAME_MAX else None
         if not stat.S_ISREG(os.lstat(real).st_mode):
             return None
         return self.recent.setdefault((flags, path), known)
