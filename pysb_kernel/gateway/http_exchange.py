@@ -28,6 +28,7 @@ from pysb_kernel.gateway.http_messages import (
 from pysb_kernel.gateway.inspector import Inspector, RequestRefused
 from pysb_kernel.gateway.masking import Mask, WebSocketMask
 from pysb_kernel.gateway.relay import UNLIMITED, Lanes, Stage
+from pysb_kernel.gateway.unread_body import NotARequest
 
 MAX_PIPELINED = 1024
 
@@ -151,9 +152,14 @@ class _Requests(MessageStage):
             # In another protocol, such as h2c, further requests would go unjudged.
             request.headers = without(request.headers, b"upgrade")
         # A server that ignores the body would take it for the next request (RFC 9110, 9.3.1).
-        is_odd = bool(request.length) and head.method.upper() in _MOSTLY_BODILESS
-        if closes := is_odd and exchange.inspector.policy.judges_requests:
+        # That one would go unjudged, and could take a later request's secret for its own body.
+        may_hide = bool(request.length) and exchange.inspector.policy.intercepts
+        if closes := may_hide and head.method.upper() in _MOSTLY_BODILESS:
             request.headers = _closing(request.headers)
+        elif may_hide and request.length > 0 and fields.get(b"connection", b"").lower() != b"close":
+            # To close here too would cost each POST a handshake. Chunks begin with a size.
+            request.body = NotARequest()
+            request.body.feed(body or b"")
         try:
             if exchange.inspector.may_sign():
                 _signer().sign(request, body, exchange.inspector)

@@ -158,6 +158,7 @@ REFUSED = [
     (("POST /data/team/a", {"content-type": "multipart/form-data; boundary=a"}), "a form"),
     (("GET /data/team/a", {"x-amz-security-token": PLACEHOLDER}), "ends in SESSION_TOKEN"),
     (("PUT /data/team/a", {"x-amz-content-sha256": "STREAMING-OTHER"}), "kind of body"),
+    (("PUT /data/team/a", {"x-amz-content-sha256": None}, b"GET /data"), "like a request"),
 ]
 narrowed = pytest.mark.parametrize("where", ["net", "kept"])
 

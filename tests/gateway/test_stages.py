@@ -208,7 +208,7 @@ def test_a_request_for_another_host_or_with_ambiguous_framing_is_refused(
 @any_split
 def test_each_request_is_judged_and_earlier_ones_get_their_replies(size):
     wire = Wire(V1_ONLY, size=size)
-    inner = b"GET /admin HTTP/1.1\r\nHost: a.org\r\n\r\n"
+    inner = b"--\r\nGET /admin HTTP/1.1\r\nHost: a.org\r\n\r\n"
     carrier = POST + b"Content-Length: %d\r\n\r\n" % len(inner) + inner
     assert wire.up(carrier + GET.replace(b"/x", b"/../admin") + GET) == carrier
     assert wire.lanes.farewell is None
@@ -217,9 +217,9 @@ def test_each_request_is_judged_and_earlier_ones_get_their_replies(size):
     assert [objection.target for objection in wire.objections] == ["GET a.org:443/admin"]
 
 
-@pytest.mark.parametrize("method", [b"GET", b"HEAD", b"DELETE"])
-def test_a_server_that_ignores_a_body_does_not_take_it_for_a_request(method):
-    served = []
+def served_with_bodies_unread(passed):
+    """The paths that such a server takes these bytes to ask for, and its replies."""
+    served, replies = [], []
 
     class Server(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -228,15 +228,69 @@ def test_a_server_that_ignores_a_body_does_not_take_it_for_a_request(method):
             served.append(self.path)
             self.wfile.write(b"HTTP/1.1 204 Done\r\n\r\n")
 
-        do_HEAD = do_DELETE = do_GET
+        do_HEAD = do_DELETE = do_POST = do_GET
 
+    line = SimpleNamespace(makefile=lambda *_: BytesIO(passed), sendall=replies.append)
+    Server(line, ("client", 1), None)
+    return served, b"".join(replies)
+
+
+@pytest.mark.parametrize("method", [b"GET", b"HEAD", b"DELETE"])
+def test_a_server_that_ignores_a_body_does_not_take_it_for_a_request(method):
     wire, inner = Wire(V1_ONLY), GET.replace(b"/v1/x", b"/admin")
     fields = b"Connection: keep-alive\r\nContent-Length: %d\r\n\r\n" % len(inner)
-    passed, replies = wire.up(GET[:-2].replace(b"GET", method) + fields + inner), []
-    line = SimpleNamespace(makefile=lambda *_: BytesIO(passed), sendall=replies.append)
-    Server(line, None, None)
+    passed = wire.up(GET[:-2].replace(b"GET", method) + fields + inner)
+    served, replies = served_with_bodies_unread(passed)
     assert served == ["/v1/x"] and passed.endswith(inner)
-    assert b"Connection: close" in wire.down(b"".join(replies))
+    assert b"Connection: close" in wire.down(replies)
+
+
+def posting(body, header=b""):
+    return POST + header + b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
+
+
+@any_split
+@pytest.mark.parametrize(
+    "line",
+    [b"DELETE /admin HTTP/1.1", b"GET /admin", b" " * 99 + b"POST\xa0\t/admin\x1cHTTP/1.0"],
+    ids=range(3),
+)
+def test_nor_the_body_of_a_post(line, size):
+    body, wire = line + b"\r\n\r\n", Wire(V1_ONLY, size=size)
+    assert served_with_bodies_unread(posting(body))[0] == ["/v1/x", "/admin"]
+    assert served_with_bodies_unread(wire.up(posting(body)))[0] == ["/v1/x"]
+    assert "Connection: close" in wire.objections[0].detail
+    assert wire.lanes.farewell.startswith(b"HTTP/1.1 400")
+    last = posting(body, b"Connection: close\r\n")
+    assert Wire(V1_ONLY, size=size).up(last) == last
+    assert served_with_bodies_unread(last)[0] == ["/v1/x"]
+    assert Wire(size=size).up(posting(body)) == posting(body)
+
+
+@any_split
+@pytest.mark.parametrize(
+    "body",
+    [b'{"ask": "about HTTP/2"}', b"Tell me about HTTP/2", b"GETS a b", b"ACGT" * 50, b"a=GET /"],
+    ids=range(5),
+)
+def test_any_other_body_goes_on_at_once_and_keeps_its_connection(body, size):
+    wire, sent = Wire(V1_ONLY, size=size), posting(body) * 2
+    assert wire.up(sent[:-1]) == sent[:-1] and wire.up(sent[-1:]) == sent[-1:]
+    assert wire.down(OK * 2) == OK * 2 and not wire.objections
+
+
+def test_a_hidden_request_cannot_take_the_next_one_and_its_secret_for_a_body():
+    hiding = posting(b"POST /store HTTP/1.1\r\nHost: b.org\r\nContent-Length: 999\r\n\r\n")
+    for carrier in (hiding, b"GET" + hiding[4:]):
+        wire = Wire(secret=True)
+        passed = wire.up(carrier + GET[:-2] + b"X-Key: %s\r\n\r\n" % wire.placeholder)
+        assert served_with_bodies_unread(passed)[0] == ["/v1/x"]
+
+
+def test_the_rest_of_such_a_body_need_not_be_read():
+    wire = Wire(V1_ONLY)
+    wire.up(posting(b"x" * 100)[:-60])
+    assert wire.lanes.outbound.unseen == 60
 
 
 def test_the_server_gets_the_path_that_was_judged():
