@@ -22,6 +22,7 @@ def run_tests(*arguments):
 def test_signals_repeat_nothing_and_native_code_is_confined():
     run_tests(
         "tests/broker/test_signals.py",
+        "tests/broker/test_tracing.py",
         "tests/broker/test_side_doors.py::test_only_the_workers_running_processes_can_be_reached",
         "tests/broker/test_side_doors.py::test_a_unix_socket_of_the_hosts_gets_nothing",
         "tests/broker/test_files.py::test_a_file_is_read_only_while_the_profile_exposes_it",

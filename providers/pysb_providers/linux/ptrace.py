@@ -1,8 +1,11 @@
 """Just enough of ptrace to change a call's arguments or result, and to put off a signal."""
 
+import _thread
 import ctypes
+import errno
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 from pysb_providers.linux.libc import syscall
 
@@ -15,11 +18,33 @@ _COUNT, _STACK, _ARGUMENTS = {
     "x86_64": (27, 19, (14, 13, 12, 7, 9, 8)),
     "aarch64": (34, 31, (0, 1, 2, 3, 4, 5)),
 }[os.uname().machine]
+_STUCK_SECONDS = 0.01
+
+_seized: set[int] = set()
 
 
 def seize(tid: int) -> None:
     """From now on, this thread stops before it gets a signal."""
-    syscall("ptrace", _SEIZE, tid, 0, 0)
+    _seized.difference_update([one for one in _seized if not os.path.exists(f"/proc/{one}")])
+    (done := _thread.allocate_lock()).acquire()
+    if siblings := [one for one in _seized if os.path.exists(f"/proc/{tid}/task/{one}")]:
+        try:
+            _thread.start_new_thread(_reap_until, (done, siblings))
+        except RuntimeError:
+            raise OSError(errno.EAGAIN, "") from None
+    try:
+        syscall("ptrace", _SEIZE, tid, 0, 0)
+    finally:
+        done.release()
+    _seized.add(tid)
+
+
+def _reap_until(done: _thread.LockType, threads: list[int]) -> None:
+    """Seizing waits for an exec in that process, and the exec for its traced threads' reaping."""
+    while not done.acquire(timeout=_STUCK_SECONDS):
+        for tid in threads:
+            with suppress(ChildProcessError):
+                os.waitpid(tid, os.WNOHANG)
 
 
 def interrupt(tid: int) -> None:
@@ -51,6 +76,7 @@ def exchange_mask(tid: int, blocked: int) -> int:
 
 def release(tid: int, signum: int = 0) -> None:
     syscall("ptrace", _DETACH, tid, 0, signum)
+    _seized.discard(tid)
 
 
 class Registers:
