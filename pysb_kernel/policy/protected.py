@@ -29,6 +29,9 @@ class Protected:
     workspaces: frozenset[str] = frozenset()
     #: Folders on the host's `LD_LIBRARY_PATH`. Data may be written there, but no library.
     library_roots: frozenset[str] = frozenset()
+    #: The system's names that a floor is planned from, and the folders above them. A symlink at one
+    #: would bring its target into the next worker's floor. Nothing below them is meant.
+    floor_names: frozenset[str] = frozenset()
 
     @cached_property
     def parents(self) -> frozenset[str]:
@@ -77,7 +80,8 @@ class Protected:
 
     def refuses_link(self, path: str) -> bool:
         """Whether a symlink here would lead the host somewhere else."""
-        return path in self.parents or self.imports_from(posixpath.dirname(path))
+        is_followed = path in self.parents or path in self.floor_names
+        return is_followed or self.imports_from(posixpath.dirname(path))
 
     def to_json(self) -> dict[str, list[str]]:
         return {name: sorted(getattr(self, name)) for name in self.__dataclass_fields__}
