@@ -40,13 +40,15 @@ class Tree:
     def kill(self, chosen: Callable[[int, Stat], bool] = lambda pid, stat: True) -> None:
         """Return when they are dead. A fork waits for the broker, so none can outrun this."""
         deadline = time.monotonic() + _PATIENCE
-        pause = 0.0002
+        pause, killed = 0.0002, set[int]()
         while time.monotonic() < deadline:
             alive = [pid for pid, s in self.scan().items() if not s.is_dead and chosen(pid, s)]
-            if not alive:
-                return
+            is_over = not any(map(_has_live_thread, alive))
             for pid in alive:
                 send_signal(pid, _signal.SIGKILL)
+            if is_over and killed.issuperset(alive):
+                return
+            killed.update(alive)
             time.sleep(pause)
             pause = min(pause * 1.5, 0.02)
 
@@ -65,6 +67,12 @@ def kill_and_reap_all() -> None:
 def send_signal(pid: int, signum: int) -> None:
     with suppress(ProcessLookupError):
         os.kill(pid, signum)
+
+
+def _has_live_thread(pid: int) -> bool:
+    """One that the broker traces stays a zombie until it is reaped, so they cannot be counted."""
+    threads = (procfs.stat(tid) for tid in procfs.numbered(f"{pid}/task"))
+    return any(thread.state not in "ZX" for thread in threads if thread)
 
 
 def _trace(pid: int, stats: dict[int, Stat], verdicts: dict[int, bool]) -> None:

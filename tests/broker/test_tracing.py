@@ -3,10 +3,15 @@
 tests/providers/test_old_linux.py runs these again where far more calls are traced.
 """
 
+import os
 import shutil
+import subprocess
+import sys
 
+from pysb_kernel.broker import tree
 from pysb_kernel.policy.programs import ProgramRules
-from tests.support.confined import Box, profile
+from pysb_providers.linux import ptrace
+from tests.support.confined import Box, profile, state_of
 
 CODE = """
     def keep_calling(name, *args):
@@ -33,3 +38,21 @@ def test_a_program_starts_while_other_threads_of_its_process_are_traced(tmp_path
     rules = profile(rw=[tmp_path], programs=ProgramRules(frozenset({str(tmp_path)})))
     with Box(tmp_path, rules) as box:
         assert box.run(CODE) == [0] * 10
+
+
+def test_a_kill_does_not_wait_for_a_thread_that_only_its_tracer_can_reap(monkeypatch):
+    monkeypatch.setattr(tree, "_PATIENCE", 3600)  # To wait is then to time out.
+    code = """if True:
+        import threading, time
+        (thread := threading.Thread(target=time.sleep, args=[600])).start()
+        print(thread.native_id, flush=True)
+    """
+    with subprocess.Popen([sys.executable, "-S", "-c", code], stdout=subprocess.PIPE) as child:
+        traced = int(child.stdout.readline())
+        try:
+            ptrace.seize(traced)
+            tree.Tree().kill(lambda pid, _: pid == child.pid)
+            assert (state_of(child.pid), state_of(traced)) == ("Z", "Z")
+        finally:
+            child.kill()
+            os.waitpid(traced, 0)
