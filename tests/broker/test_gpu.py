@@ -42,7 +42,7 @@ import json, sys
 from pysb_kernel import Session
 config, first, prelude, cells = json.loads(sys.argv[1])
 asked = []
-with Session(config, first, ask=lambda denial: asked.append(denial.rule) or "session") as session:
+with Session(config, first, ask=lambda denial: asked.append(denial.rule) or "once") as session:
     for profile, code in cells:
         asked.clear()
         result = session.run(prelude + code, profile=profile)
