@@ -1,6 +1,7 @@
 """The floor, as data: what a worker may reach whatever its profile."""
 
 import os
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -58,9 +59,8 @@ def plan_floor(
     from pysb_providers.python_paths import python_paths
 
     trees, import_roots = python_paths(environ)
-    java = _java_settings()
-    trees += (_SYSTEM + ADD_ONS).split() + [f"/etc/{name}" for name in _ETC.split()] + java
-    passwords = (f"{folder}/management/jmxremote.password" for folder in java)
+    trees += system_paths()
+    passwords = (f"{folder}/management/jmxremote.password" for folder in _java_settings())
     hidden = [*hidden, *filter(os.path.exists, passwords)]
     real = {path: os.path.realpath(path) for path in trees if os.path.exists(path)}
     aliases = tuple(path for path in real if path != real[path])
@@ -70,6 +70,12 @@ def plan_floor(
     return Floor(
         readable, tuple(private), tuple(_KERNEL_FACTS.split()), tuple(sorted(listable)), aliases
     )
+
+
+def system_paths() -> list[str]:
+    """The names that every floor is planned from, be they there or not."""
+    settings = [f"/etc/{name}" for name in (*_ETC.split(), f"python3.{sys.version_info.minor}")]
+    return (_SYSTEM + ADD_ONS).split() + settings + _java_settings()
 
 
 def self_opened(devices: Collection[str]) -> tuple[str, ...]:

@@ -24,7 +24,6 @@ def python_paths(environ: Mapping[str, str]) -> tuple[list[str], list[str]]:
     sites = site_folders()
     trees = [os.path.join(prefix, part) for prefix in prefixes for part in PREFIX_PARTS.split()]
     trees += [sys.executable, os.path.dirname(os.__file__), *sites]
-    trees.append(f"/etc/python3.{sys.version_info.minor}")
     for folder in _entries(environ, "LD_LIBRARY_PATH"):
         trees += [entry.path for entry in _plain_entries(folder) if _is_library(entry)]
     roots = _entries(environ, "PYTHONPATH") + named_in_pth_files(sites)

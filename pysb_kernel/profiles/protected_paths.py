@@ -16,7 +16,7 @@ from pysb_kernel.store.places import (
     state_folder,
     xdg,
 )
-from pysb_providers.floor import ADD_ONS
+from pysb_providers.floor import ADD_ONS, system_paths
 from pysb_providers.python_paths import PREFIX_PARTS, named_in_pth_files, site_folders
 
 StrPath = str | os.PathLike[str]
@@ -66,6 +66,7 @@ def find_protected(
         packages=_real(*packages, *ADD_ONS.split()),
         workspaces=workspaces_among([folder]),
         library_roots=frozenset(library_roots),
+        floor_names=parents_of(_real(*system_paths())),
     )
 
 

@@ -254,6 +254,14 @@ def test_no_link_is_planted_where_the_next_floor_would_follow_it(project, monkey
     assert judge.judge("symlink", f"{project.folder}/data") is None
 
 
+@pytest.mark.parametrize("name", ["/etc/texmf", "/etc/pki", "/var/lib/texmf", "/nix"])
+def test_a_systems_name_in_the_floor_takes_a_file_but_no_link(project, name):
+    judge, name = everything(project), os.path.realpath(name)
+    assert judge.judge("symlink", name).rule is None
+    assert judge.judge("create", name) is None
+    assert judge.judge("symlink", f"{name}/other") is None
+
+
 def test_includes_cannot_be_written_or_created(project):
     project.write("", "more.rules")
     text = 'expose-rw=.\ninclude "more.rules"\ninclude "absent.rules"'
