@@ -79,6 +79,13 @@ class LimitMonitor:
             self._timer.cancel()
             self._sample_in(SHORTEST_INTERVAL)
 
+    def sample_if_due(self) -> bool:
+        """For whoever keeps the loop from its timers. Return whether a limit has been passed."""
+        if time.monotonic() >= self._sample_due:
+            self._timer.cancel()
+            self._sample()
+        return self._breach is not None
+
     def _sample_in(self, seconds: float) -> None:
         self._sample_due = time.monotonic() + seconds
         self._timer = self._loop.call_later(seconds, self._sample)
