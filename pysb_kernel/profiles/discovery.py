@@ -60,6 +60,8 @@ class Setup:
     ceilings: Sequence[Catalogue] = ()
     #: What would apply without the file in force, if that is not trusted.
     outer: Catalogue | None = None
+    #: The files above the one in force and below `outer`, which are not trusted either.
+    between: Sequence[Catalogue] = ()
     #: Whether the file in force lies in the notebook's project, and so needs a trust record.
     in_folder: bool = False
     #: Rules that a person saved into the file without trusting the rest of it.
@@ -72,7 +74,7 @@ class Setup:
 
     @property
     def catalogues(self) -> list[Catalogue]:
-        return [self.catalogue, *filter(None, [self.outer]), *self.ceilings]
+        return [self.catalogue, *self.between, *filter(None, [self.outer]), *self.ceilings]
 
     def same_as(self, other: "Setup") -> bool:
         return self._facts() == other._facts()
@@ -190,7 +192,8 @@ class Finder:
         )
         # A file that came with the notebook does not lift the rules of the project around it.
         without = self._nearest(above, ceilings, watch) if above else Setup(self._users(watch))
-        return replace(setup, outer=without.outer or without.catalogue)
+        between = [without.catalogue, *without.between] if without.outer else []
+        return replace(setup, outer=without.outer or without.catalogue, between=between)
 
     def _trusted_but_gone(self, folders: Sequence[str]) -> list[str]:
         if not os.path.isdir(os.path.join(state_folder(self.environ), "trust")):

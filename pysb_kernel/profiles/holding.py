@@ -93,7 +93,7 @@ def _project_files(setup: Setup) -> list[str]:
     """Those in force that lie above the notebook's folder, and so may not move with it."""
     return [
         one.document.main.path
-        for one in (setup.catalogue, setup.outer)
+        for one in (setup.catalogue, *setup.between, setup.outer)
         if one and one.context.folder != one.context.notebook_folder
     ]
 

@@ -43,9 +43,10 @@ class Resolution:
         profile = self.profile(self.default)
         if self.held:
             profile = meet(profile, self.held.bound())
-        if self._pin or self.default == self.trusted.default:
-            return profile
-        return meet(profile, self.trusted.profile(self.trusted.default))
+        for outer in (*self.setup.between, self.trusted):
+            if not self._pin and self.default != outer.default:
+                profile = meet(profile, outer.profile(outer.default))
+        return profile
 
     @property
     def providing(self) -> Catalogue:
@@ -57,6 +58,8 @@ class Resolution:
         if name not in self._profiles:
             self.check_known(name)
             profile = self.under_ceiling(self._as_trusted(name))
+            for outer in self.setup.between:
+                profile = self._narrowed_by(outer, profile)
             if self.held:
                 profile = meet(profile, self.held.bound(name))
             files = replace(profile.files, sources=self._sources, named=self._named)
@@ -110,6 +113,13 @@ class Resolution:
             return replace(self.trusted.profile(str(usual)), name=name)
         declared = replace(self.setup.catalogue.profile(name), provider=None)
         return meet(declared, self.trusted.profile(str(usual)))
+
+    def _narrowed_by(self, outer: Catalogue, profile: Profile) -> Profile:
+        known = (*outer.names, *self.trusted.names)
+        name = next(one for one in (profile.name, self._pin, outer.default) if one in known)
+        if name not in outer.document.profiles:
+            return profile
+        return meet(profile, replace(outer.profile(str(name)), provider=None))
 
     @cached_property
     def _sources(self) -> frozenset[str]:

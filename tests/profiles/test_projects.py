@@ -112,6 +112,17 @@ def test_a_nearer_file_that_is_not_trusted_cannot_lift_the_projects_rules(projec
     assert resolver.default().language.timeout is None
 
 
+@pytest.mark.parametrize(("outer", "nearer"), [("notebook",) * 2, ("notebook", "b"), ("a", "b")])
+def test_nor_can_it_lift_those_of_a_project_that_is_not_trusted(project, outer, nearer):
+    text = "default: {0}\nprofiles: {{{0}: {{extends: notebook, {1}}}}}".format
+    project.write(text(outer, "eval-timeout: 9s, expose-ro: data"))
+    project.write(text(nearer, "max-processes: 7"), "notebooks/sandbox.yaml")
+    resolver = resolver_in(project)
+    assert (resolver.default().language.timeout, resolver.default().limits.processes) == (9, 7)
+    assert reads(resolver, project.folder / "notebooks/a.csv")
+    assert not reads(resolver, project.folder / "data/a.csv")
+
+
 def test_losing_the_nearer_file_does_not_widen_to_the_projects(project):
     project.trusted(DATA)
     nearer = project.write(one_profile({"eval_timeout": "1s"}), "notebooks/sandbox.yaml")
