@@ -98,7 +98,8 @@ class Broker:
         if not seccomp.waits_killably():
             from pysb_providers.linux.traced_calls import TracingListener
 
-            self._listener = TracingListener(listener.fd, loop, self._take_call)
+            self._listener = tracing = TracingListener(listener.fd, loop, self._take_call)
+            tracing.on_delay = lambda: self._limits.sample_if_due()
         self._link = Link(control, loop, self._obey, lambda _: loop.stop())
         self._link.resume()
         self._waiting = waiting = Waiting(loop, self._link.send)

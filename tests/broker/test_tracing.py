@@ -5,12 +5,16 @@ tests/providers/test_old_linux.py runs these again where far more calls are trac
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
+import pytest
+
 from pysb_kernel.broker import tree
+from pysb_kernel.policy.profile import Limits
 from pysb_kernel.policy.programs import ProgramRules
-from pysb_providers.linux import ptrace
+from pysb_providers.linux import ptrace, seccomp
 from tests.support.confined import Box, profile, state_of
 
 CODE = """
@@ -56,3 +60,47 @@ def test_a_kill_does_not_wait_for_a_thread_that_only_its_tracer_can_reap(monkeyp
         finally:
             child.kill()
             os.waitpid(traced, 0)
+
+
+#: A child opens a file by an instruction in shared memory. Once that is rewritten, a thread that
+#: is sent back into its call sets a flag and sleeps instead.
+ASTRAY = """
+    code = mmap.mmap(-1, 4096, prot=7)
+    code[:8] = bytes.fromhex("b802000000 0f05 c3")  # mov eax, open; syscall; ret
+    code[16:32] = bytes.fromhex("c605e9000000 01 b822000000 0f05 ebf7")  # code[256] = 1; pause
+    address = ctypes.addressof(ctypes.c_char.from_buffer(code))
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    opener = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int)(address)
+    child = os.fork() or (opener(b"secret", 0), os._exit(0))
+"""
+
+
+def lead_astray(box, then):
+    (box.folder / "secret").touch()
+    box.answer = box.loop.create_future()
+    child = box.run(f"{ASTRAY}\n    child")
+    box.until(lambda: box.refusals)
+    os.kill(child, signal.SIGUSR1)
+    box.until(lambda: state_of(child) == "t")
+    box.run("code[5:7] = bytes.fromhex('eb09')")
+    box.send(then)
+    box.answer.set_result(True)
+    return child
+
+
+only_if_traced = pytest.mark.skipif(seccomp.waits_killably(), reason="Linux holds the call itself")
+
+
+@only_if_traced
+def test_limits_hold_while_a_thread_keeps_the_broker_waiting(tmp_path):
+    with Box(tmp_path, profile(limits=Limits(memory=60 * 10**6))) as box:
+        child = lead_astray(box, "while not code[256]: time.sleep(0.01)\ndata = b'x' * 10**8")
+        box.until(lambda: box.breaches)
+        assert box.breaches == ["max-memory"] and state_of(child) != "Z"
+
+
+@only_if_traced
+def test_a_process_that_keeps_the_broker_waiting_is_killed(tmp_path):
+    with Box(tmp_path) as box:
+        lead_astray(box, "os.waitpid(child, 0)[1], code[256]")
+        assert box.receive() == {"value": [signal.SIGKILL, 1]}

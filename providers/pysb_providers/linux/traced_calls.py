@@ -31,7 +31,9 @@ socket socketpair connect bind listen accept accept4 sendto sendmsg sendmmsg rec
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _NUMBERS = native().numbers
 _ALWAYS_HELD = {_NUMBERS[name] for name in _WITH_EFFECT.split() if name in _NUMBERS}
-_CHECK_SECONDS, _RETURN_SECONDS, _PATIENCE = 0.02, 5.0, 10.0
+_CHECK_SECONDS, _RETURN_SECONDS = 0.02, 5.0
+#: A process is killed if one call of its keeps the broker waiting for so many seconds in all.
+PATIENCE = 5.0
 
 
 class EventLoop(Protocol):
@@ -47,6 +49,7 @@ class TracedCall(Call):
         #: The thread, the call, the place that it returns to and its arguments.
         self.key = bytes(notification[8:12] + notification[16:])
         self._own_mask: int | None = None
+        self._waited = 0.0
 
     def has_effect(self) -> bool:
         if self.number in (_NUMBERS["openat"], _NUMBERS["open"]):
@@ -129,18 +132,22 @@ class TracedCall(Call):
 
     def _add(self, fd: int, flags: int, number: int, close_on_exec: bool) -> int:
         """Only a thread in its call can take a descriptor, so it goes back with signals blocked."""
-        patience = time.monotonic() + _PATIENCE
         while True:
             try:
                 return super()._add(fd, flags, number, close_on_exec)
             except (FileNotFoundError, ProcessLookupError):
-                if not self._is_held() or time.monotonic() > patience:
+                if not self._is_held():
                     raise
             signum = self._stop()
             if self._own_mask is None:
                 self._own_mask = ptrace.exchange_mask(self.tid, 2**64 - 1)
             ptrace.resume(self.tid, max(0, signum))  # Linux queues a blocked signal again.
-            self._listener.await_return(self)
+            old = self.id
+            while self.id == old:
+                if self._wait(self._listener.take_early) and self.id == old:
+                    raise ProcessLookupError(errno.ESRCH, "")  # It must not run on past a limit.
+                with suppress(ProcessLookupError):  # It runs, unless SIGSTOP has come.
+                    ptrace.resume(self.tid, max(0, ptrace.stop_signal(self.tid)))
 
     def _release(self, prepare: Callable[[ptrace.Registers], None]) -> None:
         with suppress(ProcessLookupError):
@@ -153,18 +160,23 @@ class TracedCall(Call):
 
     def _stop(self) -> int:
         ptrace.interrupt(self.tid)
-        began = time.monotonic()
         while True:
-            try:
+            with suppress(ProcessLookupError):
                 return ptrace.stop_signal(self.tid)
-            except ProcessLookupError:
-                waited = time.monotonic() - began
-                if waited > 0.001 and not self._is_alive():
-                    raise
-            if waited > _PATIENCE:  # It must not keep the broker from the limits.
-                os.kill(self.tid, _signal.SIGKILL)
-                raise ProcessLookupError(errno.ESRCH, "")
-            time.sleep(min(waited / 8, 0.001))
+            self._wait(lambda: time.sleep(min(self._waited / 8, 0.001)))
+
+    def _wait(self, moment: Callable[[], None]) -> bool:
+        """Wait for the thread, which may have been led astray. Has the worker passed a limit?"""
+        began = time.monotonic()
+        moment()
+        is_over = self._waited > _CHECK_SECONDS and self._listener.on_delay()
+        self._waited += min(time.monotonic() - began, 0.1)  # The broker may have been stopped.
+        if self._waited > 0.001 and not self._is_alive():
+            raise ProcessLookupError(errno.ESRCH, "")
+        if self._waited > PATIENCE:
+            os.kill(self.tid, _signal.SIGKILL)
+            raise ProcessLookupError(errno.ESRCH, "")
+        return is_over
 
     def _address(self) -> int:
         return int.from_bytes(self.key[12:20], "little")
@@ -184,6 +196,8 @@ class TracingListener(Listener):
 
     def __init__(self, fd: int, loop: EventLoop, on_call: Callable[[], None]) -> None:
         super().__init__(fd)
+        #: Called often while a thread keeps the loop waiting. True: the worker has passed a limit.
+        self.on_delay: Callable[[], bool] = lambda: False
         self.held: dict[int, TracedCall] = {}
         #: Calls that a signal has ended. Unless they are held next time, a timer may starve them.
         self.missed: deque[bytes] = deque(maxlen=16)
@@ -224,14 +238,11 @@ class TracingListener(Listener):
             self._checking = True
             self._loop.call_later(_CHECK_SECONDS, self._check)
 
-    def await_return(self, call: TracedCall) -> None:
-        old, deadline = call.id, time.monotonic() + 5 * _CHECK_SECONDS
-        while call.id == old and time.monotonic() < deadline:
-            if other := self._take(1):
-                self._early.append(other)
-                self._loop.call_later(0, self._on_call)
-            with suppress(ProcessLookupError):  # It runs, unless SIGSTOP has come.
-                ptrace.resume(call.tid, max(0, ptrace.stop_signal(call.tid)))
+    def take_early(self) -> None:
+        """Let a held call come back, and keep any other for later."""
+        if other := self._take(1):
+            self._early.append(other)
+            self._loop.call_later(0, self._on_call)
 
     def as_tracer(self, job: Callable[[], None]) -> None:
         """Linux heeds only the thread that began to trace."""
