@@ -50,6 +50,8 @@ class FileAccess:
         self._likeness: Likeness | None = None
         #: The undo journal's hook. It gets the function that performs, and that one's arguments.
         self.around: Perform = lambda perform, *arguments: perform(*arguments)
+        #: The journal counts opens for writing, and is told here of one that is no operation.
+        self.on_reopened: Callable[[os.stat_result], None] = lambda status: None
 
     @property
     def policy(self) -> "FilePolicy":

@@ -94,7 +94,15 @@ class Revocation:
             return
         if status.st_ino in locked():
             return
-        kept = _copy(call, fd, file, path, flags, int(info["pos"]))
+        try:
+            kept = call.borrow(fd)
+        except PermissionError:
+            if not is_at(path, file.status()):
+                raise
+            kept = os.open(file.handle, flags & ~os.O_NOFOLLOW)
+            os.lseek(kept, int(info["pos"]), os.SEEK_SET)
+            if action == "write":
+                self._access.on_reopened(status)
         placeholder = _placeholder()
         self._withheld[os.fstat(placeholder).st_ino] = _Withheld(kept, action, path)
         try:
@@ -119,17 +127,6 @@ def _locked_inodes(call: Call) -> set[int]:
     """Closing any descriptor of a file drops its locks, which would endanger a database."""
     infos = (procfs.fields(f"{call.tid}/fdinfo/{fd}") for fd in procfs.numbered(f"{call.tid}/fd"))
     return {int(info["ino"]) for info in infos if "lock" in info}
-
-
-def _copy(call: Call, fd: int, file: Place, path: str, flags: int, position: int) -> int:
-    try:
-        return call.borrow(fd)
-    except PermissionError:
-        if not is_at(path, file.status()):
-            raise
-        copy = os.open(file.handle, flags & ~os.O_NOFOLLOW)
-        os.lseek(copy, position, os.SEEK_SET)
-        return copy
 
 
 def _placeholder() -> int:
