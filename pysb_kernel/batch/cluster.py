@@ -26,7 +26,8 @@ class ClusterPool:
         try:
             import distributed
         except ImportError:
-            raise BatchError('--scheduler needs Dask: pip install "pysb-kernel[dask]"') from None
+            cure = f'{sys.executable} -m pip install "pysb-kernel[dask]"'
+            raise BatchError(f"--scheduler needs Dask: {cure}") from None
         self._dask: Any = distributed
         try:
             self._client = self._dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

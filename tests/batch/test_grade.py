@@ -1,6 +1,7 @@
 """`pysb-kernel grade`: what the tests can do with a submission, and what it cannot do to them."""
 
 import os
+import sys
 from html.parser import HTMLParser
 
 import pytest
@@ -278,5 +279,6 @@ def test_a_missing_jinja2_is_named_before_anyone_is_marked(tmp_path):
     environ = {"PYTHONPATH": str(tmp_path)}
     result = command("grade", "test_it.py", "a.py", "--out=out", cwd=tmp_path, environ=environ)
     assert result.returncode == 2
-    assert result.stderr == 'Grading needs jinja2: pip install "pysb-kernel[grade]"\n'
+    cure = f'{sys.executable} -m pip install "pysb-kernel[grade]"'
+    assert result.stderr == f"Grading needs jinja2: {cure}\n"
     assert not (tmp_path / "out").exists()

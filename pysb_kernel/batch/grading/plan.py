@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -147,7 +148,8 @@ def _check_arguments(tests: Path, data: Sequence[Path], options: Options) -> Non
     # On a cluster, pytest runs on the Dask workers.
     for package in ["jinja2"] if options.scheduler else ["jinja2", "pytest"]:
         if not importlib.util.find_spec(package):
-            raise BatchError(f'Grading needs {package}: pip install "pysb-kernel[grade]"')
+            cure = f'{sys.executable} -m pip install "pysb-kernel[grade]"'
+            raise BatchError(f"Grading needs {package}: {cure}")
     for path in (tests, *data):
         if not path.exists():
             raise BatchError(f"{path} does not exist.")
