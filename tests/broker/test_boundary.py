@@ -137,7 +137,8 @@ def test_a_descriptor_that_is_swapped_while_it_is_withheld_gains_nothing(tmp_pat
 
     pid = os.getpid()
     call = SimpleNamespace(tid=pid, status=lambda _: pid, install=install, borrow=borrow)
-    access = SimpleNamespace(allows=lambda _, path: path not in closed)
+    call.hold = lambda: None
+    access = SimpleNamespace(allows=lambda _, path: path not in closed, on_reopened=id)
     revocation = Revocation(access, SimpleNamespace(everyone=lambda: [pid]))
     with mine.open("wb"):
         for revoke in (True, False):

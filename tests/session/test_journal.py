@@ -1,8 +1,11 @@
 """What a cell's changes say, and what an undo does and does not do to files."""
 
+import fcntl
 import os
 import shutil
 import stat
+import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -11,6 +14,7 @@ import psutil
 import pytest
 
 from pysb_kernel import UndoError
+from pysb_kernel.broker.journal.holders import Holders
 from pysb_kernel.broker.journal.keeping import MAX_FILE_BYTES
 from pysb_kernel.store.journal import replay
 from pysb_kernel.store.journal.folder import journals_root
@@ -395,6 +399,14 @@ def test_an_edit_to_a_file_that_an_earlier_cell_left_open_is_left_alone(session,
     assert (folder / "a").read_text() == "my own work"
 
 
+def test_opens_that_have_ended_hide_no_edit_in_a_later_cell(session, folder):
+    allowed(session, "put('a', 'x'); log = open('a', 'a')")
+    allowed(session, "log.close(); put('a', 'y')")  # A parked copy still has it open.
+    run_with_an_edit(session, folder, "put('a', 'z')", "")
+    assert "left alone" in session.undo().lost[0]
+    assert (folder / "a").read_text() == "my own work"
+
+
 @pytest.mark.parametrize(
     ("outside", "after"),
     [
@@ -409,6 +421,55 @@ def test_an_edit_to_a_file_that_an_earlier_cell_left_open_is_left_alone(session,
 def test_a_file_with_no_strangers_work_in_it_goes_back(session, folder, outside, after):
     run_with_an_edit(session, folder, "put('a', 'x')", after, outside)
     assert not session.undo().lost and (folder / "a").read_text() == "first a\n"
+
+
+def test_a_process_holds_its_files_until_it_has_ended(tmp_path):
+    """Else the close of a dropped copy, which comes late, would pass for another program's."""
+    (path := tmp_path / "a").write_text("first")
+    identity = path.stat().st_dev, path.stat().st_ino
+    program = """import mmap, sys
+file = open(sys.argv[1], 'r+b'); view = mmap.mmap(file.fileno(), 0); file.close()
+heap = mmap.mmap(-1, 2**27, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+import os; os.closerange(3, 20); print(flush=True); input()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-S", "-c", program, path], **pipes) as child:
+        child.stdout.readline()
+        holders = Holders(lambda: [child.pid])
+        assert holders.look({identity})
+        child.kill()
+        while holders.look({identity}):
+            pass
+        with path.open() as file:  # Linux gives a lease only if nobody can write it.
+            assert fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK) == 0
+
+
+WITHOUT_PIDFD_GETFD = """
+import errno, sys
+from pysb_kernel import Session
+from pysb_providers.linux import libc, numbers, seccomp
+rules = dict.fromkeys(numbers.native().numbers, (seccomp.ALLOW,))
+libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+seccomp.install(rules | {"pidfd_getfd": (seccomp.fail(errno.EPERM),)}, listen=False)
+with Session(profile="workspace") as session:
+    base = session.mark()
+    for cell in sys.argv[1:]:
+        assert (result := session.run(cell)).ok, result.error
+    print(session.rewind(base).lost)
+"""
+
+
+def test_a_descriptor_that_was_withheld_and_opened_again_is_no_strangers(tmp_path):
+    """In a container, the broker cannot keep the very descriptor that it takes away."""
+    (path := tmp_path / "a").write_text("first")
+    cells = (
+        "from subprocess import *; log = open('a', 'ab', buffering=0)\n"
+        "child = Popen('cat', stdin=PIPE, stdout=log)",
+        "%%sandbox notebook\nopen('a').close()",
+        "open('a').close(); child.communicate(); log.write(b'x')",
+    )
+    command = [sys.executable, "-c", WITHOUT_PIDFD_GETFD, *cells]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "[]\n"
+    assert path.read_text() == "first"
 
 
 def test_another_worker_is_no_stranger(session, project):
@@ -428,6 +489,9 @@ def test_an_edit_while_undo_copies_the_file_is_left_alone(session, folder, monke
 
     allowed(session, code)
     monkeypatch.setattr(replay, "_clone", clone)
+    assert "left alone" in session.undo().lost[0]
+    monkeypatch.undo()
+    session.redo()
     assert "left alone" in session.undo().lost[0]
     assert (folder / "a").read_text() == "my own work"
 

@@ -24,6 +24,7 @@ class Holders:
     def look(self, candidates: Collection[Identity]) -> dict[Identity, str]:
         """Return those that are still held, each with the path that Linux gives for it."""
         before, self._seen = self._seen, {}
+        earlier = dict(before)
         found: dict[Identity, str] = {}
         for pid in {*self._pids(), os.getpid()} if candidates else ():
             progress = _progress(pid)
@@ -36,6 +37,10 @@ class Holders:
         for pid, (_, held) in self._seen.items():
             if others := held.keys() - found.keys():  # They may have been renamed since.
                 found |= _held_by(pid, others)
+        for pid, (_, held) in earlier.items():
+            if held.keys() - found.keys() and _is_ending(pid):
+                _, still = self._seen.get(pid, (None, {}))
+                self._seen[pid], found = (None, held | still), held | found
         return found
 
     def any_of(self, candidates: Collection[Identity]) -> set[Identity]:
@@ -54,6 +59,12 @@ def _progress(pid: int) -> object:
     status = procfs.fields(f"{pid}/status")
     switches = status.get("voluntary_ctxt_switches"), status.get("nonvoluntary_ctxt_switches")
     return switches if status.get("State", "").startswith("T") else None
+
+
+def _is_ending(pid: int) -> bool:
+    """While Linux frees its memory, /proc hides its files. They are closed only after that."""
+    status = procfs.stat(pid)
+    return status is not None and not status.is_dead and not status.resident
 
 
 def _opened_by(tid: int, candidates: Collection[Identity]) -> dict[Identity, str]:

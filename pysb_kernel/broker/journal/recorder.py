@@ -80,6 +80,7 @@ class Recorder:
         self._is_ticking = self._expects_writes = False
         self._begin_step()
         self._access.around = self._perform
+        self._access.on_reopened = self._writers.note_reopened
 
     def _begin_step(self) -> None:
         #: The files that this step made, with the record of that while it is their only one.
@@ -479,6 +480,7 @@ class Recorder:
 
     def follow_files(self, paths: list[list[Any]]) -> None:
         """The host has undone or redone steps. `paths`: the device, inode and new path of files."""
+        self._writers.note_undo()
         for device, inode, path in paths:
             if (device, inode) in self._writable:
                 self._writable[device, inode] = path

@@ -26,8 +26,10 @@ _EVENTS = _MODIFY | _CLOSE_WRITE | _CLOSE_NOWRITE | _OPEN
 class _Watch:
     def __init__(self, identity: Identity, number: int) -> None:
         self.identity, self.number = identity, number
-        #: How often the worker has opened it for writing, and how many closes are still due.
+        #: The worker's opens for writing that may not have ended, and the closes still due.
         self.opens = self.due = 0
+        #: The opens that were not the worker's for writing, and are not known to have only read.
+        self.others = 0
         #: The opens that began while no close was due, and have not ended.
         self.visits = 0
         self.is_written = self.is_shared = False
@@ -36,6 +38,7 @@ class _Watch:
         if event == _MODIFY:
             self.is_written = True
             return not self.due
+        self.others = max(self.others + (event == _OPEN) - (event == _CLOSE_NOWRITE), 0)
         if self.due:
             self.due -= event == _CLOSE_WRITE
         elif event == _OPEN:
@@ -94,9 +97,22 @@ class OtherWriters:
         self.look()
         watch.due = max(watch.due - 1, 0) + opens
         watch.opens += opens
+        watch.others = max(watch.others - opens, 0)
         if empties and watch.is_shared:
             watch.is_shared = False
             self._on_verdict(identity, False)
+
+    def note_reopened(self, status: os.stat_result) -> None:
+        """The broker has opened a file again, in place of a descriptor that is still open."""
+        if watch := self._files.get((status.st_dev, status.st_ino)):
+            watch.due += 1
+            watch.opens += 1
+
+    def note_undo(self) -> None:
+        """The host may have written any of them, and Linux may have merged its opens."""
+        self.look()
+        for watch in self._files.values():
+            watch.others += 1
 
     def end_step(
         self, held: Container[Identity], open_among: Callable[[Collection[Identity]], set[Identity]]
@@ -107,6 +123,8 @@ class OtherWriters:
         closed = [w.identity for w in watches if w.is_written and not w.due and w.identity in held]
         shared = open_among(closed) | {watch.identity for watch in watches if watch.is_shared}
         for watch in watches:
+            if watch.due and not (watch.others or watch.is_shared):
+                watch.opens = watch.due  # Else each earlier open would hide a stranger's close.
             watch.due, watch.visits = watch.opens, 0  # Some of the closes may have been others'.
             watch.is_written = watch.is_shared = False
         return shared

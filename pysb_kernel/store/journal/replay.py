@@ -117,7 +117,12 @@ class Replay:
                 is_open = _identity(entry.status()) in self._open_files
                 is_linked = _link(entry, inode)
                 if is_open or not is_linked:  # A worker could go on writing to it.
-                    self._keep_copy(entry, state, copy)
+                    try:
+                        self._keep_copy(entry, state, copy)
+                    except _LeftAlone:
+                        if is_linked:  # Else a redo would adopt the file as it is now.
+                            os.unlink(inode)
+                        raise
                 if is_open and not is_linked:
                     self.warnings.append(_ONLY_A_COPY.format(path))
             os.unlink(entry.name, dir_fd=entry.folder)
