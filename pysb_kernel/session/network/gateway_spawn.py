@@ -42,7 +42,7 @@ def check_extras(profile: Profile) -> None:
         if extra in EXTRAS and not _with_parent(EXTRAS[extra]):
             raise MissingExtra(
                 f"{user} cannot be enforced without the extra {extra}. Run "
-                f"pip install 'pysb-kernel[{extra}]' where the kernel is installed."
+                f"{sys.executable} -m pip install 'pysb-kernel[{extra}]' in a terminal."
             )
 
 
