@@ -3,7 +3,7 @@
 import base64
 import os
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -85,12 +85,17 @@ def test_a_server_that_cannot_be_verified_gets_nothing(world):
 
 
 def holds(pid, text):
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+    """A process may end meanwhile, as an earlier test's does, or free a part of its memory."""
+    gone = suppress(FileNotFoundError, ProcessLookupError)
+    with gone, open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
             span, rights = line.split()[:2]
             start, end = (int(edge, 16) for edge in span.split("-"))
-            if rights.startswith("rw") and text in os.pread(memory.fileno(), end - start, start):
-                return True
+            with suppress(OSError):
+                if rights.startswith("rw") and text in os.pread(
+                    memory.fileno(), end - start, start
+                ):
+                    return True
     return False
 
 
