@@ -65,11 +65,13 @@ def test_linux_5_10_is_refused_with_the_cure(request):
     assert status == 1 and "refuses Landlock" in output and "Use Linux 5.14 or later" in output
 
 
-def test_the_broker_needs_nothing_else_that_linux_5_10_lacks(tmp_path):
+def test_the_broker_works_on_linux_5_10_with_stand_ins_for_what_5_14_added(tmp_path):
     """Its seccomp waits as that of 5.14 to 5.18 does."""
     kernel = kernel_from("PYSB_TEST_KERNEL_5_10")
     disk = make_disk(tmp_path, STAND_INS)
-    passes(kernel, disk, "pytest", *SIGNALS, *CONFINEMENT, "tests/machine/cgroup_cases.py")
+    tests = (*SIGNALS, *CONFINEMENT, "tests/machine/cgroup_cases.py")
+    # A link in /proc is checked against the inode number in fdinfo, which came with Linux 5.14.
+    passes(kernel, disk, "pytest", *tests, "--deselect", f"{CONFINEMENT[-1]}[descriptor]")
     disk.unlink()
 
 
