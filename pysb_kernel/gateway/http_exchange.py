@@ -80,6 +80,12 @@ class Exchange:
         self.requests.stop()
         self.settle()
 
+    def end_quietly(self) -> None:
+        """Take no further request, and close after the replies that the server still owes."""
+        self._last_reply = self._last_reply or b""
+        self.requests.stop()
+        self.settle()
+
     def settle(self) -> None:
         if not self.awaited:
             self.lanes.farewell = self._last_reply
@@ -97,7 +103,7 @@ class _Requests(MessageStage):
         super().__init__()
         self._exchange = exchange
         self._forwarded = forwarded
-        self.in_body = False
+        self.in_body = self.is_last = False
         self._held: HeldBody | None = None
 
     def new_parser(self) -> h11.Connection:
@@ -154,11 +160,14 @@ class _Requests(MessageStage):
         # A server that ignores the body would take it for the next request (RFC 9110, 9.3.1).
         # That one would go unjudged, and could take a later request's secret for its own body.
         may_hide = bool(request.length) and exchange.inspector.policy.intercepts
-        if closes := may_hide and head.method.upper() in _MOSTLY_BODILESS:
+        # A part of an upload to S3 begins anywhere in its file, such as at a log's "GET /a".
+        is_part = b"partNumber=" in head.target and exchange.inspector.policy.judges_requests
+        is_part &= request.length > 0 and b"aws-chunked" not in fields.get(b"content-encoding", b"")
+        if closes := may_hide and (is_part or head.method.upper() in _MOSTLY_BODILESS):
             request.headers = _closing(request.headers)
         elif may_hide and request.length > 0 and fields.get(b"connection", b"").lower() != b"close":
             # To close here too would cost each POST a handshake. Chunks begin with a size.
-            request.body = NotARequest()
+            request.body = NotARequest(self._on_request_in_body)
             request.body.feed(body or b"")
         try:
             if exchange.inspector.may_sign():
@@ -179,6 +188,15 @@ class _Requests(MessageStage):
         else:
             self.write(written + body)
 
+    def _on_request_in_body(self) -> None:
+        policy = self._exchange.inspector.policy
+        if policy.judges_requests or policy.proxy is not None:
+            raise BadMessage(
+                "its body begins like a request, which a server that left it unread would obey. "
+                "To send it, add the header Connection: close"
+            )
+        self.is_last = True  # Any request is allowed here, but no secret may follow this one.
+
     def on_end(self) -> None:
         self.in_body = False
         if self._held:
@@ -186,6 +204,8 @@ class _Requests(MessageStage):
             self.close()
         elif not self._exchange.awaited:
             self._exchange.inspector.finish_request()
+        if self.is_last:
+            self._exchange.end_quietly()
 
     def close(self) -> None:
         if self._held:
@@ -252,7 +272,8 @@ class _Replies(MessageStage):
         if all(name in fields for name in _FRAMING):  # The chunks count (RFC 9112, section 6.3).
             headers = without(headers, b"content-length")
             del fields[b"content-length"]
-        if request.closes and self._final:
+        is_last = exchange.requests.is_last and len(exchange.awaited) == 1
+        if (request.closes or is_last) and self._final:
             headers = _closing(headers)
         length = 0 if bodiless else body_length(head, fields, UNLIMITED)
         # A store keeps objects compressed, and can have been sent no secret to put in one.

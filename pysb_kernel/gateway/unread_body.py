@@ -1,8 +1,8 @@
 """Keeps a request from hiding in a body, for a server that leaves bodies unread."""
 
 import re
+from collections.abc import Callable
 
-from pysb_kernel.gateway.http_messages import BadMessage
 from pysb_kernel.gateway.relay import UNLIMITED, Stage
 
 # HTTP/0.9 has no version. As text, since Python's servers split at more than ASCII's white space.
@@ -15,19 +15,22 @@ class NotARequest(Stage):
     """Holds nothing back. A server closes the connection at a first line that is no request."""
 
     unseen = 0
-    _start = ""
+
+    def __init__(self, on_found: Callable[[], None]) -> None:
+        """`on_found` comes before each piece of a body that begins like a request."""
+        self._on_found = on_found
+        self._start = ""
+        self._is_found = False
 
     def feed(self, data: bytes) -> bytes:
-        if self.unseen:
-            return data
-        start = self._start + data.decode("latin-1")
-        if _REQUEST.match(start):
-            raise BadMessage(
-                "its body begins like a request, which a server that left it unread would obey. "
-                "To send it, add the header Connection: close"
-            )
-        if _IN_DOUBT.fullmatch(start):
-            self._start = _RUNS.sub(r"\1\2", start)
-        else:
-            self.unseen = UNLIMITED
+        if not (self.unseen or self._is_found):
+            start = self._start + data.decode("latin-1")
+            if _REQUEST.match(start):
+                self._is_found = True
+            elif _IN_DOUBT.fullmatch(start):
+                self._start = _RUNS.sub(r"\1\2", start)
+            else:
+                self.unseen = UNLIMITED
+        if self._is_found:
+            self._on_found()
         return data

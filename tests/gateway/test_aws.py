@@ -190,6 +190,22 @@ def test_the_rule_on_offer_is_for_the_object_that_a_request_implies():
     assert is_signed_by(KEY, Store([*TEAM, offered]).send(*copying("data/other/a")))
 
 
+LOG = b'GET /a HTTP/1.1" 200\n10.0.0.1 "GET /b HTTP/1.1" 200\n'
+
+
+@any_split
+@pytest.mark.parametrize(
+    ("rules", "query"), [([{}], ""), (TEAM, "?partNumber=2&uploadId=1")], ids=["whole", "part"]
+)
+@pytest.mark.parametrize("headers", [None, {"x-amz-content-sha256": None}], ids=["stream", "held"])
+def test_an_access_log_can_be_uploaded(headers, rules, query, size):
+    store = Store(rules, size=size)
+    passed = store.send(f"PUT /data/team/log{query}", headers, LOG)
+    assert not store.objections and is_signed_by(KEY, passed) and parts(passed)[2] == LOG
+    assert (parts(passed)[1].get("connection") == "close") == bool(query)
+    assert b"Connection: close" in store.down(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+
 def test_without_http_rules_any_key_is_signed_as_it_is():
     passed = Store().send("GET /data//a/../b")
     assert parts(passed)[0] == "GET /data//a/../b" and is_signed_by(KEY, passed)

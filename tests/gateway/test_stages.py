@@ -281,10 +281,24 @@ def test_any_other_body_goes_on_at_once_and_keeps_its_connection(body, size):
 
 def test_a_hidden_request_cannot_take_the_next_one_and_its_secret_for_a_body():
     hiding = posting(b"POST /store HTTP/1.1\r\nHost: b.org\r\nContent-Length: 999\r\n\r\n")
-    for carrier in (hiding, b"GET" + hiding[4:]):
-        wire = Wire(secret=True)
-        passed = wire.up(carrier + GET[:-2] + b"X-Key: %s\r\n\r\n" % wire.placeholder)
-        assert served_with_bodies_unread(passed)[0] == ["/v1/x"]
+    wire = Wire(secret=True)
+    passed = wire.up(b"GET" + hiding[4:] + GET[:-2] + b"X-Key: %s\r\n\r\n" % wire.placeholder)
+    assert served_with_bodies_unread(passed)[0] == ["/v1/x"]
+
+    wire = Wire(secret=True)
+    passed = wire.up(GET + hiding + GET[:-2] + b"X-Key: %s\r\n\r\n" % wire.placeholder)
+    assert passed.endswith(b"Content-Length: 999\r\n\r\n") and not wire.objections
+    assert wire.down(OK) == OK and wire.lanes.farewell is None
+    last = wire.down(OK * 2)
+    assert last.count(b"HTTP/1.1") == 1 and b"Connection: close" in last
+    assert wire.lanes.farewell == b""
+
+
+def test_a_body_that_began_like_a_request_stops_when_http_rules_arrive():
+    wire, sent = Wire(secret=True), posting(GET * 2)
+    assert wire.up(sent[: -len(GET)]).endswith(GET) and not wire.lanes.outbound.unseen
+    wire.inspector.follow(policy_of(V1_ONLY, True, ROUTE))
+    assert wire.up(GET) == b"" and "like a request" in wire.objections[0].detail
 
 
 def test_the_rest_of_such_a_body_need_not_be_read():
