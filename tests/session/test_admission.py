@@ -7,7 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from pysb_kernel.policy.network_decisions import Destination
+from pysb_kernel.policy.network_decisions import Destination, judge_request
+from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.network_routes import policy_for
 from pysb_kernel.session.network.admission import Admission
 from pysb_kernel.session.network.datagrams import DatagramPort
@@ -56,6 +57,20 @@ client.getresponse().status
         result = accept_under(ceiling, [{"host": place, "paths": "/a"}], code, site.port, tmp_path)
     assert result.value == status
     assert status == 200 or "Jupyter or a kernel listens there" in result.denials[-1].message
+
+
+@pytest.mark.parametrize(("port", "passes"), [(8888, False), (8889, True)])
+def test_a_request_that_is_let_through_with_no_rule_does_not_reach_jupyter(tmp_path, port, passes):
+    """Learning does that, if the machine's address is a public one."""
+
+    async def learn(*_):
+        return True
+
+    admission, to = Admission(runtime_with(8888, tmp_path), learn), Destination("127.0.0.1", port)
+    admission.profile = profile_of(net=[{"host": str(to), "paths": "/a"}])
+    (route,) = asyncio.run(admission.routes(to))
+    objection = judge_request(admission.rules, to, HttpRequest("GET", "/b"))
+    assert asyncio.run(admission.show_request(objection, route)) == passes
 
 
 def test_jupyter_is_looked_for_if_a_wildcard_gives_more_than_the_exact_rule(tmp_path):

@@ -69,12 +69,7 @@ class Admission:
         if not await self.show(self.word(objection)):
             return False
         rule, exact = objection.rule, [each for each in self.rules if each.allow and each.exact]
-        if (
-            rule
-            and rule.exact
-            and (await self.mark_jupyter(route)).jupyter
-            and breach([rule], exact)
-        ):
+        if rule and rule.exact and breach([rule], exact) and await self._is_jupyter(route):
             return await self.show(self.word(objection._replace(rule=None, detail=_JUPYTER)))
         return True
 
@@ -113,13 +108,18 @@ class Admission:
 
     async def mark_jupyter(self, route: Route) -> Route:
         """Find out whether Jupyter listens there, unless the profile gives the same either way."""
-        address, port, marked = route.address, route.destination.port, route._replace(jupyter=True)
-        if address is None or route.jupyter is not None or route.destination.protocol != "tcp":
+        to, marked = route.destination, route._replace(jupyter=True)
+        if route.address is None or route.jupyter is not None or to.protocol != "tcp":
             return route
         if not self.profile or policy_for(self.profile, marked) == policy_for(self.profile, route):
             return route
-        found = await in_thread(lambda: is_jupyter(address, port, self._environ), self._threads)
-        return route._replace(jupyter=found)
+        return route._replace(jupyter=await self._is_jupyter(route))
+
+    async def _is_jupyter(self, route: Route) -> bool:
+        address, port = route.address, route.destination.port
+        if address is None or route.jupyter is not None:
+            return bool(route.jupyter)
+        return await in_thread(lambda: is_jupyter(address, port, self._environ), self._threads)
 
     async def _addresses(self, destination: Destination) -> list[hosts.Address]:
         if destination.address is not None:
