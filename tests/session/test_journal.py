@@ -399,6 +399,12 @@ def test_an_edit_to_a_file_that_an_earlier_cell_left_open_is_left_alone(session,
     assert (folder / "a").read_text() == "my own work"
 
 
+def test_a_map_that_can_only_read_hides_no_edit_in_a_later_cell(session, folder):
+    allowed(session, "put('a', 'x')\nwith open('a') as f: view = mmap.mmap(f.fileno(), 0, prot=1)")
+    run_with_an_edit(session, folder, "", "")
+    assert not session.undo().lost and (folder / "a").read_text() == "my own work"
+
+
 def test_opens_that_have_ended_hide_no_edit_in_a_later_cell(session, folder):
     allowed(session, "put('a', 'x'); log = open('a', 'a')")
     allowed(session, "log.close(); put('a', 'y')")  # A parked copy still has it open.

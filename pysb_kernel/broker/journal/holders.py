@@ -49,7 +49,7 @@ class Holders:
         return {identity for pid in pids for identity in _held_by(pid, candidates)}
 
     def open_among(self, candidates: Collection[Identity]) -> set[Identity]:
-        """Those that are held by a descriptor. A map may be one that can never write."""
+        """Those that are held by a descriptor. A map is known less surely, by its inode alone."""
         pids = {*self._pids(), os.getpid()} if candidates else ()
         return {key for pid in pids for key in _opened_by(procfs.live_thread(pid), candidates)}
 
@@ -79,11 +79,25 @@ def _opened_by(tid: int, candidates: Collection[Identity]) -> dict[Identity, str
     return held
 
 
+def _mapped_by(tid: int, inodes: Collection[int]) -> dict[int, bytes]:
+    """A map of a file that was opened only for reading can never write, so it is left out."""
+    mapped, text = {}, procfs.read(f"{tid}/maps")
+    for match in _SHARED_MAP.finditer(text):
+        if (inode := int(match[1])) in inodes and inode not in mapped:
+            span = text[text.rfind(b"\n", 0, match.start()) + 1 : match.start()].split()[0]
+            name = "-".join(f"{int(address, 16):x}" for address in span.split(b"-"))
+            with suppress(OSError):  # In doubt, it can write.
+                if not os.lstat(f"/proc/{tid}/map_files/{name}").st_mode & stat.S_IWUSR:
+                    continue
+            mapped[inode] = match[2]
+    return mapped
+
+
 def _held_by(pid: int, candidates: Collection[Identity]) -> dict[Identity, str]:
     held = _opened_by(tid := procfs.live_thread(pid), candidates)
     if len(held) < len(candidates) and pid != os.getpid():
         # On btrfs and overlayfs, a map names another device than `stat` does.
-        maps = {int(inode): path for inode, path in _SHARED_MAP.findall(procfs.read(f"{tid}/maps"))}
+        maps = _mapped_by(tid, {inode for _, inode in candidates})
         for identity in candidates if maps else ():
             if identity[1] in maps:
                 held.setdefault(identity, os.fsdecode(maps[identity[1]]))
