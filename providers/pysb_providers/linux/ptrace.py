@@ -4,7 +4,7 @@ import _thread
 import ctypes
 import errno
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from pysb_providers.linux.libc import syscall
@@ -25,11 +25,12 @@ _seized: set[int] = set()
 
 def seize(tid: int) -> None:
     """From now on, this thread stops before it gets a signal."""
-    _seized.difference_update([one for one in _seized if not os.path.exists(f"/proc/{one}")])
     (done := _thread.allocate_lock()).acquire()
-    if siblings := [one for one in _seized if os.path.exists(f"/proc/{tid}/task/{one}")]:
+    if next(_siblings(tid), None):  # Hundreds may be traced, so the first must do.
+        with open(f"/proc/{tid}/status", "rb") as status:  # An exec ends `tid`, but not this.
+            process = int(status.read().partition(b"\nTgid:")[2].split()[0])
         try:
-            _thread.start_new_thread(_reap_until, (done, siblings))
+            _thread.start_new_thread(_reap_until, (done, process))
         except RuntimeError:
             raise OSError(errno.EAGAIN, "") from None
     try:
@@ -39,10 +40,19 @@ def seize(tid: int) -> None:
     _seized.add(tid)
 
 
-def _reap_until(done: _thread.LockType, threads: list[int]) -> None:
+def _siblings(tid: int) -> Iterator[int]:
+    """The traced threads of its process. Those that have ended are forgotten on the way."""
+    for one in list(_seized):
+        if os.path.exists(f"/proc/{tid}/task/{one}"):
+            yield one
+        elif not os.path.exists(f"/proc/{one}"):
+            _seized.discard(one)
+
+
+def _reap_until(done: _thread.LockType, process: int) -> None:
     """Seizing waits for an exec in that process, and the exec for its traced threads' reaping."""
     while not done.acquire(timeout=_STUCK_SECONDS):
-        for tid in threads:
+        for tid in _siblings(process):
             with suppress(ChildProcessError):
                 os.waitpid(tid, os.WNOHANG)
 

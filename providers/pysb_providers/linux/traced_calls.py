@@ -113,6 +113,8 @@ class TracedCall(Call):
 
     def check(self) -> None:
         """Pass on a signal that runs no code of the thread's, which is then back in its call."""
+        if super().is_waiting():  # Hundreds may, and reading /proc for each would starve the loop.
+            return
         if not self._is_alive():
             del self._listener.held[self.tid]
             return
