@@ -45,7 +45,10 @@ class Resolution:
             profile = meet(profile, self.held.bound())
         for outer in (*self.setup.between, self.trusted):
             if not self._pin and self.default != outer.default:
-                profile = meet(profile, outer.profile(outer.default))
+                bound = outer.profile(outer.default)
+                if outer is not self.trusted:  # It could name a weaker provider.
+                    bound = replace(bound, provider=None)
+                profile = meet(profile, bound)
         return profile
 
     @property

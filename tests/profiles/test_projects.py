@@ -123,6 +123,14 @@ def test_nor_can_it_lift_those_of_a_project_that_is_not_trusted(project, outer, 
     assert not reads(resolver, project.folder / "data/a.csv")
 
 
+@pytest.mark.parametrize("nearer", ["a", "b"])
+def test_a_project_that_is_not_trusted_chooses_no_provider_through_a_nearer_file(project, nearer):
+    project.write("default: a\nprofiles: {a: {state: private, provider: landlock}}")
+    project.write(f"default: {nearer}\nprofiles: {{{nearer}: {{}}}}", "notebooks/sandbox.yaml")
+    profile = resolver_in(project).default()
+    assert (profile.state, profile.provider) == ("private", None)
+
+
 def test_losing_the_nearer_file_does_not_widen_to_the_projects(project):
     project.trusted(DATA)
     nearer = project.write(one_profile({"eval_timeout": "1s"}), "notebooks/sandbox.yaml")
