@@ -1,5 +1,6 @@
 """What SQL counts as reading, the rule for a socket, and the properties that the fuzzer keeps."""
 
+import sys
 from contextlib import suppress
 from unittest.mock import Mock
 
@@ -49,7 +50,8 @@ OTHERS = {
     "SELECT * FROM dblink_exec('', 'DELETE FROM t')": "calls dblink_exec",
     "SELECT pg_replication_origin_session_setup('a')": "calls",
     "SELECT 1 ORDER BY (SELECT pg_stat_reset())": "calls pg_stat_reset",
-    "SELECT 1" + "+1" * 8000: "nested too deeply",
+    # Only from Python 3.14 is the stack deep enough to reach the call.
+    "SELECT lo_unlink(1)" + "+1" * 8000: "too deeply" if sys.version_info < (3, 14) else "calls",
 }
 
 
