@@ -117,7 +117,8 @@ def _judge_contents(
         arriving = File(destination.path + name, 0, destination.area)
         refused = _judge(policy, operation, _making(kind), arriving)
         # Below a new dotfile all is closed as yet, which must not stop the move.
-        if refused and (refused.rule is None or arriving.path in policy.rules.read_only):
+        is_named = arriving.path in policy.rules.read_only or arriving.path in policy.rules.named
+        if refused and (refused.rule is None or is_named):
             return refused
     return None
 
@@ -132,8 +133,11 @@ def _judge(policy: FilePolicy, operation: Operation, action: str, file: File) ->
         reason = _why_unwritable(policy, operation, action, file)
     if reason:
         return _refuse(policy, action, path, None, f"No rule can allow it: {reason}")
-    access = policy.rules.access(path, operation.created)
-    if action in ("create", "symlink") and access.dotfile == path and not file.kind:
+    is_new = action in ("create", "symlink") and not file.kind
+    # A rule may keep a missing dotfile read-only, and a cut to a profile that closes it drops that.
+    is_named = is_new and path in policy.rules.named
+    access = policy.rules.access(path, () if is_named else operation.created)
+    if is_new and not is_named and access.dotfile == path:
         access = policy.rules.access(posixpath.dirname(path), operation.created)
     if access.level >= (WRITE if writing else READ):
         return None

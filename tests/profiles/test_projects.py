@@ -131,6 +131,15 @@ def test_a_project_that_is_not_trusted_chooses_no_provider_through_a_nearer_file
     assert (profile.state, profile.provider) == ("private", None)
 
 
+@pytest.mark.parametrize("name", [".envrc", ".config/tool"])
+def test_a_missing_dotfile_stays_unwritable_under_a_profile_that_closes_it(project, name):
+    project.trusted(one_profile({"extends": "workspace", "expose_ro": f"notebooks/{name}"}))
+    project.write(one_profile({"extends": "workspace"}), "notebooks/sandbox.yaml")
+    folder, profile = project.folder / "notebooks", resolver_in(project).default()
+    assert not allows(profile, "create", folder / name, {str(folder / ".config")})
+    assert allows(profile, "create", folder / f"{name}-other", {str(folder / ".config")})
+
+
 def test_losing_the_nearer_file_does_not_widen_to_the_projects(project):
     project.trusted(DATA)
     nearer = project.write(one_profile({"eval_timeout": "1s"}), "notebooks/sandbox.yaml")
