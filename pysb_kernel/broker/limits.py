@@ -82,8 +82,9 @@ class LimitMonitor:
     def sample_if_due(self) -> bool:
         """For whoever keeps the loop from its timers. Return whether a limit has been passed."""
         if time.monotonic() >= self._sample_due:
-            self._timer.cancel()
+            overdue = self._timer
             self._sample()
+            overdue.cancel()  # Only now, so that a failed sample is not the last.
         return self._breach is not None
 
     def _sample_in(self, seconds: float) -> None:
