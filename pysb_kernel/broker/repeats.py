@@ -77,7 +77,7 @@ class Repeats:
                 self._fresh_until = time.monotonic() + _FRESH_SECONDS
             spelled, _, last = path.rpartition("/")
             is_even = is_of_folder and last == name and not refusal.target.startswith(_UNEVEN)
-            if is_even and os.path.realpath(spelled) == folder:
+            if is_even and _leads_to(spelled, folder):
                 known = _Known(number, code, folder, refusal.action == "create")
                 self.recent[call.args[2], f"{spelled}/"] = known
             else:
@@ -148,3 +148,10 @@ class Repeats:
             return self._paths.absolute(call, call.args[0], call.read_text(call.args[1]))
         except (OSError, ValueError, OverflowError):
             return ""
+
+
+def _leads_to(spelled: str, folder: str) -> bool:
+    """Its links may have changed since the refusal. Before Python 3.13, `realpath` then raises."""
+    with suppress(OSError, RecursionError):
+        return os.path.realpath(spelled) == folder
+    return False
