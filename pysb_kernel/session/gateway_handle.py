@@ -282,13 +282,11 @@ class GatewayHandle:
             client.close()
             raise ValueError("a stream belongs to no connection")
         server, route, switches = self._dialed.pop(key)
-        route = route._replace(own_port=is_own)
-        if switches != self._switches:
-            # If nobody has looked whether Jupyter listens there, it may.
-            unknown = route.jupyter is None and route.address is not None
-            route = route._replace(once=(), jupyter=unknown or route.jupyter)
-        profile = self._admission.profile
-        if profile and (policy := policy_for(profile, route)):
+        once = route.once if switches == self._switches else ()
+        route, profile = route._replace(own_port=is_own, once=once), self._admission.profile
+        # The profile may have gained a wildcard. If nobody has looked, Jupyter may listen there.
+        jupyter = route.address is not None and route.jupyter is not False
+        if profile and (policy := policy_for(profile, route._replace(jupyter=jupyter))):
             if (extras := policy.extras) not in self._gateways:
                 self._gateways[extras] = self._gateway.with_extras(extras)
             self._gateways[extras].carry(client, server, route, policy)

@@ -4,15 +4,18 @@ import asyncio
 import json
 import socket
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from pysb_kernel.policy.network_decisions import Destination, judge_request
 from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.network_routes import policy_for
+from pysb_kernel.session.gateway_handle import GatewayHandle
 from pysb_kernel.session.network.admission import Admission
 from pysb_kernel.session.network.datagrams import DatagramPort
 from pysb_kernel.session.network.dialing import local_proxy_ports, proxy_for
+from tests.gateway.test_gateway import Broker
 from tests.support.network import echo, open_session, tcp_server, web
 from tests.support.policy import profile_of
 
@@ -78,6 +81,29 @@ def test_jupyter_is_looked_for_if_a_wildcard_gives_more_than_the_exact_rule(tmp_
     admission.profile = profile_of(net=["localhost:*", {"host": "localhost:8888", "paths": "/a"}])
     (route,) = asyncio.run(admission.routes(Destination("localhost", 8888)))
     assert policy_for(admission.profile, route).judges_requests
+
+
+def test_a_wildcard_that_is_added_during_a_connect_does_not_reach_jupyter(tmp_path):
+    async def scenario():
+        broker, narrow = Broker(far), {"host": f"127.0.0.1:{site.port}", "paths": "/a"}
+        gateway = GatewayHandle(runtime_with(site.port, tmp_path), broker.on_refusal)
+        await gateway.attach(SimpleNamespace(network=near))
+        await asyncio.gather(gateway.set_profile(profile_of(net=[narrow])), broker.store_bundle())
+        assert await broker.connect(site.port) == 0
+        await gateway.set_profile(profile_of(net=[narrow, "127.0.0.1:*"]))
+        client, stream = socket.socketpair()
+        with stream:
+            broker.say(stream, op="stream", id=1)
+        reader, writer = await asyncio.open_unix_connection(sock=client)
+        with closing(writer):
+            writer.write(b"GET /b HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+            status = (await reader.readline()).split()[1]
+        await gateway.close()
+        return status
+
+    near, far = socket.socketpair()
+    with near, far, tcp_server(web()) as site:
+        assert asyncio.run(scenario()) == b"403"
 
 
 def test_a_proxy_that_cannot_be_used_does_not_stand_before_a_unix_socket():
