@@ -144,3 +144,20 @@ def test_a_deny_rule_holds_for_the_udp_port_that_linux_chooses(banned, first):
     ):
         peer.bind(("127.0.0.1", 0))
         assert asyncio.run(scenario()) == first
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="there is no IPv6")
+def test_a_udp_server_for_both_ip_versions_answers_from_its_own_port():
+    async def scenario():
+        admission, heard = Admission({}, None), asyncio.Queue()
+        admission.profile = profile_of(net=["ALLOW|udp|*|0|IN"])
+        with closing(DatagramPort(admission, lambda *datagram: heard.put_nowait(datagram))) as port:
+            place = "127.0.0.1", await port.listen(Destination("::", 0, "udp", "IN"))
+            client.sendto(b"hello", place)
+            host, number, _ = await heard.get()
+            await port.send(Destination(host, number, "udp"), b"answer")
+            assert client.recvfrom(16) == (b"answer", place)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as client:
+        client.settimeout(30)
+        asyncio.run(scenario())

@@ -26,7 +26,8 @@ class DatagramPort:
         self._sockets: dict[int, socket.socket] = {}
         self._listening: Destination | None = None
         self._contacted: dict[_Peer, Route] = {}
-        self._callers: dict[_Peer, None] = {}
+        #: Each with the socket that it called, and its address as that socket spells it.
+        self._callers: dict[_Peer, tuple[socket.socket, _Peer]] = {}
         self._closed = False
 
     async def listen(self, local: Destination) -> int:
@@ -43,15 +44,16 @@ class DatagramPort:
 
     async def send(self, destination: Destination, data: bytes) -> None:
         address = destination.address
-        if address is None or (str(address), destination.port) not in self._callers:
+        if address is None or not (way := self._callers.get((str(address), destination.port))):
             route = (await self._admission.routes(destination))[0]
             address = route.address
             assert address is not None
             self._contacted[str(address), destination.port] = route
             if len(self._contacted) > MAX_PEERS:
                 del self._contacted[next(iter(self._contacted))]
+            way = self._socket(address), (str(address), destination.port)
         with suppress(BlockingIOError):
-            self._socket(address).sendto(data, (str(address), destination.port))
+            way[0].sendto(data, way[1])
 
     def follow_profile(self) -> None:
         gives = self._admission.gives
@@ -99,7 +101,7 @@ class DatagramPort:
         if route := self._contacted.get(peer):
             self._deliver(route.destination.host, port, data)
         elif self._listens_on(source):
-            self._callers[peer] = None
+            self._callers[peer] = source, (host, port)
             if len(self._callers) > MAX_PEERS:
                 del self._callers[next(iter(self._callers))]
             self._deliver(*peer, data)
