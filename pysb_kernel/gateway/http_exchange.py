@@ -103,7 +103,7 @@ class _Requests(MessageStage):
         super().__init__()
         self._exchange = exchange
         self._forwarded = forwarded
-        self.in_body = self.is_last = False
+        self.in_body = self.is_last = self._closes = False
         self._held: HeldBody | None = None
 
     def new_parser(self) -> h11.Connection:
@@ -159,13 +159,16 @@ class _Requests(MessageStage):
             request.headers = without(request.headers, b"upgrade")
         # A server that ignores the body would take it for the next request (RFC 9110, 9.3.1).
         # That one would go unjudged, and could take a later request's secret for its own body.
-        may_hide = bool(request.length) and exchange.inspector.policy.intercepts
+        may_hide = bool(request.length) and exchange.inspector.is_intercepted
         # A part of an upload to S3 begins anywhere in its file, such as at a log's "GET /a".
         is_part = b"partNumber=" in head.target and exchange.inspector.policy.judges_requests
         is_part &= request.length > 0 and b"aws-chunked" not in fields.get(b"content-encoding", b"")
-        if closes := may_hide and (is_part or head.method.upper() in _MOSTLY_BODILESS):
+        says_close = fields.get(b"connection", b"").lower() == b"close"
+        closes = may_hide and (says_close or is_part or head.method.upper() in _MOSTLY_BODILESS)
+        self._closes = closes
+        if closes and not says_close:
             request.headers = _closing(request.headers)
-        elif may_hide and request.length > 0 and fields.get(b"connection", b"").lower() != b"close":
+        elif may_hide and request.length > 0 and not says_close:
             # To close here too would cost each POST a handshake. Chunks begin with a size.
             request.body = NotARequest(self._on_request_in_body)
             request.body.feed(body or b"")
@@ -206,6 +209,8 @@ class _Requests(MessageStage):
             self._exchange.inspector.finish_request()
         if self.is_last:
             self._exchange.end_quietly()
+        elif self._closes:  # A server may stay open though it was asked to close.
+            self.stop()
 
     def close(self) -> None:
         if self._held:

@@ -50,6 +50,8 @@ class Inspector:
         self.policy = policy
         #: Whether the way to the server is fit for a secret.
         self.confidential = confidential
+        #: Such a connection outlasts a profile that has no secret, and may then regain one.
+        self.is_intercepted = policy.intercepts
         self._destination = policy.destination
         self.secrets = secrets
         self._report = report

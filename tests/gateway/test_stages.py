@@ -294,6 +294,34 @@ def test_a_hidden_request_cannot_take_the_next_one_and_its_secret_for_a_body():
     assert wire.lanes.farewell == b""
 
 
+@any_split
+@pytest.mark.parametrize(
+    ("start", "header"),
+    [
+        (b"GET /v1/x", b""),
+        (b"PUT /v1/x?partNumber=1", b""),
+        (b"POST /v1/x", b"Connection: close\r\n"),
+    ],
+    ids=["bodiless", "part", "asked"],
+)
+def test_no_secret_follows_a_last_request_though_the_server_stays_open(start, header, size):
+    hidden = b"POST /store HTTP/1.1\r\nHost: a.org\r\nContent-Length: 999\r\n\r\n"
+    hiding = posting(hidden, header).replace(b"POST /v1/x", start)
+    wire = Wire(V1_ONLY, secret=True, size=size)
+    passed = wire.up(hiding + GET[:-2] + b"X-Key: %s\r\n\r\n" % wire.placeholder)
+    assert passed.endswith(hidden) and not wire.objections
+    assert b"Connection: close" in wire.down(OK)
+
+
+def test_nor_does_it_follow_a_request_that_was_hidden_while_the_secret_was_away():
+    hiding = posting(b"POST /store HTTP/1.1\r\nHost: a.org\r\nContent-Length: 999\r\n\r\n")
+    wire = Wire(secret=True)
+    assert wire.inspector.follow(policy_of("a.org", False))
+    assert wire.up(hiding) == hiding and wire.down(OK).endswith(b"hi")
+    assert wire.inspector.follow(policy_of("a.org", True))
+    assert wire.up(GET[:-2] + b"X-Key: %s\r\n\r\n" % wire.placeholder) == b""
+
+
 def test_a_body_that_began_like_a_request_stops_when_http_rules_arrive():
     wire, sent = Wire(secret=True), posting(GET * 2)
     assert wire.up(sent[: -len(GET)]).endswith(GET) and not wire.lanes.outbound.unseen
