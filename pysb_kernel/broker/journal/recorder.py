@@ -44,6 +44,7 @@ _MAX_LINKED, _MAX_NAMES = 1000, 64
 _TICK_SECONDS = 0.1
 _ALIVE_SECONDS = 0.5
 _START_WRITING = 3  # For sync_file_range: wait for writes under way, then start the others.
+_COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, by which Linux sets a file's times.
 _TOO_MANY = "it changed more files than the journal can list (about 150,000)"
 
 
@@ -90,6 +91,8 @@ class Recorder:
         self._touched: set[Identity] = set()
         #: The records of the large files that it opened for writing.
         self._large: list[Record] = []
+        #: The large files whose opening has waited for the clock.
+        self._waited: set[Identity] = set()
         self._closed = ClosedFiles(self._holders, self._locate)
         self._text_bytes = sum(map(len, self._texts.values()))
         self._fault: str | None = None
@@ -189,8 +192,18 @@ class Recorder:
                 self._touched.add(file.identity)
             else:
                 is_due = False
+            if is_due and is_write:
+                self._wait_for_clock(place.status())
             if is_due:
                 yield self._change(place, with_content=is_write)
+
+    def _wait_for_clock(self, status: os.stat_result) -> None:
+        """Only once, or a busy writer would hold the call for ever."""
+        is_due = self._keeper and _is_large(status) and _identity(status) not in self._waited
+        if is_due:
+            self._waited.add(_identity(status))
+            if seconds := _until_writes_show(status.st_ctime_ns):
+                raise Postponed(lambda retry: self._around.call_later(seconds, retry))
 
     def _before_move(
         self, verb: str, places: tuple[Place, ...], covered: list[bool]
@@ -476,7 +489,15 @@ class Recorder:
             then(outcome)
             self._writers.keep_only(self._writable)  # The host need not wait for this.
 
-        self._copy_held(pending, answer)
+        def answer_once_writes_show() -> None:
+            held = self._held.values() if cell_follows and self._keeper else ()
+            waits = (_until_writes_show(each["changed"] or 0) for each in held if "sum" not in each)
+            if seconds := max(waits, default=0):
+                self._around.call_later(seconds, answer)
+            else:
+                answer()
+
+        self._copy_held(pending, answer_once_writes_show)
 
     def follow_files(self, paths: list[list[Any]]) -> None:
         """The host has undone or redone steps. `paths`: the device, inode and new path of files."""
@@ -596,9 +617,20 @@ def _read(place: Place) -> bytes:
 def _is_as_recorded(place: Place, record: Record) -> bool:
     """A write through a map, or within one tick of the clock, may leave the times as they were."""
     with suppress(OSError):
-        if place.status().st_ctime_ns == record["changed"]:
+        status = place.status()
+        if (status.st_ctime_ns, status.st_size) == (record["changed"], record["state"].size):
             return "sum" not in record or checksum(_read(place)) == record["sum"]
     return False
+
+
+def _until_writes_show(changed: int) -> float:
+    """A large file has no checksum, so a write to it must fall in a later tick than its last.
+
+    Some volumes keep whole seconds.
+    """
+    tick = 1 if changed % 10**9 else 10**9
+    left = changed + tick - time.clock_gettime_ns(_COARSE_CLOCK)
+    return left / 10**9 + time.clock_getres(_COARSE_CLOCK) if 0 < left <= tick else 0
 
 
 def _notice_next_write(place: Place) -> None:
