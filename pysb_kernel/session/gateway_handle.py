@@ -5,7 +5,8 @@ The broker asks, with an `id` that the `answer` repeats beside an `errno`:
 
     lookup {host}                    does this name exist?
     connect {host, port, program}    `admitted` comes first if the server takes its time
-    listen {flow, host, port}        bind a UDP socket; the answer has the `port`
+    listen {flow, host, port}        bind a UDP socket; the answer has the `port`. Any data with it
+                                     means IPV6_V6ONLY
     send {flow, host, port} + data   send a datagram
 
 It also says `stream {id, own}` + socket, the client's side of a connection that was answered and
@@ -227,7 +228,8 @@ class GatewayHandle:
             return partial(self._connect, key, Destination(host, port, program=program))
         flow = _field(message, "flow", int)
         if op == "listen":
-            return lambda: self._flow(flow).listen(Destination(host, port, "udp", "IN"))
+            local, only_v6 = Destination(host, port, "udp", "IN"), bool(frame.buffers)
+            return lambda: self._flow(flow).listen(local, only_v6=only_v6)
         if op == "send":
             data = b"".join(frame.buffers)
             return partial(self._send_datagram, flow, Destination(host, port, "udp"), data)

@@ -89,7 +89,8 @@ class UdpSocket(SocketCopy):
             self._local, self._listening = local._replace(port=answer["port"]), place
 
         self.context.copies.sweep()
-        self._ask(call, "listen", place, b"", 0, bound)
+        only_v6 = any(self._options.get((socket.IPPROTO_IPV6, socket.IPV6_V6ONLY), b""))
+        self._ask(call, "listen", place, b"1" if only_v6 else b"", 0, bound)
 
     def _on_getsockname(self, call: Call, pointer: int, size_pointer: int, *_: int) -> None:
         anywhere = "0.0.0.0" if self._family == socket.AF_INET else "::"

@@ -5,6 +5,7 @@ import errno
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from ipaddress import IPv6Address
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination, ban_on, judge
@@ -26,11 +27,12 @@ class DatagramPort:
         self._sockets: dict[int, socket.socket] = {}
         self._listening: Destination | None = None
         self._contacted: dict[_Peer, Route] = {}
-        #: Each with the socket that it called, and its address as that socket spells it.
-        self._callers: dict[_Peer, tuple[socket.socket, _Peer]] = {}
+        self._callers: dict[_Peer, None] = {}
+        #: Whether it listens on ::, where one socket serves both IP versions.
+        self._is_dual = False
         self._closed = False
 
-    async def listen(self, local: Destination) -> int:
+    async def listen(self, local: Destination, *, only_v6: bool = False) -> int:
         """Return the port that was bound."""
         await self._admission.insist(judge(self._admission.rules, local))
         if local.address is None:
@@ -38,22 +40,25 @@ class DatagramPort:
         if self._listening:
             raise OSError(errno.EINVAL, "it is bound already")
         bound = self._socket(local.address)
+        if local.address.version == 6:
+            bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, only_v6)
         bound.bind((str(local.address), local.port))
-        self._listening = local
+        self._listening, self._is_dual = local, local.host == "::" and not only_v6
         return int(bound.getsockname()[1])
 
     async def send(self, destination: Destination, data: bytes) -> None:
         address = destination.address
-        if address is None or not (way := self._callers.get((str(address), destination.port))):
+        if address is None or (str(address), destination.port) not in self._callers:
             route = (await self._admission.routes(destination))[0]
             address = route.address
             assert address is not None
             self._contacted[str(address), destination.port] = route
             if len(self._contacted) > MAX_PEERS:
                 del self._contacted[next(iter(self._contacted))]
-            way = self._socket(address), (str(address), destination.port)
+        if self._listening and self._is_dual and address.version == 4:
+            address = IPv6Address(f"::ffff:{address}")
         with suppress(BlockingIOError):
-            way[0].sendto(data, way[1])
+            self._socket(address).sendto(data, (str(address), destination.port))
 
     def follow_profile(self) -> None:
         gives = self._admission.gives
@@ -101,7 +106,7 @@ class DatagramPort:
         if route := self._contacted.get(peer):
             self._deliver(route.destination.host, port, data)
         elif self._listens_on(source):
-            self._callers[peer] = source, (host, port)
+            self._callers[peer] = None
             if len(self._callers) > MAX_PEERS:
                 del self._callers[next(iter(self._callers))]
             self._deliver(*peer, data)
