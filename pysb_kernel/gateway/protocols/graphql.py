@@ -78,7 +78,8 @@ def _may_write(entry: dict[str, Any]) -> bool:
     if stored not in ({}, {"persistedQuery": own}):
         return True
     # Servers differ on where a block string starts and ends, and some do not know it.
-    if '"""' in text and "mutation" in text:
+    # graphql-ruby reads a comment on past a carriage return.
+    if re.search('"""|\r(?!\n)', text) and "mutation" in text:
         return True
     return any(each.operation is OperationType.MUTATION for each in operations)
 
