@@ -57,6 +57,7 @@ def world(tmp_path_factory):
             "udp": {"net": f"ALLOW|udp|127.0.0.1|{ports['UDP']}|OUT"},
             "star": {"net": ["ALLOW|*|*|*|OUT", "ALLOW|*|0.0.0.0/0|*|OUT"]},
             "listen": {"net": "ALLOW|*|127.0.0.1|0|IN"},
+            "udp-server": {"net": ["ALLOW|udp|*|*|IN", f"ALLOW|udp|127.0.0.1|{ports['UDP']}|OUT"]},
         }
         session = stack.enter_context(open_session(tmp_path_factory.mktemp("sockets"), profiles))
         value_of(session, f"{PRELUDE}\nglobals().update({ports})")
@@ -316,6 +317,29 @@ def test_a_udp_server_answers_its_callers(listening):
         value_of(world.session, answer, "listen")
         assert caller.recv(9) == b"HI"
     assert rules_offered(world.session.run("u.recv(9)", profile="closed")) == [offered]
+
+
+def test_a_udp_socket_that_is_kept_to_ipv6_leaves_its_port_free_for_ipv4(world):
+    code = """
+with socket.socket(type=SOCK_DGRAM) as four, socket.socket(AF_INET6, SOCK_DGRAM) as six:
+    four.bind(('127.0.0.1', 0))
+    bind = lambda: six.bind(('::', four.getsockname()[1]))
+    outcomes = [failure(bind)]
+    six.setsockopt(IPPROTO_IPV6, IPV6_V6ONLY, 1)
+    outcomes.append(failure(bind))
+outcomes"""
+    assert value_of(world.session, code, "udp-server") == ["EADDRINUSE", None]
+
+
+def test_a_udp_server_for_both_ip_versions_sends_from_its_own_port(world):
+    code = """
+with socket.socket(AF_INET6, SOCK_DGRAM) as both:
+    both.bind(('::', 0))
+    both.sendto(b'hi', ('::ffff:127.0.0.1', UDP))
+    port = both.getsockname()[1]
+port"""
+    port = value_of(world.session, code, "udp-server")
+    assert world.udp.recvfrom(9) == (b"hi", ("127.0.0.1", port))
 
 
 @pytest.mark.parametrize(
