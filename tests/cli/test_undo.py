@@ -26,6 +26,7 @@ MANY_CHANGES = """
 put('big', 'x' * 300_000, 'r+'); put('a', 'longer than before'); os.chmod('b', 0o600)
 os.rename('one/in', 'in'); shutil.rmtree('one'); os.symlink('a', 'link'); put('c', 'new')
 shutil.move('in/a', tempfile.mkdtemp()); exchange('a', 'b')
+os.mkdir('two'); put('two/a', ''); exchange('in', 'two')
 """
 
 

@@ -85,7 +85,8 @@ class Replay:
             now, wanted = (state, other)[:: 1 if forwards else -1]
             if action.op == "exchanged":
                 shapes = action.shapes[:: 1 if forwards else -1]
-                self._exchange(action.path, action.to, now, wanted, shapes)
+                name = f"{action.id} {'redo' if forwards else 'undo'}"
+                self._exchange(name, action.path, action.to, now, wanted, shapes)
             else:
                 copies = (f"{kept}.old", f"{kept}.new")[:: 1 if forwards else -1]
                 self._rewrite(action.path, now, wanted, copies if action.op == "rewritten" else ())
@@ -188,11 +189,18 @@ class Replay:
             self._follow(old, destination)
 
     def _exchange(
-        self, path: str, to: str, state: State, other: State, shapes: Sequence[list[str]]
+        self, name: str, path: str, to: str, state: State, other: State, shapes: Sequence[list[str]]
     ) -> None:
+        """Two folders look alike, so after a kill only a note tells whether they were swapped."""
+        note = f"{self._kept}/exchange"
         with Entry(path) as one, Entry(to) as two:
             if self._is(one, state) and self._is(two, other):
+                with suppress(OSError), FileIO(note) as file:
+                    if self.resumes and file.read() == f"{name} {one.status().st_ino}".encode():
+                        return
                 _require_shapes(shapes, one, two)
+                with suppress(OSError), _new_file(note) as file:
+                    file.write(f"{name} {two.status().st_ino}".encode())
                 _rename(one, two, _EXCHANGE)
             elif not (self._is(one, other) and self._is(two, state)):
                 raise _LeftAlone(_CHANGED)
