@@ -25,6 +25,15 @@ with Session(profile="workspace") as session:
         mark, before = session.mark(), path.read_bytes()
         assert session.run(cell % 2).changes and path.read_bytes() != before
         assert not session.rewind(mark).lost and path.read_bytes() == before
+    # Only the first of two openings waits for the clock.
+    assert session.run("import threading, time; time.sleep(-time.time() % 1 + 0.02)").ok
+    assert session.run("open('new', 'wb').write(bytes(2**20 + 1))").changes
+    mark = session.mark()
+    assert session.run(
+        "(other := threading.Thread(target=lambda: open('new', 'r+b').close())).start();"
+        "time.sleep(0.05); open('new', 'r+b', buffering=0).write(b'4'); other.join()"
+    ).changes
+    assert not session.rewind(mark).lost and not any(pathlib.Path("new").read_bytes())
 """
 
 

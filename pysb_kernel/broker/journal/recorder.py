@@ -192,10 +192,14 @@ class Recorder:
                 self._touched.add(file.identity)
             else:
                 is_due = False
-            if is_due and is_write:
-                self._wait_for_clock(place.status())
             if is_due:
-                yield self._change(place, with_content=is_write)
+                if is_write:
+                    self._wait_for_clock(place.status())
+                record = self._change(place, with_content=is_write)
+                is_large = "kept" in record and "sum" not in record
+                if is_large and _until_writes_show(record["changed"]):
+                    record["changed"] = None  # Its time will not tell, so it counts as written.
+                yield record
 
     def _wait_for_clock(self, status: os.stat_result) -> None:
         """Only once, or a busy writer would hold the call for ever."""
