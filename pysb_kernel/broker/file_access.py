@@ -36,7 +36,7 @@ _MAX_REMEMBERED = 4096
 class Postponed(Exception):
     """Nothing was done. `then` takes what to call when the operation can be judged again."""
 
-    def __init__(self, then: Callable[[Callable[[], object]], None]) -> None:
+    def __init__(self, then: Callable[[Callable[[], object]], object]) -> None:
         self.then = then
 
 
