@@ -5,6 +5,8 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from pysb_providers.links import real_path
+
 _SYSTEM = """
 /bin /sbin /lib /lib32 /lib64 /nix/store
 /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec /usr/share /usr/include
@@ -62,9 +64,9 @@ def plan_floor(
     trees += system_paths()
     passwords = (f"{folder}/management/jmxremote.password" for folder in _java_settings())
     hidden = [*hidden, *filter(os.path.exists, passwords)]
-    real = {path: os.path.realpath(path) for path in trees if os.path.exists(path)}
+    real = {path: real_path(path) for path in trees if os.path.exists(path)}
     aliases = tuple(path for path in real if path != real[path])
-    holes, listable = set(hidden), {"/proc", *map(os.path.realpath, import_roots)}
+    holes, listable = set(hidden), {"/proc", *map(real_path, import_roots)}
     outermost = _outermost(set(real.values()))
     readable = tuple(part for path in outermost for part in _carve(path, holes, listable))
     return Floor(

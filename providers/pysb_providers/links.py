@@ -27,22 +27,38 @@ def with_parents(path: str) -> Iterator[str]:
         path = path.rpartition("/")[0]
 
 
+def real_path(path: str | os.PathLike[str]) -> str:
+    """As `os.path.realpath`, which before Python 3.13 raises for symlinks that a cell can make.
+
+    Those are a long chain, and a link that goes meanwhile. A link that Linux gives up on is kept.
+    """
+    real = "/" if os.path.isabs(path) else os.getcwd()
+    for name in filter(None, os.fspath(path).split("/")):
+        end, links = _follow(real, name)
+        real = end if len(links) <= _MAX_LINKS else links[0]
+    return real
+
+
 def links_on_the_way(paths: Iterable[str]) -> set[str]:
     """The real path of each symlink that is met while these absolute paths are resolved."""
-    found = set()
-    for path in paths:
-        pending, real, followed = path.split("/")[::-1], "/", 0
-        while pending and followed < _MAX_LINKS:
-            here = os.path.normpath(os.path.join(real, pending.pop()))
-            if here == "/proc":
-                break  # Its links differ from process to process.
-            try:
-                target = os.readlink(here)
-            except OSError:
-                real = here
-                continue
-            found.add(here)
-            followed += 1
-            real = "/" if target.startswith("/") else real
-            pending += target.split("/")[::-1]
-    return found
+    # The links in /proc differ from process to process.
+    return {link for path in paths for link in _follow("/", path, stop="/proc")[1]}
+
+
+def _follow(real: str, path: str, stop: str = "") -> tuple[str, list[str]]:
+    """Where a path leads from a real folder, and through which links."""
+    pending = path.split("/")[::-1]
+    links: list[str] = []
+    while pending and len(links) <= _MAX_LINKS:
+        here = os.path.normpath(os.path.join(real, pending.pop()))
+        if here == stop:
+            break
+        try:
+            target = os.readlink(here)
+        except OSError:
+            real = here
+            continue
+        links.append(here)
+        real = "/" if target.startswith("/") else real
+        pending += target.split("/")[::-1]
+    return real, links

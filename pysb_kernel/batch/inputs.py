@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pysb_kernel.batch.errors import BadInput
+from pysb_providers.links import real_path
 
 MAX_INPUT_BYTES = 64 * 10**6
 
@@ -75,7 +76,7 @@ def distinct_names(depths: dict[str, int]) -> dict[str, str]:
 
 
 def real_paths(inputs: Sequence[Input]) -> frozenset[str]:
-    return frozenset(os.path.realpath(one.path) for one in inputs)
+    return frozenset(real_path(one.path) for one in inputs)
 
 
 def read(path: str | Path, *, follow_link: bool, limit: int = MAX_INPUT_BYTES) -> bytes:

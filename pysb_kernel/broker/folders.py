@@ -4,6 +4,8 @@ import os
 import stat
 from contextlib import suppress
 
+from pysb_providers.links import real_path
+
 SHARED_MEMORY = "/dev/shm"
 
 _PREFIX = "pysb-worker-"
@@ -13,21 +15,21 @@ def cache_root() -> str:
     """The host's own caches. No cell reaches anything there but its folder's lasting cache."""
     chosen = os.environ.get("XDG_CACHE_HOME", "")
     base = chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache")
-    return os.path.realpath(os.path.join(base, "pysb-kernel"))
+    return real_path(os.path.join(base, "pysb-kernel"))
 
 
 def lasting_cache(notebook_folder: str) -> str | None:
     """Make the folder that is `~/.cache` to shared workers in this one. None if it cannot be."""
     from hashlib import blake2s
 
-    name = blake2s(os.fsencode(os.path.realpath(notebook_folder)), digest_size=12).hexdigest()
+    name = blake2s(os.fsencode(real_path(notebook_folder)), digest_size=12).hexdigest()
     path = os.path.join(cache_root(), "homes", name)
     try:
         os.makedirs(path, mode=0o700, exist_ok=True)
         os.chmod(path, 0o700)
     except OSError:
         return None
-    return os.path.realpath(path)
+    return real_path(path)
 
 
 class PrivateFolders:
@@ -45,7 +47,7 @@ class PrivateFolders:
     def create(cls, cache: str | None) -> "PrivateFolders":
         chosen = os.environ.get("TMPDIR", "")
         parent = chosen if os.path.isabs(chosen) and os.access(chosen, os.W_OK) else "/tmp"
-        folders = cls(os.path.join(os.path.realpath(parent), _PREFIX + os.urandom(5).hex()))
+        folders = cls(os.path.join(real_path(parent), _PREFIX + os.urandom(5).hex()))
         os.mkdir(folders.root, 0o700)
         try:
             for path in (folders.home, folders.tmp, folders._claims):

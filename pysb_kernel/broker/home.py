@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
-from pysb_providers.links import with_parents
+from pysb_providers.links import real_path, with_parents
 
 #: Tools look for these before they open them, and take an empty one for none. So an empty
 #: stand-in makes them open it, which shows that the person's own settings would have been used.
@@ -46,7 +46,7 @@ class Home:
     def follow(self, home: str) -> None:
         """Link the names that this home now has."""
         if not self.real:
-            self._spelled, self.real = home.rstrip("/"), os.path.realpath(home)
+            self._spelled, self.real = home.rstrip("/"), real_path(home)
             for name in _SETTINGS:
                 with suppress(OSError):
                     self._make_stand_in(name)
@@ -56,17 +56,17 @@ class Home:
             for name, _ in now.items() ^ self._names.items():
                 self.notice(os.path.join(self.real, name))
 
-    def notice(self, real_path: str) -> None:
-        """The file at this path may be new or gone."""
-        folder, name = os.path.split(real_path)
+    def notice(self, path: str) -> None:
+        """The file at this real path may be new or gone."""
+        folder, name = os.path.split(path)
         if folder != self.real or name.startswith("."):
             return
         with suppress(OSError):
             if name in self._names:
                 del self._names[name]
                 os.unlink(f"{self.private}/{name}")
-            if os.path.lexists(real_path):
-                self._names[name] = _target(real_path) if os.path.islink(real_path) else real_path
+            if os.path.lexists(path):
+                self._names[name] = _target(path) if os.path.islink(real_path) else real_path
                 os.symlink(self._names[name], f"{self.private}/{name}")
 
     def resolve(self, folder: str, name: str) -> str | None:
@@ -104,7 +104,7 @@ class Home:
             is_inside_another = any(path.startswith(f"{outer}/") for outer in wanted)
             if name[:2] == ".." or is_inside_another:
                 continue
-            target = os.path.realpath(real)
+            target = real_path(real)
             if name in _MODEL_CACHES and not self.is_writable(target):
                 continue
             if target in exposed or (os.path.exists(target) and self.is_open(target)):

@@ -21,6 +21,7 @@ from pysb_kernel.broker.terminals import Terminals
 from pysb_kernel.broker.waiting import Waiting
 from pysb_kernel.policy.operations import Operation
 from pysb_providers.floor import DEVICES
+from pysb_providers.links import real_path
 from pysb_providers.linux import libc
 from pysb_providers.linux.libc import AT_FDCWD, syscall
 from pysb_providers.linux.notify import Call, as_int
@@ -137,7 +138,7 @@ class OpenCalls:
     def _offer_settings(self, path: str) -> None:
         home = self._access.visible.home
         if persons := home.settings_behind(path):
-            real = os.path.realpath(persons)
+            real = real_path(persons)
             refusal = self._access.judge("list" if os.path.isdir(real) else "read", real)
             if refusal and refusal.rule and home.is_news(path):
                 raise Refused(refusal.as_notice(), final=True)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pysb_kernel.broker.access import Access
 from pysb_kernel.broker.paths import Paths
+from pysb_providers.links import real_path
 from pysb_providers.linux.libc import AT_FDCWD
 from pysb_providers.linux.notify import Call, Listener
 from pysb_providers.linux.numbers import native
@@ -77,7 +78,7 @@ class Repeats:
                 self._fresh_until = time.monotonic() + _FRESH_SECONDS
             spelled, _, last = path.rpartition("/")
             is_even = is_of_folder and last == name and not refusal.target.startswith(_UNEVEN)
-            if is_even and _leads_to(spelled, folder):
+            if is_even and real_path(spelled) == folder:
                 known = _Known(number, code, folder, refusal.action == "create")
                 self.recent[call.args[2], f"{spelled}/"] = known
             else:
@@ -148,10 +149,3 @@ class Repeats:
             return self._paths.absolute(call, call.args[0], call.read_text(call.args[1]))
         except (OSError, ValueError, OverflowError):
             return ""
-
-
-def _leads_to(spelled: str, folder: str) -> bool:
-    """Its links may have changed since the refusal. Before Python 3.13, `realpath` then raises."""
-    with suppress(OSError, RecursionError):
-        return os.path.realpath(spelled) == folder
-    return False

@@ -14,7 +14,7 @@ from pysb_kernel.broker.paths import Place, process_in
 from pysb_kernel.broker.rules import error
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import device_paths
-from pysb_providers.links import links_on_the_way, shape_of
+from pysb_providers.links import links_on_the_way, real_path, shape_of
 from pysb_providers.linux import mounts
 from pysb_providers.provider import Provider
 
@@ -50,7 +50,7 @@ class VisiblePaths:
         self._named = named
         self.home.share(granted, named)
         if self.hides:
-            aliases = [path for path in set(named) - granted if os.path.realpath(path) in granted]
+            aliases = [path for path in set(named) - granted if real_path(path) in granted]
             self._granted |= links_on_the_way(aliases) | device_paths(self.devices)
         # The new rules are in force whatever happens here. `update` reports a failure.
         with suppress(ProviderError, OSError):
@@ -78,8 +78,8 @@ class VisiblePaths:
         if is_mounted and shape_of(path) != shape_of(f".{path}", self._root):
             self._follow_host()
 
-    def may_lack_links(self, path: str, real_path: str) -> bool:
-        return self.hides and not self._whole and os.path.normpath(path) != real_path
+    def may_lack_links(self, path: str, real: str) -> bool:
+        return self.hides and not self._whole and os.path.normpath(path) != real
 
     def show_links_in(self, path: str) -> None:
         """An allowed file was named by this path, so the symlinks in it must be there too."""

@@ -10,6 +10,7 @@ from pysb_kernel.profiles.description import review
 from pysb_kernel.profiles.discovery import Finder
 from pysb_kernel.profiles.loader import load
 from pysb_kernel.profiles.saving import record_trust
+from pysb_providers.links import real_path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         finder, path = Finder.for_command(arguments.file, environ)
         if arguments.revoke:
-            finder.record(os.path.realpath(path)).write([])
+            finder.record(real_path(path)).write([])
             print(f"{printable(path)} is no longer trusted.")
             return 0
         catalogue = load(path, finder.context())
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"{printable(path)} is trusted until it changes. It grants:")
     for rule in rules:
         print(_in_words(rule))
-    if os.path.realpath(finder.file_in_force() or "") != os.path.realpath(path):
+    if real_path(finder.file_in_force() or "") != real_path(path):
         print("note: a kernel reads this file only if PYSB_CONFIG names it.", file=sys.stderr)
     return 0
 

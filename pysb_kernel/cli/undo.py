@@ -12,6 +12,7 @@ from pysb_kernel.session.control_socket import LiveSession, live_sessions
 from pysb_kernel.store.journal.folder import JournalError, JournalFolder, journals_root
 from pysb_kernel.store.journal.history import History
 from pysb_kernel.wire.frames import Message
+from pysb_providers.links import real_path
 
 _MAX_LISTED = 50
 _DONE = {"created": "Brought back", "modified": "Restored", "deleted": "Removed"}
@@ -30,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Return 1 if nothing was undone, or if a file was left alone."""
-    folder = os.path.realpath(arguments.folder)
+    folder = real_path(arguments.folder)
     try:
         if arguments.list:
             return _list(folder)

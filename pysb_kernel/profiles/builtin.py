@@ -1,12 +1,11 @@
 """The profiles that exist with no file."""
 
-import os
-
 from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.errors import Location
 from pysb_kernel.policy.profile import KEYS
 from pysb_kernel.policy.values import ExposedPath
 from pysb_kernel.profiles.document import Declaration, Entry
+from pysb_providers.links import real_path
 
 DEFAULT = "notebook"
 
@@ -25,7 +24,7 @@ NAMES = tuple(_RULES)
 def builtin(name: str, context: Context) -> Declaration:
     origin = Location(f"built-in {name}")
     folder = context.notebook_folder or context.folder
-    too_wide = folder in ("/", os.path.realpath(context.variables["HOME"]))
+    too_wide = folder in ("/", real_path(context.variables["HOME"]))
     entries = []
     for key, _, written in (rule.partition("=") for rule in _RULES[name]):
         if not key.startswith("expose-"):

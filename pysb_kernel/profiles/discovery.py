@@ -17,6 +17,7 @@ from pysb_kernel.profiles.project import enclosing_folders, project_root
 from pysb_kernel.profiles.source import Source, read_source
 from pysb_kernel.store.places import FILE_NAMES, SYSTEM_FOLDER, config_folder, state_folder
 from pysb_kernel.store.trust import TrustRecord
+from pysb_providers.links import real_path
 
 #: A file may change again within one tick of its clock and keep its times.
 _TICK_NS = 20_000_000
@@ -101,9 +102,9 @@ class Finder:
         if file and not os.path.isdir(file):
             governs_own = os.path.basename(file) in FILE_NAMES
             folder = os.path.dirname(file) if governs_own else ""
-            return cls(os.path.realpath(folder), environ, None), file
+            return cls(real_path(folder), environ, None), file
         named = None if file else environ.get("PYSB_CONFIG")
-        finder = cls(os.path.realpath(file or ""), environ, named)
+        finder = cls(real_path(file or ""), environ, named)
         if not named and (found := finder._in_project(Watch())):
             return replace(finder, folder=os.path.dirname(found[0])), found[0]
         if path := finder.file_in_force():
@@ -152,7 +153,7 @@ class Finder:
 
     def _in_project(self, watch: Watch) -> list[str]:
         """The profile files in the notebook's folder and above it, the nearest first."""
-        users = os.path.realpath(config_folder(self.environ))
+        users = real_path(config_folder(self.environ))
         return [path for one in self._folders if one != users for path in _present(one, watch)]
 
     def _ceiling_paths(self, watch: Watch) -> list[str]:
@@ -182,7 +183,7 @@ class Finder:
             saved=saved,
             warnings=warnings,
             missing=self._trusted_but_gone(self._folders[: self._folders.index(place)]),
-            passed_over=[os.path.realpath(path) for path in found[1:]],
+            passed_over=[real_path(path) for path in found[1:]],
         )
         if doubt is None:
             return setup
@@ -214,7 +215,7 @@ class Finder:
         self, path: str, watch: Watch
     ) -> tuple[Catalogue, Mapping[str, Sequence[str]], str | None]:
         """Return its profiles, the rules saved into it, and why it is not trusted if it is not."""
-        real, place = os.path.realpath(path), os.path.dirname(path)
+        real, place = real_path(path), os.path.dirname(path)
         record = self.record(real, place)
         watch.note(record.path)
         approvals = record.read()

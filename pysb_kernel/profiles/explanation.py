@@ -22,6 +22,7 @@ from pysb_kernel.policy.protected import Protected, lies_in
 from pysb_kernel.policy.variables import RESERVED
 from pysb_kernel.policy.wording import printable, quoted, suggestion
 from pysb_kernel.profiles.host import HostContext, worker_environment
+from pysb_providers.links import real_path
 
 
 class Verdict(NamedTuple):
@@ -59,7 +60,7 @@ class Explainer:
         return Verdict(False, refused.message)
 
     def _file(self, action: str, target: str) -> Verdict:
-        path = os.path.realpath(os.path.expanduser(target))
+        path = real_path(os.path.expanduser(target))
         file = File(path, stat.S_IFMT(os.lstat(path).st_mode) if os.path.lexists(path) else 0)
         if action == "write" and not file.kind:
             action = "create"
@@ -86,8 +87,8 @@ class Explainer:
 
     def _program(self, action: str, target: str) -> Verdict:
         named = os.path.abspath(shutil.which(target) or os.path.expanduser(target))
-        path, programs = os.path.realpath(named), self.profile.programs
-        link = os.path.join(os.path.realpath(os.path.dirname(named)), os.path.basename(named))
+        path, programs = real_path(named), self.profile.programs
+        link = os.path.join(real_path(os.path.dirname(named)), os.path.basename(named))
         if ban := programs.ban_on(path, link):
             return self._refuses("exec", action, path, None)._replace(rules=(f"exec=DENY:{ban}",))
         rules = [f"exec={p}" for p in programs.allow if lies_in(path, {p}) or lies_in(link, {p})]

@@ -12,6 +12,7 @@ from pysb_kernel.policy.errors import ProfileError
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import Protected
 from pysb_kernel.profiles.protected_paths import workspaces_among
+from pysb_providers.links import real_path
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Folder:
     """Holds the folder open, so that Linux can say where it is, as for a working folder."""
 
     def __init__(self, path: Path) -> None:
-        self.path = os.path.realpath(path)
+        self.path = real_path(path)
         self._descriptor: int | None = None
         self._ancestry: dict[tuple[int, int], str] = {}
         self._open()
@@ -75,7 +76,7 @@ class Folder:
             path = os.readlink(f"/proc/self/fd/{self._descriptor}")
             if os.path.samestat(os.lstat(path), os.fstat(self._descriptor)):
                 return None if path == self.path else self._move_to(path)
-        if os.path.realpath(self.path) != self.path:
+        if real_path(self.path) != self.path:
             # Each relative rule would open whatever the link leads to.
             message = "The folder is gone, and a link has taken its place. Restart the kernel."
             raise ProfileError.at(self.path, None, message)

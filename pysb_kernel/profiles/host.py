@@ -9,6 +9,7 @@ from pysb_kernel.policy.context import Context
 from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.variables import MINIMAL
 from pysb_kernel.store.places import home
+from pysb_providers.links import real_path
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,12 @@ class HostContext(Context):
         return os.path.join(self.folder, path)
 
     def real(self, absolute: str) -> str:
-        """As `os.path.realpath`, but thousands of files in one folder resolve it once."""
+        """As `real_path`, but thousands of files in one folder resolve it once."""
         folder, name = os.path.split(absolute)
         if name in ("", ".", "..") or os.path.islink(absolute):
-            return os.path.realpath(absolute)
+            return real_path(absolute)
         if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder)
+            self._real_folders[folder] = real_path(folder)
         return os.path.join(self._real_folders[folder], name)
 
     def is_file(self, path: str) -> bool:

@@ -15,6 +15,7 @@ from pysb_kernel.policy.rating import Rating
 from pysb_kernel.policy.risk import is_broad_path, is_sensitive_path, is_system_path
 from pysb_kernel.policy.widening import SELECT, Rule, fewest, parse_rule, parse_rules
 from pysb_kernel.profiles.host import HostContext
+from pysb_providers.links import real_path
 
 #: From this many paths in one folder on, the folder is proposed instead.
 MANY_FILES = 3
@@ -48,7 +49,7 @@ def propose(refusals: Iterable[Refusal | Denial], folder: str | os.PathLike[str]
 
 def condense(texts: Iterable[str], folder: str | os.PathLike[str]) -> list[str]:
     """Return fewer rules that allow all that these do, and little else."""
-    real_folder = os.path.realpath(folder)
+    real_folder = real_path(folder)
     by_key: dict[str, dict[str, Rule]] = defaultdict(dict)
     selected, parsed = parse_rules(dict.fromkeys(texts), HostContext(real_folder, {}))
     for rule in parsed:
@@ -66,7 +67,7 @@ def assess(
     rules: Iterable[str], used: Iterable[str], folder: str | os.PathLike[str]
 ) -> list[dict[str, Any]]:
     """Rate each proposed rule. With a folder come the rules for the paths that were used in it."""
-    context = HostContext.of(os.path.realpath(folder), os.environ)
+    context = HostContext.of(real_path(folder), os.environ)
     inside: dict[str, list[str]] = {rule: [] for rule in rules}
     paths = {rule for rule in used if rule.startswith("expose-")}
     for rule in sorted(paths):

@@ -23,6 +23,7 @@ from pysb_kernel.profiles.document import (
 )
 from pysb_kernel.profiles.protected_paths import links_on_the_way
 from pysb_kernel.profiles.source import MAX_BYTES, Source, read_source
+from pysb_providers.links import real_path
 
 MAX_INCLUDES = 32
 MAX_VALUES = 100_000
@@ -93,7 +94,7 @@ class LineReader:
     def _include(self, origin: Location, name: str) -> Source | None:
         beside = os.path.join(os.path.dirname(origin.file), name)
         named = self._context.absolute(name) if "/" in name else beside
-        path = os.path.realpath(named)
+        path = real_path(named)
         sources = self._document.sources
         if path in sources:
             return None

@@ -13,11 +13,12 @@ from pysb_kernel.policy.variables import RESERVED
 from pysb_kernel.profiles.catalogue import Catalogue
 from pysb_kernel.profiles.document import Document, Entry, Problems
 from pysb_kernel.profiles.source import Source, read_source
+from pysb_providers.links import real_path
 
 
 def load(path: str, context: Context) -> Catalogue:
     """Raise ProfileError with all that is wrong."""
-    source = read_source(os.path.realpath(path))
+    source = read_source(real_path(path))
     if source is None:
         raise ProfileError.at(path, None, "There is no such profile file. Check its name.")
     return parse(source, context)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pysb_kernel.policy.protected import parents_of
 from pysb_kernel.store.places import FILE_NAMES, home
+from pysb_providers.links import real_path
 
 #: Folders in a home that hold a bit of everything.
 PERSONAL_FOLDERS = ("Desktop", "Documents", "Downloads")
@@ -23,8 +24,8 @@ def enclosing_folders(folder: str, environ: Mapping[str, str]) -> list[str]:
     restrictions. No cell can make or remove a `.git`.
     """
     personal = (os.path.join(home(environ), name) for name in PERSONAL_FOLDERS)
-    too_wide = {"/", *_TEMPORARY_FOLDERS, *parents_of([os.path.realpath(home(environ))])}
-    too_wide.update(map(os.path.realpath, personal))
+    too_wide = {"/", *_TEMPORARY_FOLDERS, *parents_of([real_path(home(environ))])}
+    too_wide.update(map(real_path, personal))
     found = [folder]
     for parent in map(str, Path(folder).parents):
         if _has(found[-1], [".git"]) or parent in too_wide or _is_public(parent):

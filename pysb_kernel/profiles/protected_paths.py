@@ -17,6 +17,7 @@ from pysb_kernel.store.places import (
     xdg,
 )
 from pysb_providers.floor import ADD_ONS, system_paths
+from pysb_providers.links import real_path
 from pysb_providers.python_paths import PREFIX_PARTS, named_in_pth_files, site_folders
 
 StrPath = str | os.PathLike[str]
@@ -34,7 +35,7 @@ def find_protected(
     hidden: Iterable[StrPath] = (),
 ) -> Protected:
     """`extra` paths are never writable either, and `hidden` ones never readable."""
-    folder = os.path.realpath(folder)
+    folder = real_path(folder)
     # The modules on the workers' path are in the floor, and private workers load them.
     given = f"{environ.get('PYTHONPATH', '')}:{os.environ.get('PYTHONPATH', '')}".split(":")
     given += set(named_in_pth_files(site_folders())).difference(sys.path)
@@ -83,7 +84,7 @@ def _real(*paths: StrPath) -> frozenset[str]:
     """Return where each path leads, and each symlink on the way, which must not be replaced."""
     found = set()
     for path in filter(None, paths):
-        found.add(os.path.realpath(path))
+        found.add(real_path(path))
         found.update(links_on_the_way(os.path.abspath(path)))
     return frozenset(found)
 
@@ -97,7 +98,7 @@ def links_on_the_way(path: str) -> set[str]:
         if folder.strip("/"):
             pending.append(folder)
         if os.path.islink(os.path.join(folder, name)):
-            link = os.path.join(os.path.realpath(folder), name)
+            link = os.path.join(real_path(folder), name)
             if link not in links:
                 links.add(link)
                 pending.append(os.path.join(os.path.dirname(link), os.readlink(link)))
@@ -106,7 +107,7 @@ def links_on_the_way(path: str) -> set[str]:
 
 def _python_paths(folder: str) -> Iterator[str]:
     for prefix in {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}:
-        if lies_in(folder, {os.path.realpath(prefix)}):
+        if lies_in(folder, {real_path(prefix)}):
             # A project below /usr, or one that is its own virtual environment.
             yield from (os.path.join(prefix, part) for part in _PREFIX_PARTS)
         else:
@@ -131,7 +132,7 @@ def _search_paths(folder: str, environ: Mapping[str, str]) -> Iterator[str]:
     """The host finds a provider's programs, and their libraries, in these."""
     for variable in ("PATH", "LD_LIBRARY_PATH"):
         for entry in environ.get(variable, "").split(os.pathsep):
-            if os.path.isabs(entry) and not lies_in(folder, {os.path.realpath(entry)}):
+            if os.path.isabs(entry) and not lies_in(folder, {real_path(entry)}):
                 yield entry
 
 

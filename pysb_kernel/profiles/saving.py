@@ -20,6 +20,7 @@ from pysb_kernel.profiles.trust_changes import remember_rules
 from pysb_kernel.store.atomic import locked, write_whole
 from pysb_kernel.store.places import state_folder
 from pysb_kernel.store.trust import Approval
+from pysb_providers.links import real_path
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def carry_trust(old: Setup, was: Finder, finder: Finder, move: Move) -> None:
 @contextlib.contextmanager
 def _exclusively(finder: Finder, verb: str) -> Iterator[None]:
     file = finder.file_in_force()
-    folder = os.path.dirname(os.path.realpath(file)) if file else finder.folder
+    folder = os.path.dirname(real_path(file)) if file else finder.folder
     try:
         with locked(os.path.join(state_folder(finder.environ), "save.lock"), folder):
             yield

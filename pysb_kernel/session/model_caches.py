@@ -14,6 +14,7 @@ from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.store.places import home, xdg
+from pysb_providers.links import real_path
 
 if TYPE_CHECKING:
     from pysb_kernel.policy.choice import Choice, Surroundings
@@ -53,8 +54,8 @@ def find_caches(environ: Mapping[str, str]) -> list[Cache]:
     found = []
     for library, path in roots:
         if path[:1] == "/" and os.path.isdir(path):
-            root = os.path.realpath(path)
-            is_mixed = any(lies_in(os.path.realpath(p), {root}) for p in kept_out if p)
+            root = real_path(path)
+            is_mixed = any(lies_in(real_path(p), {root}) for p in kept_out if p)
             # The person may have logged in under other settings than Jupyter has.
             has_token = any(os.path.lexists(f"{root}/{name}") for name in _TOKEN_FILES)
             is_linked = root != os.path.normpath(path)

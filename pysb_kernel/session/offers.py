@@ -17,6 +17,7 @@ from pysb_kernel.policy.denial import Refusal
 from pysb_kernel.policy.errors import RuleRefused
 from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.denial_record import ONE_CALL, DenialRecord
+from pysb_providers.links import real_path
 
 _CLOSED_FOLDER = "The notebook is in {}, which holds too much to be opened as a whole"
 
@@ -87,7 +88,7 @@ class Offers:
 
     @property
     def _home(self) -> str:
-        return os.path.realpath(self._environ.get("HOME") or os.path.expanduser("~"))
+        return real_path(self._environ.get("HOME") or os.path.expanduser("~"))
 
     def explain_a_closed_folder(self, record: DenialRecord) -> None:
         folder = str(self._resolver.folder)

@@ -17,6 +17,7 @@ from pysb_kernel.session import model_caches
 from pysb_kernel.store.atomic import write_whole
 from pysb_kernel.store.places import config_folder, home
 from pysb_kernel.wire.frames import Message
+from pysb_providers.links import real_path
 
 _GIT_SETTINGS = (".gitconfig", ".config/git/config")
 _MATPLOTLIB = {"matplotlibrc": "settings", "stylelib": "styles"}
@@ -30,7 +31,7 @@ class OwnSetup:
     @cached_property
     def _identities(self) -> str:
         """Files that the host writes, each with a name and an address for Git and nothing else."""
-        return os.path.realpath(f"{config_folder(self._environ)}/git")
+        return real_path(f"{config_folder(self._environ)}/git")
 
     @cached_property
     def _matplotlib(self) -> dict[str, str]:
@@ -40,7 +41,7 @@ class OwnSetup:
     def startup(self) -> str | None:
         """IPython's folder of start-up files, if it has any."""
         ipython = self._environ.get("IPYTHONDIR") or f"{home(self._environ)}/.ipython"
-        folder = os.path.realpath(f"{ipython}/profile_default/startup")
+        folder = real_path(f"{ipython}/profile_default/startup")
         with suppress(OSError):
             if any(name.endswith((".py", ".ipy")) for name in os.listdir(folder)):
                 return folder
@@ -130,4 +131,4 @@ class OwnSetup:
         return path
 
     def _at_home(self, name: str) -> str:
-        return os.path.realpath(f"{home(self._environ)}/{name}")
+        return real_path(f"{home(self._environ)}/{name}")

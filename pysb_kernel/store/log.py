@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pysb_kernel.store.places import state_folder
+from pysb_providers.links import real_path
 
 VERSION = 1
 #: A full log becomes the one older generation, so a folder's logs hold twice this at most.
@@ -110,7 +111,7 @@ class DecisionLog:
 
 
 def _name_for(folder: Path) -> str:
-    return f"{hashlib.sha256(os.fsencode(os.path.realpath(folder))).hexdigest()[:32]}.jsonl"
+    return f"{hashlib.sha256(os.fsencode(real_path(folder))).hexdigest()[:32]}.jsonl"
 
 
 def _short(value: Any) -> Any:

@@ -20,6 +20,7 @@ from typing import IO
 
 from pysb_kernel.store.atomic import write_whole
 from pysb_kernel.store.places import state_folder
+from pysb_providers.links import real_path
 
 VERSION = 1
 _MAX_RECORD_BYTES = 100_000
@@ -158,4 +159,4 @@ class Layer:
 
 
 def _root(environ: Mapping[str, str]) -> str:
-    return os.path.join(os.path.realpath(state_folder(environ)), "packages")
+    return os.path.join(real_path(state_folder(environ)), "packages")

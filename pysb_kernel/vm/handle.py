@@ -21,6 +21,7 @@ from pysb_kernel.policy.compiled import compile_rules
 from pysb_kernel.session.confinement.interface import Confinement, Ends, Launch
 from pysb_kernel.vm import protocol
 from pysb_kernel.wire.file_state import WORK_FOLDER
+from pysb_providers.links import real_path
 from pysb_providers.linux import libc
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ class VmConfinement(Confinement):
 def _spawn_supervisor(
     launch: Launch, scratch: PrivateFolders, fds: dict[str, int]
 ) -> subprocess.Popen[bytes]:
-    folder = os.path.realpath(launch.folder)
+    folder = real_path(launch.folder)
     settings = {
         "folder": folder,
         "argv": [str(word) for word in launch.argv],

@@ -110,6 +110,13 @@ def test_changes_and_diffs_need_no_undo_and_leave_nothing_on_disk(project, tmp_p
     assert second[1].diff().endswith(" 2\n+3\n")
 
 
+def test_a_chain_of_symlinks_that_is_too_long_to_follow_is_listed_and_undone(session, folder):
+    before = tree_of(folder)
+    changes = session.run("for n in range(1100): os.symlink(str(n + 1), str(n))").changes
+    assert len(changes) == 1100
+    assert (session.undo().lost, tree_of(folder)) == ([], before)
+
+
 def test_a_cell_hides_no_change_by_closing_a_folder(session, folder):
     changes = session.run("put('one/a', 'x'); put('one/c', ''); os.chmod('one', 0)").changes
     (folder / "one").chmod(0o755)

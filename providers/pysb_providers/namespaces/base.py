@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import Floor
+from pysb_providers.links import real_path
 from pysb_providers.provider import Program, Provider
 
 if TYPE_CHECKING:
@@ -61,9 +62,9 @@ class NamespaceProvider(Provider):
 
     def _installed(self, program: str, package: str) -> str:
         """It runs unconfined, so a folder on PATH that a cell might write does not count."""
-        trusted = (*_SYSTEM_FOLDERS, os.path.realpath(os.path.dirname(sys.executable)) + "/")
+        trusted = (*_SYSTEM_FOLDERS, real_path(os.path.dirname(sys.executable)) + "/")
         for folder in filter(os.path.isabs, os.get_exec_path()):
-            path = os.path.join(os.path.realpath(folder), program)
+            path = os.path.join(real_path(folder), program)
             if path.startswith(trusted) and os.path.isfile(path) and os.access(path, os.X_OK):
                 return path
         raise ProviderError(

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import DEVICES, Floor
-from pysb_providers.links import Shape, links_on_the_way, shape_of, with_parents
+from pysb_providers.links import Shape, links_on_the_way, real_path, shape_of, with_parents
 from pysb_providers.linux import libc, mounts
 from pysb_providers.namespaces.skeleton import EMPTY_FOLDER, Skeleton, shapes_of
 from pysb_providers.provider import Program
@@ -25,7 +25,7 @@ _EVERY_CAPABILITY = range(32)
 class MountTree:
     def __init__(self, floor: Floor, program: Program) -> None:
         self._floor, self._first_grants = floor, program.granted + program.devices
-        self._folder = os.path.realpath(program.folder)
+        self._folder = real_path(program.folder)
         self._folder_links = links_on_the_way([program.folder])
         self._has_folder = False
         self._shown: dict[str, Shape] | None = None
@@ -66,7 +66,7 @@ class MountTree:
         served = [path for path in floor.served if not path.startswith("/proc/")]
         links = [*links_on_the_way([*floor.aliases, *mediated]), *_links_in(floor.listable)]
         paths = ["/proc", *floor.readable, *floor.private, *served, *links, *self._folder_links]
-        return {**shapes_of([*paths, *map(os.path.realpath, mediated)]), **_DESCRIPTOR_LINKS}
+        return {**shapes_of([*paths, *map(real_path, mediated)]), **_DESCRIPTOR_LINKS}
 
     @cached_property
     def _lasting(self) -> set[str]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from pysb_providers.links import real_path
 from pysb_providers.qemu.parts import LinuxKernel
 
 _HERE = Path(__file__).parent
@@ -65,7 +66,7 @@ def _entries(kernel: LinuxKernel, command: Command) -> Iterator[_Entry]:
 def _python_files() -> dict[str, str]:
     """Map paths in the initramfs to the host's files. The kernel's command line has no room for
     the real paths, so Python gets a fixed home."""
-    python = os.path.realpath(sys.executable)
+    python = real_path(sys.executable)
     script = [str(_HERE / "loaded_files.py"), str(_HERE / "guest_init.py")]
     environ = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
     listing = subprocess.run(

@@ -30,6 +30,7 @@ from pysb_kernel.policy.profile import Profile
 from pysb_kernel.policy.protected import is_profile_name, lies_in
 from pysb_kernel.profiles.resolver import ProfileResolver
 from pysb_kernel.session.plan import needs_source
+from pysb_providers.links import real_path
 
 DEFAULT_PROFILE = "untrusted"
 #: For a profile that sets none of its own.
@@ -200,7 +201,7 @@ def _pack(tests: Path, data: Sequence[Path], hidden: Collection[str]) -> Bundle:
 def _files_in(folder: Path, hidden: Collection[str]) -> Iterator[Path]:
     """A link may not bring along what is hidden outside `folder`."""
     for path in inputs.walk(folder, hidden):
-        real = os.path.realpath(path)
+        real = real_path(path)
         others = {one for one in hidden if not lies_in(str(folder), {one})}
         if path.is_file() and not (path.is_symlink() and lies_in(real, others)):
             yield path

@@ -30,6 +30,7 @@ from pysb_kernel.policy.operations import File, Operation
 from pysb_kernel.policy.protected import is_profile_name, lies_in
 from pysb_kernel.profiles.protected_paths import find_protected
 from pysb_kernel.profiles.resolver import ProfileResolver
+from pysb_providers.links import real_path
 
 REPORT = "report.json"
 
@@ -94,7 +95,7 @@ class RunPlan:
         files = self._files(settings.folder) if self._options.scheduler else None
         if isinstance(files, BadInput):
             raise BadInput(str(files))
-        own = replace(settings, hidden=settings.hidden - {os.path.realpath(one.path)})
+        own = replace(settings, hidden=settings.hidden - {real_path(one.path)})
         job = NotebookJob(content, own, *self._job_options)
         fixed = fingerprint_of(content, one.path, settings.digest, self._job_options)
         return Order(one.name, job, files), lambda time: fixed + self._stamps.of(settings, time)
@@ -116,7 +117,7 @@ class RunPlan:
         ]
 
         def is_readable(path: Path) -> bool:
-            reading = Operation("read", files=(File(os.path.realpath(path)),))
+            reading = Operation("read", files=(File(real_path(path)),))
             is_open = any(decide(policy, reading) is None for policy in policies)
             return is_open and path.is_file() and not is_profile_name(path.name)
 

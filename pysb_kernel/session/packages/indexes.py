@@ -16,6 +16,7 @@ from pysb_kernel.policy.network_hosts import closed_range, parse_address
 from pysb_kernel.policy.packages import Order
 from pysb_kernel.policy.protected import lies_in
 from pysb_kernel.store.places import home, xdg
+from pysb_providers.links import real_path
 
 PYPI = "https://pypi.org/simple"
 PYPI_FILES = "files.pythonhosted.org:443"
@@ -53,7 +54,7 @@ class Source:
         """Found once, so that the installer gets the one that the question named."""
         is_url = self.location.startswith("file:")
         path = unquote(urlsplit(self.location).path) if is_url else self.location
-        return os.path.realpath(path) if os.path.isabs(path) and os.path.exists(path) else None
+        return real_path(path) if os.path.isabs(path) and os.path.exists(path) else None
 
     @property
     def tokens(self) -> list[str]:
@@ -116,7 +117,7 @@ class Indexes:
             gateway |= dict.fromkeys(names, proxy)
         own = (s.folder for s in sources if s.is_configured and s.setting != "find-links")
         stores = dict.fromkeys(os.path.dirname(folder) for folder in own if folder)
-        real_home = os.path.realpath(home(environ))
+        real_home = real_path(home(environ))
         apart = tuple(store for store in stores if not lies_in(real_home, {store}))
         return cls(tuple(sources), settings, gateway, apart)
 

@@ -24,6 +24,7 @@ from pysb_kernel.session.packages.installer import Installer, Say
 from pysb_kernel.session.scope import ProfileScope
 from pysb_kernel.store.packages import Layer
 from pysb_kernel.wire.frames import Frame, Message
+from pysb_providers.links import real_path
 
 _MAX_UNREAD = 256
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
@@ -130,7 +131,7 @@ class _Request:
             if not (source.is_configured or source.host or source.folder == source.location):
                 raise ValueError(f"{source.location} does not exist, or is not a real path")
         for path in self._order.sources:
-            if path != os.path.realpath(path):
+            if path != real_path(path):
                 raise ValueError(f"{path} is not a real path")
             if os.path.isfile(path):
                 read.append(path)

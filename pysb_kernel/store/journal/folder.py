@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from pysb_kernel.store.places import state_folder
 from pysb_kernel.wire.file_state import Record, free_bytes, must_give_way
+from pysb_providers.links import real_path
 
 VERSION = 1
 #: The journals of hosts that have ended stay for this long, within these bounds in all.
@@ -26,7 +27,7 @@ class JournalError(Exception):
 
 
 def journals_root(environ: Mapping[str, str]) -> str:
-    return os.path.realpath(os.path.join(state_folder(environ), "undo"))
+    return real_path(os.path.join(state_folder(environ), "undo"))
 
 
 class JournalFolder:

@@ -23,6 +23,7 @@ from pysb_kernel.wire.file_state import (
     as_text,
     checksum,
 )
+from pysb_providers.links import real_path
 
 MAX_NAMED = 20
 
@@ -345,7 +346,7 @@ class StepBuilder:
     def _version(self, path: str, file: _File) -> Version | None:
         if not file.last:
             return None
-        leads_out = bool(file.last.target) and not lies_in(os.path.realpath(path), {self._folder})
+        leads_out = bool(file.last.target) and not lies_in(real_path(path), {self._folder})
         return Version(file.last, file.new_text, leads_out)
 
 

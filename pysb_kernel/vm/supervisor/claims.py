@@ -11,6 +11,7 @@ from pysb_kernel.policy.operations import ACTIONS, READING
 from pysb_kernel.policy.wording import printable
 from pysb_kernel.vm.supervisor.view import View
 from pysb_kernel.wire.frames import FrameError
+from pysb_providers.links import real_path
 
 LIMIT_KEYS = ("max-memory", "max-processes", "max-disk")
 
@@ -67,7 +68,7 @@ def _own_verdict(view: View, action: str, path: str) -> Refusal | None:
     try:
         # These three act on a symlink itself, so only its folder has to be real.
         folder, name = os.path.split(path) if action in _ON_THE_NAME else (path, "")
-        real = os.path.normpath(os.path.join(os.path.realpath(folder), name))
+        real = os.path.normpath(os.path.join(real_path(folder), name))
         is_real = path.startswith("/") and real == path
         return view.judge(action, path) if is_real and action in ACTIONS else None
     except ValueError:  # It holds a NUL, or text that no file's name decodes to.
@@ -79,7 +80,7 @@ def _fits(kind: str, action: str, target: str, rule: str) -> bool:
         return target in LIMIT_KEYS and re.fullmatch(f"{target}=[0-9]{{1,20}}", rule) is not None
     if kind == "net":
         return rule in _net_rules(action, target)
-    is_real = target.startswith("/") and "\0" not in target and target == os.path.realpath(target)
+    is_real = target.startswith("/") and "\0" not in target and target == real_path(target)
     is_program = is_real and rule == f"exec={target}" and os.path.isfile(target)
     return kind == "exec" and (rule == _EXEC_RULE or is_program)
 

@@ -33,6 +33,7 @@ from pysb_kernel.wire.frames import Frame, FrameError, Message
 from pysb_kernel.wire.link import Link
 from pysb_providers.errors import ProviderError
 from pysb_providers.floor import plan_floor
+from pysb_providers.links import real_path
 from pysb_providers.linux import libc
 from pysb_providers.qemu.hardware import choose_hardware
 from pysb_providers.qemu.machine import Machine
@@ -156,7 +157,7 @@ class Supervisor:
             case "update_view":
                 self._view.shows_all = arguments["whole"] or not self._settings["private"]
                 if home := arguments["user"].get("home"):
-                    self._view.home = os.path.realpath(home)
+                    self._view.home = real_path(home)
             case "signal" if arguments["signum"] == signal.SIGINT:
                 self._interrupt()
                 return

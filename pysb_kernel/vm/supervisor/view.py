@@ -16,6 +16,7 @@ from pysb_kernel.vm.protocol import BROKER_SIGN, GUEST_CACHE, GUEST_PACKAGES
 from pysb_kernel.vm.supervisor.fuse import FuseRequest, failure
 from pysb_kernel.vm.supervisor.nodes import Node
 from pysb_providers.floor import Floor
+from pysb_providers.links import real_path
 from pysb_providers.qemu.guest_init import OWN_FOLDERS, SCRATCH
 
 DISK_OVERSHOOT = 64 * 2**20
@@ -167,4 +168,4 @@ class View(FileAccess):
 
 def _destination(path: str) -> str:
     """Where a symlink leads. That decides only whether it is shown, so a race gains nothing."""
-    return os.path.realpath(path) if os.path.islink(path) else path
+    return real_path(path) if os.path.islink(path) else path
