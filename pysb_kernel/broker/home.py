@@ -66,7 +66,7 @@ class Home:
                 del self._names[name]
                 os.unlink(f"{self.private}/{name}")
             if os.path.lexists(path):
-                self._names[name] = _target(path) if os.path.islink(real_path) else real_path
+                self._names[name] = _target(path) if os.path.islink(path) else path
                 os.symlink(self._names[name], f"{self.private}/{name}")
 
     def resolve(self, folder: str, name: str) -> str | None:

@@ -59,6 +59,16 @@ def test_links_after_a_loop_are_still_resolved(tmp_path):
     assert real_path(f"{tmp_path}/loop/../out") == "/usr"
 
 
+def test_each_name_at_home_is_linked_to_where_it_leads(tmp_path):
+    real, private = tmp_path / "real", tmp_path / "private"
+    (real / "data").mkdir(parents=True)
+    (real / "latest").symlink_to("data")
+    private.mkdir()
+    Home(str(private)).follow(str(real))
+    links = {link.name: link.readlink() for link in private.iterdir()}
+    assert links == {"data": real / "data", "latest": real / "data"}
+
+
 def test_a_dotfile_that_cannot_be_followed_does_not_keep_the_others_from_the_cell(tmp_path):
     real, private = f"{tmp_path}/real", f"{tmp_path}/private"
     os.mkdir(real)
