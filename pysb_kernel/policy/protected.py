@@ -31,6 +31,7 @@ class Protected:
     library_roots: frozenset[str] = frozenset()
     #: The system's names that a floor is planned from, and the folders above them. A symlink at one
     #: would bring its target into the next worker's floor. Nothing below them is meant.
+    #: Likewise each folder that a protected path enters and then leaves by "..".
     floor_names: frozenset[str] = frozenset()
 
     @cached_property

@@ -5,6 +5,7 @@ import site
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import all_suffixes
+from pathlib import Path
 from types import ModuleType
 
 from pysb_kernel.policy.protected import Protected, lies_in, parents_of
@@ -42,9 +43,9 @@ def find_protected(
     roots = _real(*(entry or "." for entry in sys.path), *filter(os.path.isabs, given))
     modules, packages = _code_elsewhere()
     # A relative entry, or an empty one as after a final colon, starts from the host's own folder.
-    libraries = os.environ.get("LD_LIBRARY_PATH")
+    libraries = os.environ.get("LD_LIBRARY_PATH", "")
     library_roots = _real(*(entry or "." for entry in libraries.split(":"))) if libraries else ()
-    unwritable = _real(
+    unwritable = (
         *(f"{root}/{name}" for root in library_roots for name in _LOADER_FOLDERS),
         *(os.environ.get(name, "") for name in ("OPENSSL_CONF", "OPENSSL_MODULES")),
         *modules,
@@ -58,16 +59,18 @@ def find_protected(
         *extra,
     )
     runtime = [f"{data}/runtime" for data in _jupyter_data(environ)]
+    unreadable = (*runtime, environ.get("JUPYTER_RUNTIME_DIR", ""), state_folder(environ), *hidden)
+    spelled = (*sys.path, *given, *libraries.split(":"), *packages, *unwritable, *unreadable)
+    # Where "folder/.." leads would change if a symlink took the folder's place.
+    left = (path[:-3] for path in parents_of(map(str, spelled)) if path.endswith("/.."))
     return Protected(
-        unwritable=unwritable,
-        unreadable=_real(
-            *runtime, environ.get("JUPYTER_RUNTIME_DIR", ""), state_folder(environ), *hidden
-        ),
+        unwritable=_real(*unwritable),
+        unreadable=_real(*unreadable),
         import_roots=roots,
         packages=_real(*packages, *ADD_ONS.split()),
         workspaces=workspaces_among([folder]),
         library_roots=frozenset(library_roots),
-        floor_names=parents_of(_real(*system_paths())),
+        floor_names=parents_of(_real(*system_paths(), *left)),
     )
 
 
@@ -85,7 +88,7 @@ def _real(*paths: StrPath) -> frozenset[str]:
     found = set()
     for path in filter(None, paths):
         found.add(real_path(path))
-        found.update(links_on_the_way(os.path.abspath(path)))
+        found.update(links_on_the_way(str(Path(path).absolute())))  # `abspath` drops "link/..".
     return frozenset(found)
 
 

@@ -236,6 +236,22 @@ def test_no_program_or_library_is_planted_where_the_host_looks(project, variable
     assert judge.judge("create", f"{project.folder}/a.csv") is None
 
 
+@pytest.mark.parametrize("variable", ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "JUPYTER_PATH"])
+def test_no_link_redirects_the_dots_in_a_path_where_the_host_looks(project, monkeypatch, variable):
+    at = project.folder
+    for name in ("a/tools", "deep/inner", "deep/tools"):
+        (at / name).mkdir(parents=True)
+    (at / "link").symlink_to("deep/inner")
+    monkeypatch.setenv(variable, f"{at}/a/scripts/../tools:{at}/link/../tools")
+    protected = find_protected(at, {**project.environ, variable: os.environ[variable]})
+    judge = Judge(profile_of(expose_rw="/"), protected, ())
+    assert judge.judge("symlink", f"{at}/a/scripts")
+    assert judge.judge("symlink", f"{at}/deep/inner")
+    assert judge.judge("delete", f"{at}/link")
+    assert judge.judge("create", f"{at}/a/scripts/run.sh") is None
+    assert judge.judge("symlink", f"{at}/a/other") is None
+
+
 def test_a_project_inside_the_hosts_prefix_stays_writable(project, monkeypatch):
     monkeypatch.setattr(sys, "prefix", str(project.folder))
     judge = everything(project)
