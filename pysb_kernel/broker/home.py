@@ -83,6 +83,8 @@ class Home:
     def respell(self, path: str) -> str:
         """A path that is kept, as in a symlink, must outlast the private folder."""
         name = path.removeprefix(f"{self.private}/")
+        while name != path and name.startswith(("/", "./")):
+            name = name.partition("/")[2]
         is_persons = self.real and name != path and not name.startswith(".")
         return os.path.join(self.real, name) if is_persons else path
 

@@ -150,6 +150,14 @@ walked = [files for _, _, files in walk]
     assert (project.folder / "link").readlink() == home / "datasets"
 
 
+@pytest.mark.parametrize("between", ["//", "/./", "/.//"])
+def test_a_link_into_the_home_leads_there_however_it_is_spelled(session, project, home, between):
+    link = f"link{next(_numbers)}"
+    code = f"sh('ln -s ~{between}datasets {link}; cat {link}/a.csv')"
+    assert allowed(session, code) == "a"
+    assert (project.folder / link).readlink() == home / "datasets"
+
+
 def test_dotfiles_that_a_profile_opens_with_the_home_are_the_real_ones(session, home):
     (home / ".myrc").write_text("old ")
     code = "open(p := expanduser('~/.myrc'), 'a').write('new'); os.path.exists(p)"
