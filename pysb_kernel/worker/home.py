@@ -7,6 +7,7 @@ import functools
 import os
 import pathlib
 import posixpath
+import re
 from typing import Any
 
 from IPython.core import oinspect
@@ -18,7 +19,7 @@ def install(home: str) -> None:
     private, resolve = os.environ["HOME"], posixpath.realpath
 
     def respell(given: str) -> str | None:
-        is_persons = given.startswith("~/") and given[2:3] not in ("", ".", "/")
+        is_persons = re.match(r"~/(\.?/)*[^./]", given)
         unchanged = os.environ.get("HOME") == private
         return home.rstrip("/") + given[1:] if is_persons and unchanged else None
 

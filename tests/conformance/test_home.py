@@ -156,6 +156,7 @@ def test_a_link_into_the_home_leads_there_however_it_is_spelled(session, project
     code = f"sh('ln -s ~{between}datasets {link}; cat {link}/a.csv')"
     assert allowed(session, code) == "a"
     assert (project.folder / link).readlink() == home / "datasets"
+    assert allowed(session, f"expanduser('~{between}datasets')") == f"{home}{between}datasets"
 
 
 def test_dotfiles_that_a_profile_opens_with_the_home_are_the_real_ones(session, home):
