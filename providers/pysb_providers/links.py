@@ -39,6 +39,11 @@ def real_path(path: str | os.PathLike[str]) -> str:
     return real
 
 
+def links_of(path: str | os.PathLike[str]) -> set[str]:
+    """The real path of each symlink that is met while this process resolves the path."""
+    return set(_follow("/" if os.path.isabs(path) else os.getcwd(), os.fspath(path))[1])
+
+
 def links_on_the_way(paths: Iterable[str]) -> set[str]:
     """The real path of each symlink that is met while these absolute paths are resolved."""
     # The links in /proc differ from process to process.

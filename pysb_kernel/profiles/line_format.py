@@ -21,9 +21,8 @@ from pysb_kernel.profiles.document import (
     Problems,
     check_total,
 )
-from pysb_kernel.profiles.protected_paths import links_on_the_way
 from pysb_kernel.profiles.source import MAX_BYTES, Source, read_source
-from pysb_providers.links import real_path
+from pysb_providers.links import links_of, real_path
 
 MAX_INCLUDES = 32
 MAX_VALUES = 100_000
@@ -103,7 +102,7 @@ class LineReader:
         if not (self._context.trusted or is_profile_in(self._context.folder, path)):
             self._document.unread.append(f"include {quoted(name)}")
             return None
-        self._document.links |= links_on_the_way(named)
+        self._document.links |= links_of(named)
         try:
             sources[path] = read_source(path)
         except ProfileError as error:

@@ -5,7 +5,6 @@ import site
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import all_suffixes
-from pathlib import Path
 from types import ModuleType
 
 from pysb_kernel.policy.protected import Protected, lies_in, parents_of
@@ -18,7 +17,7 @@ from pysb_kernel.store.places import (
     xdg,
 )
 from pysb_providers.floor import ADD_ONS, system_paths
-from pysb_providers.links import real_path
+from pysb_providers.links import links_of, real_path
 from pysb_providers.python_paths import PREFIX_PARTS, named_in_pth_files, site_folders
 
 StrPath = str | os.PathLike[str]
@@ -88,24 +87,8 @@ def _real(*paths: StrPath) -> frozenset[str]:
     found = set()
     for path in filter(None, paths):
         found.add(real_path(path))
-        found.update(links_on_the_way(str(Path(path).absolute())))  # `abspath` drops "link/..".
+        found.update(links_of(path))
     return frozenset(found)
-
-
-def links_on_the_way(path: str) -> set[str]:
-    """Return the real place of each symlink that resolving this absolute path goes through."""
-    links: set[str] = set()
-    pending = [path]
-    while pending:
-        folder, name = os.path.split(pending.pop())
-        if folder.strip("/"):
-            pending.append(folder)
-        if os.path.islink(os.path.join(folder, name)):
-            link = os.path.join(real_path(folder), name)
-            if link not in links:
-                links.add(link)
-                pending.append(os.path.join(os.path.dirname(link), os.readlink(link)))
-    return links
 
 
 def _python_paths(folder: str) -> Iterator[str]:

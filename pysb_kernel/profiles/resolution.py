@@ -11,8 +11,8 @@ from pysb_kernel.policy.wording import printable, quoted
 from pysb_kernel.profiles.catalogue import Catalogue, no_such_profile
 from pysb_kernel.profiles.discovery import Setup
 from pysb_kernel.profiles.folder import Move
-from pysb_kernel.profiles.protected_paths import links_on_the_way
 from pysb_kernel.store.places import FILE_NAMES
+from pysb_providers.links import links_of
 
 
 class Resolution:
@@ -137,9 +137,7 @@ class Resolution:
     def _named(self) -> frozenset[str]:
         named: set[str] = set()
         for target in (target for one in self.setup.catalogues for target in one.targets):
-            named.update(
-                target, links_on_the_way(target.named) if target.named != target.real else ()
-            )
+            named.update(target, links_of(target.named) if target.named != target.real else ())
         return frozenset(named)
 
 

@@ -11,8 +11,7 @@ from importlib import _bootstrap
 from importlib.machinery import ModuleSpec
 
 from pysb_kernel.policy.protected import Protected, lies_in, parents_of
-from pysb_kernel.profiles.protected_paths import links_on_the_way
-from pysb_providers.links import real_path
+from pysb_providers.links import links_of, real_path
 
 #: What workers were allowed to write, under what stayed protected from them.
 _writable: dict[Protected, set[str]] = {}
@@ -41,7 +40,7 @@ def _find_trusted_spec(name: str, path: object, target: object = None) -> Module
 
 
 def _could_be_planted(file: str) -> bool:
-    real, links = real_path(file), links_on_the_way(os.path.abspath(file))
+    real, links = real_path(file), links_of(file)
     # A module in a zip archive is as safe as the archive.
     real = next(filter(os.path.isfile, parents_of([real])), real)
     for protected, writable in list(_writable.items()):

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from pysb_kernel.broker.home import Home
-from pysb_providers.links import real_path
+from pysb_providers.links import links_of, real_path
 
 
 def chain(folder, first, length, end):
@@ -51,6 +51,14 @@ def test_a_chain_is_followed_as_far_as_linux_follows_it(tmp_path, length):
     (tmp_path / "end").touch()
     first = chain(tmp_path, "first", length, "end")
     assert real_path(first) == (f"{tmp_path}/end" if os.path.exists(first) else first)
+
+
+def test_each_link_of_a_path_is_found_though_dots_leave_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.makedirs("deep/inner")
+    os.symlink("deep/inner", "first")
+    os.symlink("gone", "deep/second")
+    assert links_of("first/../second") == {f"{tmp_path}/first", f"{tmp_path}/deep/second"}
 
 
 def test_links_after_a_loop_are_still_resolved(tmp_path):
