@@ -56,6 +56,8 @@ class Inspector:
         self.secrets = secrets
         self._report = report
         self._had_secrets = False
+        #: Those of each policy so far. Masking another host's would only damage the replies.
+        self._to_mask = {each.identity: each for each in policy.secrets}
         #: Whether a secret may have gone in any header, and not only where a signer puts it.
         self.has_swapped = False
         self._unfinished = 0
@@ -66,6 +68,7 @@ class Inspector:
     def follow(self, policy: ConnectionPolicy) -> bool:
         """Take a new policy. Return whether it gives what is under way, such as a WebSocket."""
         with self._lock:
+            self._to_mask = self._to_mask | {each.identity: each for each in policy.secrets}
             self.policy, latest, unfinished = policy, self._latest, self._unfinished
         if not unfinished or latest is None:
             return True
@@ -121,7 +124,7 @@ class Inspector:
 
     def masked(self) -> tuple[bytes, ...]:
         """What must not be in the reply to the request that was just passed."""
-        return self.secrets.spellings if self._had_secrets else ()
+        return self.secrets.spellings(self._to_mask.values()) if self._had_secrets else ()
 
     def needs_body(self, request: h11.Request, length: int) -> bool:
         """Whether the rules cannot judge it by its head."""

@@ -5,7 +5,7 @@ import binascii
 import json
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from urllib.parse import quote, quote_plus
 
 from pysb_kernel.gateway.http_messages import BadMessage
@@ -18,20 +18,25 @@ class Secrets:
     def __init__(self) -> None:
         self._placeholders: dict[tuple[str, str], bytes] = {}
         self._values: dict[bytes, bytes] = {}
-        self._basic: set[bytes] = set()
+        self._basic: set[tuple[bytes, bytes]] = set()
         self._lock = threading.Lock()
-        #: Each spelling of a secret that a reply is searched for.
-        self.spellings: tuple[bytes, ...] = ()
+        #: By placeholder.
+        self._spellings: dict[bytes, tuple[bytes, ...]] = {}
 
     def add(self, name: str, variable: str, placeholder: str, value: str) -> None:
         self._values[placeholder.encode()] = value.encode()
+        self._watch_for(value, placeholder.encode())
         self._placeholders[name, variable] = placeholder.encode()
-        self._watch_for(value)
 
     def pair(self, secret: Secret) -> tuple[bytes, bytes] | None:
         """Its placeholder and its value, unless the host has no value."""
         placeholder = self._placeholders.get((secret.name, secret.from_env))
         return (placeholder, self._values[placeholder]) if placeholder else None
+
+    def spellings(self, secrets: Iterable[Secret]) -> tuple[bytes, ...]:
+        """Each form of these secrets that a reply is searched for."""
+        pairs = filter(None, map(self.pair, secrets))
+        return tuple(form for placeholder, _ in pairs for form in self._spellings[placeholder])
 
     def swap(self, value: bytes, secrets: Sequence[Secret]) -> bytes:
         """Return a header's value with these secrets in place of their placeholders."""
@@ -41,14 +46,16 @@ class Secrets:
         if real == credentials:
             return value
         token = base64.b64encode(real)
-        if token not in self._basic:
+        if (credentials, token) not in self._basic:
             if len(self._basic) >= _MAX_BASIC_FORMS:  # Each is searched for in every reply.
                 raise BadMessage(
                     f"secrets have gone in {_MAX_BASIC_FORMS} different Basic logins already, and "
                     "no more can be masked until the kernel restarts"
                 )
-            self._watch_for(token.rstrip(b"=").decode())
-            self._basic.add(token)
+            for placeholder in list(self._values):
+                if placeholder in credentials:
+                    self._watch_for(token.rstrip(b"=").decode(), placeholder)
+            self._basic.add((credentials, token))
         return value[:6] + token
 
     def is_in(self, value: bytes, secrets: Sequence[Secret]) -> bool:
@@ -62,9 +69,10 @@ class Secrets:
                 text = text.replace(*pair)
         return text
 
-    def _watch_for(self, value: str) -> None:
+    def _watch_for(self, value: str, placeholder: bytes) -> None:
         with self._lock:
-            self.spellings = tuple(sorted({*self.spellings, *spellings_of(value)}))
+            known = self._spellings.get(placeholder, ())
+            self._spellings[placeholder] = tuple(sorted({*known, *spellings_of(value)}))
 
 
 def spellings_of(value: str) -> tuple[bytes, ...]:

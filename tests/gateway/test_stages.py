@@ -386,6 +386,22 @@ def test_a_secret_goes_into_headers_only_and_does_not_come_back(size):
     assert token[:16] not in back
 
 
+def test_a_reply_keeps_what_only_spells_the_secret_of_another_host():
+    wire, reply = Wire(secret=True), b'HTTP/1.1 200 OK\r\n\r\n{"site_admin": false}\n'
+    wire.inspector.secrets.add("PASSWORD", "PASSWORD", "its-placeholder", "admin")
+    wire.up(GET)
+    assert wire.down(reply) == reply
+
+
+def test_a_connection_masks_each_secret_that_it_has_had():
+    wire, echo = Wire(secret=True), b"HTTP/1.1 200 OK\r\n\r\n%s second\n" % SECRET.encode()
+    wire.inspector.secrets.add("NEXT", "NEXT", "its-placeholder", "second")
+    second = parse_secret("NEXT", {"hosts": ["a.org"]})
+    assert wire.inspector.follow(wire.inspector.policy._replace(secrets=[second]))
+    wire.up(GET)
+    assert wire.down(echo).endswith(b"*" * len(SECRET) + b" ******\n")
+
+
 def with_basic(credentials):
     return GET[:-2] + b"Authorization: Basic %s\r\n\r\n" % base64.b64encode(credentials)
 
@@ -433,7 +449,7 @@ def test_a_basic_token_too_many_is_refused_and_not_sent_with_its_placeholder():
 def test_a_secret_is_masked_as_the_usual_servers_escape_it(echo):
     secrets = Secrets()
     secrets.add("KEY", "KEY", "placeholder", 'a+b/c&é "')
-    assert set(Mask(secrets.spellings).whole(echo.encode())) == set(b"*")
+    assert set(Mask(secrets.spellings([KEY])).whole(echo.encode())) == set(b"*")
 
 
 def test_a_websocket_that_is_cut_for_its_empty_frames_shows_a_denial():

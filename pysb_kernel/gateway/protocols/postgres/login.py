@@ -201,7 +201,7 @@ class Login:
         if kind == b"S":
             self.settings |= messages.setting(body)
         elif kind in b"EN" and self._used:
-            body = Mask(self._inspector.secrets.spellings).whole(body)
+            body = Mask(self._inspector.secrets.spellings([self._used])).whole(body)
         self._connection.client.sendall(pack(kind, body))
         if kind == b"E":
             raise _Rejected
