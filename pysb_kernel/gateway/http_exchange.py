@@ -239,6 +239,11 @@ class _Replies(MessageStage):
 
     def repaired(self, data: bytes) -> bytes:
         """A proxy removes the space before a header's colon (RFC 9112, section 5.1)."""
+        if not self._exchange.awaited:
+            # Such as a 408 on an idle connection, or a body after the reply to HEAD.
+            self.stop()
+            self._exchange.end_quietly()
+            return b""
         searched = max(0, len(self._head) - 2)
         head = self._head
         head += data
@@ -261,11 +266,6 @@ class _Replies(MessageStage):
     def on_head(self, head: Head) -> None:
         assert not isinstance(head, h11.Request)
         exchange = self._exchange
-        if not exchange.awaited:
-            # Such as a 408 on an idle connection: the server is about to close it.
-            self.stop()
-            exchange.lanes.farewell = b""
-            return
         request, status = exchange.awaited[0], head.status_code
         is_error = status >= 300
         masked = request.masked + request.masked_in_errors * is_error

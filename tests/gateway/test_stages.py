@@ -402,6 +402,26 @@ def test_a_connection_masks_each_secret_that_it_has_had():
     assert wire.down(echo).endswith(b"*" * len(SECRET) + b" ******\n")
 
 
+@any_split
+@pytest.mark.parametrize("rule", ["a.org", V1_ONLY], ids=["plain", "intercepted"])
+@pytest.mark.parametrize(
+    ("method", "reply", "surplus"),
+    [
+        (b"GET", OK, b"\r\n"),
+        (b"HEAD", OK[:-2], b"<html>"),
+        (b"GET", b"HTTP/1.1 204 Done\r\n\r\n", b"null"),
+    ],
+    ids=range(3),
+)
+def test_bytes_after_the_last_reply_end_the_connection_with_no_denial(
+    method, reply, surplus, rule, size
+):
+    wire = Wire(rule, size=size)
+    wire.up(GET.replace(b"GET", method))
+    assert wire.down(reply + surplus) == reply
+    assert (wire.lanes.farewell, wire.objections) == (b"", [])
+
+
 def with_basic(credentials):
     return GET[:-2] + b"Authorization: Basic %s\r\n\r\n" % base64.b64encode(credentials)
 
