@@ -1,5 +1,6 @@
 """One live TCP connection, served by a thread of its own so that it can stall no other."""
 
+import select
 import socket
 import ssl
 import threading
@@ -145,4 +146,9 @@ class Connection:
         asked = {"host": host, "request": request, "calls": calls}
         self._say({"op": "objection", "detail": detail, **asked})
         words = self.verdicts.get()
-        return None if words is None else RequestRefused(words)
+        if words is not None:
+            return RequestRefused(words)
+        poller = select.poll()
+        poller.register(self.server, select.POLLRDHUP)
+        self.inspector.server_has_left = bool(poller.poll(0))
+        return None

@@ -37,6 +37,7 @@ _HOST = ("Host", "")
 _PLAIN = h11.Request(method="GET", target="/", headers=[_HOST])
 _UPGRADE = h11.Request(method="GET", target="/", headers=[_HOST, ("Upgrade", "websocket")])
 _WHOLE = Stage()
+_TEXT = b"text/plain; charset=utf-8"
 _FRAMING = (b"content-length", b"transfer-encoding")
 _MOSTLY_BODILESS = (b"GET", b"HEAD", b"DELETE", b"OPTIONS", b"TRACE")
 _ESSENTIAL = re.compile(rb"(?i)(?<![\w-])(?:host|content-length|transfer-encoding)(?![\w-])")
@@ -66,12 +67,22 @@ class Exchange:
 
     def end_with(self, status: HTTPStatus, refused: RequestRefused) -> None:
         """Answer in the server's place, after the replies that it still owes."""
-        kind, text = b"text/plain; charset=utf-8", f"{refused}\n".encode()
+        kind, text = _TEXT, f"{refused}\n".encode()
         if refused.answer:
             status = HTTPStatus(refused.answer.status)
             kind, text = b"application/json", json.dumps(refused.answer.content).encode()
+        self._answer(status, [(b"Content-Type", kind)], text)
+
+    def ask_to_repeat(self, target: bytes) -> None:
+        """The gateway cannot connect again, but a client that follows redirects does."""
+        text = b"The request is allowed now, but the server has closed meanwhile. Send it again.\n"
+        location = b"/." * target.startswith(b"//") + target  # That would begin with a host.
+        fields = [(b"Content-Type", _TEXT), (b"Location", location)]
+        self._answer(HTTPStatus.TEMPORARY_REDIRECT, fields, text)
+
+    def _answer(self, status: HTTPStatus, fields: Headers, text: bytes) -> None:
         fields = [
-            (b"Content-Type", kind),
+            *fields,
             (b"Content-Length", b"%d" % len(text)),
             (b"Connection", b"close"),
         ]
@@ -139,6 +150,10 @@ class _Requests(MessageStage):
             )
         except RequestRefused as refused:
             self._exchange.end_with(HTTPStatus.FORBIDDEN, refused)
+            return
+        # Only a protocol's client is sure not to take a redirect for the reply.
+        if body and self._exchange.inspector.server_has_left:
+            self._exchange.ask_to_repeat(head.target)
             return
         request = Outgoing(head, target, headers, length, _WHOLE)
         if body is None and self._exchange.inspector.may_sign() and _signer().needs_body(request):

@@ -60,6 +60,8 @@ class Inspector:
         self._to_mask = {each.identity: each for each in policy.secrets}
         #: Whether a secret may have gone in any header, and not only where a signer puts it.
         self.has_swapped = False
+        #: Whether the server has closed the connection while a person was asked.
+        self.server_has_left = False
         self._unfinished = 0
         self._latest: tuple[h11.Request, ConnectionPolicy, bodies.Readings] | None = None
         # `follow` runs in another thread, and must miss no request that the old policy judges.

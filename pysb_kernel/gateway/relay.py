@@ -247,6 +247,8 @@ def _run(outbound: _Direction, inbound: _Direction, lanes: Lanes) -> None:
         for direction in stepped:
             if direction.step(lanes.outbound if direction is outbound else lanes.inbound):
                 ready.append(direction)
+            if lanes.farewell is not None and not inbound.ended:
+                break  # It must come before the end of a server that left during a question.
         if lanes.interim and not inbound.ended:
             inbound.pending, lanes.interim = memoryview(bytes(inbound.pending) + lanes.interim), b""
             ready = [outbound] * (outbound in ready) + [inbound]

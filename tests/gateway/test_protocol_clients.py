@@ -12,6 +12,7 @@ import uvicorn
 from mcp.server import MCPServer
 
 from pysb_kernel.policy import network_protocols
+from tests.support.kernels import wait_until
 from tests.support.network import SECRET, Authority, open_session, tcp_server, value_of
 
 MCP_CLIENT = """
@@ -66,7 +67,8 @@ def world(tmp_path_factory):
 
     def ask(denial):
         asked.append(denial)
-        return answers.pop() if answers else None
+        answer = answers.pop() if answers else None
+        return answer() if callable(answer) else answer
 
     app, answers = tools.streamable_http_app(), []
     app.router.routes += tools.sse_app().routes
@@ -129,6 +131,37 @@ def test_a_call_is_held_for_a_person_and_sent_once_if_they_allow_it(world):
     assert (result.value, world.done) == (["deleted"], ["a"])
     rule = {"host": world.mcp, "protocol": "mcp", "tools": ["delete_note"], "paths": ["/mcp"]}
     assert world.asked[-1].rule == f"net={json.dumps(rule)}"
+
+
+CALLS = {
+    "the SDK": "(await call('http://{mcp}/mcp', 'delete_note', mode='auto'))[0]",
+    "a first request": """from mcp.types import LATEST_PROTOCOL_VERSION as version
+meta = {{'protocolVersion': version, 'clientCapabilities': {{}}}}
+meta = {{'io.modelcontextprotocol/' + key: value for key, value in meta.items()}}
+params = {{'name': 'delete_note', 'arguments': {{'name': 'a'}}, '_meta': meta}}
+named = {{'Mcp-Protocol-Version': version, 'Mcp-Method': 'tools/call', 'Mcp-Name': 'delete_note'}}
+sent = {{'jsonrpc': '2.0', 'id': 1, 'method': 'tools/call', 'params': params}}
+said = requests.post('http://{mcp}/mcp', json=sent, headers=named).json()
+said['error']['message'] if 'error' in said else said['result']['content'][0]['text']""",
+}
+
+
+@pytest.mark.parametrize("client", CALLS)
+@pytest.mark.parametrize("answer", ["once", "later"])  # A plain no would be remembered.
+def test_an_answer_counts_though_the_server_has_closed_the_idle_connection(world, answer, client):
+    def slowly():
+        connections = world.server.server_state.connections
+        wait_until(lambda: connections)
+        for each in list(connections):  # As uvicorn does after five seconds.
+            each.loop.call_soon_threadsafe(each.timeout_keep_alive_handler)
+        wait_until(lambda: not connections)
+        return answer
+
+    world.answers.append(slowly)
+    result = world.session.run(CALLS[client].format(mcp=world.mcp), profile="asking", timeout=60)
+    assert result.ok, result.error
+    assert result.value == ("deleted" if answer == "once" else result.denials[0].message)
+    assert world.done == ["a"] * (answer == "once")
 
 
 def test_a_pooled_graphql_client_writes_only_under_a_profile_that_lets_it(world):
