@@ -107,7 +107,10 @@ class Connecting:
     def _join(self) -> None:
         pair = self._meet()
         pair.connect_back()
-        self._when_writable(pair.peer, lambda: self._settle(pair))
+        if pair.is_joined():  # The worker knows too, and its next call must find this settled.
+            self._settle(pair)
+        else:
+            self._when_writable(pair.peer, lambda: self._settle(pair))
 
     def _settle(self, pair: LoopbackPair) -> None:
         if not pair.is_joined():

@@ -49,7 +49,7 @@ class LoopbackPair:
             raise
 
     def connect_back(self) -> None:
-        """Ask `is_joined` when `peer` is writable."""
+        """Unless `is_joined` at once, ask again when `peer` is writable."""
         worker = Endpoint.of(*self._shared.getsockname()[:2])
         self.peer.connect_ex(worker.for_family(self.peer.family))
 
