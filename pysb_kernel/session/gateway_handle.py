@@ -202,7 +202,8 @@ class GatewayHandle:
         elif op == "stored":
             self._on_stored(_field(message, "path", str) or None)
         elif op == "drop":
-            self._drop(_field(message, "id", int))
+            # After the tasks of the datagrams that came before it, which need their flow.
+            asyncio.get_running_loop().call_soon(self._drop, _field(message, "id", int))
         else:
             key = _field(message, "id", int)
             if key in self._requests or key in self._dialed:

@@ -7,12 +7,14 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from pysb_kernel.session import gateway_handle
 from tests.support.network import echo, open_session, rules_offered, tcp_server, value_of
 
 PRELUDE = """
@@ -143,6 +145,21 @@ def test_an_allowed_socket_behaves_as_unconfined(world, case):
     assert value_of(world.session, f"{code}\nfound", "tcp") == unconfined["found"]
 
 
+def test_a_connect_that_ends_late_shows_its_peer_as_soon_as_it_has_ended(tmp_path):
+    def slow_proxy(stream, site):
+        stream.recv(4096)
+        time.sleep(0.12)
+        stream.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        echo(stream, site)
+
+    with tcp_server(slow_proxy) as proxy, tcp_server(echo) as site:
+        environ = {"HTTPS_PROXY": f"http://127.0.0.1:{proxy.port}"}
+        place = "127.0.0.1", site.port
+        code = f"{PRELUDE}{{create_connection({place}, 20).getpeername()[1] for _ in range(40)}}"
+        with open_session(tmp_path, {"p": {"net": f"127.0.0.1:{site.port}"}}, environ) as session:
+            assert value_of(session, code, "p") == {site.port}
+
+
 TCP_DOORS = {
     "python": "socket.socket().connect(('127.0.0.1', PORT))",
     "native": "s = socket.socket(); libc.connect(s.fileno(), sockaddr(PORT), 16)",
@@ -192,6 +209,46 @@ def test_udp_needs_a_rule_of_its_own(world, door):
     threading.Thread(target=answer).start()
     received = value_of(world.session, f"{code}\nrepr(u.recvfrom(9))", "udp")
     assert received == repr((b"PING", ("127.0.0.1", world.UDP)))
+
+
+WRITES = {
+    "an empty one": ("os.write(u.fileno(), b''); os.write(u.fileno(), b'a')", [b"", b"a"]),
+    "too long a one": (
+        "failure(lambda: os.write(u.fileno(), bytes(70000))); os.write(u.fileno(), b'a')",
+        [b"a"],
+    ),
+    "just before a close": (
+        "for _ in range(100): os.write(u.fileno(), b'a')\nu.close(); other.bind(('127.0.0.1', 0))",
+        [b"a"] * 100,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", WRITES)
+def test_datagrams_that_are_written_arrive_as_they_would_unconfined(tmp_path, case):
+    writes, expected = WRITES[case]
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        server.settimeout(10)
+        code = f"""{PRELUDE}u, other = (socket.socket(type=SOCK_DGRAM) for _ in 'ab')
+u.connect({server.getsockname()})
+{writes}"""
+        with open_session(tmp_path, {"p": {"net": "ALLOW|udp|127.0.0.1|*|*"}}, {}, "p") as session:
+            value_of(session, code)
+            assert [server.recv(9) for _ in expected] == expected
+
+
+@pytest.mark.parametrize("send", ["u.send(b'a')", "os.write(u.fileno(), b'a')"])
+def test_udp_sockets_that_are_closed_do_not_count_as_connections(tmp_path, monkeypatch, send):
+    monkeypatch.setattr(gateway_handle, "MAX_SOCKETS", 16)
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        server.settimeout(10)
+        code = f"""{PRELUDE}for _ in range(100):
+    with socket.socket(type=SOCK_DGRAM) as u: u.connect({server.getsockname()}); {send}"""
+        with open_session(tmp_path, {"p": {"net": "ALLOW|udp|127.0.0.1|*|*"}}, {}, "p") as session:
+            value_of(session, code)
+            assert [server.recv(9) for _ in range(100)] == [b"a"] * 100
 
 
 def test_a_copy_of_a_udp_socket_reaches_nothing(world):

@@ -26,6 +26,7 @@ MAX_DATAGRAM_BYTES = 65507
 
 _MAX_PIECES = 1024
 _MAX_OPTIONS = 64
+_SO_TIMESTAMP = 29
 _MESSAGE_HEADER = struct.Struct("QI4xQQ")  # msghdr: name, its length, pieces, their count
 _NAME_LENGTH_AT, _CONTROL_LENGTH_AT, _MESSAGE_LENGTH_AT = 8, 40, 56
 _IDENTITY = {socket.SO_TYPE: socket.SOCK_DGRAM, socket.SO_PROTOCOL: socket.IPPROTO_UDP}
@@ -47,6 +48,8 @@ class UdpSocket(SocketCopy):
         self._senders: deque[tuple[int, Endpoint]] = deque()  # of each unread datagram, by size
         self._receivers = Readers(context.loop, context.waiting, shared)
         self._far.setblocking(False)
+        # Each datagram then has a control message, which tells an empty one from the end.
+        self._far.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
         context.loop.add_reader(self._far.fileno(), self._take_written)
 
     def handle(self, name: str, call: Call) -> None:
@@ -63,6 +66,9 @@ class UdpSocket(SocketCopy):
 
     def close(self) -> None:
         self._receivers.close(errno.EBADF)
+        self._far.shutdown(socket.SHUT_RD)
+        while self._take_written():
+            pass
         if self._flow:
             self.context.link.drop(self._flow)
         self.context.loop.remove_reader(self._far.fileno())
@@ -158,14 +164,16 @@ class UdpSocket(SocketCopy):
             raise error(errno.EDESTADDRREQ)
         self._send(call, to, data, len(data) if result is None else result)
 
-    def _take_written(self) -> None:
+    def _take_written(self) -> bool:
         """Take a datagram that came by a call that the broker does not see, such as write."""
         with suppress(OSError):
-            data = self._far.recv(MAX_DATAGRAM_BYTES)
-            if not data:
-                self.context.loop.remove_reader(self._far.fileno())
-            elif self._peer:
-                self._send(None, self._peer, data, 0)
+            data, _, flags, _ = self._far.recvmsg(MAX_DATAGRAM_BYTES)
+            if flags & socket.MSG_CTRUNC:
+                if self._peer and not flags & socket.MSG_TRUNC:
+                    self._send(None, self._peer, data, 0)
+                return True
+            self.context.loop.remove_reader(self._far.fileno())
+        return False
 
     def _send(self, call: Call | None, to: Endpoint, data: bytes, result: int) -> None:
         if to == NAME_SERVER:
@@ -198,7 +206,10 @@ class UdpSocket(SocketCopy):
             if wait:
                 wait.end(errno.EINTR)
 
-        self._flow = self._flow or link.open_flow(self._hear_datagram)
+        if not self._flow:
+            self._flow = link.open_flow(self._hear_datagram)
+            # The host counts the flows of closed sockets until it hears of them.
+            self.context.loop.call_later(0, self.context.copies.sweep)
         request = link.ask(op, place, hear, flow=self._flow, data=data)
         wait: Wait | None = Wait(self.context.waiting, call, interrupt) if call else None
 
