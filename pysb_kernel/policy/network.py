@@ -164,7 +164,8 @@ class Secret:
 
     @property
     def named_hosts(self) -> frozenset[str]:
-        return frozenset(rule.host for rule in self.naming)
+        named = frozenset(rule.host for rule in self.naming)
+        return named | hosts.LOCAL_NAMES if named & hosts.LOCAL_NAMES else named
 
     def to_json(self) -> dict[str, Any]:
         listed = [rule.to_json() for rule in self.hosts]

@@ -13,6 +13,7 @@ Network = IPv4Network | IPv6Network
 
 LOCALHOST = "localhost"
 LOCALHOST_ADDRESSES = ("127.0.0.1", "::1")
+LOCAL_NAMES = frozenset({LOCALHOST, *LOCALHOST_ADDRESSES})
 MAX_NAME_LENGTH = 253
 
 _LABEL = r"[a-z0-9_-]{1,63}"

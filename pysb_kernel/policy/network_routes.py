@@ -154,5 +154,5 @@ def may_answer_itself(profile: Profile, route: Route) -> NetRule | None:
 
 
 def _names(destination: Destination) -> frozenset[str]:
-    local = frozenset({hosts.LOCALHOST, *hosts.LOCALHOST_ADDRESSES})
-    return local if destination.host in local else frozenset({destination.host})
+    host = destination.host
+    return hosts.LOCAL_NAMES if host in hosts.LOCAL_NAMES else frozenset({host})

@@ -330,6 +330,16 @@ def test_a_wildcard_signs_only_for_s3():
     assert f"Add {BEDROCK} to" in store.refusal("GET /", service="bedrock")
 
 
+@pytest.mark.parametrize(
+    ("host", "named"), [("127.0.0.1", "localhost"), ("localhost", "127.0.0.1")]
+)
+def test_localhost_and_its_address_name_each_other(host, named):
+    """Which of them a connection goes by depends on whether a lookup came just before it."""
+    assert is_signed_by(KEY, Store(host=host, named=named).send("GET /a", service="sqs"))
+    store = Store(kept=[{"host": "127.0.0.0/8"}, {"host": "[::1]"}], host=host)
+    assert store.refusal("GET /a", service="sqs")
+
+
 def test_a_wildcard_does_not_widen_the_rule_that_names_another_service():
     kept = [{"host": "*.amazonaws.com"}, {"methods": ["GET"]}]
     assert is_signed_by(KEY, Store(kept=kept, host=BEDROCK).send("GET /a", service="bedrock"))
