@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from pysb_kernel.policy.network_decisions import Destination, judge_request
+from pysb_kernel.policy.network_hosts import parse_address
 from pysb_kernel.policy.network_http import HttpRequest
 from pysb_kernel.policy.network_routes import policy_for
 from pysb_kernel.session.gateway_handle import GatewayHandle
@@ -160,4 +161,34 @@ def test_a_udp_server_for_both_ip_versions_answers_from_its_own_port():
 
     with socket.socket(type=socket.SOCK_DGRAM) as client:
         client.settimeout(30)
+        asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [["::1", "127.0.0.1"]],
+        [["127.0.0.1", "127.0.0.2"], ["127.0.0.2", "127.0.0.1"]],
+        [["127.255.255.255", "127.0.0.1"]],  # Linux refuses the first, as if it had no route.
+    ],
+)
+def test_datagrams_for_a_name_keep_to_one_address_that_works_and_prefer_ipv4(monkeypatch, answers):
+    async def resolve(*_):
+        return list(map(parse_address, unused.pop(0)))
+
+    async def scenario():
+        admission = Admission({}, None)
+        hosts = ("a.test", "localhost", "127.0.0.0/8")
+        admission.profile = profile_of(net=[f"ALLOW|udp|{host}|*|OUT" for host in hosts])
+        with closing(DatagramPort(admission, None)) as port:
+            while unused:
+                assert await admission.exists("a.test")
+                await port.send(Destination("a.test", server.getsockname()[1], "udp"), b"hello")
+                assert server.recv(9) == b"hello"
+
+    unused = list(answers)
+    monkeypatch.setattr("pysb_kernel.session.network.admission.resolve", resolve)
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        server.settimeout(10)
         asyncio.run(scenario())

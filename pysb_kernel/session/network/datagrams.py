@@ -5,7 +5,7 @@ import errno
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from ipaddress import IPv6Address
+from ipaddress import IPv6Address, ip_address
 
 from pysb_kernel.policy import network_hosts as hosts
 from pysb_kernel.policy.network_decisions import Destination, ban_on, judge
@@ -48,17 +48,29 @@ class DatagramPort:
 
     async def send(self, destination: Destination, data: bytes) -> None:
         address = destination.address
-        if address is None or (str(address), destination.port) not in self._callers:
-            route = (await self._admission.routes(destination))[0]
-            address = route.address
-            assert address is not None
-            self._contacted[str(address), destination.port] = route
-            if len(self._contacted) > MAX_PEERS:
-                del self._contacted[next(iter(self._contacted))]
+        if address is not None and (str(address), destination.port) in self._callers:
+            self._send_to(address, destination.port, data)
+            return
+        routes = await self._admission.routes(destination)
+        peers = {(str(route.address), destination.port): route for route in routes}
+        # No handshake shows which address serves. The cell was given an IPv4 one, and one only.
+        order = sorted(peers, key=lambda peer: (peer not in self._contacted, ":" in peer[0]))
+        for peer in order:
+            try:
+                self._send_to(ip_address(peer[0]), destination.port, data)
+                break
+            except OSError:
+                if peer == order[-1]:
+                    raise
+        self._contacted[peer] = peers[peer]
+        if len(self._contacted) > MAX_PEERS:
+            del self._contacted[next(iter(self._contacted))]
+
+    def _send_to(self, address: hosts.Address, port: int, data: bytes) -> None:
         if self._listening and self._is_dual and address.version == 4:
             address = IPv6Address(f"::ffff:{address}")
         with suppress(BlockingIOError):
-            self._socket(address).sendto(data, (str(address), destination.port))
+            self._socket(address).sendto(data, (str(address), port))
 
     def follow_profile(self) -> None:
         gives = self._admission.gives
