@@ -224,7 +224,7 @@ class Journal:
         calls = (record for record in records if "path" in record and not record.get("held"))
         cut.allowed[confinement] = {call.get("to", call["path"]) for call in calls}
         if len(self._sources) > 1:
-            written = (each for each in records if each.get("content") or each.get("new"))
+            written = (each for each in records if "content" in each or each.get("new"))
             cut.writers.update({tuple(record["file"]) for record in written})
         cut.closed_as |= {(dev, ino): (size, time) for dev, ino, size, time in said["closed"]}
         cut.texts |= said["texts"]

@@ -220,6 +220,30 @@ def test_a_file_too_large_to_copy_is_written_and_the_step_says_so(session, folde
     assert (folder / "big").read_text() == "x"
 
 
+UNRECORDED = {
+    "more files than the journal can list": (
+        "os.makedirs(deep := '/'.join(['d' * 250] * 15))",
+        "x, y = deep + '/x', deep + '/y'\n"
+        "for _ in range(2500): put(x, ''); os.rename(x, y); os.remove(y)\n"
+        "os.remove('a')",
+    ),
+    "could not be recorded": (
+        "os.makedirs(deep := '/'.join(['d' * 250] * 15))\n"
+        "os.rename('one', 'o' * 250); os.rename('d' * 250, 'o' * 250 + '/' + 'd' * 250)",
+        "os.rename('o' * 250, tempfile.mkdtemp() + '/one')",
+    ),
+}
+
+
+@pytest.mark.parametrize("reason", UNRECORDED)
+def test_a_step_whose_only_changes_went_unrecorded_says_so(session, folder, reason):
+    os.rename(folder, folder := folder.with_name(folder.name.ljust(100, "-")))
+    for code in UNRECORDED[reason]:
+        allowed(session, code)
+    with pytest.raises(UndoError, match=reason):
+        session.undo()
+
+
 def test_other_calls_are_answered_while_a_file_is_copied(session, folder):
     os.truncate(folder / "big", 2**27)
     code = """
@@ -387,6 +411,31 @@ def test_an_edit_straight_after_the_cells_own_is_left_alone(session, folder, bef
     ]
     assert (folder / name).read_text().rstrip(".") == "my own work"
     assert (folder / "b").read_text() == "first b\n"
+
+
+@pytest.mark.parametrize("code", ["put('a', 'x')", "os.remove('a'); put('a', 'x')"])
+def test_a_file_that_takes_the_name_and_the_inode_number_is_left_alone(session, folder, code):
+    def check_out(path):
+        """As git does it. ext4 gives the lowest number that is free."""
+        number = path.stat().st_ino
+        path.unlink()
+        for count in range(5000):
+            edit(new := path.with_name(f"new-{count}"))
+            if new.stat().st_ino == number:
+                break
+        new.rename(path)
+
+    run_with_an_edit(session, folder, code, "", check_out)
+    assert "left alone" in session.undo().lost[0]
+    assert (folder / "a").read_text() == "my own work"
+
+
+@pytest.mark.parametrize("code", ["os.chmod('a', 0o600)", "os.utime('a')"])
+def test_an_edit_does_not_get_the_time_of_what_it_replaced(session, folder, code):
+    allowed(session, "put('a', 'same length')")
+    run_with_an_edit(session, folder, code, "")
+    lost = session.undo().lost + session.undo().lost
+    assert (folder / "a").read_text() == "my own work" and "left alone" in lost[0]
 
 
 def test_an_edit_by_way_of_another_name_outlasts_the_cells_removing_its_own(session, folder):

@@ -46,6 +46,7 @@ _ALIVE_SECONDS = 0.5
 _START_WRITING = 3  # For sync_file_range: wait for writes under way, then start the others.
 _COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, by which Linux sets a file's times.
 _TOO_MANY = "it changed more files than the journal can list (about 150,000)"
+_UNRECORDED = "a change could not be recorded ({})"
 
 
 class Surroundings(NamedTuple):
@@ -96,7 +97,7 @@ class Recorder:
         self._closed = ClosedFiles(self._holders, self._locate)
         self._text_bytes = sum(map(len, self._texts.values()))
         self._fault: str | None = None
-        self._has_records = False
+        self._has_records = self._has_gap = False
 
     # Operations
 
@@ -125,8 +126,8 @@ class Recorder:
             self._around.on_touch()
             self._start_ticking()
         if self._log.is_full:
-            self._fault = _TOO_MANY
             result = perform(operation, *places)
+            self._note_gap(_TOO_MANY)
             if operation.verb in ("create", "write"):
                 self._writable[_identity(os.fstat(result))] = places[0].path
             return result
@@ -135,9 +136,9 @@ class Recorder:
             for record in self._before(operation, places, covered):
                 records.append(record)
                 self._log.add(record)
-            owned = self._owned(operation)
+            gap, owned = None, self._owned(operation)
         except OSError as failure:
-            self._fault, owned = f"a change could not be recorded ({failure.strerror})", set()
+            gap, owned = _UNRECORDED.format(failure.strerror), set()
         except Postponed:
             self._take_back(records)
             raise
@@ -154,8 +155,15 @@ class Recorder:
                 names = {"lost": sorted(owned - now), "gained": sorted(now - owned)}
                 self._log.add({"id": self._new_id(), "op": "owned", "by": self._source, **names})
         except OSError as failure:
-            self._fault = f"a change could not be recorded ({failure.strerror})"
+            gap = _UNRECORDED.format(failure.strerror)
+        self._note_gap(gap)
         return result
+
+    def _note_gap(self, why: str | None) -> None:
+        """It is a record, so that it outlasts a kill, and counts even if no other change does."""
+        if why and not self._has_gap:
+            self._has_gap = True
+            self._log.add({"id": self._new_id(), "op": "gap", "why": why})
 
     def _covers(self, file: File, place: Place) -> bool:
         if file.area == "profile":
@@ -247,7 +255,7 @@ class Recorder:
             self._made(last.path, status := os.fstat(result), is_new=True)
             if self._is_exposed(last.path):
                 self._writers.watch(_identity(status), result, is_open=_can_write(operation))
-        elif verb in ("write", "truncate") and operation.files[0].kind == stat.S_IFREG:
+        elif operation.action in ("write", "metadata") and operation.files[0].kind == stat.S_IFREG:
             identity = _identity(last.status())
             is_first = identity not in self._writable and identity not in self._writers
             if is_first and self._is_exposed(last.path):
@@ -305,12 +313,14 @@ class Recorder:
                 if "kept" in record and "sum" not in record:
                     self._large.append(record)
             case "removed" if record["links"] == 1:
+                if not record.get("kept", "").endswith(".inode"):
+                    self._writers.look()
+                    self._writers.forget(identity)  # Its watch will end, through no stranger.
                 if (made := self._born.pop(identity, None)) and "state" not in record:
                     self._log.forget(made)
                     self._log.forget(record["id"])
                     self._touched.discard(identity)
                     self._writable.pop(identity, None)
-                    self._writers.forget(identity)
             case "removed" | "moved" if identity in self._born:
                 self._born[identity] = None
             case "removed" if not record.get("kept", "").endswith(".inode"):

@@ -19,7 +19,7 @@ from pysb_providers.linux.libc import syscall
 #: All of a person's programs share one allowance of watches, which may be as low as 8,192.
 MAX_WATCHED = 2000
 
-_MODIFY, _CLOSE_WRITE, _CLOSE_NOWRITE, _OPEN = 0x2, 0x8, 0x10, 0x20
+_MODIFY, _CLOSE_WRITE, _CLOSE_NOWRITE, _OPEN, _IGNORED = 0x2, 0x8, 0x10, 0x20, 0x8000
 _EVENTS = _MODIFY | _CLOSE_WRITE | _CLOSE_NOWRITE | _OPEN
 
 
@@ -35,6 +35,8 @@ class _Watch:
         self.is_written = self.is_shared = False
 
     def shows_a_stranger(self, event: int) -> bool:
+        if event == _IGNORED:  # It is gone, and the next file may get its inode number.
+            return True
         if event == _MODIFY:
             self.is_written = True
             return not self.due

@@ -182,6 +182,8 @@ class StepBuilder:
         for record in records:
             if record["op"] == "owned":
                 step.owned.append(record)
+            elif record["op"] == "gap":
+                step.lost.append(f"Its files cannot be restored, because {record['why']}.")
             elif record["op"] == "shared":
                 self._shared[self._file(tuple(record["file"]))] = record["now"]
             elif record["id"] in strangers:
@@ -203,7 +205,7 @@ class StepBuilder:
                 self.unused.append(record["kept"])
         step.actions.reverse()
         step.changes = self._changes(present)
-        step.lost = abridged(
+        step.lost += abridged(
             [f"{path} cannot be brought back, because {why}." for path, why in reasons.items()]
         )
         return step
