@@ -8,7 +8,7 @@ import asyncio
 import itertools
 import sys
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -55,15 +55,20 @@ class Refused(Exception):
 
 
 class Debugger:
-    def __init__(self, engine: Engine, publish: Callable[[Message], None]) -> None:
-        self._engine = engine
+    def __init__(
+        self,
+        engine: Engine,
+        publish: Callable[[Message], None],
+        cells_run: Mapping[Worker, set[str]],
+    ) -> None:
+        """`cells_run` has the source of each private worker's cells, from its first on."""
+        self._engine, self._cells_run = engine, cells_run
         self._publish = publish
         self._sequence = itertools.count(1)
         self._is_started = False
         self._cells: dict[str, str] = {}  # source by path
         self._settings: dict[str, Setting] = {}  # `attach` comes first
         self._debuggees: weakref.WeakKeyDictionary[Process, Debuggee] = weakref.WeakKeyDictionary()
-        self._cells_run: weakref.WeakKeyDictionary[Worker, set[str]] = weakref.WeakKeyDictionary()
 
     @property
     def stopped_threads(self) -> list[int]:
@@ -82,13 +87,10 @@ class Debugger:
 
     async def prepare(self, worker: Worker, request: Message) -> None:
         """Before a request runs a person's code, bring that process's breakpoints up to date."""
-        if request["op"] == "execute" and self._settings:
-            if worker.launch.private:
-                self._cells_run.setdefault(worker, set()).add(request["source"])
-            if request["body"] is None:
-                # IPython would drop them, and so move the breakpoints.
-                request["skipped_lines"] = leading_blank_lines(request["source"])
-                worker.scope.purpose = replace(worker.scope.purpose, line_offset=0)
+        if request["op"] == "execute" and self._settings and request["body"] is None:
+            # IPython would drop them, and so move the breakpoints.
+            request["skipped_lines"] = leading_blank_lines(request["source"])
+            worker.scope.purpose = replace(worker.scope.purpose, line_offset=0)
         is_concerned = self._settings or worker.process in self._debuggees
         if request["op"] in ("execute", "comm") and is_concerned:
             await self._set_up(worker)

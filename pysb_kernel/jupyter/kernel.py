@@ -6,6 +6,7 @@ import functools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from pysb_kernel.jupyter.asking import Asking
 from pysb_kernel.jupyter.control_comm import ControlComm
@@ -43,6 +44,7 @@ class Kernel:
         self._asking = Asking(engine, self._comm, self._prompts, self._publish, self._unfinished)
         self._shells = Shells(engine)
         self._debugger: Debugger | None = None
+        self._private_cells: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()  # by worker
         self._debug_header: Message = {}  # of the latest request, as the parent of events
         self._debugging = asyncio.Lock()  # Clients count on answers in order.
         self._capturing: Request | None = None  # the latest that wrote to an Output widget
@@ -220,6 +222,8 @@ class Kernel:
         )
 
     async def _prepare(self, worker: Any, message: Message) -> None:
+        if message["op"] == "execute" and worker.launch.private:  # The debugger may start later.
+            self._private_cells.setdefault(worker, set()).add(message["source"])
         if self._debugger:
             await self._debugger.prepare(worker, message)
 
@@ -324,7 +328,7 @@ class Kernel:
         if self._debugger is None:
             from pysb_kernel.jupyter.debugger import Debugger
 
-            self._debugger = Debugger(self._engine, self._publish_debug_event)
+            self._debugger = Debugger(self._engine, self._publish_debug_event, self._private_cells)
         self._debug_header = request.header
         self._reply(request, await self._debugger.answer(request.content, self._requester(request)))
 

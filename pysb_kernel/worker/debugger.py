@@ -261,7 +261,8 @@ class Debugger:
         for name, module in sys.modules.copy().items():
             # Reading a lazy module's attributes would load it.
             names = object.__getattribute__(module, "__dict__") if _is_module(module) else {}
-            if isinstance(path := names.get("__file__"), str) and path.endswith(".py"):
+            path = names.get("__file__")
+            if isinstance(name, str) and isinstance(path, str) and path.endswith(".py"):
                 found.append({"id": len(found), "name": name, "path": path})
         return _success(modules=found, totalModules=len(found))
 

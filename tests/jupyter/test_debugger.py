@@ -394,6 +394,22 @@ def test_it_follows_a_cell_into_a_fork_or_a_private_worker(debugger, profile):
     assert debugger.resume(cell).result == "7"
 
 
+def test_it_stops_in_a_private_cell_that_ran_before_it_was_switched_on(kernel):
+    kernel.run(code := "%%sandbox apart\ndef early():\n    return 5")
+    debugger = Debugger(kernel).attach()
+    debugger.break_in(code, 3)
+    cell = kernel.client.execute("%%sandbox apart\nearly()", allow_stdin=False)
+    assert debugger.stop()["name"] == "early"
+    assert debugger.resume(cell).result == "5"
+    debugger.body("disconnect")
+
+
+def test_a_module_under_a_key_that_is_no_text_costs_no_variables(debugger):
+    debugger.kernel.run("import json, sys; sys.modules[5] = json")
+    assert debugger.body("modules")["modules"]
+    assert debugger.kernel.run("del sys.modules[5]").ok
+
+
 def test_breakpoints_outlast_a_crash_and_a_forked_child_ignores_them(debugger):
     kernel, code = debugger.kernel, "def g():\n    return 5"
     debugger.break_in(code, 2)
