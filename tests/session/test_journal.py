@@ -445,6 +445,26 @@ def test_an_edit_by_way_of_another_name_outlasts_the_cells_removing_its_own(sess
     assert (folder / "c").read_text() == "my own work"
 
 
+def test_a_descriptor_that_waits_in_a_socket_between_cells_is_followed(session, folder):
+    code = """
+import socket
+near, far = socket.socketpair()
+put('closed', 'by the cell')
+with open('a', 'a') as file:
+    socket.send_fds(near, [b'.'], [file.fileno()])"""
+    allowed(session, code)
+    before = (folder / "a").read_text()
+    (folder / "closed").write_text("by another program")
+    code = """
+with near, far, open(socket.recv_fds(far, 1, 1)[1][0], 'a') as file:
+    file.write('more')"""
+    assert listed(session.run(code).changes, folder) == {"a": "modified"}
+    session.undo()
+    assert (folder / "a").read_text() == before
+    assert (folder / "closed").read_text() == "by another program"
+    allowed(session, "near.close(); far.close()")
+
+
 def test_an_edit_to_a_file_that_an_earlier_cell_left_open_is_left_alone(session, folder):
     allowed(session, "log = open('a', 'a', buffering=1)")
     for _ in range(2):  # The undo's own write is not taken for a stranger's.
@@ -496,7 +516,7 @@ import os; os.closerange(3, 20); print(flush=True); input()"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-S", "-c", program, path], **pipes) as child:
         child.stdout.readline()
-        holders = Holders(lambda: [child.pid])
+        holders = Holders(lambda: [child.pid], locate=None)
         assert holders.look({identity})
         child.kill()
         while holders.look({identity}):

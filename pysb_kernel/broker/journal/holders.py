@@ -1,12 +1,16 @@
 """Finds the files that processes can write with no call to the broker: by a descriptor or a map."""
 
+import fcntl
 import os
 import re
+import signal
 import stat
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import BinaryIO
 
 from pysb_kernel.broker import procfs
+from pysb_kernel.broker.paths import Place
 
 Identity = tuple[int, int]
 
@@ -14,8 +18,10 @@ _SHARED_MAP = re.compile(rb"s \S+ \S+ (\d+) +(/.*)")
 
 
 class Holders:
-    def __init__(self, pids: Callable[[], Iterable[int]]) -> None:
-        self._pids = pids
+    def __init__(
+        self, pids: Callable[[], Iterable[int]], locate: Callable[[Identity], Place]
+    ) -> None:
+        self._pids, self._locate = pids, locate
         #: For each process at the last look: how far it had run, and what it held.
         self._seen: dict[int, tuple[object, dict[Identity, str]]] = {}
         #: The files that a process has held, and may have written, between the last two looks.
@@ -31,12 +37,12 @@ class Holders:
             if progress and pid in before and before[pid][0] == progress:
                 self._seen[pid] = before.pop(pid)
             else:
-                self._seen[pid] = progress, _held_by(pid, candidates)
+                self._seen[pid] = progress, self._held_by(pid, candidates)
                 found |= self._seen[pid][1]
         self.in_use = {identity for _, held in before.values() for identity in held}
         for pid, (_, held) in self._seen.items():
             if others := held.keys() - found.keys():  # They may have been renamed since.
-                found |= _held_by(pid, others)
+                found |= self._held_by(pid, others)
         for pid, (_, held) in earlier.items():
             if held.keys() - found.keys() and _is_ending(pid):
                 _, still = self._seen.get(pid, (None, {}))
@@ -46,12 +52,49 @@ class Holders:
     def any_of(self, candidates: Collection[Identity]) -> set[Identity]:
         """Those that are held now. It is no look, so `in_use` stays as it is."""
         pids = {*self._pids(), os.getpid()} if candidates else ()
-        return {identity for pid in pids for identity in _held_by(pid, candidates)}
+        return {identity for pid in pids for identity in self._held_by(pid, candidates)}
 
     def open_among(self, candidates: Collection[Identity]) -> set[Identity]:
         """Those that are held by a descriptor. A map is known less surely, by its inode alone."""
         pids = {*self._pids(), os.getpid()} if candidates else ()
         return {key for pid in pids for key in _opened_by(procfs.live_thread(pid), candidates)}
+
+    def _held_by(self, pid: int, candidates: Collection[Identity]) -> dict[Identity, str]:
+        held = _opened_by(tid := procfs.live_thread(pid), candidates)
+        if len(held) < len(candidates) and pid != os.getpid():
+            # On btrfs and overlayfs, a map names another device than `stat` does.
+            maps = _mapped_by(tid, {inode for _, inode in candidates})
+            for identity in candidates if maps else ():
+                if identity[1] in maps:
+                    held.setdefault(identity, os.fsdecode(maps[identity[1]]))
+            # /proc counts the descriptors that wait in a socket, but does not name their files.
+            for identity in set(candidates).difference(held) if _has_unreceived(tid) else ():
+                with self._locate(identity) as place:
+                    if place.fd is not None and _may_have_writer(place):
+                        held[identity] = place.path
+        return held
+
+
+def open_leased(handle: str) -> BinaryIO:
+    """Linux gives the lease only if nobody can write the file, and else this raises OSError."""
+    with ExitStack() as unless_leased:
+        file = unless_leased.enter_context(open(handle, "rb"))
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end the broker.
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        unless_leased.pop_all()
+        return file
+
+
+def _may_have_writer(place: Place) -> bool:
+    with suppress(OSError), open_leased(place.handle):
+        return False
+    return True
+
+
+def _has_unreceived(tid: int) -> bool:
+    numbers = procfs.numbered(f"{tid}/fd")
+    sockets = (fd for fd in numbers if procfs.link(f"{tid}/fd/{fd}").startswith("socket:"))
+    return any(procfs.fields(f"{tid}/fdinfo/{fd}").get("scm_fds", "0") != "0" for fd in sockets)
 
 
 def _progress(pid: int) -> object:
@@ -91,14 +134,3 @@ def _mapped_by(tid: int, inodes: Collection[int]) -> dict[int, bytes]:
                     continue
             mapped[inode] = match[2]
     return mapped
-
-
-def _held_by(pid: int, candidates: Collection[Identity]) -> dict[Identity, str]:
-    held = _opened_by(tid := procfs.live_thread(pid), candidates)
-    if len(held) < len(candidates) and pid != os.getpid():
-        # On btrfs and overlayfs, a map names another device than `stat` does.
-        maps = _mapped_by(tid, {inode for _, inode in candidates})
-        for identity in candidates if maps else ():
-            if identity[1] in maps:
-                held.setdefault(identity, os.fsdecode(maps[identity[1]]))
-    return held

@@ -66,7 +66,7 @@ class Surroundings(NamedTuple):
 class Recorder:
     def __init__(self, source: str, surroundings: Surroundings) -> None:
         self._source, self._around = source, surroundings
-        self._access, self._holders = surroundings.access, Holders(surroundings.pids)
+        self._access, self._holders = surroundings.access, Holders(surroundings.pids, self._locate)
         self._work = f"{surroundings.work_folder}/" if surroundings.work_folder else None
         self._keeper: Keeper | None = None
         self._log = Log(None)

@@ -7,13 +7,12 @@ Events that Linux merges or drops leave that count too high, and so blame nobody
 
 import fcntl
 import os
-import signal
 import struct
 import termios
 from collections.abc import Callable, Collection, Container
 from contextlib import suppress
 
-from pysb_kernel.broker.journal.holders import Identity
+from pysb_kernel.broker.journal.holders import Identity, open_leased
 from pysb_providers.linux.libc import syscall
 
 #: All of a person's programs share one allowance of watches, which may be as low as 8,192.
@@ -75,11 +74,9 @@ class OtherWriters:
             watch.opens = watch.due = int(is_open)
 
     def watch_if_closed(self, identity: Identity, handle: str) -> None:
-        """For a file from a private folder. Linux gives a lease only if nobody can write it."""
+        """For a file from a private folder, where the worker may have opened it unseen."""
         if len(self._files) < MAX_WATCHED:
-            with suppress(OSError), open(handle, "rb", buffering=0) as file:
-                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end the broker.
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            with suppress(OSError), open_leased(handle) as file:
                 self.watch(identity, file.fileno(), is_open=False)
 
     def forget(self, identity: Identity) -> None:
