@@ -15,8 +15,10 @@ def main() -> None:
     deferred_imports.import_ipykernel()
     import asyncio
 
+    from pysb_kernel.worker.descriptors import keep_pairs_in_sequence
     from pysb_kernel.worker.server import Server
 
+    keep_pairs_in_sequence()
     sys.argv[:] = ["pysb-kernel"]
     loop = asyncio.SelectorEventLoop()
     asyncio.set_event_loop(loop)

@@ -4,7 +4,9 @@ Else a child would never see the end of its input, a port would stay bound, and 
 taken, for as long as the cell that opened it could be undone.
 """
 
+import _socket
 import fcntl
+import functools
 import os
 import socket
 import stat
@@ -19,12 +21,31 @@ from pysb_kernel.worker.machine_code import libc, words
 
 _MEMORY_DEVICES = 1  # the major number of /dev/null, /dev/urandom and their like
 _BUFFERED_BYTES = 2**20
+_PAIR_TRIES = 4
 _SET_LOCK = {"POSIX": fcntl.F_SETLK, "OFDLCK": fcntl.F_OFD_SETLK}
 
 
 def host_inodes() -> frozenset[int]:
     """Call this before any cell has run: the pipes and the door that lead to the host."""
     return frozenset(os.fstat(fd).st_ino for fd in (0, 1, 2, DOOR_FD))
+
+
+def keep_pairs_in_sequence() -> None:
+    """Only their inode numbers show which ends make a pair. Linux hands those out in batches, for
+    each processor, so about one pair in a thousand has a gap and is made again."""
+    make = _socket.socketpair
+
+    @functools.wraps(make)
+    def socketpair(*arguments: int) -> tuple[_socket.socket, _socket.socket]:
+        for _ in range(_PAIR_TRIES):
+            one, other = make(*arguments)
+            if os.fstat(one.fileno()).st_ino + 1 == os.fstat(other.fileno()).st_ino:
+                return one, other
+            one.close()
+            other.close()
+        return make(*arguments)
+
+    _socket.socketpair = socketpair
 
 
 @dataclass

@@ -67,6 +67,20 @@ def test_undo_is_off_for_a_program_and_on_for_a_person(tmp_path):
         assert value(person, "x") == 1
 
 
+def test_no_socket_pair_is_taken_for_two_connections(session):
+    code = """
+import socket
+for _ in range(4000):  # With three inodes a round, some pairs meet the end of a batch of numbers.
+    socket.socket(socket.AF_UNIX).close()
+    near, far = socket.socketpair()
+    if os.fstat(far.fileno()).st_ino != os.fstat(near.fileno()).st_ino + 1: break"""
+    assert session.run(code).ok
+    session.run("x = 1")
+    assert session.undo().lost == []
+    assert value(session, "near.send(b'x'); far.recv(1)") == b"x"
+    session.run("near.close(); far.close()")
+
+
 def test_the_timeline_says_what_can_be_undone_and_why_not(session):
     events = []
     engine(session, "subscribe", events.append)
