@@ -112,26 +112,28 @@ def test_the_owners_files_are_not_held_to_the_cells_language(session):
     assert session.get("a", profile="formulas") == b"1"
 
 
-def test_no_link_leads_out_even_in_a_race(project, session):
+def test_no_link_leads_out_even_in_a_race(project):
     secret = project.outside / "notes.txt"
     code = f"""
         import os, threading
-        open('real', 'w').write('inside'); done = threading.Event()
+        open('real', 'w').write('inside')
         def swap():
-            while not done.is_set():
+            while True:
                 for target in ('real', {str(secret)!r}):
                     os.symlink(target, 'next'); os.replace('next', 'link')
-        os.symlink({str(secret)!r}, 'link'); threading.Thread(target=swap).start()
+        os.symlink({str(secret)!r}, 'link'); (swapper := threading.Thread(target=swap)).start()
     """
-    assert run(session, code, profile="workspace").ok
     seen = set()
-    for _ in range(60):
-        try:
-            session.put("link", b"inside", profile="workspace")
-            seen.add(session.get("link", profile="workspace"))
-        except PermissionError as error:
-            seen.add(error.denials[0].target)
-    session.run("done.set()", profile="workspace")
+    # Between requests the thread is under the session's own profile, which must let it go on.
+    with session_in(project, profile="workspace") as session:
+        assert run(session, code).ok
+        for _ in range(60):
+            try:
+                session.put("link", b"inside")
+                seen.add(session.get("link"))
+            except PermissionError as error:
+                seen.add(error.denials[0].target)
+        assert value(session, "swapper.is_alive()")
     assert seen and seen <= {b"inside", str(secret)} and secret.read_text() == "private notes"
 
 

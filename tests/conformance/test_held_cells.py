@@ -163,7 +163,12 @@ def test_the_descriptor_of_a_database_cannot_write_and_keeps_other_writers_locks
 
 def test_a_database_with_a_log_is_read_with_no_question_only_as_immutable(person, project):
     database(project.folder / "wal.db", "pragma journal_mode=wal", "create table t(n)")
-    select = "sqlite3.connect('file:wal.db{}', uri=True).execute('select n from t').fetchall()"
+    select = """
+        db = sqlite3.connect('file:wal.db{}', uri=True)
+        rows = db.execute('select n from t').fetchall()
+        db.close()  # Left to the garbage collector, it would write in some later cell.
+        rows
+    """
     for option, questions in (("?mode=ro&immutable=1", 0), ("", 1)):
         ran, asked = person.run(select.format(option))
         assert (ran.result, len(asked)) == ("[]", questions)
