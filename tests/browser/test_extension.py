@@ -33,7 +33,7 @@ def allow(notebook, index, rule, scope, result):
     notebook.wait_until_idle()
 
 
-@pytest.mark.parametrize("app", ["lab", "notebook"])
+@pytest.mark.parametrize("app", ["lab", pytest.param("notebook", marks=pytest.mark.slow)])
 def test_each_scope_lasts_as_long_as_it_says_and_variables_survive(desk, app):
     reads = [f"print(kept,\n  open('../data/{name}.txt').read())" for name in "abc"]
     a, b, c = (f"expose-ro={desk.data}/{name}.txt" for name in "abc")

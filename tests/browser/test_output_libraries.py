@@ -212,6 +212,7 @@ def check_animation(output: Locator) -> None:
     expect(sealed.locator("img")).not_to_have_attribute("src", first)
 
 
+@pytest.mark.slow
 def test_libraries_look_as_on_ipykernel(tmp_path, subtests):
     (folder := tmp_path / "root/work").mkdir(parents=True)
     for name, content in {"pic.png": PICTURE, "a.wav": SOUND, "a.mp4": SOUND}.items():

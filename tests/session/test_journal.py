@@ -1,6 +1,7 @@
 """What a cell's changes say, and what an undo does and does not do to files."""
 
 import fcntl
+import glob
 import os
 import shutil
 import stat
@@ -16,6 +17,7 @@ import pytest
 from pysb_kernel import UndoError
 from pysb_kernel.broker.journal.holders import Holders
 from pysb_kernel.broker.journal.keeping import MAX_FILE_BYTES
+from pysb_kernel.broker.paths import is_at
 from pysb_kernel.store.journal import replay
 from pysb_kernel.store.journal.folder import journals_root
 from pysb_kernel.store.journal.replay import Replay
@@ -184,11 +186,12 @@ def test_undo_sets_no_set_id_bit(session, folder):
 
 
 def test_no_profile_lets_a_cell_reach_the_journal(session, folder):
+    removed = (folder / "a").stat()
     allowed(session, "reader = os.open('a', os.O_RDONLY); os.remove('a'); put('b', 'x')")
     root = Path(journals_root(os.environ))
-    kept = next(path for path in root.glob("*/*.inode") if path.read_text() == "first a\n")
+    kept = next(path for path in glob.glob(f"{root}/*/*.inode") if is_at(path, removed))
     attempts = f"""%%sandbox all
-kept, again = {str(kept)!r}, f'/proc/self/fd/{{reader}}'
+kept, again = {kept!r}, f'/proc/self/fd/{{reader}}'
 [native('open', kept, os.O_RDONLY), native('truncate', kept, 0), native('unlink', kept),
  native('link', kept, 'mine'), native('mkdir', kept + 'x', 0o700),
  native('rename', {str(root)!r}, 'mine'), native('rename', {str(root.parents[1])!r}, 'mine'),
