@@ -42,7 +42,9 @@ profiles:
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("journal")
-    return make_project(root, PROFILES.replace("OUTSIDE", f"{root}/outside"))
+    with pytest.MonkeyPatch.context() as patch:  # Other tests leave journals behind.
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield make_project(root, PROFILES.replace("OUTSIDE", f"{root}/outside"))
 
 
 @pytest.fixture(scope="module")
