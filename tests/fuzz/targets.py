@@ -209,7 +209,7 @@ def any_edit(name: str, data: bytes) -> bool:
 
 def _comments(name: str, text: str) -> int:
     """How often `# kept` stands outside a YAML value."""
-    tokens = yaml.scan(text) if name.endswith(".yaml") else ()
+    tokens = yaml.scan(text, yaml.CBaseLoader) if name.endswith(".yaml") else ()
     spans = [text[token.start_mark.index : token.end_mark.index] for token in tokens]
     return text.count("# kept") - sum(span.count("# kept") for span in spans)
 
