@@ -386,7 +386,9 @@ def test_an_interrupt_cancels_the_query_at_the_server(world, session, sslmode):
     sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
 
     def interrupt():
-        wait_until(lambda: world.admin.execute(sleeping).fetchone()[0])
+        # psycopg recovers only from an interrupt that comes once it waits for the reply.
+        settled = f"{sleeping} AND clock_timestamp() - query_start > '1 s'"
+        wait_until(lambda: world.admin.execute(settled).fetchone()[0])
         session.interrupt()
 
     value_of(session, f"db = connect(sslmode='{sslmode}')")
